@@ -1,0 +1,1 @@
+"""Benchmarks beside other tools: `python -m benchmarks --help`."""

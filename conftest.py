@@ -1,0 +1,42 @@
+"""Fixtures for the whole suite, the examples in docstrings included."""
+
+import os
+from pathlib import Path
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Test processes share one GPU.
+
+import hypothesis
+import jax
+import numpy as np
+import pytest
+
+hypothesis.settings.register_profile("suite", derandomize=True, deadline=None, max_examples=15, database=None)
+hypothesis.settings.load_profile("suite")
+
+
+@pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])
+def dtype(request):
+    """Run a test in each precision."""
+    with jax.enable_x64(request.param is np.float64):
+        yield request.param
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    """The folder of real data sets and reference answers."""
+    if not os.environ.get("SPARSEJAX_DATA"):
+        pytest.skip("SPARSEJAX_DATA is not set")
+    return Path(os.environ["SPARSEJAX_DATA"])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_programs():
+    """Each compiled program holds memory maps, and a process may have only so many."""
+    yield
+    jax.clear_caches()

@@ -1,0 +1,1 @@
+"""What every solver shares. Private: the public names are those of `sparsejax` itself."""

@@ -1,0 +1,72 @@
+"""Checks of shapes and options, made at trace time. Values are the estimators' business."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+
+def as_array(name: str, value: Any) -> Any:
+    """A real NumPy or JAX array, left where it is."""
+    if not isinstance(value, Array):
+        traced = isinstance(value, list | tuple) and any(isinstance(x, Array) for x in jax.tree.leaves(value))
+        value = jax.numpy.asarray(value) if traced else np.asarray(value)
+    if not (jax.numpy.issubdtype(value.dtype, np.floating) or value.dtype.kind in "biu"):
+        raise TypeError(f"{name} has dtype {value.dtype}. Pass an array of real numbers.")
+    return value
+
+
+def cast(value: Any, dtype: Any) -> Any:
+    """Change an array's dtype. A value too large for it becomes infinite, and later a status."""
+    with np.errstate(over="ignore"):
+        return value.astype(dtype)
+
+
+def shaped(name: str, value: Any, dtype: Any, *shapes: tuple[int, ...]) -> Any:
+    """`value` as an array of `dtype`, which must have one of `shapes`."""
+    value = as_array(name, value)
+    if value.shape not in shapes:
+        wanted = " or ".join(
+            "a scalar" if shape == () else f"shape {shape}" for shape in dict.fromkeys(shapes)
+        )
+        raise ValueError(f"{name} has shape {value.shape}. Pass {wanted}.")
+    return cast(value, dtype)
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    """Require a plain integer of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} is {value!r}. Pass an integer of at least {least}; under jit it is static.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    """Require one of `choices`."""
+    if not isinstance(value, str | bool | np.bool_) or value not in choices:
+        raise ValueError(f"{name} is {value!r}. Pass one of {', '.join(map(repr, choices))}.")
+
+
+def check_limits(max_size: int | None, tol: Any, max_steps: int) -> None:
+    """Check the keywords that stop an iterative solver."""
+    if max_size is not None:
+        check_count("max_size", max_size, 0)
+    check_count("max_steps", max_steps, 1)
+    if not isinstance(tol, jax.core.Tracer) and not (
+        isinstance(tol, numbers.Real | Array) and 0 < float(tol) < 1
+    ):
+        raise ValueError(f"tol is {tol!r}. Pass a number between 0 and 1, such as 1e-4.")
+
+
+def kept_indices(keep: Any, features: int) -> np.ndarray:
+    """`keep` as sorted, distinct, non-negative column indices."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(keep)):
+        raise TypeError("keep is traced. Close over it, or pass it as a tuple in static_argnames.")
+    index = np.atleast_1d([] if keep is None else keep)
+    if index.size and (index.ndim != 1 or index.dtype.kind not in "iu"):
+        raise TypeError(f"keep is {keep!r}. Pass column indices; for a mask, use np.flatnonzero(mask).")
+    outside = index[(index < -features) | (index >= features)]
+    if outside.size:
+        raise ValueError(f"keep holds {outside[0]}, but X has {features} columns. Pass 0 to {features - 1}.")
+    return np.unique(index.astype(np.int32) % features)

@@ -1,0 +1,150 @@
+"""From a caller's arguments to a batch of problems, and from a solver's answer to the caller's result."""
+
+import dataclasses
+from typing import Any, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sparsejax.core.arguments import as_array, cast, check_choice, kept_indices, shaped
+from sparsejax.core.compiling import kernel
+from sparsejax.core.design import Design, anchor_rows, as_design
+from sparsejax.core.lanes import is_traced
+from sparsejax.core.linalg import matmul
+from sparsejax.core.problem import Problem, make_problems
+from sparsejax.core.result import Path
+from sparsejax.core.status import Status
+
+P = TypeVar("P", bound=Path)
+P_co = TypeVar("P_co", bound=Path, covariant=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """The arguments that all methods share, with their shapes checked.
+
+    The origins have been subtracted from the design and from y. For NumPy input they are float64.
+    """
+
+    design: Design
+    y: Any  # (T, N)
+    weights: Any  # (T, N)
+    kept: Any  # (K,)
+    fit_intercept: bool
+    origin: Any  # (D,)
+    y_origin: Any  # (T,)
+    target_shape: tuple[int, ...]  # (T,), or () for a vector y.
+
+    def batch(self, targets: np.ndarray | None = None, row_weights: Any = 1) -> "Batch":
+        """One problem for each entry of `targets` (P,), its weights multiplied by `row_weights` (P, N)."""
+        targets = np.arange(len(self.y)) if targets is None else targets
+        weights = cast(self.weights[targets] * row_weights, self.design.dtype)
+        problems = make_problems(self.design, self.y[targets], weights, self.kept, self.fit_intercept)
+        return Batch(self, problems, targets)
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """P problems on one design: targets, folds, resamples, or all of these."""
+
+    data: Data
+    problems: Problem  # Each field has a leading axis P.
+    targets: np.ndarray  # (P,), the target that each problem fits.
+
+    @property
+    def design(self) -> Design:
+        return self.data.design
+
+    def per_feature(self, name: str, value: Any, default: float) -> Any:
+        """An option with a value for each feature: (D,)."""
+        shape, dtype = self.design.shape[1:], self.design.dtype
+        return np.full(shape, default, dtype) if value is None else shaped(name, value, dtype, shape)
+
+    def per_target(self, name: str, value: Any) -> Any:
+        """An option that is a scalar or has a value for each target: (P,)."""
+        value = shaped(name, value, self.design.dtype, (), self.data.target_shape)
+        return value.reshape(-1)[self.targets % value.size]
+
+    def per_point(self, name: str, value: Any) -> Any:
+        """A grid that is a scalar, (L,) or (T, L): (P, L)."""
+        value = as_array(name, value)
+        points = max(1, value.shape[-1]) if value.ndim else 1
+        value = shaped(name, value, self.design.dtype, (), (points,), (*self.data.target_shape, points))
+        rows = value.reshape(-1, points)
+        return rows[self.targets % len(rows)]
+
+    def from_init(self, init: Any, field: str, *shape: int) -> Any:
+        """A field of an earlier result, as (P, *shape), with no gradient."""
+        if not hasattr(init, field):
+            raise TypeError(f"init has no {field}. Pass an earlier result of the same path function.")
+        value = shaped(
+            f"init.{field}", getattr(init, field), self.design.dtype, (*self.data.target_shape, *shape)
+        )
+        return jax.lax.stop_gradient(value.reshape(-1, *shape)[self.targets])
+
+
+class Solver(Protocol[P_co]):
+    """A method with its options set. Path functions, cross-validation and estimators all run this."""
+
+    def grid(self, batch: Batch) -> Any:
+        """The tuning values (P, L): the caller's, or each problem's default."""
+
+    def solve(self, batch: Batch, grid: Any) -> P_co:
+        """Fit every problem at every value. Each field of the result has leading axes (P, L)."""
+
+
+def prepare(X: Any, y: Any, sample_weight: Any, keep: Any, fit_intercept: bool, dtype: Any = None) -> Data:
+    """Check the shared arguments and put X on the device, in JAX's dtype for the input unless given."""
+    check_choice("fit_intercept", fit_intercept, (True, False))
+    X, y = X if isinstance(X, Design) else as_array("X", X), as_array("y", y)
+    if len(X.shape) != 2 or 0 in X.shape:
+        raise ValueError(f"X has shape {X.shape}. Pass (samples, features), with at least one of each.")
+    rows, features = X.shape
+    if y.ndim not in (1, 2) or len(y) != rows or y.size == 0:
+        raise ValueError(
+            f"X has {rows} rows but y has shape {y.shape}. Pass y as ({rows},) or ({rows}, targets)."
+        )
+    dtype = dtype or jnp.result_type(*map(jax.dtypes.canonicalize_dtype, (X.dtype, y.dtype)), jnp.float32)
+    weights = np.ones(rows) if sample_weight is None else sample_weight
+    weights = shaped("sample_weight", weights, dtype, (rows,), y.shape).reshape(rows, -1).T
+    if not is_traced(weights):
+        weights = np.asarray(weights)
+    weights = weights[np.arange(y.size // rows) % len(weights)]
+    kept = kept_indices(keep, features)
+
+    design, origin = as_design(X, dtype, anchor_rows((weights > 0).any(axis=0)) if fit_intercept else None)
+    targets = y.reshape(rows, -1).T
+    y_origin = np.zeros(len(targets))
+    if fit_intercept and isinstance(targets, np.ndarray) and isinstance(weights, np.ndarray):
+        # As for X, a large offset must go before y is rounded.
+        y_origin = np.array(
+            [row[anchor_rows(w > 0)[1]] for row, w in zip(targets, weights, strict=True)], float
+        )
+        y_origin = np.where(np.isfinite(y_origin), y_origin, 0)
+        targets = targets - y_origin[:, None]
+    return Data(
+        design, cast(targets, dtype), weights, kept, bool(fit_intercept), origin, y_origin, y.shape[1:]
+    )
+
+
+def fit_path(solver: Solver[P], data: Data) -> P:
+    """Run a solver on every target: the body of each path function."""
+    batch = data.batch()
+    path = solver.solve(batch, solver.grid(batch))
+    origins = (cast(origin, data.design.dtype) for origin in (data.origin, data.y_origin))
+    return _present(path, *origins, single=not data.target_shape)
+
+
+@kernel(static=("single",))
+def _present(path: P, origin: Array, y_origin: Array, single: bool) -> P:
+    intercept = path.intercept + y_origin[:, None] - matmul(path.coef, origin)
+    intercept = jnp.where(path.status == Status.INVALID_INPUT, 0, intercept)
+    path = dataclasses.replace(path, intercept=intercept)
+    return jax.tree.map(lambda field: field[0], path) if single else path
+
+
+def largest(strength: Array, count: int) -> Array:
+    """A mask of the `count` largest entries along the last axis, for cutting a point down to `max_size`."""
+    return jnp.argsort(jnp.argsort(-strength)) < count

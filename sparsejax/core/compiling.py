@@ -1,0 +1,41 @@
+"""`jax.jit`, set up for a short first call."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+from jax.extend.core import get_opaque_trace_state
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A solver is hundreds of small loops. On a CPU, XLA's older code generator compiles them in three quarters
+# of the time, and they run as fast. JAX 0.11 no longer offers the choice.
+_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+
+with jax.core.eval_context():
+    _NO_TRACE = get_opaque_trace_state()
+
+
+def on_cpu() -> bool:
+    """Whether to prefer fewer operations (a CPU) to fewer sequential steps (an accelerator)."""
+    return jax.default_backend() == "cpu"
+
+
+def kernel(*, static: tuple[str, ...] = (), donate: tuple[str, ...] = ()) -> Callable[[Function], Function]:
+    """Jit a function, given the names of its static arguments and of those whose memory it may reuse."""
+
+    def decorate(function: Function) -> Function:
+        jit = functools.partial(jax.jit, function, static_argnames=static, donate_argnames=donate)
+        nested, outermost = jit(), jit(compiler_options=_CPU_OPTIONS)
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            # Only the outermost jit may set compiler options.
+            return (outermost if on_cpu() and get_opaque_trace_state() == _NO_TRACE else nested)(
+                *args, **kwargs
+            )
+
+        return cast(Function, call)
+
+    return decorate

@@ -1,0 +1,128 @@
+"""The design matrix X, behind the four operations that solvers may use."""
+
+import abc
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from sparsejax.core.compiling import kernel, on_cpu
+from sparsejax.core.linalg import divide, inner, map_blocks, matmul, root
+
+
+class Design(abc.ABC):
+    """An N x D matrix, and a pytree.
+
+    Vectors may have leading batch axes, and `vmap` over them also gives one product for the batch.
+    `mean` (D,) is the first result of `moments`: a design with missing entries reads them as that.
+    """
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """(N, D)."""
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> np.dtype:
+        """The floating type that products are computed in."""
+
+    @abc.abstractmethod
+    def multiply(self, coef: Array, mean: Array) -> Array:
+        """X @ coef: (..., D) to (..., N)."""
+
+    @abc.abstractmethod
+    def correlate(self, vectors: Array, mean: Array) -> Array:
+        """X.T @ vectors: (..., N) to (..., D)."""
+
+    @abc.abstractmethod
+    def columns(self, index: Array, mean: Array) -> Array:
+        """The columns at `index` (...), as rows: (..., N)."""
+
+    @abc.abstractmethod
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        """Each column's mean and root mean square, under `weights` (N,) that sum to 1."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Dense(Design):
+    """A dense matrix, held as its transpose: that halves the time of `correlate` on a CPU."""
+
+    transposed: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.transposed.shape[1], self.transposed.shape[0]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.transposed.dtype
+
+    def multiply(self, coef: Array, mean: Array) -> Array:
+        return matmul(coef, self.transposed)
+
+    def correlate(self, vectors: Array, mean: Array) -> Array:
+        return jnp.moveaxis(inner(self.transposed, vectors), 0, -1)
+
+    def columns(self, index: Array, mean: Array) -> Array:
+        return self.transposed[index]
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        def of_block(block: Array) -> tuple[Array, Array]:
+            unit = jax.lax.stop_gradient(jnp.max(jnp.abs(block), axis=1))  # Keeps the squares in range.
+            squares = (block * divide(1.0, unit)[:, None]) ** 2
+            return inner(block, weights), unit * root(inner(squares, weights))
+
+        entries = 2**18 if on_cpu() else 2**26
+        return map_blocks(of_block, self.transposed, max(1, entries // self.shape[0]))
+
+
+def as_design(X: Any, dtype: DTypeLike, anchors: Any | None) -> tuple[Design, Any]:
+    """Put X on the device, and return it with the `origin` (D,) that was subtracted from its rows.
+
+    Centring only inside products would lose every digit of a float32 column such as a date. So the origin
+    is a typical value of each column, its median over the three rows `anchors`, and it is subtracted
+    before any rounding to `dtype`. With no anchors the origin is zero.
+    """
+    if isinstance(X, Design):
+        return X, np.zeros(X.shape[1], dtype)
+    if isinstance(X, Array) or isinstance(anchors, Array):
+        transposed, origin = _shift(jnp.asarray(X), anchors, dtype)
+        return Dense(transposed), origin
+    origin = np.zeros(X.shape[1]) if anchors is None else np.median(X[anchors].astype(np.float64), axis=0)
+    return Dense(jax.device_put(_shift_on_host(X, origin, np.dtype(dtype)))), origin
+
+
+def anchor_rows(present: Any) -> Any:
+    """Three rows spread over those that are `present`, a mask of NumPy or JAX."""
+    rank = present.cumsum()
+    return (rank > (rank[-1] * np.array([[1], [3], [5]], np.int32)) // 6).argmax(axis=1)
+
+
+@kernel(static=("dtype",))
+def _shift(X: Array, anchors: Array | None, dtype: DTypeLike) -> tuple[Array, Array]:
+    X = X.astype(jnp.promote_types(X.dtype, dtype))
+    if anchors is None:
+        return X.T.astype(dtype), jnp.zeros(X.shape[1], dtype)
+    a, b, c = jax.lax.stop_gradient(X[anchors])
+    origin = jnp.clip(c, jnp.minimum(a, b), jnp.maximum(a, b))
+    return (X - origin).T.astype(dtype), origin.astype(dtype)
+
+
+def _shift_on_host(X: np.ndarray, origin: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """`(X - origin).T` as the only copy of X: a CPU device adopts a buffer that is aligned to 64 bytes."""
+    memory = np.empty(X.size * dtype.itemsize + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    shifted = memory[start : start + X.size * dtype.itemsize].view(dtype).reshape(X.shape[::-1])
+    origin = origin.astype(np.promote_types(X.dtype, dtype))[:, None]
+    # Transposing a band of rows at a time stays in the cache.
+    band = len(X) if X.flags.f_contiguous else 128
+    with np.errstate(invalid="ignore", over="ignore"):  # Values that are not finite become a status.
+        for row in range(0, len(X), band):
+            np.subtract(X[row : row + band].T, origin, out=shifted[:, row : row + band], casting="same_kind")
+    return shifted

@@ -1,0 +1,86 @@
+"""Dense linear algebra that is safe in float32 on every device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` at full precision. Every product in the package goes through here.
+
+    JAX's default is TF32 on a GPU and bfloat16 on a TPU, and its context manager for changing that
+    does not reach custom derivative rules.
+    """
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def inner(a: Array, b: Array) -> Array:
+    """Inner products over the last axes, `matmul(a, b.T)` without the transposed copy of `b`."""
+    contract = ((a.ndim - 1,), (b.ndim - 1,))
+    return lax.dot_general(a, b, (contract, ((), ())), precision=lax.Precision.HIGHEST)
+
+
+def epsilon(x: Array) -> float:
+    """The rounding unit of an array's dtype."""
+    return float(jnp.finfo(x.dtype).eps)
+
+
+def divide(a: Array | float, b: Array) -> Array:
+    """`a / b`, and 0 where `b` is 0, with finite derivatives there."""
+    return jnp.where(b != 0, a / jnp.where(b != 0, b, 1), 0)
+
+
+def root(x: Array) -> Array:
+    """The square root, and 0 where `x` is not positive, with finite derivatives there."""
+    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
+
+
+def norm(x: Array) -> Array:
+    """The Euclidean norm over the last axis, for any magnitude whose square would overflow or vanish."""
+    unit = lax.stop_gradient(jnp.max(jnp.abs(x), axis=-1, initial=0))
+    return unit * root(jnp.sum(divide(x, unit[..., None]) ** 2, axis=-1))
+
+
+def orthonormalize(rows: Array) -> tuple[Array, Array]:
+    """Gram-Schmidt on `rows` (K, N): `basis` (K, N) and `mixing` (K, K), with `basis = mixing @ rows`.
+
+    A row that depends on the ones before it gives a zero row in both.
+    """
+    count = len(rows)
+    inverse_length = divide(1.0, norm(rows))
+
+    def extend(k: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        basis, mixing = found
+        vector = rows[k] * inverse_length[k]
+        recipe = jnp.where(jnp.arange(count) == k, inverse_length, 0)
+        for _ in range(2):  # The second projection removes the rounding error of the first.
+            overlap = inner(vector, basis)
+            vector, recipe = vector - matmul(overlap, basis), recipe - matmul(overlap, mixing)
+        length = root(jnp.sum(vector**2))
+        factor = jnp.where(length > 100 * epsilon(rows), divide(1.0, length), 0)
+        return basis.at[k].set(factor * vector), mixing.at[k].set(factor * recipe)
+
+    return lax.fori_loop(0, count, extend, (jnp.zeros_like(rows), jnp.zeros((count, count), rows.dtype)))
+
+
+def map_blocks(function: Callable[[Array], Any], rows: Array, size: int) -> Any:
+    """`function(rows)`, computed `size` rows at a time so that its temporaries stay small.
+
+    Each output of `function` has one leading entry per row.
+    """
+    total = len(rows)
+    if total <= size:
+        return function(rows)
+
+    def fill(block: Array, outputs: Any) -> Any:
+        start = jnp.minimum(block * size, total - size)  # The last block overlaps the one before it.
+        parts = function(lax.dynamic_slice_in_dim(rows, start, size))
+        return jax.tree.map(
+            lambda out, part: lax.dynamic_update_slice_in_dim(out, part, start, 0), outputs, parts
+        )
+
+    outputs = jax.tree.map(lambda out: jnp.zeros(out.shape, out.dtype), jax.eval_shape(function, rows))
+    return lax.fori_loop(0, -(-total // size), fill, outputs)

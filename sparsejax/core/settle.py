@@ -1,0 +1,131 @@
+"""Settling a whole grid of mean-field lanes, for a batch of problems.
+
+Lanes of all problems form one pool. Each block of steps goes to the first few that are unfinished, so sparse
+lanes, which settle in a few steps, do not ride along with dense ones. The free energy is linear in γ, so once
+all have settled each γ can score every other lane's state for free, adopt a better one, and settle again.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sparsejax.core.compiling import kernel, on_cpu
+from sparsejax.core.design import Design
+from sparsejax.core.lanes import drive, put, select, take
+from sparsejax.core.mean_field import Descent, Model, begin_descent, descend, undamped_change
+from sparsejax.core.status import Status
+
+RUNNING = -1
+STEPS_PER_BLOCK = 24
+ADOPTIONS = 3
+
+
+class Grid(NamedTuple):
+    """P problems at L values of γ each."""
+
+    models: Model  # (P,), whose `prior` is the offset that γ is added to.
+    gammas: Array  # (P, L)
+    mass_limit: Array  # (P,) the Σ m at which a lane counts as interpolating.
+    tol: Array  # (P, L)
+    max_steps: Array
+
+
+class Lanes(NamedTuple):
+    """A state for each problem and γ: every field has leading axes (P, L)."""
+
+    effect: Array
+    noise: Array
+    gain: Array
+    free_energy: Array
+    mass: Array
+    change: Array
+    steps: Array
+    status: Array
+
+
+class _Pool(NamedTuple):
+    running: Lanes
+    best: Lanes
+    adopted_energy: Array  # (P, L) what an offer must beat: the last one taken.
+    rounds_left: Array
+    finished: Array
+
+
+def settle(
+    design: Design, grid: Grid, effect: Array, noise: Array, valid: Array, adopts: np.ndarray
+) -> Lanes:
+    """Take lanes from `effect` (P, L, D) and `noise` (P, L) to fixed points.
+
+    Lanes that are not `valid` (P, L) stay put. Only those marked in `adopts` (L,) take on others' states.
+    """
+    return drive(functools.partial(_advance, design, grid), _init(effect, noise, valid, adopts)).best
+
+
+@kernel(donate=("effect",))
+def _init(effect: Array, noise: Array, valid: Array, adopts: Array) -> _Pool:
+    one, never = jnp.ones_like(noise), jnp.full_like(noise, jnp.inf)
+    status = jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
+    lanes = Lanes(effect, noise, one, never, jnp.zeros_like(noise), never, jnp.zeros_like(status), status)
+    return _Pool(lanes, lanes, jnp.where(adopts, never, -never), jnp.int32(ADOPTIONS), ~valid)
+
+
+@kernel(donate=("pool",))
+def _advance(design: Design, grid: Grid, pool: _Pool) -> _Pool:
+    problems, points = grid.gammas.shape
+    # On a CPU, four lanes cost little more than one, and a wider block idles behind its slowest lane.
+    width = min(problems * points, min(4 * problems, 16) if on_cpu() else 512)
+    # Densest first, and the same γ of different problems together: neighbours need similar numbers of steps.
+    _, chosen = lax.top_k(jnp.where(pool.finished, -jnp.inf, grid.gammas).ravel().astype(jnp.float32), width)
+    index = jnp.divmod(chosen, points)
+    running = put(pool.running, index, _run_block(design, grid, index, take(pool.running, index)))
+    pool = pool._replace(running=running, finished=running.status != RUNNING)
+    return lax.cond(pool.finished.all(), functools.partial(_adopt, grid.gammas), lambda pool: pool, pool)
+
+
+def _run_block(design: Design, grid: Grid, index: tuple[Array, Array], lanes: Lanes) -> Lanes:
+    models, mass_limit = take((grid.models, grid.mass_limit), index[0])
+    models = models._replace(prior=models.prior + grid.gammas[index][:, None])
+
+    def step(carry: tuple[int, Descent, Lanes]) -> tuple[int, Descent, Lanes]:
+        count, descent, lanes = carry
+        descent = jax.vmap(functools.partial(descend, design))(models, descent)
+        point, steps = descent.point, lanes.steps + 1
+        change = jax.vmap(undamped_change)(models, point)
+        status = jnp.where(steps >= grid.max_steps, Status.MAX_STEPS, RUNNING)
+        status = jnp.where(change <= grid.tol[index], Status.CONVERGED, status)
+        status = jnp.where(point.mass > mass_limit, Status.TOO_DENSE, status).astype(jnp.int32)
+        gain = descent.gain * descent.damping
+        stepped = Lanes(point.effect, point.noise, gain, point.free_energy, point.mass, change, steps, status)
+        return count + 1, descent, select(lanes.status == RUNNING, stepped, lanes)
+
+    return lax.while_loop(
+        lambda carry: (carry[0] < STEPS_PER_BLOCK) & jnp.any(carry[2].status == RUNNING),
+        step,
+        (0, jax.vmap(begin_descent)(lanes.effect, lanes.noise, lanes.gain), lanes),
+    )[2]
+
+
+def _adopt(gammas: Array, pool: _Pool) -> _Pool:
+    """Record what the lanes reached, then restart each one that another's state would serve better."""
+
+    def converged_energy(lanes: Lanes) -> Array:
+        return jnp.where(lanes.status == Status.CONVERGED, lanes.free_energy, jnp.inf)
+
+    running = pool.running
+    best = select(converged_energy(running) <= converged_energy(pool.best), running, pool.best)
+    best = best._replace(steps=running.steps)
+    energy = converged_energy(best)
+    offers = energy[:, None, :] - (gammas[:, :, None] - gammas[:, None, :]) * best.mass[:, None, :]
+    donor, offer = jnp.argmin(offers, axis=2), jnp.min(offers, axis=2)
+    margin = 0.01 + 1e-5 * jnp.abs(offer)
+    adopting = (offer + margin < jnp.minimum(energy, pool.adopted_energy)) & (pool.rounds_left > 0)
+    adopting &= (running.status == Status.CONVERGED) | (running.status == Status.TOO_DENSE)
+
+    donors = take(best, (jnp.arange(len(gammas))[:, None], donor))
+    donors = donors._replace(steps=running.steps, status=jnp.full_like(running.status, RUNNING))
+    adopted_energy = jnp.where(adopting, offer, pool.adopted_energy)
+    return _Pool(select(adopting, donors, running), best, adopted_energy, pool.rounds_left - 1, ~adopting)

@@ -1,0 +1,26 @@
+"""How a point on a path ended."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """The outcome at one point of a path. `path.status` holds these values as an integer array.
+
+    >>> Status(1).name
+    'MAX_STEPS'
+    """
+
+    CONVERGED = 0
+    """The point meets `tol`."""
+
+    MAX_STEPS = 1
+    """The solver ran out of steps. The point is its last iterate; raise `max_steps` or `tol`."""
+
+    INVALID_INPUT = 2
+    """An input was NaN, infinite or out of range (a negative weight, say). The point is all zeros."""
+
+    TOO_DENSE = 3
+    """The model was on its way to interpolating the data. Use a sparser point."""
+
+    MAX_SIZE = 4
+    """The point needs more than `max_size` features. It holds no more than that, and is not a solution."""

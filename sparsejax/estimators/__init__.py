@@ -1,0 +1,1 @@
+"""The scikit-learn classes. Private: import them from `sparsejax`."""

@@ -1,0 +1,159 @@
+"""Checking the values that users pass to estimators. Nothing here changes them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array
+
+_IMPUTE = "Drop or impute it, for example with sklearn.impute.SimpleImputer."
+
+
+def column_names(table: Any) -> np.ndarray | None:
+    """The names of a frame's columns, if they are all strings."""
+    names = list(getattr(table, "columns", ()))
+    return np.array(names, object) if names and all(isinstance(name, str) for name in names) else None
+
+
+def check_matrix(X: Any) -> Any:
+    """X as a matrix of finite numbers, copied only if it must be."""
+    names = column_names(X)
+    if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind != "c":
+        if jax.numpy.isfinite(X).all():
+            return X
+        X = np.asarray(X)
+    X = _numbers("X", X.toarray() if scipy.sparse.issparse(X) else X, ensure_2d=True)
+    if X.dtype.kind == "f":
+        with np.errstate(over="ignore", invalid="ignore"):
+            suspect = not np.isfinite(X.sum())  # One pass and no copy, when all is well.
+        if suspect:
+            require("X", X, np.isfinite, _IMPUTE, names)
+    return X
+
+
+def check_weights(sample_weight: Any, y: np.ndarray) -> np.ndarray:
+    """The weights, in the shape of y."""
+    if sample_weight is None:
+        return np.ones(y.shape)
+    weights = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = _numbers("sample_weight", weights, ensure_2d=False).astype(np.float64)
+    if weights.shape not in (y.shape, y.shape[:1]):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape} but y has shape {y.shape}. "
+            "Pass a weight for each row, or one for each entry of y."
+        )
+    require("sample_weight", weights, lambda w: np.isfinite(w) & (w >= 0), "Use finite weights of 0 or more.")
+    if not weights.any(axis=0).all():
+        raise ValueError("Every sample_weight of a target is zero. Give at least one row a positive weight.")
+    return np.broadcast_to(weights.T, y.shape[::-1]).T
+
+
+def check_target(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
+    """y in float64, and its weights in the same shape."""
+    names = column_names(y)
+    y = _numbers("y", y, ensure_2d=False).astype(np.float64)
+    check_length("y", y, rows)
+    weights = check_weights(sample_weight, y)
+    remedy = "Drop that row, or give it a sample_weight of 0."
+    require("y", y, lambda y: np.isfinite(y) | (weights == 0), remedy, names)
+    return y, weights
+
+
+def check_length(name: str, value: np.ndarray, rows: int) -> None:
+    if value.shape[:1] != (rows,):
+        raise ValueError(
+            f"X has {rows} rows but {name} has shape {value.shape}. Pass one entry for each row."
+        )
+
+
+def require(
+    name: str, value: Any, test: Callable[[np.ndarray], Any], remedy: str, names: np.ndarray | None = None
+) -> None:
+    """Raise at the first entry of `value` that fails `test`. None passes."""
+    if value is None:
+        return
+    value = np.asarray(value)
+    if value.dtype.kind not in "biuf":
+        raise ValueError(f"{name} is not numeric: {value.tolist()!r}. {remedy}")
+    bad = np.argwhere(~np.asarray(test(value)))
+    if len(bad):
+        entry = value[tuple(bad[0])]
+        raise ValueError(
+            f"{name} holds {'NaN' if np.isnan(entry) else entry}{_place(bad[0], names)}. {remedy}"
+        )
+
+
+def choose_dtype(X: Any, override: Any) -> np.dtype:
+    """float32 for what it holds exactly, float64 for the rest."""
+    if override is None:
+        return np.dtype(np.float32 if X.dtype.itemsize <= (4 if X.dtype.kind == "f" else 2) else np.float64)
+    if not any(override == dtype for dtype in (np.dtype(np.float32), np.dtype(np.float64))):
+        raise ValueError(f"dtype is {override!r}. Pass 'float32', 'float64' or None.")
+    return np.dtype(override)
+
+
+def column_indices(keep: Any, names: np.ndarray | None) -> Any:
+    """`keep`, with any column names replaced by their positions."""
+    if keep is None:
+        return None
+    entries = [keep] if np.isscalar(keep) else list(keep)
+    positions = {name: position for position, name in enumerate([] if names is None else names)}
+    unknown = [entry for entry in entries if isinstance(entry, str) and entry not in positions]
+    if unknown:
+        remedy = "Pass X as a frame, or keep as positions." if names is None else "Check the spelling."
+        raise ValueError(f"keep names {unknown}, but X has no such columns. {remedy}")
+    return [positions[entry] if isinstance(entry, str) else entry for entry in entries]
+
+
+def check_columns(names: np.ndarray | None, fitted: np.ndarray | None) -> None:
+    """Name the first column that is out of order. scikit-learn's own check names missing and new ones."""
+    if (
+        names is not None
+        and fitted is not None
+        and sorted(names) == sorted(fitted)
+        and (names != fitted).any()
+    ):
+        moved = np.flatnonzero(names != fitted)[:5]
+        raise ValueError(
+            "The feature names should match those that were passed during fit.\n"
+            "Feature names must be in the same order as they were in fit.\n"
+            f"X has {list(names[moved])} where the model has {list(fitted[moved])}. "
+            "Reorder them with X[model.feature_names_in_]."
+        )
+
+
+def _numbers(name: str, table: Any, ensure_2d: bool) -> np.ndarray:
+    if (getattr(table, "shape", None) or np.shape(table))[:1] == (0,):
+        raise ValueError(f"{name} has no rows. Pass at least one; a filter may have removed them all.")
+    try:
+        array = check_array(table, ensure_2d=ensure_2d, ensure_all_finite=False, input_name=name)
+        if array.dtype.kind not in "biuf":
+            array = array.astype(object).astype(np.float64)
+    except (ValueError, TypeError) as error:
+        cells = np.asarray(table).astype(object)
+        place = next((at for at, cell in np.ndenumerate(cells) if not isinstance(cell, _NUMBER)), None)
+        if not place:
+            raise
+        raise (ValueError if isinstance(error, ValueError) else TypeError)(
+            f"{name} holds {cells[place]!r}{_place(place, column_names(table))}, which is not a number. "
+            f"Encode it, for example with pandas.get_dummies, or drop it. ({error})"
+        ) from None
+    return array
+
+
+_NUMBER = int | float | complex | np.number | np.bool_
+
+
+def _place(index: Any, names: np.ndarray | None) -> str:
+    if len(index) < 2:
+        return "".join(f" at position {position}" for position in index)
+    return f" at row {index[0]}, column {index[1] if names is None else repr(names[index[1]])}"
+
+
+def product(X: Any, coef: np.ndarray) -> np.ndarray:
+    """`X @ coef.T` in float64, a band of rows at a time so that X is never copied whole."""
+    band = max(1, 2**22 // X.shape[1])
+    coef = coef.T.astype(np.float64)
+    return np.concatenate([np.asarray(X[row : row + band]) @ coef for row in range(0, X.shape[0], band)])

@@ -1,0 +1,1 @@
+"""One method a file, in pure JAX. Private: import the path functions from `sparsejax`."""

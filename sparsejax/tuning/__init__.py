@@ -1,0 +1,1 @@
+"""Choosing a point on a path, for any solver. Private."""

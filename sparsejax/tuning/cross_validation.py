@@ -1,0 +1,130 @@
+"""Fitting the full data and every fold as lanes of one batch, for any solver."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from sparsejax.core.batch import Batch, Data, Solver
+from sparsejax.core.compiling import kernel
+from sparsejax.core.design import Design
+from sparsejax.core.lanes import stage
+from sparsejax.core.status import Status
+from sparsejax.tuning.folds import Folds
+
+Loss = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+# Problems run in chunks whose coefficients and predictions, at 100 points each, hold this many numbers.
+CHUNK_ENTRIES = 2**26
+
+
+class Fits(NamedTuple):
+    """What is kept of T targets' fits, in NumPy. Axis 1 of the last four is the full data, then F folds."""
+
+    path: Any  # The full data's result: every field has leading axes (T, L).
+    grid: np.ndarray  # (T, L)
+    spread: np.ndarray  # (T, D) each column's standard deviation.
+    free: np.ndarray  # (T,) how many columns could be selected.
+    null_loss: np.ndarray  # (T,) the mean squared error of the empty model.
+    degrees: np.ndarray | None  # (T, L) degrees of freedom, if asked for.
+    status: np.ndarray  # (T, 1 + F, L)
+    loss: np.ndarray  # (T, 1 + F, L) the mean over training rows for the full data, held-out rows for folds.
+    loss_variance: np.ndarray  # (T, 1 + F, L) the variance over those rows.
+    weight: np.ndarray  # (T, 1 + F) the weight of those rows.
+
+
+def squared_error(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+    return (y - prediction) ** 2
+
+
+def fit_folds(solver: Solver, data: Data, folds: Folds | None, loss: Loss, degrees: bool = False) -> Fits:
+    """Fit each target on all rows and on each fold. Folds share the full data's grid and nothing else.
+
+    With `degrees`, the solver must have a method `degrees(batch, path)` that gives them as (P, L).
+    """
+    everything = np.ones((1, data.design.shape[0]), np.float32)
+    train, test = (np.vstack([everything, part]) for part in folds or (everything[:0],) * 2)
+    targets, fold = np.divmod(np.arange(len(data.y) * len(train)), len(train))
+    _require_rows(data, train)
+    chunks = -(-len(targets) // max(1, CHUNK_ENTRIES // (100 * sum(data.design.shape))))
+    size = -(-len(targets) // chunks)
+
+    grids: dict[int, np.ndarray] = {}
+    full_fits, scored = [], []
+    for start in range(0, len(targets), size):
+        # The last chunk is padded with its last problem, so that all share one compiled program.
+        wanted = np.arange(start, start + size)
+        chunk = np.minimum(wanted, len(targets) - 1)
+        batch = data.batch(targets[chunk], train[fold[chunk]])
+        full = (fold[chunk] == 0) & (wanted == chunk)
+        grids |= zip(batch.targets[full], np.asarray(solver.grid(batch))[full], strict=True)
+        grid = np.stack([grids[target] for target in batch.targets])
+        with stage(start / len(targets), min(1, (start + size) / len(targets))):
+            path = solver.solve(batch, grid)
+        scored.append((np.asarray(path.status), *_score(batch, path, test[fold[chunk]], loss)))
+        full_fits.append(_describe(solver, batch, path, grid, full, degrees))
+
+    def by_target(*parts: np.ndarray) -> np.ndarray:
+        return np.concatenate(parts)[: len(targets)].reshape(len(data.y), len(train), *parts[0].shape[1:])
+
+    described = jax.tree.map(lambda *parts: np.concatenate(parts), *full_fits)
+    return Fits(*described, *jax.tree.map(by_target, *scored))
+
+
+def held_out_scores(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
+    """The mean held-out loss (T, L) and its standard error: over folds, or over rows for a single split."""
+    loss, weight = fits.loss[:, 1:], fits.weight[:, 1:, None]
+    total, folds = weight.sum(axis=1), np.count_nonzero(weight, axis=1)
+    if not total.all():
+        raise ValueError("No held-out row has a positive weight. Pass a cv whose test sets hold some.")
+    mean = (weight * loss).sum(axis=1) / total
+    between = (weight * (loss - mean[:, None]) ** 2).sum(axis=1) / total / np.maximum(folds - 1, 1)
+    within = (weight * fits.loss_variance[:, 1:]).sum(axis=1) / total / np.maximum(total - 1, 1)
+    return mean, np.sqrt(np.where(folds > 1, between, within))
+
+
+def eligible(fits: Fits) -> np.ndarray:
+    """(T, L), false where the full fit or any fold's is no solution. Running out of steps only warns."""
+    return np.isin(fits.status, [Status.CONVERGED, Status.MAX_STEPS]).all(axis=1)
+
+
+def _require_rows(data: Data, train: np.ndarray) -> None:
+    empty = np.argwhere(data.weights @ train.T == 0)
+    if len(empty):
+        target, fold = empty[0]
+        raise ValueError(
+            f"Fold {fold - 1} leaves target {target} no training row with a positive weight. "
+            "Pass another cv, or drop that target."
+        )
+
+
+def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.ndarray, degrees: bool) -> Any:
+    """The first fields of `Fits`, for the problems that are `full`."""
+    problems, data = batch.problems, batch.data
+    fields = (path, grid, problems.spread, problems.scale, problems.target_scale)
+    fields += (solver.degrees(batch, path) if degrees else None,)
+    path, grid, spread, scale, target_scale, counts = jax.tree.map(lambda x: np.asarray(x)[full], fields)
+    # In float64, since the origins of a float32 fit may be far larger than its intercept's precision.
+    shift = data.y_origin[batch.targets[full], None] - path.coef @ np.asarray(data.origin, np.float64)
+    path = dataclasses.replace(path, intercept=path.intercept + shift)
+    return path, grid, spread, np.count_nonzero(scale, axis=1), target_scale.astype(np.float64) ** 2, counts
+
+
+def _score(batch: Batch, path: Any, rows: np.ndarray, loss: Loss) -> tuple[np.ndarray, ...]:
+    weights = (batch.data.weights[batch.targets] * rows).astype(np.float64)
+    y = np.where(weights > 0, batch.data.y[batch.targets], 0).astype(np.float64)
+    losses = loss(
+        y[:, None], np.asarray(_predict(batch.design, batch.problems.mean, path.coef, path.intercept))
+    )
+    total = weights.sum(axis=1)
+    shares = weights / np.where(total > 0, total, 1)[:, None]
+    mean = np.einsum("pln,pn->pl", losses, shares)
+    return mean, np.einsum("pln,pn->pl", (losses - mean[..., None]) ** 2, shares), total
+
+
+@kernel()
+def _predict(design: Design, mean: Array, coef: Array, intercept: Array) -> Array:
+    return jax.vmap(design.multiply)(coef, mean) + intercept[..., None]

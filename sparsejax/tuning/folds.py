@@ -1,0 +1,55 @@
+"""Folds as vectors of row weights, never as copies of X."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, check_cv
+
+
+class Folds(NamedTuple):
+    """How many times each row is in each fold's training and held-out sets: (F, N) each."""
+
+    train: np.ndarray
+    test: np.ndarray
+
+
+def make_folds(
+    cv: Any, y: np.ndarray, present: np.ndarray, groups: np.ndarray | None, random_state: Any, stratify: bool
+) -> Folds:
+    """Folds from anything that scikit-learn takes as `cv`, or from one pair (train rows, test rows).
+
+    An integer deals out only the rows that are `present`, so that a weight of 0 is the row gone.
+    """
+    rows = np.arange(len(y))
+    cv = 5 if cv is None else cv
+    if isinstance(cv, numbers.Integral):
+        rows, y, groups = rows[present], y[present], None if groups is None else groups[present]
+        splitter = _shuffled(int(cv), len(rows), groups, random_state, stratify)
+    else:
+        single = isinstance(cv, tuple | list) and len(cv) == 2 and np.isscalar(next(iter(cv[0]), 0))
+        splitter = check_cv([cv] if single else cv)
+
+    counts = []
+    for split in splitter.split(rows[:, None], y, groups):
+        try:
+            counts.append([np.bincount(rows[np.asarray(part)], minlength=len(present)) for part in split])
+        except IndexError as error:
+            raise ValueError(
+                f"Split {len(counts)} of cv does not index the {len(rows)} rows of X ({error}). "
+                "Pass non-empty arrays of row positions."
+            ) from None
+    if not counts:
+        raise ValueError("cv gave no splits. If it is a generator it is used up: pass list(cv).")
+    return Folds(*np.swapaxes(counts, 0, 1).astype(np.float32))
+
+
+def _shuffled(folds: int, rows: int, groups: np.ndarray | None, random_state: Any, stratify: bool) -> Any:
+    units, name = (rows, "sample") if groups is None else (len(set(groups)), "group")
+    if not 2 <= folds <= units:
+        raise ValueError(
+            f"cv={folds} folds cannot be made from {units} {name}{'s' * (units != 1)}. "
+            f"Pass a cv from 2 to the number of {name}s, or give the tuning value yourself."
+        )
+    plain, grouped = (StratifiedKFold, StratifiedGroupKFold) if stratify else (KFold, GroupKFold)
+    return (plain if groups is None else grouped)(folds, shuffle=True, random_state=random_state)

@@ -1,0 +1,25 @@
+"""Picking one point of a scored path."""
+
+import numpy as np
+
+TIE = 1e-6
+
+
+def choose(scores: np.ndarray, errors: np.ndarray, density: np.ndarray, one_standard_error: bool) -> int:
+    """The sparsest point that ties with the best score, or is within one standard error of it.
+
+    All arrays are (L,), in any order. An infinite score marks a point that cannot be chosen.
+
+    >>> scores, errors, alphas = np.array([9, 5.4, 5.0, 5.2]), np.full(4, 0.5), np.array([4, 2, 1, 0.5])
+    >>> choose(scores, errors, -alphas, False), choose(scores, errors, -alphas, True)
+    (2, 1)
+    """
+    best = np.argmin(scores)
+    bar = scores[best] + (errors[best] if one_standard_error else TIE * abs(scores[best]))
+    return int(np.argmin(np.where(scores <= bar, density, np.inf)))
+
+
+def is_densest(choice: int, scores: np.ndarray, density: np.ndarray) -> bool:
+    """Whether the choice is at the dense end of what could be chosen, so that a better one may lie beyond."""
+    candidates = density[np.isfinite(scores)]
+    return bool(candidates.min() < density[choice] == candidates.max())

@@ -1,0 +1,32 @@
+"""Small inputs with known answers, and checks that several test files share."""
+
+import contextlib
+
+import jax
+import numpy as np
+
+a, b, c = np.array([[1.0, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]])
+H = np.column_stack([a, b, c])
+Y = 10 + 3 * a + b
+
+DENSEST = "ignore:select=.* chose the densest"
+
+
+def stack(array, times=2):
+    return np.concatenate([array] * times)
+
+
+@contextlib.contextmanager
+def compilations():
+    """Collect one entry for each program that XLA compiles."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
