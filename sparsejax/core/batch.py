@@ -17,6 +17,8 @@ from sparsejax.core.problem import Problem, make_problems
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
 
+SMALL = (256, 32)  # The shape that `prepare` may pad smaller problems to.
+
 P = TypeVar("P", bound=Path)
 P_co = TypeVar("P_co", bound=Path, covariant=True)
 
@@ -26,8 +28,10 @@ class Data:
     """The arguments that all methods share, with their shapes checked.
 
     The origins have been subtracted from the design and from y. For NumPy input they are float64.
+    The arrays may be padded with rows of weight 0 and columns of zeros: `shape` is the caller's (N, D).
     """
 
+    shape: tuple[int, int]
     design: Design
     y: Any  # (T, N)
     weights: Any  # (T, N)
@@ -44,6 +48,10 @@ class Data:
         problems = make_problems(self.design, self.y[targets], weights, self.kept, self.fit_intercept)
         return Batch(self, problems, targets)
 
+    def unpad(self, path: P) -> P:
+        """Drop the padding from a result's fields of shape (P, L, D)."""
+        return jax.tree.map(lambda field: field[..., : self.shape[1]] if field.ndim == 3 else field, path)
+
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
@@ -59,8 +67,9 @@ class Batch:
 
     def per_feature(self, name: str, value: Any, default: float) -> Any:
         """An option with a value for each feature: (D,)."""
-        shape, dtype = self.design.shape[1:], self.design.dtype
-        return np.full(shape, default, dtype) if value is None else shaped(name, value, dtype, shape)
+        shape, dtype = self.data.shape[1:], self.design.dtype
+        value = np.full(shape, default, dtype) if value is None else shaped(name, value, dtype, shape)
+        return pad_to(value, self.design.shape[1:], default)
 
     def per_target(self, name: str, value: Any) -> Any:
         """An option that is a scalar or has a value for each target: (P,)."""
@@ -75,14 +84,16 @@ class Batch:
         rows = value.reshape(-1, points)
         return rows[self.targets % len(rows)]
 
-    def from_init(self, init: Any, field: str, *shape: int) -> Any:
-        """A field of an earlier result, as (P, *shape), with no gradient."""
+    def from_init(self, init: Any, field: str, points: int, per_feature: bool = True) -> Any:
+        """A field of an earlier result, as (P, L, D) or (P, L), with no gradient."""
         if not hasattr(init, field):
             raise TypeError(f"init has no {field}. Pass an earlier result of the same path function.")
+        shape = (points, self.data.shape[1]) if per_feature else (points,)
         value = shaped(
-            f"init.{field}", getattr(init, field), self.design.dtype, (*self.data.target_shape, *shape)
+            f"init.{field}", getattr(init, field), self.design.dtype, self.data.target_shape + shape
         )
-        return jax.lax.stop_gradient(value.reshape(-1, *shape)[self.targets])
+        value = jax.lax.stop_gradient(value).reshape(-1, *shape)[self.targets]
+        return pad_to(value, self.design.shape[1:]) if per_feature else value
 
 
 class Solver(Protocol[P_co]):
@@ -95,8 +106,13 @@ class Solver(Protocol[P_co]):
         """Fit every problem at every value. Each field of the result has leading axes (P, L)."""
 
 
-def prepare(X: Any, y: Any, sample_weight: Any, keep: Any, fit_intercept: bool, dtype: Any = None) -> Data:
-    """Check the shared arguments and put X on the device, in JAX's dtype for the input unless given."""
+def prepare(
+    X: Any, y: Any, sample_weight: Any, keep: Any, fit_intercept: bool, dtype: Any = None, pad: bool = False
+) -> Data:
+    """Check the shared arguments and put X on the device, in JAX's dtype for the input unless given.
+
+    With `pad`, all small NumPy problems get one shape, and so compile once: that is nearly all their cost.
+    """
     check_choice("fit_intercept", fit_intercept, (True, False))
     X, y = X if isinstance(X, Design) else as_array("X", X), as_array("y", y)
     if len(X.shape) != 2 or 0 in X.shape:
@@ -114,8 +130,11 @@ def prepare(X: Any, y: Any, sample_weight: Any, keep: Any, fit_intercept: bool, 
     weights = weights[np.arange(y.size // rows) % len(weights)]
     kept = kept_indices(keep, features)
 
-    design, origin = as_design(X, dtype, anchor_rows((weights > 0).any(axis=0)) if fit_intercept else None)
     targets = y.reshape(rows, -1).T
+    if pad and isinstance(X, np.ndarray) and rows <= SMALL[0] and features <= SMALL[1]:
+        X, targets, weights = pad_to(X, SMALL), pad_to(targets, SMALL[:1]), pad_to(weights, SMALL[:1])
+
+    design, origin = as_design(X, dtype, anchor_rows((weights > 0).any(axis=0)) if fit_intercept else None)
     y_origin = np.zeros(len(targets))
     if fit_intercept and isinstance(targets, np.ndarray) and isinstance(weights, np.ndarray):
         # As for X, a large offset must go before y is rounded.
@@ -124,9 +143,17 @@ def prepare(X: Any, y: Any, sample_weight: Any, keep: Any, fit_intercept: bool, 
         )
         y_origin = np.where(np.isfinite(y_origin), y_origin, 0)
         targets = targets - y_origin[:, None]
+    targets = cast(targets, dtype)
     return Data(
-        design, cast(targets, dtype), weights, kept, bool(fit_intercept), origin, y_origin, y.shape[1:]
+        (rows, features), design, targets, weights, kept, bool(fit_intercept), origin, y_origin, y.shape[1:]
     )
+
+
+def pad_to(array: Any, shape: tuple[int, ...], value: float = 0) -> Any:
+    """Extend the last axes of an array to `shape`."""
+    missing = np.subtract((*array.shape[: -len(shape)], *shape), array.shape)
+    widths = [(0, int(count)) for count in missing]
+    return np.pad(array, widths, constant_values=value) if missing.any() else array
 
 
 def fit_path(solver: Solver[P], data: Data) -> P:

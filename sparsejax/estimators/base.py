@@ -118,7 +118,7 @@ class PathEstimator(BaseEstimator, abc.ABC):
         return *inputs.check_target(y, rows, sample_weight), {"_target_names": inputs.column_names(y)}
 
     def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, keep: Any, dtype: np.dtype) -> Data:
-        return prepare(X, y, weights, keep, self.fit_intercept, dtype)
+        return prepare(X, y, weights, keep, self.fit_intercept, dtype, pad=True)
 
     def _one_point(self, value: Any, target_shape: tuple[int, ...]) -> np.ndarray:
         inputs.require(self._tuned, value, np.isfinite, "Pass a finite number, or None to have it chosen.")

@@ -125,7 +125,7 @@ def check_columns(names: np.ndarray | None, fitted: np.ndarray | None) -> None:
 
 
 def _numbers(name: str, table: Any, ensure_2d: bool) -> np.ndarray:
-    if (getattr(table, "shape", None) or np.shape(table))[:1] == (0,):
+    if getattr(table, "shape", ())[:1] == (0,) or (isinstance(table, list) and not table):
         raise ValueError(f"{name} has no rows. Pass at least one; a filter may have removed them all.")
     try:
         array = check_array(table, ensure_2d=ensure_2d, ensure_all_finite=False, input_name=name)

@@ -127,11 +127,9 @@ class Garrote:
             starts = find_starts(design, lanes.models, noise_level, lanes.mass_limit)
             effect, noise = _from_starts(lanes.models, starts, lanes.gammas, noise_level)
         else:
-            shape = (points, design.shape[1])
-            coef, inclusion = (batch.from_init(self.init, name, *shape) for name in ("coef", "inclusion"))
-            effect, noise = _from_init(
-                lanes.models, coef, inclusion, batch.from_init(self.init, "noise_variance", points)
-            )
+            coef, inclusion = (batch.from_init(self.init, name, points) for name in ("coef", "inclusion"))
+            noise = batch.from_init(self.init, "noise_variance", points, per_feature=False)
+            effect, noise = _from_init(lanes.models, coef, inclusion, noise)
         adopts = np.repeat([self.init is None, False], [points, scouts])
         settled = settle(design, lanes, effect, noise, valid, adopts)
         return _finish(lanes.models, lanes.gammas, grid, settled, self.max_size)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from sparsejax.core.batch import Batch, Data, Solver
+from sparsejax.core.batch import Batch, Data, Solver, pad_to
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
 from sparsejax.core.lanes import stage
@@ -45,8 +45,9 @@ def fit_folds(solver: Solver, data: Data, folds: Folds | None, loss: Loss, degre
 
     With `degrees`, the solver must have a method `degrees(batch, path)` that gives them as (P, L).
     """
-    everything = np.ones((1, data.design.shape[0]), np.float32)
+    everything = np.ones((1, data.shape[0]), np.float32)
     train, test = (np.vstack([everything, part]) for part in folds or (everything[:0],) * 2)
+    train, test = (pad_to(rows, data.design.shape[:1]) for rows in (train, test))
     targets, fold = np.divmod(np.arange(len(data.y) * len(train)), len(train))
     _require_rows(data, train)
     chunks = -(-len(targets) // max(1, CHUNK_ENTRIES // (100 * sum(data.design.shape))))
@@ -109,8 +110,9 @@ def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.n
     path, grid, spread, scale, target_scale, counts = jax.tree.map(lambda x: np.asarray(x)[full], fields)
     # In float64, since the origins of a float32 fit may be far larger than its intercept's precision.
     shift = data.y_origin[batch.targets[full], None] - path.coef @ np.asarray(data.origin, np.float64)
-    path = dataclasses.replace(path, intercept=path.intercept + shift)
-    return path, grid, spread, np.count_nonzero(scale, axis=1), target_scale.astype(np.float64) ** 2, counts
+    path = data.unpad(dataclasses.replace(path, intercept=path.intercept + shift))
+    null_loss = target_scale.astype(np.float64) ** 2
+    return path, grid, spread[:, : data.shape[1]], np.count_nonzero(scale, axis=1), null_loss, counts
 
 
 def _score(batch: Batch, path: Any, rows: np.ndarray, loss: Loss) -> tuple[np.ndarray, ...]:

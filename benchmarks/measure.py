@@ -1,0 +1,102 @@
+"""Clocks, memory gauges and tables."""
+
+import ctypes
+import multiprocessing
+import os
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+Job = Callable[[], Any]
+
+LONG_RUN = 20.0  # Seconds. A job this slow is timed once, with no warm-up.
+
+
+class Settings(NamedTuple):
+    data: Path | None
+    repeats: int
+
+
+class Timing(NamedTuple):
+    seconds: float
+    result: Any
+
+
+class FirstCall(NamedTuple):
+    extra_seconds: float  # Over a warm call.
+    megabytes: float  # The peak during a warm call, beyond its inputs.
+
+
+def hardware() -> str:
+    cpu = re.search(r"model name\s*: (.*)", _proc("cpuinfo"))
+    return (
+        f"{cpu[1] if cpu else platform.processor()}, {os.cpu_count()} cores; "
+        f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; Python {platform.python_version()}"
+    )
+
+
+def clock(job: Job) -> Timing:
+    start = time.perf_counter()
+    result = jax.block_until_ready(job())
+    return Timing(time.perf_counter() - start, result)
+
+
+def in_turns(jobs: dict[str, Job], repeats: int) -> dict[str, Timing]:
+    """The median warm time of each job. They take turns, so that a drift in the machine hits all alike."""
+    first = {name: clock(job) for name, job in jobs.items()}
+    times: dict[str, list[float]] = {name: [] for name in jobs if first[name].seconds < LONG_RUN}
+    for _ in range(repeats):
+        for name, seconds in times.items():
+            time.sleep(0.2)  # Lets the last job's BLAS threads stop spinning.
+            seconds.append(clock(jobs[name]).seconds)
+    return first | {name: first[name]._replace(seconds=statistics.median(t)) for name, t in times.items()}
+
+
+def first_call(make_job: Callable[..., Job], *arguments: Any, repeats: int = 3) -> FirstCall:
+    """Time and memory of `make_job(*arguments)()`, as medians over new processes."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        runs = [pool.submit(_first_call, make_job, arguments).result() for _ in range(repeats)]
+    return FirstCall(*map(statistics.median, zip(*runs, strict=True)))
+
+
+def table(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Print a Markdown table."""
+    lines = [header, ["---"] * len(header), *rows]
+    cells = [[f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in line] for line in lines]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    print(f"\n### {title}\n")
+    for line in cells:
+        print("| " + " | ".join(map(str.ljust, line, widths)) + " |", flush=True)
+
+
+def _first_call(make_job: Callable[..., Job], arguments: tuple[Any, ...]) -> FirstCall:
+    job, device = make_job(*arguments), jax.devices()[0]
+    cold = clock(job).seconds
+    if _proc("self/status"):
+        ctypes.CDLL(None).malloc_trim(0)  # Or the warm call would reuse freed memory unseen.
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = _resident("VmRSS")
+    warm = clock(job).seconds
+    on_device = device.memory_stats()
+    return FirstCall(
+        cold - warm, on_device["peak_bytes_in_use"] / 1e6 if on_device else _resident("VmHWM") - before
+    )
+
+
+def _resident(field: str) -> float:
+    """Megabytes, or NaN where there is no /proc."""
+    match = re.search(rf"{field}:\s*(\d+) kB", _proc("self/status"))
+    return int(match[1]) * 1024 / 1e6 if match else float("nan")
+
+
+def _proc(name: str) -> str:
+    path = Path("/proc", name)
+    return path.read_text() if path.exists() else ""
