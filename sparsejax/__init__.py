@@ -25,6 +25,25 @@ __all__ = [
 # Loaded on first use, so that the path functions do not pay for importing scikit-learn and pandas.
 _LAZY = {
     "VariationalGarrote": "estimators.garrote",
+    "omp_path": "solvers.greedy",
+    "forward_path": "solvers.greedy",
+    "sbr_path": "solvers.sbr",
+    "GreedySubset": "estimators.greedy",
+    "log_evidence": "solvers.evidence",
+    "spike_slab_path": "solvers.spike_slab",
+    "SpikeSlab": "estimators.spike_slab",
+    "fused_lasso_path": "solvers.fused_lasso",
+    "FusedLasso": "estimators.fused_lasso",
+    "StabilitySelection": "estimators.stability",
+    "lasso_path": "solvers.lasso",
+    "ridge_path": "solvers.ridge",
+    "constrained_lasso_path": "solvers.constrained_lasso",
+    "Lasso": "estimators.lasso",
+    "LogisticLasso": "estimators.logistic",
+    "Ridge": "estimators.ridge",
+    "group_lasso_path": "solvers.group_lasso",
+    "GroupLasso": "estimators.group_lasso",
+    "bridge_path": "solvers.bridge",
 }
 
 

@@ -160,8 +160,8 @@ def fit_path(solver: Solver[P], data: Data) -> P:
     """Run a solver on every target: the body of each path function."""
     batch = data.batch()
     path = solver.solve(batch, solver.grid(batch))
-    origins = (cast(origin, data.design.dtype) for origin in (data.origin, data.y_origin))
-    return _present(path, *origins, single=not data.target_shape)
+    origin, y_origin = cast(data.origin, data.design.dtype), cast(data.y_origin, data.design.dtype)
+    return _present(path, origin, y_origin, single=not data.target_shape)
 
 
 @kernel(static=("single",))

@@ -94,8 +94,8 @@ def as_design(X: Any, dtype: DTypeLike, anchors: Any | None) -> tuple[Design, An
     if isinstance(X, Array) or isinstance(anchors, Array):
         transposed, origin = _shift(jnp.asarray(X), anchors, dtype)
         return Dense(transposed), origin
-    origin = np.zeros(X.shape[1]) if anchors is None else np.median(X[anchors].astype(np.float64), axis=0)
-    return Dense(jax.device_put(_shift_on_host(X, origin, np.dtype(dtype)))), origin
+    typical = np.zeros(X.shape[1]) if anchors is None else np.median(X[anchors].astype(np.float64), axis=0)
+    return Dense(jax.device_put(_shift_on_host(X, typical, np.dtype(dtype)))), typical
 
 
 def anchor_rows(present: Any) -> Any:

@@ -19,7 +19,7 @@ class LaneState(Protocol):
 
 State = TypeVar("State", bound=LaneState)
 Tree = TypeVar("Tree")
-Listener = Callable[[float], None]
+Listener = Callable[[float], object]
 
 _listener: contextvars.ContextVar[Listener] = contextvars.ContextVar("listener", default=lambda _: None)
 

@@ -35,19 +35,19 @@ class Model(NamedTuple):
         return jax.nn.sigmoid(self.log_odds(effect, noise)) * self.problem.free
 
     def log_odds(self, effect: Array, noise: Array) -> Array:
-        return self.prior + effect**2 * (self.problem.count / (2 * noise))
+        return self.prior + effect**2 * (self.problem.samples / (2 * noise))
 
     def noise_for(self, error: Array) -> Array:
         """The best noise variance for an expected squared error.
 
         It is floored so that, on noise-free data, rounding error is not taken for an effect.
         """
-        floor = self.problem.count * (16 * epsilon(error)) ** 2
+        floor = self.problem.samples * (16 * epsilon(error)) ** 2
         return jnp.maximum(jnp.where(self.known_noise > 0, self.known_noise, error), floor)
 
     def misfit(self, error: Array, noise: Array) -> Array:
         """Minus the expected log-likelihood."""
-        return self.problem.count / 2 * (error / noise + jnp.log(2 * jnp.pi * noise))
+        return self.problem.samples / 2 * (error / noise + jnp.log(2 * jnp.pi * noise))
 
 
 class Point(NamedTuple):
@@ -87,7 +87,7 @@ def evaluate(design: Design, model: Model, effect: Array, noise: Array) -> Point
         effect=effect,
         noise=noise,
         pull=problem.correlate(design, problem.project(residual)) - (1 - inclusion) * effect,
-        metric=inclusion + variance * (problem.count / noise),
+        metric=inclusion + variance * (problem.samples / noise),
         error=error,
         mass=jnp.sum(inclusion),
         free_energy=model.misfit(error, noise) - jnp.sum(model.prior * inclusion + entropy),
@@ -104,7 +104,7 @@ def undamped_change(model: Model, point: Point) -> Array:
     pull = point.pull - jnp.clip(point.pull, -rounding, rounding)
     noise = model.noise_for(point.error)
     inclusion = model.inclusion(point.effect + pull, noise) - model.inclusion(point.effect, point.noise)
-    change = jnp.maximum(jnp.abs(inclusion), jnp.abs(pull) * jnp.sqrt(model.problem.count / noise))
+    change = jnp.maximum(jnp.abs(inclusion), jnp.abs(pull) * jnp.sqrt(model.problem.samples / noise))
     noise_change = jnp.abs(jnp.log(noise / point.noise)) - rounding / jnp.sqrt(noise)
     change = jnp.maximum(jnp.max(change), noise_change)
     return jnp.where(jnp.isfinite(point.free_energy), change, jnp.inf)
@@ -112,7 +112,7 @@ def undamped_change(model: Model, point: Point) -> Array:
 
 def energy_rounding(model: Model, point: Point) -> Array:
     """How far rounding alone may move the free energy."""
-    size = model.problem.count * (1 + jnp.sqrt(point.error) / point.noise) + jnp.abs(point.free_energy)
+    size = model.problem.samples * (1 + jnp.sqrt(point.error) / point.noise) + jnp.abs(point.free_energy)
     return 4 * epsilon(size) * size
 
 

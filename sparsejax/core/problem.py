@@ -20,7 +20,7 @@ class Problem(NamedTuple):
     """One target under one vector of weights. K is the number of kept columns."""
 
     valid: Array  # Whether X, y and the weights are usable. If not, the problem is empty.
-    count: Array  # N in every formula: the sum of the weights.
+    samples: Array  # N in every formula: the sum of the weights.
     root_weight: Array  # (N,), with squares that sum to 1.
     target: Array  # (N,), of unit length, or zero if nothing is left to explain.
     target_scale: Array  # The target's length before scaling: the standard deviation of y, if K = 0.
@@ -108,7 +108,7 @@ def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_int
 
     return Problem(
         valid=valid,
-        count=count,
+        samples=count,
         root_weight=root_weight,
         target=divide(target, length),
         target_scale=length * unit,
@@ -139,5 +139,7 @@ def support_limit(design: Design, problem: Problem) -> Array:
     unpenalized, free = jnp.sum(jnp.diag(problem.mixing) != 0), problem.free.sum()
     exact = distinct - unpenalized
     limit = jnp.maximum((exact + 1) / 2, jnp.minimum(exact - 0.5, 3.5))  # Half of a handful would be nothing.
-    saturated = (free == exact) & (problem.count < 1.5 * distinct)  # With replicates, that is least squares.
+    saturated = (free == exact) & (
+        problem.samples < 1.5 * distinct
+    )  # With replicates, that is least squares.
     return jnp.where((free > exact) | saturated, limit, jnp.inf)

@@ -66,7 +66,7 @@ def settle(
 
 
 @kernel(donate=("effect",))
-def _init(effect: Array, noise: Array, valid: Array, adopts: Array) -> _Pool:
+def _init(effect: Array, noise: Array, valid: Array, adopts: np.ndarray) -> _Pool:
     one, never = jnp.ones_like(noise), jnp.full_like(noise, jnp.inf)
     status = jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
     lanes = Lanes(effect, noise, one, never, jnp.zeros_like(noise), never, jnp.zeros_like(status), status)

@@ -29,7 +29,7 @@ class Starts(NamedTuple):
 
     energy: Array  # (K + 1,) the free energy at γ = 0; infinite for sizes not reached.
     rss: Array  # (K + 1,)
-    index: Array  # (K + 1, K)
+    members: Array  # (K + 1, K)
     coef: Array  # (K + 1, K)
 
     def best_size(self, gamma: Array) -> Array:
@@ -38,7 +38,7 @@ class Starts(NamedTuple):
 
     def effects(self, size: Array, features: int) -> Array:
         """(D,) the least-squares coefficients of the subset of that size."""
-        return jnp.zeros(features, self.coef.dtype).at[self.index[size]].set(self.coef[size])
+        return jnp.zeros(features, self.coef.dtype).at[self.members[size]].set(self.coef[size])
 
 
 class _Search(NamedTuple):
@@ -63,7 +63,7 @@ def _init(design: Design, model: Model) -> _Search:
     starts = Starts(
         energy=jnp.full(capacity + 1, jnp.inf, design.dtype).at[0].set(_misfit(model, subset.rss)),
         rss=jnp.full(capacity + 1, subset.rss),
-        index=jnp.full((capacity + 1, capacity), design.shape[1], jnp.int32),
+        members=jnp.full((capacity + 1, capacity), design.shape[1], jnp.int32),
         coef=jnp.zeros((capacity + 1, capacity), design.dtype),
     )
     return _Search(subset, starts, jnp.int32(0), jnp.bool_(False))
@@ -86,11 +86,11 @@ def _misfit(model: Model, rss: Array) -> Array:
 
 def _step(design: Design, model: Model, gamma: Array, size_limit: Array, search: _Search) -> _Search:
     subset, starts = search.subset, search.starts
-    size, capacity = subset.filled.sum(), len(subset.index)
-    offsets = jnp.where(subset.filled, model.prior[subset.index], 0)
+    size, capacity = subset.filled.sum(), len(subset.members)
+    offsets = jnp.where(subset.filled, model.prior[subset.members], 0)
     coef = subset.coef(model.problem)
     energy = _misfit(model, subset.rss) - offsets.sum()
-    here = Starts(energy, subset.rss, subset.index, coef)
+    here = Starts(energy, subset.rss, subset.members, coef)
     starts = put(starts, jnp.where(energy < starts.energy[size], size, capacity + 1), here)
 
     removals = _misfit(model, subset.rss + subset.losses(model.problem)) + offsets - offsets.sum()

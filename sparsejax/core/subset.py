@@ -18,7 +18,7 @@ from sparsejax.core.problem import Problem
 class Subset(NamedTuple):
     """A least-squares fit with room for K columns."""
 
-    index: Array  # (K,) the column in each slot, or D for an empty slot.
+    members: Array  # (K,) the column in each slot, or D for an empty slot.
     columns: Array  # (K, N)
     dual: Array  # (K, N), zero in empty slots.
     residual: Array  # (N,)
@@ -27,7 +27,7 @@ class Subset(NamedTuple):
 
     @property
     def filled(self) -> Array:
-        return self.index < self.correlation.shape[-1]
+        return self.members < self.correlation.shape[-1]
 
     @property
     def rss(self) -> Array:
@@ -55,7 +55,7 @@ def empty_subset(design: Design, problem: Problem, capacity: int) -> Subset:
     rows, features = design.shape
     slots = jnp.zeros((capacity, rows), design.dtype)
     return Subset(
-        index=jnp.full(capacity, features, jnp.int32),
+        members=jnp.full(capacity, features, jnp.int32),
         columns=slots,
         dual=slots,
         residual=problem.target,
@@ -83,9 +83,9 @@ def move(
     dual = subset.dual - jnp.outer(overlap * inverse_length, direction)
     along = inner(direction, jnp.where(adding, subset.residual, -problem.target))
     cosines = problem.correlate(design, direction)
-    entry = jnp.where(adding, feature, jnp.where(sign < 0, len(cosines), subset.index[slot]))
+    entry = jnp.where(adding, feature, jnp.where(sign < 0, len(cosines), subset.members[slot]))
     return Subset(
-        index=subset.index.at[slot].set(entry.astype(jnp.int32)),
+        members=subset.members.at[slot].set(entry.astype(jnp.int32)),
         columns=subset.columns.at[slot].set(jnp.where(adding, column, subset.columns[slot])),
         dual=jnp.where((sign < 0) & (jnp.arange(len(dual)) == slot)[:, None], 0, dual),
         residual=subset.residual - along * direction,

@@ -76,7 +76,7 @@ class PathEstimator(BaseEstimator, abc.ABC):
         if rule in CROSS_VALIDATION:
             if getattr(self, "init", None) is not None:
                 raise ValueError(f"init has seen the held-out rows. Drop it, or give {self._tuned} as well.")
-            present = weights.reshape(len(weights), -1).any(axis=1)
+            present = weights.reshape(len(weights), -1).sum(axis=1) > 0
             folds = make_folds(self.cv, target, present, groups, self.random_state, is_classifier(self))
 
         dtype = inputs.choose_dtype(matrix, self.dtype)
@@ -87,7 +87,7 @@ class PathEstimator(BaseEstimator, abc.ABC):
             fitted |= self._choose(fits, data, rule)
 
         validate_data(self, X, skip_check_array=True)
-        vars(self).update(fitted)
+        self.__dict__.update(fitted)
         return self
 
     def summary(self) -> pd.DataFrame:
@@ -170,8 +170,8 @@ class PathEstimator(BaseEstimator, abc.ABC):
                     f"select={rule!r} chose the densest eligible point of the path, so a denser model may be "
                     "better still. Look at scores_, and pass a grid that goes further if they are still falling."
                 )
-        elif reason := reporting.why_no_solution(fits.status):
-            reporting.warn(f"The fit at this {self._tuned} is not a solution: {reason}.", ConvergenceWarning)
+        elif flaw := reporting.why_no_solution(fits.status):
+            reporting.warn(f"The fit at this {self._tuned} is not a solution: {flaw}.", ConvergenceWarning)
 
         chosen = np.arange(len(choices)), choices
         fitted = self._present(jax.tree.map(lambda field: field[chosen], fits.path))

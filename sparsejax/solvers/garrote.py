@@ -144,7 +144,7 @@ class Garrote:
 def _model(problem: Problem, offset: Array, noise_variance: Array | None) -> Model:
     """The model at γ = 0. Options that are out of range make its problem invalid."""
     valid = problem.valid & jnp.isfinite(offset).all()
-    noise = jnp.zeros_like(problem.count)
+    noise = jnp.zeros_like(problem.samples)
     if noise_variance is not None:
         valid &= jnp.isfinite(noise_variance) & (noise_variance > 0)
         noise = divide(jnp.sqrt(noise_variance), problem.target_scale) ** 2
@@ -153,7 +153,9 @@ def _model(problem: Problem, offset: Array, noise_variance: Array | None) -> Mod
 
 def _densest_gamma(problem: Problem) -> Array:
     """Where the prior alone makes Σ m about N/10. From about N/5, lanes drift towards interpolating."""
-    return -jnp.maximum(1, jnp.log(10 * problem.free.sum(axis=-1, dtype=problem.count.dtype) / problem.count))
+    return -jnp.maximum(
+        1, jnp.log(10 * problem.free.sum(axis=-1, dtype=problem.samples.dtype) / problem.samples)
+    )
 
 
 @kernel()
@@ -163,7 +165,7 @@ def _default_gammas(design: Design, problem: Problem, offset: Array, noise_varia
     model = _model(problem, offset, noise_variance)
     explained = jnp.where(problem.free, problem.correlate(design, problem.target), 0) ** 2
     left = jnp.maximum(1 - explained, 10 * epsilon(explained))
-    total = jnp.ones_like(problem.count)
+    total = jnp.ones_like(problem.samples)
     evidence = model.misfit(total, model.noise_for(total)) - model.misfit(left, model.noise_for(left))
     first = math.log(999) + jnp.max(jnp.where(problem.free, evidence + model.prior, 0), initial=0)
     last = -_densest_gamma(problem)
@@ -178,8 +180,8 @@ def _pose(
     offset: Array,
     noise_variance: Array | None,
     gammas: Array,
-    tol: Array,
-    max_steps: Array,
+    tol: float,
+    max_steps: int,
     scouts: int,
 ) -> tuple[Grid, Array, Array]:
     """The lanes to settle, which of them are valid, and the γ above which useless features would pay.
@@ -241,7 +243,7 @@ def _finish(models: Model, gammas: Array, as_given: Array, lanes: Lanes, max_siz
             "intercept": intercept,
             "inclusion": inclusion,
             "noise_variance": lane.noise * problem.target_scale**2,
-            "free_energy": lane.free_energy + problem.count * jnp.log(unit),
+            "free_energy": lane.free_energy + problem.samples * jnp.log(unit),
         }
         return GarrotePath(
             support=valid & (inclusion > 0.5),

@@ -87,7 +87,7 @@ def held_out_scores(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
     return mean, np.sqrt(np.where(folds > 1, between, within))
 
 
-def eligible(fits: Fits) -> np.ndarray:
+def eligible(fits: Fits) -> Any:
     """(T, L), false where the full fit or any fold's is no solution. Running out of steps only warns."""
     return np.isin(fits.status, [Status.CONVERGED, Status.MAX_STEPS]).all(axis=1)
 
@@ -105,8 +105,8 @@ def _require_rows(data: Data, train: np.ndarray) -> None:
 def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.ndarray, degrees: bool) -> Any:
     """The first fields of `Fits`, for the problems that are `full`."""
     problems, data = batch.problems, batch.data
-    fields = (path, grid, problems.spread, problems.scale, problems.target_scale)
-    fields += (solver.degrees(batch, path) if degrees else None,)
+    counts = solver.degrees(batch, path) if degrees else None
+    fields = (path, grid, problems.spread, problems.scale, problems.target_scale, counts)
     path, grid, spread, scale, target_scale, counts = jax.tree.map(lambda x: np.asarray(x)[full], fields)
     # In float64, since the origins of a float32 fit may be far larger than its intercept's precision.
     shift = data.y_origin[batch.targets[full], None] - path.coef @ np.asarray(data.origin, np.float64)

@@ -1,0 +1,43 @@
+"""Run benchmark suites on whatever device JAX finds. Use an idle machine."""
+
+import argparse
+import importlib
+import os
+from pathlib import Path
+
+from benchmarks.measure import Settings, hardware
+
+# Each is a module here with a function `run(settings)`.
+SUITES = (
+    "garrote",
+    "garrote_accuracy",
+    "lasso",
+    "greedy",
+    "spike_slab",
+    "calibration",
+    "fused_lasso",
+    "stability",
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; default all")
+    parser.add_argument("--data", type=Path, help="the folder of real data; without it, simulated stand-ins")
+    parser.add_argument("--repeats", type=int, default=5, help="runs to take the median of (default 5)")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no suite is named {', '.join(unknown)}; choose from {', '.join(SUITES)}")
+    if options.data and not options.data.is_dir():
+        parser.error(f"--data {options.data} is not a folder")
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # First calls run in other processes.
+    print(hardware(), flush=True)
+    for suite in options.suites or SUITES:
+        importlib.import_module(f"benchmarks.{suite}").run(Settings(options.data, options.repeats))
+
+
+if __name__ == "__main__":
+    main()
