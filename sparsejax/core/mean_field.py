@@ -21,7 +21,7 @@ from sparsejax.core.lanes import select
 from sparsejax.core.linalg import divide, epsilon
 from sparsejax.core.problem import Problem
 
-MEMORY = 3
+MEMORY = 4
 
 
 class Model(NamedTuple):
@@ -58,6 +58,7 @@ class Point(NamedTuple):
     pull: Array  # (D,) the undamped change in w.
     metric: Array  # (D,) d(m w)/dw.
     error: Array  # The expected squared error, ‖r‖² + Σ m (1 − m) w².
+    noise_slope: Array  # The derivative of the free energy in ln σ², with w held still.
     mass: Array  # Σ m.
     free_energy: Array
 
@@ -83,12 +84,15 @@ def evaluate(design: Design, model: Model, effect: Array, noise: Array) -> Point
 
     residual = problem.target - problem.multiply(design, inclusion * effect)
     error = jnp.sum(residual**2) + jnp.sum(variance)
+    pull = problem.correlate(design, problem.project(residual)) - (1 - inclusion) * effect
+    precision = problem.samples / noise
     return Point(
         effect=effect,
         noise=noise,
-        pull=problem.correlate(design, problem.project(residual)) - (1 - inclusion) * effect,
-        metric=inclusion + variance * (problem.samples / noise),
+        pull=pull,
+        metric=inclusion + variance * precision,
         error=error,
+        noise_slope=precision / 2 * (noise - error + precision * jnp.sum(variance * effect * pull)),
         mass=jnp.sum(inclusion),
         free_energy=model.misfit(error, noise) - jnp.sum(model.prior * inclusion + entropy),
     )
@@ -119,7 +123,7 @@ def energy_rounding(model: Model, point: Point) -> Array:
 def begin_descent(effect: Array, noise: Array, gain: Array) -> Descent:
     """A descent whose first step only evaluates its start."""
     zero, one = jnp.zeros_like(effect), jnp.ones_like(noise)
-    point = Point(effect, noise, zero, zero, error=noise, mass=0 * one, free_energy=jnp.inf * one)
+    point = Point(effect, noise, zero, zero, noise, noise_slope=one, mass=one, free_energy=jnp.inf * one)
     no_pairs = jnp.zeros((MEMORY, len(effect)), effect.dtype)
     return Descent(point, no_pairs, no_pairs, gain, one)
 
@@ -128,7 +132,10 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
     """Try one step. Keep it if the free energy fell, and otherwise shorten the next."""
     old = descent.point
     move = descent.damping * _direction(descent)
-    noise = old.noise * (model.noise_for(old.error) / old.noise) ** descent.damping
+    # σ² moves m too, so while w is unsettled its update can lead uphill. A retry must not.
+    ratio = model.noise_for(old.error) / old.noise
+    uphill = (descent.damping < 1) & ((ratio - 1) * old.noise_slope > 0)
+    noise = old.noise * jnp.where(uphill, 1, ratio**descent.damping)
     new = evaluate(design, model, old.effect + move, noise)
 
     # Where the energy is flat or concave, assume a slight curvature: the next step is then long.
