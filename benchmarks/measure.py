@@ -43,9 +43,10 @@ def hardware() -> str:
 
 
 def clock(job: Job) -> Timing:
+    """Time a job. One that runs in another process times itself, and returns a `Timing`."""
     start = time.perf_counter()
     result = jax.block_until_ready(job())
-    return Timing(time.perf_counter() - start, result)
+    return result if isinstance(result, Timing) else Timing(time.perf_counter() - start, result)
 
 
 def in_turns(jobs: dict[str, Job], repeats: int) -> dict[str, Timing]:

@@ -20,7 +20,7 @@ from sparsejax.core.mean_field import Descent, Model, begin_descent, descend, un
 from sparsejax.core.status import Status
 
 RUNNING = -1
-STEPS_PER_BLOCK = 24
+STEPS_PER_BLOCK = 16
 ADOPTIONS = 3
 
 
@@ -77,7 +77,7 @@ def _init(effect: Array, noise: Array, valid: Array, adopts: np.ndarray) -> _Poo
 def _advance(design: Design, grid: Grid, pool: _Pool) -> _Pool:
     problems, points = grid.gammas.shape
     # On a CPU, four lanes cost little more than one, and a wider block idles behind its slowest lane.
-    width = min(problems * points, min(4 * problems, 16) if on_cpu() else 512)
+    width = min(problems * points, min(4 * problems, 8) if on_cpu() else 512)
     # Densest first, and the same γ of different problems together: neighbours need similar numbers of steps.
     _, chosen = lax.top_k(jnp.where(pool.finished, -jnp.inf, grid.gammas).ravel().astype(jnp.float32), width)
     index = jnp.divmod(chosen, points)

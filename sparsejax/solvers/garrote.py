@@ -27,7 +27,7 @@ from sparsejax.core.status import Status
 
 GRID_POINTS = 50
 SCOUTS = 2
-SCOUT_TOL = 1e-2
+SCOUT_TOL = 0.05
 
 
 @result
