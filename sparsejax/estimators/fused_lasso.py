@@ -1,0 +1,113 @@
+"""The fused lasso as a scikit-learn estimator."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from sparsejax.core.batch import Data
+from sparsejax.estimators.base import PathRegressor
+from sparsejax.estimators.inputs import check_target, require
+from sparsejax.solvers.fused_lasso import Fused, FusedLassoPath, prepare_signal
+
+
+class FusedLasso(PathRegressor):
+    """Regression with coefficients that are constant over runs of columns, tuned unless `alpha` is given.
+
+    `fit(None, y)` denoises the signal y, and `predict(None)` then returns the fit.
+
+    Args:
+        alpha: the penalty on jumps between neighbouring coefficients. None chooses it.
+        alphas: the values to choose among. By default, 50 that fall from where the first jump appears.
+        select: "cv", "cv_1se", "aic", "bic", "ebic" or "mdl". A criterion counts the runs that are not zero.
+        cv: a number of shuffled folds, a scikit-learn splitter, a list of (train, test) rows, or one pair.
+        random_state: seeds the folds.
+        keep: names or positions of columns that are never penalised, and so are not in the chain.
+        dtype: "float32" or "float64". By default float32, unless X (or the signal) needs more.
+        progress: whether a long fit shows a progress bar.
+
+    The other arguments are those of `fused_lasso_path`.
+
+    Attributes:
+        coef_: (D,) or (T, D).
+        intercept_: a number, or (T,).
+        support_: a mask, true where `coef_` is not zero.
+        alpha_: the value used.
+        path_: the result of `fused_lasso_path` on all rows, in NumPy arrays.
+        scores_: each point's held-out squared error or criterion; infinite if it cannot be chosen.
+        scores_se_: its standard error. Both are None if `alpha` was given.
+    """
+
+    _tuned = "alpha"
+    _denser = -1
+    _distance = "gap"
+    _signal: bool  # Whether X was None.
+
+    def __init__(
+        self,
+        alpha: Any = None,
+        *,
+        alphas: Any = None,
+        l1_weight: Any = 0.0,
+        select: str = "cv",
+        cv: Any = 5,
+        random_state: Any = 0,
+        keep: Any = None,
+        fit_intercept: bool = True,
+        max_size: int | None = None,
+        init: FusedLassoPath | None = None,
+        tol: float = 1e-4,
+        max_steps: int = 10000,
+        dtype: Any = None,
+        progress: bool = True,
+    ) -> None:
+        self.alpha = alpha
+        self.alphas = alphas
+        self.l1_weight = l1_weight
+        self.select = select
+        self.cv = cv
+        self.random_state = random_state
+        self.keep = keep
+        self.fit_intercept = fit_intercept
+        self.max_size = max_size
+        self.init = init
+        self.tol = tol
+        self.max_steps = max_steps
+        self.dtype = dtype
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the model, with the arguments of every estimator's `fit`. X is None if y is a signal."""
+        draft = copy.copy(self)  # An earlier fit must survive an error in this one.
+        draft._signal = X is None and y is not None
+        if draft._signal:
+            # One column stands in for the identity while the input is checked.
+            given = np.asarray(y)
+            rows = len(check_target(y, len(np.atleast_1d(given)), sample_weight)[0])
+            X = np.zeros((rows, 1), given.dtype if given.dtype.kind in "biuf" else np.float64)
+        PathRegressor.fit(draft, X, y, sample_weight, groups)
+        draft.n_features_in_ = draft.coef_.shape[-1]
+        self.__dict__ = draft.__dict__
+        return self
+
+    def predict(self, X: Any = None) -> np.ndarray:
+        """Predictions for the rows of X, or for X=None the denoised signal: (rows,), or (rows, T)."""
+        check_is_fitted(self)
+        if X is not None:
+            return super().predict(X)
+        if not self._signal:
+            raise ValueError("X is None, but the model was fitted on a matrix. Pass the rows to predict.")
+        return self.coef_.T.copy()
+
+    def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, keep: Any, dtype: np.dtype) -> Data:
+        if self._signal:
+            return prepare_signal(y, weights, keep, dtype)
+        return super()._prepare(X, y, weights, keep, dtype)
+
+    def _solver(self, grid: np.ndarray | None) -> Fused:
+        for name in ("alpha", "alphas", "l1_weight"):
+            value = getattr(self, name)
+            require(name, value, lambda v: np.isfinite(v) & (v >= 0), "Pass finite numbers of at least 0.")
+        grid = self.alphas if grid is None else grid
+        return Fused(grid, self.l1_weight, self.max_size, self.init, self.tol, self.max_steps)
