@@ -19,15 +19,12 @@ class Subset(NamedTuple):
     """A least-squares fit with room for K columns."""
 
     members: Array  # (K,) the column in each slot, or D for an empty slot.
+    filled: Array  # (K,)
     columns: Array  # (K, N)
     dual: Array  # (K, N), zero in empty slots.
     residual: Array  # (N,)
     correlation: Array  # (D,) x_jᵀr.
     remaining: Array  # (D,) ‖(I − P) x_j‖², the part of each column that the subset does not span.
-
-    @property
-    def filled(self) -> Array:
-        return self.members < self.correlation.shape[-1]
 
     @property
     def rss(self) -> Array:
@@ -51,11 +48,24 @@ class Subset(NamedTuple):
         return divide(self.coef(problem) ** 2, jnp.sum(self.dual**2, axis=1))
 
 
+class Move(NamedTuple):
+    """One change to a subset, worked out as far as is possible without a pass over X."""
+
+    sign: Array  # 1 to fill the slot, -1 to empty it, 0 to change nothing.
+    slot: Array
+    entry: Array  # What the slot then holds in `members`.
+    column: Array  # (N,) the column that enters.
+    direction: Array  # (N,) the unit vector that the span gains or loses.
+    overlap: Array  # (K,) how much of `direction` leaves each dual vector.
+    along: Array  # How much of `direction` leaves the residual.
+
+
 def empty_subset(design: Design, problem: Problem, capacity: int) -> Subset:
     rows, features = design.shape
     slots = jnp.zeros((capacity, rows), design.dtype)
     return Subset(
         members=jnp.full(capacity, features, jnp.int32),
+        filled=jnp.zeros(capacity, bool),
         columns=slots,
         dual=slots,
         residual=problem.target,
@@ -68,6 +78,12 @@ def move(
     design: Design, problem: Problem, subset: Subset, slot: Array, feature: Array, sign: Array
 ) -> Subset:
     """Put `feature` in the empty `slot` (sign 1), empty `slot` (sign -1), or change nothing (sign 0)."""
+    change = aim(design, problem, subset, slot, feature, sign)
+    return apply(subset, change, problem.correlate(design, change.direction))
+
+
+def aim(design: Design, problem: Problem, subset: Subset, slot: Array, feature: Array, sign: Array) -> Move:
+    """The first half of `move`."""
     adding = sign > 0
     column = problem.columns(design, feature)
     novel, overlap = jnp.where(adding, column, subset.dual[slot]), jnp.zeros_like(subset.dual[:, 0])
@@ -76,19 +92,32 @@ def move(
         novel -= adding * matmul(shares, subset.columns)
         overlap = adding * overlap + shares
 
-    # `direction` is the unit vector that the span gains or loses.
     inverse_length = jnp.abs(sign) * divide(1.0, root(jnp.sum(novel**2)))
     direction = novel * inverse_length
-    overlap = overlap.at[slot].add(-1.0 * adding)
-    dual = subset.dual - jnp.outer(overlap * inverse_length, direction)
-    along = inner(direction, jnp.where(adding, subset.residual, -problem.target))
-    cosines = problem.correlate(design, direction)
-    entry = jnp.where(adding, feature, jnp.where(sign < 0, len(cosines), subset.members[slot]))
+    return Move(
+        sign=sign,
+        slot=slot,
+        entry=jnp.where(adding, feature, design.shape[1]).astype(jnp.int32),
+        column=column,
+        direction=direction,
+        overlap=(overlap - (adding & (jnp.arange(len(overlap)) == slot))) * inverse_length,
+        along=inner(direction, jnp.where(adding, subset.residual, -problem.target)),
+    )
+
+
+def apply(subset: Subset, change: Move, cosines: Array) -> Subset:
+    """The second half of `move`, given the product of each scored column with `change.direction`."""
+    sign, moving = change.sign, change.sign != 0
+    here = moving & (jnp.arange(len(subset.dual)) == change.slot)
+    stays = 1 + jnp.minimum(sign, 0) * here  # A factor, since `where` does not vectorise as well.
+    dual = stays[:, None] * subset.dual - jnp.outer(stays * moving * change.overlap, change.direction)
+    along = moving * change.along
     return Subset(
-        members=subset.members.at[slot].set(entry.astype(jnp.int32)),
-        columns=subset.columns.at[slot].set(jnp.where(adding, column, subset.columns[slot])),
-        dual=jnp.where((sign < 0) & (jnp.arange(len(dual)) == slot)[:, None], 0, dual),
-        residual=subset.residual - along * direction,
+        members=jnp.where(here, change.entry, subset.members),
+        filled=subset.filled ^ here,
+        columns=subset.columns.at[jnp.where(sign > 0, change.slot, len(here))].set(change.column),
+        dual=dual,
+        residual=subset.residual - along * change.direction,
         correlation=subset.correlation - along * cosines,
         remaining=subset.remaining - sign * cosines**2,
     )

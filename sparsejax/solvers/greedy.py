@@ -1,0 +1,166 @@
+"""Orthogonal matching pursuit and forward selection."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from sparsejax.core.arguments import check_choice, check_count
+from sparsejax.core.batch import Batch, fit_path, prepare
+from sparsejax.core.compiling import kernel
+from sparsejax.core.design import Design
+from sparsejax.core.problem import Problem, support_limit
+from sparsejax.core.result import Path, result
+from sparsejax.core.status import Status
+from sparsejax.solvers.greedy_batch import Outcome, default_size, describe, explore
+from sparsejax.solvers.greedy_rules import METHODS, Lane, fits
+
+
+@result
+class GreedyPath(Path):
+    """A `Path` of least-squares fits, each on a subset of the features.
+
+    Attributes:
+        size: (L,) how many features were selected. Kept columns do not count.
+        rss: (L,) the weighted residual sum of squares.
+    """
+
+    size: Array
+    rss: Array
+
+
+def omp_path(
+    X: ArrayLike,
+    y: ArrayLike,
+    max_size: int | None = None,
+    *,
+    max_rss: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    keep: Sequence[int] | None = None,
+    fit_intercept: bool = True,
+) -> GreedyPath:
+    """Orthogonal matching pursuit: add the column with the largest |x_jᵀr| / ‖x_j‖, refit, and repeat.
+
+    Row k holds k features, and row 0 none. When nothing more can be added, later rows repeat the last.
+    The intercept and kept columns are first projected out of y and of every column.
+
+    Args:
+        X: (N, D). The units of its columns do not matter.
+        y: (N,), or (N, T) for T separate problems.
+        max_size: the size of the last row. By default, min(D − kept, N − 1 − kept, 100).
+        max_rss: a scalar or (T,). The result then has one row: the first model whose residual sum of
+            squares is at most this, or else the last, with `Status.MAX_SIZE`.
+        sample_weight: (N,) or (N, T) frequency weights. Where a weight is 0, y may be NaN.
+        keep: indices of columns that are always in the model.
+        fit_intercept: whether to fit an intercept.
+
+    >>> import sparsejax as sj
+    >>> X, y, coef = sj.datasets.make_regression(100, 500, effects=3, seed=0)
+    >>> bool((sj.omp_path(X, y, 5).support[3] == (coef != 0)).all())
+    True
+    """
+    return fit_path(Greedy("omp", None, max_size, max_rss), prepare(X, y, sample_weight, keep, fit_intercept))
+
+
+def forward_path(
+    X: ArrayLike,
+    y: ArrayLike,
+    max_size: int | None = None,
+    *,
+    max_rss: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    keep: Sequence[int] | None = None,
+    fit_intercept: bool = True,
+) -> GreedyPath:
+    """Forward selection: add the column that most lowers the refitted residual sum of squares, and repeat.
+
+    With P the projection on the columns so far, that is the largest (x_jᵀr)² / ‖(I − P) x_j‖². The
+    arguments and the result are those of `omp_path`.
+    """
+    solver = Greedy("forward", None, max_size, max_rss)
+    return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
+
+
+class SubsetSolver:
+    """What the solvers of a `GreedyPath` have in common."""
+
+    def degrees(self, batch: Batch, path: GreedyPath) -> Array:
+        """Each point's size, or NaN, which no criterion accepts, if the point is close to interpolating.
+
+        A criterion's own limit comes from the sum of the weights, which repeated rows inflate.
+        """
+        return _degrees(batch.design, batch.problems, path.size)
+
+
+@dataclasses.dataclass(frozen=True)
+class Greedy(SubsetSolver):
+    """Any greedy method as a `core.batch.Solver` whose grid is of sizes.
+
+    SBR may pass through a size several times, and gives the best subset that it saw there.
+    """
+
+    method: str
+    sizes: np.ndarray | None  # By default, all of them.
+    max_size: int | None
+    max_rss: Any
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, METHODS)
+        if self.max_size is not None:
+            check_count("max_size", self.max_size, 0)
+            if self.sizes is not None and self.sizes.max() > self.max_size:
+                raise ValueError(
+                    f"size is {self.sizes.max()}, but max_size is {self.max_size}. Raise or drop max_size."
+                )
+
+    def grid(self, batch: Batch) -> np.ndarray:
+        if self.sizes is not None:
+            return batch.per_point("size", np.minimum(self.sizes, batch.data.shape[1])).astype(np.int32)
+        limit = self._limit(batch)
+        sizes = np.arange(0 if self.max_rss is None else limit, limit + 1, dtype=np.int32)
+        return np.broadcast_to(sizes, (len(batch.targets), len(sizes)))
+
+    def solve(self, batch: Batch, grid: np.ndarray) -> GreedyPath:
+        if self.max_rss is None:
+            return _by_size(*explore(batch, self.method, self._limit(batch)), grid)
+        max_rss = batch.per_target("max_rss", self.max_rss)
+        return _by_rss(*explore(batch, self.method, self._limit(batch), max_rss=max_rss))
+
+    def _limit(self, batch: Batch) -> int:
+        limit = default_size(batch) if self.max_size is None else int(self.max_size)
+        if self.sizes is None:
+            return limit
+        wanted = int(self.sizes.max())
+        # SBR often finds its best subset of a size on the way back from a larger one.
+        return max(wanted, limit) if self.method == "sbr" else wanted
+
+
+@kernel()
+@jax.vmap
+def _by_size(lane: Lane, outcome: Outcome, sizes: Array) -> GreedyPath:
+    log = outcome.log
+    reached = jnp.minimum(sizes, jnp.max(log.size))
+    rows = jnp.argmin(jnp.where(log.size == reached[:, None], log.rss, jnp.inf), axis=1)
+    status = jnp.where(outcome.finished | (reached == sizes), Status.CONVERGED, Status.MAX_STEPS)
+    status = jnp.where(outcome.valid, status, Status.INVALID_INPUT)
+    return GreedyPath(**describe(lane.problem, log, rows, status))
+
+
+@kernel()
+@jax.vmap
+def _by_rss(lane: Lane, outcome: Outcome) -> GreedyPath:
+    missed = jnp.where(outcome.finished, Status.MAX_SIZE, Status.MAX_STEPS)
+    status = jnp.where(fits(outcome.log.rss, lane.max_rss), Status.CONVERGED, missed)
+    status = jnp.where(outcome.valid, status, Status.INVALID_INPUT)
+    return GreedyPath(**describe(lane.problem, outcome.log, jnp.zeros(1, jnp.int32), status))
+
+
+@kernel()
+def _degrees(design: Design, problems: Problem, size: Array) -> Array:
+    limit = jax.vmap(support_limit, (None, 0))(design, problems)
+    return jnp.where(size <= limit[:, None], size, jnp.nan)

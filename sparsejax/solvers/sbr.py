@@ -1,0 +1,117 @@
+"""Single Best Replacement (Soussen, Idier, Brie and Duan, 2011), continued over a falling penalty."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from sparsejax.core.arguments import check_count
+from sparsejax.core.batch import Batch, fit_path, prepare
+from sparsejax.core.compiling import kernel
+from sparsejax.core.result import result
+from sparsejax.core.status import Status
+from sparsejax.solvers.greedy import Greedy, GreedyPath, SubsetSolver
+from sparsejax.solvers.greedy_batch import Outcome, default_size, describe, explore, price_of
+from sparsejax.solvers.greedy_rules import Lane
+
+
+@result
+class SBRPath(GreedyPath):
+    """A `GreedyPath` whose every converged point no single addition or removal improves.
+
+    Attributes:
+        alphas: (L,) the penalty for each selected feature.
+    """
+
+    alphas: Array
+
+
+def sbr_path(
+    X: ArrayLike,
+    y: ArrayLike,
+    alphas: ArrayLike | None = None,
+    *,
+    max_size: int | None = None,
+    sample_weight: ArrayLike | None = None,
+    keep: Sequence[int] | None = None,
+    fit_intercept: bool = True,
+) -> SBRPath:
+    """Find a local minimum of rss / (2N) + alpha × size for each alpha, by adding and removing features.
+
+    The search starts empty, at a penalty too high for any feature. It makes the best single addition or
+    removal until none helps, then lowers the penalty until one does. One search thus serves every alpha,
+    and the answer at one does not depend on which others were asked for.
+
+    Args:
+        X: (N, D). The units of its columns do not matter.
+        y: (N,), or (N, T) for T separate problems.
+        alphas: a scalar, (L,) or (T, L). By default there are `max_size + 1`, found by the search: row k is
+            its last solution before one that has more than k features.
+        max_size: by default, min(D − kept, N − 1 − kept, 100). An alpha that needs more features gets
+            `Status.MAX_SIZE`.
+        sample_weight: (N,) or (N, T) frequency weights. Where a weight is 0, y may be NaN.
+        keep: indices of columns that are always in the model.
+        fit_intercept: whether to fit an intercept.
+
+    >>> import sparsejax as sj
+    >>> X, y, coef = sj.datasets.make_regression(100, 500, effects=3, seed=0)
+    >>> bool((sj.sbr_path(X, y, 0.1).support[0] == (coef != 0)).all())
+    True
+    """
+    return fit_path(SBR(alphas, max_size), prepare(X, y, sample_weight, keep, fit_intercept))
+
+
+@dataclasses.dataclass(frozen=True)
+class SBR(SubsetSolver):
+    """SBR as a `core.batch.Solver`. Its default grid is of sizes: only the search can find the penalties."""
+
+    alphas: Any
+    max_size: int | None
+
+    def __post_init__(self) -> None:
+        if self.max_size is not None:
+            check_count("max_size", self.max_size, 0)
+
+    def grid(self, batch: Batch) -> Any:
+        if self.alphas is None:
+            return Greedy("sbr", None, self.max_size, None).grid(batch)
+        return batch.per_point("alphas", self.alphas)
+
+    def solve(self, batch: Batch, grid: Any) -> SBRPath:
+        limit = default_size(batch) if self.max_size is None else int(self.max_size)
+        if self.alphas is None:
+            return _up_to_sizes(*explore(batch, "sbr", limit), grid)
+        return _at_alphas(*explore(batch, "sbr", limit, alphas=grid), grid)
+
+
+@kernel()
+@jax.vmap
+def _at_alphas(lane: Lane, outcome: Outcome, alphas: Array) -> SBRPath:
+    lowest = outcome.log.lowest_price
+    solves = jnp.isfinite(lowest) & (lowest <= price_of(lane.problem, alphas)[:, None])
+    solved = solves.any(axis=1)
+    rows = jnp.where(solved, jnp.argmax(solves, axis=1), outcome.log.last)
+    status = jnp.where(
+        solved, Status.CONVERGED, jnp.where(outcome.finished, Status.MAX_SIZE, Status.MAX_STEPS)
+    )
+    status = jnp.where(outcome.valid & jnp.isfinite(alphas) & (alphas >= 0), status, Status.INVALID_INPUT)
+    return SBRPath(alphas=alphas, **describe(lane.problem, outcome.log, rows, status))
+
+
+@kernel()
+@jax.vmap
+def _up_to_sizes(lane: Lane, outcome: Outcome, sizes: Array) -> SBRPath:
+    log = outcome.log
+    stable = jnp.isfinite(log.lowest_price)
+    within = stable & (lax.cummax(jnp.where(stable, log.size, 0)) <= sizes[:, None])
+    rows = jnp.max(jnp.where(within, jnp.arange(len(stable)), 0), axis=1)
+    lowest, highest = log.lowest_price[rows], log.highest_price[rows]
+    # The middle of its range is where a solution is safest from rounding. The empty model's has no top.
+    price = (lowest + jnp.where(jnp.isfinite(highest), highest, 2 * lowest)) / 2
+    alphas = jnp.where(outcome.valid, price * lane.problem.target_scale**2 / 2, 0)
+    status = jnp.full_like(sizes, jnp.where(outcome.valid, Status.CONVERGED, Status.INVALID_INPUT))
+    return SBRPath(alphas=alphas, **describe(lane.problem, log, rows, status))
