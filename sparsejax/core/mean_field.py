@@ -8,6 +8,12 @@ noise variance σ². Inclusion is tied to them by its own fixed-point equation,
 which leaves a smooth free energy, stationary where w = Xᵀr + m w and σ² = ‖r‖² + Σ m (1 − m) w². The change
 that the first equation asks of w is minus the gradient in the metric d(m w)/dw, so L-BFGS in that metric
 solves it at two products with X a step. Never dividing by m is what keeps float32 finite.
+
+That is the garrote. Paired mean field puts a slab on w, which is a ridge λ on each column (`core.slab`):
+
+    m = sigmoid(γ − ½ ln(1 + 1/λ) + N w² (1 + λ) / 2σ²),    (1 + λ) w = Xᵀr + m w,
+
+the error gains Σ λ m w², and the slab's width is one more unknown. Without a slab those terms are not traced.
 """
 
 from typing import NamedTuple
@@ -20,8 +26,16 @@ from sparsejax.core.design import Design
 from sparsejax.core.lanes import select
 from sparsejax.core.linalg import divide, epsilon
 from sparsejax.core.problem import Problem
+from sparsejax.core.slab import Slab
 
 MEMORY = 4
+
+
+class Variances(NamedTuple):
+    """The scalar unknowns, or one number about each."""
+
+    noise: Array
+    width: Array | None  # The slab's, if there is one.
 
 
 class Model(NamedTuple):
@@ -30,12 +44,38 @@ class Model(NamedTuple):
     problem: Problem
     prior: Array  # (D,) log-odds of inclusion.
     known_noise: Array  # The noise variance, or 0 to learn it.
+    slab: Slab | None
 
-    def inclusion(self, effect: Array, noise: Array) -> Array:
-        return jax.nn.sigmoid(self.log_odds(effect, noise)) * self.problem.free
+    def inclusion(self, effect: Array, variances: Variances) -> Array:
+        return jax.nn.sigmoid(self.log_odds(effect, variances)) * self.problem.free
 
-    def log_odds(self, effect: Array, noise: Array) -> Array:
-        return self.prior + effect**2 * (self.problem.samples / (2 * noise))
+    def log_odds(self, effect: Array, variances: Variances) -> Array:
+        precision = self.problem.samples / (2 * variances.noise)
+        return self.net_prior(variances) + effect**2 * self.stiffness(variances) * precision
+
+    def ridge(self, variances: Variances) -> Array | float:
+        """λ."""
+        return 0.0 if self.slab is None else self.slab.ridge / variances.width
+
+    def stiffness(self, variances: Variances) -> Array | float:
+        """1 + λ."""
+        return 1 + self.ridge(variances)
+
+    def net_prior(self, variances: Variances) -> Array:
+        """The prior log-odds, less the price of the slab's width."""
+        if self.slab is None:
+            return self.prior
+        return self.prior - jnp.log1p(divide(1.0, self.slab.ridge / variances.width)) / 2
+
+    def variances_for(self, error: Array, inclusion: Array, effect: Array, now: Variances) -> Variances:
+        """What the fixed-point equations ask of the variances. The width's is in MacKay's form."""
+        noise = self.noise_for(error)
+        if self.slab is None:
+            return Variances(noise, None)
+        squares = jnp.sum(inclusion * self.slab.ridge * effect**2) * (self.problem.samples / noise)
+        return Variances(
+            noise, self.slab.width_for(divide(squares, jnp.sum(inclusion / self.stiffness(now))))
+        )
 
     def noise_for(self, error: Array) -> Array:
         """The best noise variance for an expected squared error.
@@ -54,11 +94,12 @@ class Point(NamedTuple):
     """A state, with what one pass over X says about it."""
 
     effect: Array  # (D,) w.
-    noise: Array
+    variances: Variances
+    wanted: Variances  # Their undamped update.
+    slopes: Variances  # The derivatives of the free energy in their logarithms, with w held still.
     pull: Array  # (D,) the undamped change in w.
-    metric: Array  # (D,) d(m w)/dw.
-    error: Array  # The expected squared error, ‖r‖² + Σ m (1 − m) w².
-    noise_slope: Array  # The derivative of the free energy in ln σ², with w held still.
+    metric: Array  # (D,) (1 + λ) d(m w)/dw.
+    error: Array  # The expected squared error, ‖r‖² + Σ m (1 − m + λ) w².
     mass: Array  # Σ m.
     free_energy: Array
 
@@ -73,9 +114,9 @@ class Descent(NamedTuple):
     damping: Array  # 1, or less after a step that raised the free energy.
 
 
-def evaluate(design: Design, model: Model, effect: Array, noise: Array) -> Point:
-    problem = model.problem
-    log_odds = model.log_odds(effect, noise)
+def evaluate(design: Design, model: Model, effect: Array, variances: Variances) -> Point:
+    problem, noise = model.problem, variances.noise
+    log_odds = model.log_odds(effect, variances)
     # `doubt` is min(m, 1 − m), which keeps its digits where m rounds to 1.
     doubt = jax.nn.sigmoid(-jnp.abs(log_odds)) * problem.free
     inclusion = jnp.where(log_odds > 0, 1 - doubt, doubt) * problem.free
@@ -85,45 +126,59 @@ def evaluate(design: Design, model: Model, effect: Array, noise: Array) -> Point
     residual = problem.target - problem.multiply(design, inclusion * effect)
     error = jnp.sum(residual**2) + jnp.sum(variance)
     pull = problem.correlate(design, problem.project(residual)) - (1 - inclusion) * effect
-    precision = problem.samples / noise
+    precision, stiffness, width_slope = problem.samples / noise, model.stiffness(variances), None
+    if model.slab is not None:
+        ridge = model.ridge(variances)
+        pull = (pull - ridge * effect) / stiffness
+        error += jnp.sum(ridge * inclusion * effect**2)
+        # The width acts on the energy directly, and through m while w is unsettled.
+        direct, squares = 1 / stiffness, precision * ridge * effect**2
+        unsettled = doubt * (1 - doubt) * precision * (stiffness * effect) * pull
+        width_slope = jnp.sum(inclusion * (direct - squares) + unsettled * (direct + squares)) / 2
+    unsettled = precision * jnp.sum(variance * (stiffness * effect) * (stiffness * pull))
     return Point(
         effect=effect,
-        noise=noise,
+        variances=variances,
+        wanted=model.variances_for(error, inclusion, effect, variances),
+        slopes=Variances(precision / 2 * (noise - error + unsettled), width_slope),
         pull=pull,
-        metric=inclusion + variance * precision,
+        metric=stiffness * (inclusion + stiffness * variance * precision),
         error=error,
-        noise_slope=precision / 2 * (noise - error + precision * jnp.sum(variance * effect * pull)),
         mass=jnp.sum(inclusion),
-        free_energy=model.misfit(error, noise) - jnp.sum(model.prior * inclusion + entropy),
+        free_energy=model.misfit(error, noise) - jnp.sum(model.net_prior(variances) * inclusion + entropy),
     )
 
 
 def undamped_change(model: Model, point: Point) -> Array:
-    """The largest change that the fixed-point equations ask of m, of w in standard errors, or of ln σ².
+    """The largest change that the fixed-point equations ask of m, w in standard errors, or a log variance.
 
     The last two count because an inclusion of 0 or 1 hides any error in them. Changes in w at the level
     of rounding do not count.
     """
     rounding = 4 * epsilon(point.pull) * (1 + jnp.max(jnp.abs(point.effect)))
-    pull = point.pull - jnp.clip(point.pull, -rounding, rounding)
-    noise = model.noise_for(point.error)
-    inclusion = model.inclusion(point.effect + pull, noise) - model.inclusion(point.effect, point.noise)
-    change = jnp.maximum(jnp.abs(inclusion), jnp.abs(pull) * jnp.sqrt(model.problem.samples / noise))
-    noise_change = jnp.abs(jnp.log(noise / point.noise)) - rounding / jnp.sqrt(noise)
-    change = jnp.maximum(jnp.max(change), noise_change)
+    now, wanted, stiffness = point.variances, point.wanted, model.stiffness(point.variances)
+    pull = point.pull - jnp.clip(point.pull, -rounding / stiffness, rounding / stiffness)
+    inclusion = model.inclusion(point.effect + pull, wanted) - model.inclusion(point.effect, now)
+    standard_errors = jnp.abs(pull) * jnp.sqrt(stiffness * model.problem.samples / wanted.noise)
+    drift = jax.tree.map(lambda new, old: jnp.abs(jnp.log(new / old)), wanted, now)
+    if drift.width is not None:  # The width of an empty slab does not matter.
+        drift = drift._replace(noise=jnp.maximum(drift.noise, drift.width * jnp.minimum(point.mass, 1)))
+    change = jnp.max(jnp.maximum(jnp.abs(inclusion), standard_errors))
+    change = jnp.maximum(change, drift.noise - rounding / jnp.sqrt(wanted.noise))
     return jnp.where(jnp.isfinite(point.free_energy), change, jnp.inf)
 
 
 def energy_rounding(model: Model, point: Point) -> Array:
     """How far rounding alone may move the free energy."""
-    size = model.problem.samples * (1 + jnp.sqrt(point.error) / point.noise) + jnp.abs(point.free_energy)
+    size = model.problem.samples * (1 + jnp.sqrt(point.error) / point.variances.noise)
+    size += jnp.abs(point.free_energy)
     return 4 * epsilon(size) * size
 
 
-def begin_descent(effect: Array, noise: Array, gain: Array) -> Descent:
+def begin_descent(effect: Array, variances: Variances, gain: Array) -> Descent:
     """A descent whose first step only evaluates its start."""
-    zero, one = jnp.zeros_like(effect), jnp.ones_like(noise)
-    point = Point(effect, noise, zero, zero, noise, noise_slope=one, mass=one, free_energy=jnp.inf * one)
+    zero, one = jnp.zeros_like(effect), jnp.ones_like(gain)
+    point = Point(effect, variances, variances, variances, zero, zero, one, one, free_energy=jnp.inf * one)
     no_pairs = jnp.zeros((MEMORY, len(effect)), effect.dtype)
     return Descent(point, no_pairs, no_pairs, gain, one)
 
@@ -132,11 +187,16 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
     """Try one step. Keep it if the free energy fell, and otherwise shorten the next."""
     old = descent.point
     move = descent.damping * _direction(descent)
-    # σ² moves m too, so while w is unsettled its update can lead uphill. A retry must not.
-    ratio = model.noise_for(old.error) / old.noise
-    uphill = (descent.damping < 1) & ((ratio - 1) * old.noise_slope > 0)
-    noise = old.noise * jnp.where(uphill, 1, ratio**descent.damping)
-    new = evaluate(design, model, old.effect + move, noise)
+
+    def update(value: Array, wanted: Array, slope: Array) -> Array:
+        # A variance moves m too, so while w is unsettled its update can lead uphill. A retry must not.
+        ratio = wanted / value
+        uphill = (descent.damping < 1) & ((ratio - 1) * slope > 0)
+        return value * jnp.where(uphill, 1, ratio**descent.damping)
+
+    new = evaluate(
+        design, model, old.effect + move, jax.tree.map(update, old.variances, old.wanted, old.slopes)
+    )
 
     # Where the energy is flat or concave, assume a slight curvature: the next step is then long.
     response = jnp.where(jnp.isfinite(old.free_energy), old.pull - new.pull, 0)

@@ -16,7 +16,7 @@ from jax import Array, lax
 from sparsejax.core.compiling import kernel, on_cpu
 from sparsejax.core.design import Design
 from sparsejax.core.lanes import drive, put, select, take
-from sparsejax.core.mean_field import Descent, Model, begin_descent, descend, undamped_change
+from sparsejax.core.mean_field import Descent, Model, Variances, begin_descent, descend, undamped_change
 from sparsejax.core.status import Status
 
 RUNNING = -1
@@ -38,7 +38,7 @@ class Lanes(NamedTuple):
     """A state for each problem and γ: every field has leading axes (P, L)."""
 
     effect: Array
-    noise: Array
+    variances: Variances
     gain: Array
     free_energy: Array
     mass: Array
@@ -56,20 +56,20 @@ class _Pool(NamedTuple):
 
 
 def settle(
-    design: Design, grid: Grid, effect: Array, noise: Array, valid: Array, adopts: np.ndarray
+    design: Design, grid: Grid, effect: Array, variances: Variances, valid: Array, adopts: np.ndarray
 ) -> Lanes:
-    """Take lanes from `effect` (P, L, D) and `noise` (P, L) to fixed points.
+    """Take lanes from `effect` (P, L, D) and `variances` (P, L) to fixed points.
 
     Lanes that are not `valid` (P, L) stay put. Only those marked in `adopts` (L,) take on others' states.
     """
-    return drive(functools.partial(_advance, design, grid), _init(effect, noise, valid, adopts)).best
+    return drive(functools.partial(_advance, design, grid), _init(effect, variances, valid, adopts)).best
 
 
 @kernel(donate=("effect",))
-def _init(effect: Array, noise: Array, valid: Array, adopts: np.ndarray) -> _Pool:
-    one, never = jnp.ones_like(noise), jnp.full_like(noise, jnp.inf)
+def _init(effect: Array, variances: Variances, valid: Array, adopts: np.ndarray) -> _Pool:
+    one, never = jnp.ones_like(variances.noise), jnp.full_like(variances.noise, jnp.inf)
     status = jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
-    lanes = Lanes(effect, noise, one, never, jnp.zeros_like(noise), never, jnp.zeros_like(status), status)
+    lanes = Lanes(effect, variances, one, never, jnp.zeros_like(one), never, jnp.zeros_like(status), status)
     return _Pool(lanes, lanes, jnp.where(adopts, never, -never), jnp.int32(ADOPTIONS), ~valid)
 
 
@@ -99,13 +99,15 @@ def _run_block(design: Design, grid: Grid, index: tuple[Array, Array], lanes: La
         status = jnp.where(change <= grid.tol[index], Status.CONVERGED, status)
         status = jnp.where(point.mass > mass_limit, Status.TOO_DENSE, status).astype(jnp.int32)
         gain = descent.gain * descent.damping
-        stepped = Lanes(point.effect, point.noise, gain, point.free_energy, point.mass, change, steps, status)
+        stepped = Lanes(
+            point.effect, point.variances, gain, point.free_energy, point.mass, change, steps, status
+        )
         return count + 1, descent, select(lanes.status == RUNNING, stepped, lanes)
 
     return lax.while_loop(
         lambda carry: (carry[0] < STEPS_PER_BLOCK) & jnp.any(carry[2].status == RUNNING),
         step,
-        (0, jax.vmap(begin_descent)(lanes.effect, lanes.noise, lanes.gain), lanes),
+        (0, jax.vmap(begin_descent)(lanes.effect, lanes.variances, lanes.gain), lanes),
     )[2]
 
 

@@ -1,0 +1,136 @@
+"""The three ways to a spike-and-slab posterior, behind one solver."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sparsejax.core.arguments import check_choice
+from sparsejax.core.batch import Batch, Data, pad_to
+from sparsejax.core.compiling import kernel
+from sparsejax.core.lanes import stage, take
+from sparsejax.core.result import Path, result
+from sparsejax.core.status import Status
+from sparsejax.solvers import enumeration
+from sparsejax.solvers.climb import climb
+from sparsejax.solvers.evidence import check_one_prior
+from sparsejax.solvers.mean_field_path import present
+from sparsejax.solvers.posterior import Posterior, Setting, make_settings
+from sparsejax.solvers.spike_em import em_posterior
+from sparsejax.solvers.spike_slab import PairedMeanField
+
+AUTO_LIMIT = 20  # Enumerating this many columns takes about as long as compiling the other methods.
+
+
+@result
+class AveragedPath(Path):
+    """A `Path` whose `coef` is an average over models, and whose `support` is `inclusion > 1/2`.
+
+    Attributes:
+        gammas: (L,) prior log-odds of inclusion.
+        inclusion: (L, D), 1 for kept columns.
+        map_support: (L, D), the most probable model found.
+        noise_variance: (L,) σ², in the units of y squared.
+        slab_variance: (L,) σ_w²; 0 under the g-prior.
+        log_evidence: (L,), of `log_evidence` averaged over the prior on models. EM only estimates it.
+        change: (L,), how far one change could still raise the log posterior of `map_support`.
+    """
+
+    gammas: Array
+    inclusion: Array
+    map_support: Array
+    noise_variance: Array
+    slab_variance: Array
+    log_evidence: Array
+    change: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Averaging:
+    """A `core.batch.Solver` for concrete arrays."""
+
+    method: str
+    g: Any
+    mean_field: PairedMeanField  # Holds the options that the methods share.
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, ("auto", "exact", "mean_field", "em"))
+        check_one_prior(self.mean_field.slab_variance, self.g)
+        if self.method == "mean_field" and self.g is not None:
+            raise ValueError("Mean field has no g-prior. Drop g, or pass method='exact' or 'em'.")
+        if self.method != "mean_field" and self.mean_field.init is not None:
+            raise ValueError("Only mean field starts from init. Drop it, or pass method='mean_field'.")
+
+    def method_for(self, data: Data) -> str:
+        if self.method != "auto":
+            return self.method
+        candidates = data.shape[1] - len(data.kept)
+        if self.g is not None:
+            return "exact" if candidates <= enumeration.LIMIT else "em"
+        return "exact" if candidates <= AUTO_LIMIT else "mean_field"
+
+    def grid(self, batch: Batch) -> Any:
+        return self.mean_field.grid(batch)
+
+    def solve(self, batch: Batch, grid: Any) -> Path:
+        method = self.method_for(batch.data)
+        if method == "mean_field":
+            return self.mean_field.solve(batch, grid)
+        find = enumeration.enumerate_posterior if method == "exact" else em_posterior
+        settings, found = self._settings(batch), []
+        for index, gammas in enumerate(np.asarray(grid)):
+            with stage(index / len(grid), (index + 1) / len(grid)):
+                found.append(find(batch.design, take(settings, index), gammas))
+
+        def stack(*fields: np.ndarray) -> np.ndarray:
+            return np.array(fields, batch.design.dtype if fields[0].dtype.kind == "f" else None)
+
+        return _finish(settings, grid, jax.tree.map(stack, *found), max_size=self.mean_field.max_size)
+
+    def best_models(
+        self, data: Data, gammas: np.ndarray, slab_variance: np.ndarray, inclusion: np.ndarray
+    ) -> np.ndarray:
+        """(T, D), the best that single changes make of mean field's median model, or of the empty one."""
+        settings, models = self._settings(data.batch()), []
+        medians = pad_to(np.where(inclusion > 0.5, inclusion, 0), data.design.shape[1:])
+        widths = slab_variance.astype(float) * settings.slab.unit.astype(float) ** 2
+        widths = np.where(
+            np.isfinite(widths) & (widths > 0), widths, settings.problem.samples
+        )  # Out of range.
+        for target, median in enumerate(medians):
+            lanes = np.full(2, gammas[target]), np.full(2, widths[target]), np.stack([median, 0 * median])
+            searches = climb(data.design, take(settings, target), *lanes)
+            found, heights = jax.device_get((searches.inside, searches.height))
+            models.append(found[np.argmax(heights), : data.shape[1]])
+        return np.stack(models) | np.isin(np.arange(data.shape[1]), data.kept)
+
+    def _settings(self, batch: Batch) -> Setting:
+        shared = self.mean_field
+        return make_settings(batch, shared.slab_variance, self.g, shared.noise_variance, shared.gamma_offset)
+
+
+@kernel(static=("max_size",))
+def _finish(settings: Setting, gammas: Array, posteriors: Posterior, max_size: int | None) -> AveragedPath:
+    @functools.partial(jax.vmap, in_axes=(None, 0, 0))
+    def points(setting: Setting, gamma: Array, posterior: Posterior) -> AveragedPath:
+        problem = setting.problem
+        status = jnp.where(
+            problem.valid & jnp.isfinite(posterior.score), posterior.status, Status.INVALID_INPUT
+        )
+        more = {
+            "noise_variance": posterior.noise * problem.target_scale**2,
+            "slab_variance": setting.slab.to_variance(posterior.width) * (setting.evidence.g == 0),
+            "log_evidence": posterior.score - jnp.sum(jax.nn.softplus(gamma + setting.offset) * problem.free),
+        }
+        return AveragedPath(
+            gammas=gamma,
+            map_support=posterior.map_support.at[problem.kept].set(True),
+            change=posterior.change,
+            **present(problem, posterior.coef, posterior.inclusion, status, max_size, more),
+        )
+
+    return jax.vmap(points)(settings, gammas, posteriors)

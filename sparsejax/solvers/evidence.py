@@ -1,0 +1,229 @@
+"""The marginal likelihood of a set of features, under a Gaussian slab or Zellner's g-prior.
+
+The slab is a ridge on each column (`core.slab`). The log evidence is a function of the penalised RSS, less a
+price for each column that depends only on its pivot: its squared length, ridge included, once the columns
+before it are projected out. Enumeration and search both build on that.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from sparsejax.core.arguments import as_array
+from sparsejax.core.batch import Data, prepare
+from sparsejax.core.compiling import kernel
+from sparsejax.core.design import Design
+from sparsejax.core.lanes import is_traced
+from sparsejax.core.linalg import divide, epsilon, inner, matmul, orthonormalize, root
+from sparsejax.core.problem import Problem
+from sparsejax.core.slab import make_slab
+
+TRACED_MASK_LIMIT = 1024  # A traced mask may be true anywhere, so it costs as much as the full model.
+CHUNK_ENTRIES = 2**22  # Supports are scored in chunks whose columns hold this many numbers.
+
+
+class Evidence(NamedTuple):
+    """What turns pivots and a penalised RSS into a log evidence, for one problem."""
+
+    ridge: Array  # (D,) λ; 0 under the g-prior, and for columns that are not free.
+    g: Array  # 0 under the slab.
+    known_noise: Array  # The noise variance, or 0 to integrate it out.
+    samples: Array
+    degrees: Array  # N, less the intercept and the kept columns.
+    target_scale: Array
+    floor: Array  # A squared error below this is rounding.
+
+    @property
+    def shrinkage(self) -> Array:
+        """The posterior mean over the penalised least-squares fit."""
+        return jnp.where(self.g > 0, self.g / (1 + self.g), 1)
+
+    def at_width(self, width: Array | float) -> "Evidence":
+        """The same with the slab that many times as wide."""
+        return self._replace(ridge=self.ridge / width)
+
+    def price(self, pivot: Array, ridge: Array) -> Array:
+        """Minus the log of a column's Occam factor. A pivot of 0 marks one that the others span."""
+        slab = jnp.log(jnp.maximum(divide(pivot, ridge), 1))
+        return (slab + jnp.log1p(self.g) * (pivot > 0)) / 2
+
+    def error(self, rss: Array) -> Array:
+        """yᵀC⁻¹y, where σ²C is the covariance of y."""
+        unshrunk = (self.g > 0) * (self.target_scale > 0) / (1 + self.g)
+        return jnp.maximum(self.shrinkage * rss + unshrunk, self.floor)
+
+    def fit(self, rss: Array) -> Array:
+        """The log evidence before the prices."""
+        error, varies, known = self.error(rss), self.target_scale > 0, self.known_noise > 0
+        noise = jnp.where(known, self.known_noise, 1)
+        constant = jnp.log(2 * jnp.pi * noise) + 2 * jnp.log(jnp.where(varies, self.target_scale, 1))
+        given = self.samples * (varies * error / noise + constant)
+        return -jnp.where(known, given, varies * self.degrees * jnp.log(error)) / 2
+
+
+def make_evidence(problem: Problem, ridge: Array, g: Array, noise_variance: Array) -> Evidence:
+    """`noise_variance` is in the caller's units. A positive `g` replaces the ridge."""
+    unit = jnp.where(problem.target_scale > 0, problem.target_scale, 1)
+    return Evidence(
+        ridge=jnp.where(g > 0, 0, ridge),
+        g=g,
+        known_noise=(root(noise_variance) / unit) ** 2,
+        samples=problem.samples,
+        degrees=jnp.maximum(problem.samples - jnp.sum(jnp.diag(problem.mixing) != 0), 0),
+        target_scale=problem.target_scale,
+        floor=jnp.full_like(unit, (100 * epsilon(unit)) ** 2),
+    )
+
+
+def check_one_prior(slab_variance: Any, g: Any) -> None:
+    if slab_variance is not None and g is not None:
+        raise ValueError("slab_variance and g are different priors on the effects. Pass only one of them.")
+
+
+def log_evidence(
+    X: ArrayLike,
+    y: ArrayLike,
+    support: ArrayLike | Sequence[int],
+    *,
+    slab_variance: ArrayLike | None = None,
+    g: ArrayLike | None = None,
+    noise_variance: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    keep: Sequence[int] | None = None,
+    fit_intercept: bool = True,
+) -> Array:
+    """The log marginal likelihood of the model that holds the features in `support`.
+
+    X and y are first freed of the intercept and the kept columns. With the noise variance σ² given, the
+    result is ln N(y | 0, σ²C), where C is I + σ_w² X_S X_Sᵀ for the slab and I + g X_S (X_SᵀX_S)⁺ X_Sᵀ for
+    the g-prior. Otherwise σ² is integrated out under the prior 1/σ², which leaves a constant undefined: the
+    result is then the log Bayes factor against the empty model.
+
+    Args:
+        X: (N, D).
+        y: (N,), or (N, T), which adds a leading axis T to the result.
+        support: a boolean mask (D,) or column indices (k,). With a leading axis M, or axes (T, M), it holds M
+            models, such as a path's `support`.
+        slab_variance: σ_w², a scalar or (T,). Effects have prior variance σ²σ_w², in the units of X.
+        g: a scalar or (T,), for Zellner's prior. If neither prior is given, g = N.
+        noise_variance: σ², a scalar or (T,).
+        sample_weight: (N,) or (N, T) frequency weights. Where a weight is 0, y may be NaN.
+        keep: indices of columns that are in every model, under a flat prior.
+        fit_intercept: whether every model has an intercept.
+
+    Raises:
+        ValueError: if a value is not finite or is out of range. Under `jit` the result is then −inf.
+
+    >>> import sparsejax as sj
+    >>> X, y, _ = sj.datasets.make_regression(100, 4, effects=[1, 1, 0, 0])
+    >>> int(sj.log_evidence(X, y, [[0, 1], [0, 2], [2, 3]]).argmax())
+    0
+    """
+    check_one_prior(slab_variance, g)
+    data = prepare(X, y, sample_weight, keep, fit_intercept)
+    batch = data.batch()
+    members, shape = _members(support, data)
+    named = {"slab_variance": slab_variance, "g": g, "noise_variance": noise_variance}
+    options = {name: batch.per_target(name, value) for name, value in named.items() if value is not None}
+    values, valid = _score(data.design, batch.problems, options, members, shape=data.target_shape + shape)
+    if not is_traced(valid) and not np.asarray(valid).all():
+        for name, value in options.items():
+            if not np.all(np.isfinite(value) & (value > 0)):
+                raise ValueError(f"{name} is {named[name]}. Pass a finite, positive number.")
+        raise ValueError(
+            "X, y or sample_weight holds NaN or infinity, or the weights are negative or all zero. "
+            "Drop or impute such values; y may be NaN only where its weight is 0."
+        )
+    return values
+
+
+def _members(support: Any, data: Data) -> tuple[Any, tuple[int, ...]]:
+    """The columns of each model as (T or 1, M, K), padded with D, and the shape that stands for M."""
+    support, features = as_array("support", support), data.shape[1]
+    traced, is_mask = is_traced(support), support.dtype == bool
+    if support.size and support.dtype.kind not in "biu":
+        raise TypeError(f"support has dtype {support.dtype}. Pass a boolean mask or column indices.")
+    if not support.ndim or support.shape[:-2] not in ((), data.target_shape):
+        raise ValueError(
+            f"support has shape {support.shape}. Pass one model, M of them, or M for each target."
+        )
+    if is_mask and support.shape[-1] != features:
+        raise ValueError(
+            f"support has shape {support.shape}. A mask needs an entry for each of {features} columns."
+        )
+
+    if is_mask and traced:
+        if features > TRACED_MASK_LIMIT:
+            raise ValueError(
+                f"support is a traced mask over {features} columns, and the limit is {TRACED_MASK_LIMIT}. "
+                "Pass column indices, or close over the mask."
+            )
+        members = jnp.where(support, jnp.arange(features), features)
+    elif is_mask:
+        # Sizes are rounded up to a power of two, so that few of them compile.
+        mask = np.asarray(support)
+        size = 1 << (max(int(mask.sum(axis=-1).max(initial=0)), 8) - 1).bit_length()
+        members = np.sort(np.where(mask, np.arange(features), features))[..., :size]
+    else:
+        members = support if traced else _checked_indices(np.asarray(support), features)
+    shape = support.shape[-2:-1]
+    return members.reshape(len(data.y) if support.ndim == 3 else 1, *shape or (1,), members.shape[-1]), shape
+
+
+def _checked_indices(index: np.ndarray, features: int) -> np.ndarray:
+    if not index.shape[-1]:
+        return np.full((*index.shape[:-1], 1), features)
+    outside = index[(index < -features) | (index >= features)]
+    if outside.size:
+        raise ValueError(
+            f"support holds {outside[0]}, but X has {features} columns. Pass 0 to {features - 1}."
+        )
+    index = np.sort(index.astype(np.int32) % features)
+    if (np.diff(index) == 0).any():
+        raise ValueError(
+            "support repeats a column. Pass each index once; a mask must be boolean, not 0 and 1."
+        )
+    return index
+
+
+@kernel(static=("shape",))
+def _score(
+    design: Design, problems: Problem, options: dict[str, Array], members: Array, shape: tuple[int, ...]
+) -> tuple[Array, Array]:
+    targets, size = len(problems.valid), members.shape[-1]
+    chunk = max(1, CHUNK_ENTRIES // (targets * size * (design.shape[0] + size)))
+
+    def one_target(problem: Problem, options: dict[str, Array], members: Array) -> tuple[Array, Array]:
+        valid, absent = problem.valid, jnp.zeros_like(problem.samples)
+        for value in options.values():
+            valid &= jnp.isfinite(value) & (value > 0)
+        g = options.get("g", absent if "slab_variance" in options else problem.samples)
+        slab = make_slab(problem, options.get("slab_variance", absent))
+        ridge = divide(slab.ridge, slab.known_width)
+        evidence = make_evidence(problem, ridge, g, options.get("noise_variance", absent))
+        values = jax.lax.map(
+            lambda members: _score_model(design, problem, evidence, members), members, batch_size=chunk
+        )
+        return jnp.where(valid, values, -jnp.inf), valid
+
+    members = jnp.broadcast_to(members, (targets, *members.shape[1:]))
+    values, valid = jax.vmap(one_target)(problems, options, members)
+    return values.reshape(shape), valid
+
+
+def _score_model(design: Design, problem: Problem, evidence: Evidence, members: Array) -> Array:
+    """By Gram-Schmidt on the columns with their ridge rows: a Gram matrix would lose half the digits."""
+    present = members < design.shape[1]
+    members = jnp.where(present, members, 0)
+    ridge = evidence.ridge[members] * present
+    columns = problem.columns(design, members) * present[:, None]
+    basis, mixing = orthonormalize(jnp.concatenate([columns, jnp.diag(root(ridge))], axis=1))
+    target = jnp.pad(problem.target, (0, len(members)))
+    residual = target - matmul(inner(target, basis), basis)
+    pivots = divide(1.0, jnp.diag(mixing)) ** 2
+    return evidence.fit(jnp.sum(residual**2)) - jnp.sum(evidence.price(pivots, ridge))

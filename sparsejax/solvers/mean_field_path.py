@@ -1,0 +1,215 @@
+"""A path of mean-field fits, from the caller's options to the fields of the result.
+
+The garrote and paired mean field share all of this. They differ in having a slab, and in their default grids.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sparsejax.core.arguments import check_limits
+from sparsejax.core.batch import Batch, largest
+from sparsejax.core.compiling import kernel
+from sparsejax.core.design import Design
+from sparsejax.core.lanes import take
+from sparsejax.core.linalg import divide
+from sparsejax.core.mean_field import Model, Variances
+from sparsejax.core.problem import Problem, support_limit
+from sparsejax.core.settle import Grid, Lanes, settle
+from sparsejax.core.slab import make_slab
+from sparsejax.core.starts import Starts, find_starts
+from sparsejax.core.status import Status
+
+SCOUTS = 2
+SCOUT_TOL = 0.05
+
+
+class SlabOption(NamedTuple):
+    variance: Any  # (P,), 0 if it is learnt.
+    learnt: Any  # (P,)
+
+
+@dataclasses.dataclass(frozen=True)
+class MeanField:
+    """The options of a mean-field solver, and its work."""
+
+    gammas: Any
+    noise_variance: Any
+    gamma_offset: Any
+    max_size: int | None
+    init: Any
+    tol: float
+    max_steps: int
+
+    def __post_init__(self) -> None:
+        check_limits(self.max_size, self.tol, self.max_steps)
+
+    def fields(self, batch: Batch, grid: Any, slab: SlabOption | None) -> dict[str, Array]:
+        """Fit every problem at every γ. The values have leading axes (P, L)."""
+        design, points = batch.design, grid.shape[1]
+        scouts = SCOUTS if self.init is None else 0
+        options = (*self.options(batch), slab, grid, self.tol, self.max_steps)
+        lanes, valid, noise_level = _pose(design, batch.problems, *options, scouts=scouts)
+        if self.init is None:
+            starts = find_starts(design, lanes.models._replace(slab=None), noise_level, lanes.mass_limit)
+            effect, variances = _from_starts(lanes.models, starts, lanes.gammas, noise_level)
+        else:
+            coef, inclusion = (batch.from_init(self.init, name, points) for name in ("coef", "inclusion"))
+            noise = batch.from_init(self.init, "noise_variance", points, per_feature=False)
+            slab_variance = slab and batch.from_init(self.init, "slab_variance", points, per_feature=False)
+            effect, variances = _from_init(lanes.models, coef, inclusion, noise, slab_variance)
+        adopts = np.repeat([self.init is None, False], [points, scouts])
+        settled = settle(design, lanes, effect, variances, valid, adopts)
+        return _finish(lanes.models, lanes.gammas, grid, settled, self.max_size)
+
+    def options(self, batch: Batch) -> tuple[Any, Any]:
+        """The offset (D,), and the noise variance (P,) if it is given."""
+        noise = (
+            None if self.noise_variance is None else batch.per_target("noise_variance", self.noise_variance)
+        )
+        return batch.per_feature("gamma_offset", self.gamma_offset, 0), noise
+
+
+def make_model(
+    problem: Problem, offset: Array, noise_variance: Array | None, slab: SlabOption | None
+) -> Model:
+    """The model at γ = 0. Options that are out of range make its problem invalid."""
+    valid = problem.valid & jnp.isfinite(offset).all()
+    noise = jnp.zeros_like(problem.samples)
+    if noise_variance is not None:
+        valid &= jnp.isfinite(noise_variance) & (noise_variance > 0)
+        noise = divide(jnp.sqrt(noise_variance), problem.target_scale) ** 2
+    prior = None
+    if slab is not None:
+        prior = make_slab(problem, slab.variance)
+        valid &= slab.learnt | (jnp.isfinite(prior.known_width) & (prior.known_width > 0))
+        prior = prior._replace(known_width=jnp.where(valid, prior.known_width, 0))
+    return Model(
+        problem._replace(valid=valid), jnp.where(valid, offset, 0), jnp.where(valid, noise, 0), prior
+    )
+
+
+def densest_gamma(problem: Problem) -> Array:
+    """Where the prior alone makes Σ m about N/10. From about N/5, lanes drift towards interpolating."""
+    return -jnp.maximum(
+        1, jnp.log(10 * problem.free.sum(axis=-1, dtype=problem.samples.dtype) / problem.samples)
+    )
+
+
+@kernel(static=("scouts",))
+def _pose(
+    design: Design,
+    problems: Problem,
+    offset: Array,
+    noise_variance: Array | None,
+    slab: SlabOption | None,
+    gammas: Array,
+    tol: float,
+    max_steps: int,
+    scouts: int,
+) -> tuple[Grid, Array, Array]:
+    """The lanes to settle, which of them are valid, and the γ above which useless features would pay.
+
+    After the caller's lanes come scouts, which start from nothing at dense values of γ. Where many features
+    matter they find models that the subset search misses, and the caller's lanes can adopt those.
+    """
+    models = jax.vmap(make_model, (0, None, 0, 0))(problems, offset, noise_variance, slab)
+    free = problems.free.sum(axis=1, dtype=design.dtype)
+    noise_level = -jnp.log(1 + free)  # The best of D useless features lowers the free energy by about ln D.
+    scouting = jnp.linspace(densest_gamma(problems), noise_level, scouts, endpoint=False, axis=1)
+    tols = jnp.concatenate([jnp.full_like(gammas, tol), jnp.full_like(scouting, SCOUT_TOL)], axis=1)
+    gammas = jnp.concatenate([gammas, scouting], axis=1)
+    valid = models.problem.valid[:, None] & jnp.isfinite(gammas)
+
+    # With enough columns to interpolate, F has no lower bound, and a lane this dense is on its way there.
+    mass_limit = jax.vmap(support_limit, (None, 0))(design, problems)
+    if slab is not None:  # With a slab, that takes both variances to be free.
+        mass_limit = jnp.where(slab.learnt & (noise_variance is None), mass_limit, jnp.inf)
+    return (
+        Grid(models, jnp.where(valid, gammas, 0), mass_limit, tols, jnp.int32(max_steps)),
+        valid,
+        noise_level,
+    )
+
+
+@kernel()
+@jax.vmap
+def _from_starts(model: Model, starts: Starts, gammas: Array, noise_level: Array) -> tuple[Array, Variances]:
+    """Each γ starts from its best subset, short of fitting noise; each scout from the empty one."""
+    guess = Variances(model.known_noise, model.slab and model.slab.width_for(model.problem.samples))
+    if guess.width is not None:  # The subsets were scored without the slab's price.
+        gammas = gammas - jnp.log1p(guess.width) / 2
+    sizes = jax.vmap(starts.best_size)(jnp.minimum(gammas, noise_level)).at[-SCOUTS:].set(0)
+
+    def start(size: Array) -> tuple[Array, Variances]:
+        effect = starts.effects(size, len(model.prior))
+        variances = model.variances_for(starts.rss[size], (effect != 0).astype(effect.dtype), effect, guess)
+        if model.slab is None:
+            return effect, variances
+        shrunk = effect / model.stiffness(variances)
+        error = starts.rss[size] + jnp.sum(model.ridge(variances) * shrunk * effect)
+        return shrunk, variances._replace(noise=model.noise_for(error))
+
+    return jax.vmap(start)(sizes)
+
+
+@kernel()
+@jax.vmap
+def _from_init(
+    model: Model, coef: Array, inclusion: Array, noise_variance: Array, slab_variance: Array
+) -> tuple[Array, Variances]:
+    def usable(variance: Array) -> Array:
+        return jnp.where(jnp.isfinite(variance) & (variance > 0), variance, 1)
+
+    effect = model.problem.standardize(divide(coef, inclusion))
+    noise = usable(divide(jnp.sqrt(noise_variance), model.problem.target_scale) ** 2)
+    width = model.slab and model.slab.width_for(usable(model.slab.to_width(slab_variance)))
+    return jnp.where(jnp.isfinite(effect), effect, 0), Variances(model.noise_for(noise), width)
+
+
+@kernel(static=("max_size",))
+def _finish(
+    models: Model, gammas: Array, as_given: Array, lanes: Lanes, max_size: int | None
+) -> dict[str, Array]:
+    def point(model: Model, gamma: Array, given: Array, lane: Lanes) -> dict[str, Array]:
+        problem, model = model.problem, model._replace(prior=model.prior + gamma)
+        inclusion = model.inclusion(lane.effect, lane.variances)
+        unit = jnp.where(problem.target_scale > 0, problem.target_scale, 1)
+        free_energy = lane.free_energy + problem.samples * jnp.log(unit)
+        fields = {"noise_variance": lane.variances.noise * problem.target_scale**2}
+        if model.slab is None:
+            fields["free_energy"] = free_energy
+        else:
+            fields["elbo"] = -free_energy - jnp.sum(jax.nn.softplus(model.prior) * problem.free)
+            fields["slab_variance"] = model.slab.to_variance(lane.variances.width)
+        fields = present(problem, inclusion * lane.effect, inclusion, lane.status, max_size, fields)
+        return fields | {"gammas": given, "change": lane.change, "steps": lane.steps}
+
+    gammas, lanes = take((gammas, lanes), np.s_[:, : as_given.shape[1]])  # Without the scouts.
+    return jax.vmap(jax.vmap(point, (None, 0, 0, 0)))(models, gammas, as_given, lanes)
+
+
+def present(
+    problem: Problem,
+    coef: Array,
+    inclusion: Array,
+    status: Array,
+    max_size: int | None,
+    more: dict[str, Array],
+) -> dict[str, Array]:
+    """One point's fields, from the plain problem's `coef`. If it is invalid they are 0, as is `more`."""
+    valid = status != Status.INVALID_INPUT
+    if max_size is not None:
+        over = valid & (jnp.sum(inclusion > 0.5) > max_size)
+        status = jnp.where(over, Status.MAX_SIZE, status)
+        stays = ~over | largest(jnp.abs(coef) * (inclusion > 0.5), max_size)
+        coef, inclusion = coef * stays, inclusion * stays
+    coef, intercept = problem.restore(coef)
+    inclusion = inclusion.at[problem.kept].set(1)
+    fields = {"coef": coef, "intercept": intercept, "inclusion": inclusion} | more
+    fields = {name: jnp.where(valid, value, 0) for name, value in fields.items()}
+    return fields | {"support": valid & (inclusion > 0.5), "status": status}
