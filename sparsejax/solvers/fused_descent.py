@@ -18,6 +18,7 @@ from sparsejax.core.lanes import drive, is_traced, put, select
 from sparsejax.core.linalg import divide, epsilon, inner, norm
 from sparsejax.core.problem import Problem
 from sparsejax.solvers.fused_chain import Chain, Points, begin, dual_norm, make_chain
+from sparsejax.solvers.least_squares import solve_where
 from sparsejax.solvers.total_variation import denoise, jumps, shrink
 
 STEPS_PER_CHECK = 10
@@ -221,20 +222,9 @@ def _restore(
         )
         b += shift[:, None]
         if unpenalized:
-            direct = _least_squares(design, problem, (alphas == 0).any())
+            direct = solve_where((alphas == 0).any(), design, problem, problem.free)
             b = jnp.where(alphas[:, None] == 0, divide(direct, model.lengths), b)
         coef, intercept = problem.restore(b * model.lengths)
         return points._replace(coef=jnp.where(problem.free, b * model.unit, coef)), intercept
 
     return jax.vmap(one)(problems, models, alphas, points)
-
-
-def _least_squares(design: Design, problem: Problem, wanted: Array) -> Array:
-    """The plain problem's solution, if `wanted`. Unlike a `cond`, a loop is skipped under `vmap` too."""
-
-    def fit(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        # The flag enters the sums only so that XLA cannot move them out of the loop.
-        columns = problem.columns(design, jnp.arange(design.shape[1]) * state[1])
-        return jnp.linalg.lstsq(columns.T, problem.target, 100 * epsilon(columns))[0], jnp.bool_(False)
-
-    return lax.while_loop(lambda state: state[1], fit, (jnp.zeros_like(problem.scale), wanted))[0]

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from sparsejax.core.arguments import as_array, check_choice, check_limits
 from sparsejax.core.batch import Batch, Data, fit_path, largest, prepare
 from sparsejax.core.compiling import kernel
+from sparsejax.core.lanes import is_traced
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.core.status import Status
@@ -97,7 +98,10 @@ def prepare_signal(y: Any, sample_weight: Any, keep: Any, dtype: Any = None) -> 
     if keep is not None and np.size(keep):
         raise ValueError("keep names columns, but X is None. Drop keep, or pass a matrix.")
     dtype = np.dtype(dtype or jnp.result_type(jax.dtypes.canonicalize_dtype(y.dtype), jnp.float32))
-    return prepare(Identity(len(y), dtype), y, sample_weight, None, False, dtype)
+    data = prepare(Identity(len(y), dtype), y, sample_weight, None, False, dtype)
+    if is_traced(y):  # XLA would spend minutes folding sums over a million constant weights.
+        return dataclasses.replace(data, weights=jax.lax.optimization_barrier(data.weights))
+    return data
 
 
 @dataclasses.dataclass(frozen=True)

@@ -120,12 +120,13 @@ def _fit(signal: Signal, alpha: Array) -> tuple[Array, Array]:
 
     # Within each run, integrate the residuals from the dual at its start. What has to be cut off to make
     # that feasible is the mismatch between the residuals and the dual point.
-    integral = accumulate(weights * (x - values) + previous(duals), previous(ends))
+    terms = jnp.stack([weights * (x - values), previous(duals)], axis=1)
+    integral, incoming = accumulate(terms, previous(ends)).T
     fixed = ends | (jnp.arange(len(x)) >= chain.count - 1)
-    feasible = jnp.where(fixed, duals, jnp.clip(integral, -penalty, penalty))
-    excess = integral - feasible
+    allowed = jnp.clip(integral, -penalty - incoming, penalty - incoming)
+    excess = integral - jnp.where(fixed, duals - incoming, allowed)
     mismatch = excess - previous(jnp.where(ends, 0, excess))
-    slack = penalty * jnp.abs(jumps(x)) - feasible * jumps(x)
+    slack = penalty * jnp.abs(jumps(x)) - duals * jumps(x)
     gap = divide(jnp.sum(divide(mismatch**2, weights) + 2 * slack), signal.null)
 
     # A sample's L1 term has its weight, as a repeated row's would, so thresholding is exact and adds no gap.

@@ -6,13 +6,15 @@ A chain is the entries of an array that have a positive weight, and they come fi
 equal x. The dual u_i = Σ_{j ≤ i} w_j (x_j − y_j) stays within ±penalty, and reaches it where x jumps.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.compiling import on_cpu
+from sparsejax.core.lanes import select
 from sparsejax.core.linalg import divide, epsilon
 
 Pair = tuple[Array, Array]
@@ -48,10 +50,9 @@ def accumulate(terms: Array, restarts: Array, reverse: bool = False) -> Array:
         return jnp.where(after[1], after[0], before[0] + after[0]), before[1] | after[1]
 
     def add(carry: Pair, entry: Pair) -> tuple[Pair, Array]:
-        """Kahan's summation: adding a million terms in turn would leave float32 two digits."""
-        total, lost = (jnp.where(entry[1], 0, part) for part in carry)
-        term = entry[0] + lost
-        return (total + term, term - ((total + term) - total)), total + term
+        total, rest = (jnp.where(entry[1], 0, part) for part in carry)
+        carry = _add(total, rest, entry[0])
+        return carry, carry[0]
 
     @jax.custom_batching.sequential_vmap
     def in_turn(terms: Array, restarts: Array) -> Array:
@@ -59,14 +60,33 @@ def accumulate(terms: Array, restarts: Array, reverse: bool = False) -> Array:
 
     if on_cpu():
         return in_turn(terms, restarts)
-    return lax.associative_scan(join, (terms, restarts), reverse=reverse)[0]
+    order = -1 if reverse else 1
+    return _prefixes(join, (terms[::order], restarts[::order]))[0][::order]
 
 
 def refit(x: Array, values: Array, weights: Array, duals: Array, ends: Array) -> Array:
     """Move each run of x to its best level, given where runs end and the `duals` there (0 elsewhere)."""
-    terms = jnp.stack([weights * (values - x) + duals - previous(duals), weights], axis=1)
-    pull, weight = accumulate(terms, previous(ends)).T
-    return x + _from_next(divide(pull, weight), ends)
+    # The duals may be far larger than the residuals, so they must cancel each other first.
+    terms = jnp.stack([weights * (values - x), previous(duals), weights], axis=1)
+    pull, incoming, weight = accumulate(terms, previous(ends)).T
+    return x + _from_next(divide(pull + (duals - incoming), weight), ends)
+
+
+def _prefixes(join: Callable[[Any, Any], Any], items: Any) -> Any:
+    """`lax.associative_scan` as one loop. That unrolls its log n levels, and takes seconds to compile."""
+    size = len(items[0])
+
+    def double(level: Array, items: Any) -> Any:
+        earlier = jax.tree.map(lambda item: jnp.roll(item, 1 << level, axis=0), items)
+        return select(jnp.arange(size) >= 1 << level, join(earlier, items), items)
+
+    return lax.fori_loop(0, (size - 1).bit_length(), double, items)
+
+
+def _add(total: Array, rest: Array, term: Array) -> Pair:
+    """A step of Kahan's summation: adding a million terms plainly would leave float32 two digits."""
+    term += rest
+    return total + term, term - ((total + term) - total)
 
 
 def _from_next(values: Array, marked: Array) -> Array:
@@ -81,15 +101,15 @@ class _Sweep(NamedTuple):
     derivative reaches ∓penalty, and the kinks that it passes on the way are never needed again.
     """
 
-    kinks: Array  # (2n + 2, 2) the place of each, and how much the slope rises there.
+    kinks: Array  # (2n + 2, 3) the place of each, its rest, and how much the slope rises there.
     bounds: Array  # (2n,) what each turn found: x_i is x_{i+1} clipped to entry i's two.
     turn: Array
     near: Array  # The end of the queue that this turn works from.
     far: Array
     root: Array  # Where the derivative would reach ∓penalty if there were no more kinks.
+    root_rest: Array  # What rounding left out of it. One sample moves a long run by less than that.
     slope: Array
-    place: Array  # The kink at `near`. Reading it after the write lets XLA update the queue in place.
-    rise: Array
+    kink: tuple[Array, ...]  # The one at `near`. Reading it after the write lets XLA update in place.
 
 
 @jax.custom_batching.sequential_vmap
@@ -112,29 +132,31 @@ def _sweep(values: Array, weights: Array, penalty: Array) -> Array:
         return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
 
     def step(state: _Sweep) -> _Sweep:
-        kinks, bounds, turn, near, far, root, slope, place, rise = state
-        heading = 1 - 2 * (turn & 1)
+        kinks, bounds, turn, near, far, root, root_rest, slope, kink = state
+        place, place_rest, rise = kink
+        heading, distance = 1 - 2 * (turn & 1), (place - root) + (place_rest - root_rest)
         # The second turn stops short of the kink that the first has just made.
-        passes = jnp.where(turn & 1, (root < place) & (near > far), (root > place) & (near <= far))
+        passes = jnp.where(turn & 1, (distance > 0) & (near > far), (distance < 0) & (near <= far))
         # Both writes are overwritten later unless this step ends the turn.
-        kinks = write(kinks, near - heading, jnp.stack([root, heading * slope]))
+        kinks = write(kinks, near - heading, jnp.stack([root, root_rest, heading * slope]))
         bounds = write(bounds, turn, root)
         near, far = jnp.where(passes, near + heading, far), jnp.where(passes, far, near - heading)
         turn += ~passes
         value, weight = read(entries, turn >> 1)
         pooled = jnp.maximum(slope + heading * rise, weight)
         heavier = slope > jnp.abs(rise)  # Averaging from the heavier side does not cancel.
-        shift = (place - root) * jnp.where(heavier, heading * rise, -slope) / pooled
-        root = jnp.where(passes, jnp.where(heavier, root, place) + shift, value)
-        slope = jnp.where(passes, pooled, weight)
-        return _Sweep(kinks, bounds, turn, near, far, root, slope, *read(kinks, near))
+        shift = distance * jnp.where(heavier, heading * rise, -slope) / pooled
+        root, root_rest = _add(*select(heavier, (root, root_rest), (place, place_rest)), shift)
+        line = select(passes, (root, root_rest, pooled), (value, 0 * value, weight))
+        return _Sweep(kinks, bounds, turn, near, far, *line, tuple(read(kinks, near)))
 
     sides = jnp.array([-1, 1], values.dtype)
-    first = jnp.stack([values[0] + sides * reach[0], -sides * weights[0]], axis=1)
+    first = jnp.stack([values[0] + sides * reach[0], 0 * sides, -sides * weights[0]], axis=1)
     kinks = jnp.pad(first, ((size, size), (0, 0)))
     bounds = jnp.tile(sides * jnp.inf, size).at[:2].set(first[:, 0])
     turn, near, far = jnp.array([2, size, size + 1], jnp.int32)
-    start = _Sweep(kinks, bounds, turn, near, far, *entries[min(1, size - 1)], *first[0])
+    value, weight = entries[min(1, size - 1)]
+    start = _Sweep(kinks, bounds, turn, near, far, value, 0 * value, weight, tuple(first[0]))
     bounds = lax.while_loop(lambda state: state.turn < 2 * count - 1, step, start).bounds.reshape(size, 2)
     last = bounds[jnp.maximum(count - 1, 0), 0]
     return lax.scan(lambda x, bound: (jnp.clip(x, *bound),) * 2, last, bounds, reverse=True)[1]
@@ -161,7 +183,7 @@ def _bisect(values: Array, weights: Array, penalty: Array) -> Array:
         x = refit(x, values, weights, duals, ends)
         terms = weights * (x - values)
         low, high = jnp.where(ends, duals, -limit), jnp.where(ends, duals, limit)
-        dual = previous(jnp.clip(*lax.associative_scan(compose, (terms, low, high)))) + terms
+        dual = previous(jnp.clip(*_prefixes(compose, (terms, low, high)))) + terms
         above = _from_next((dual < low).astype(x.dtype), ends | (dual < low) | (dual > high))
         cuts = jnp.where(inside & ~ends, jumps(above), 0)
         return x, signs + cuts, cuts.any()
