@@ -175,3 +175,15 @@ def _present(path: P, origin: Array, y_origin: Array, single: bool) -> P:
 def largest(strength: Array, count: int) -> Array:
     """A mask of the `count` largest entries along the last axis, for cutting a point down to `max_size`."""
     return jnp.argsort(jnp.argsort(-strength)) < count
+
+
+def sparse_fields(problem: Problem, coef: Array, status: Array, max_size: int | None) -> dict[str, Array]:
+    """The fields of `Path`, from one plain problem's coefficients (L, D), whose zeros are exact."""
+    valid = status != Status.INVALID_INPUT
+    coef = jnp.where(valid[:, None], coef, 0)
+    if max_size is not None:
+        status = jnp.where(jnp.count_nonzero(coef, axis=1) > max_size, Status.MAX_SIZE, status)
+        coef *= largest(jnp.abs(coef), max_size)
+    coef, intercept = problem.restore(coef)
+    coef, intercept = jnp.where(valid[:, None], coef, 0), jnp.where(valid, intercept, 0)
+    return {"coef": coef, "intercept": intercept, "support": coef != 0, "status": status.astype(jnp.int32)}

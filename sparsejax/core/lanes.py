@@ -63,6 +63,17 @@ def drive(
         state = advance(state)
 
 
+def over_problems(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.vmap` over every argument. A batch of one is called directly, which compiles to less."""
+
+    def mapped(*arguments: Any) -> Any:
+        if len(jax.tree.leaves(arguments)[0]) > 1:
+            return jax.vmap(function)(*arguments)
+        return take(function(*take(arguments, 0)), None)
+
+    return mapped
+
+
 def take(lanes: Tree, index: Any) -> Tree:
     """Index the leading axes of every array in a pytree."""
     return jax.tree.map(lambda leaf: leaf[index], lanes)

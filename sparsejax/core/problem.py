@@ -39,6 +39,10 @@ class Problem(NamedTuple):
         """(D,), true for the columns that a solver may select."""
         return self.scale > 0
 
+    def units(self, standardize: bool) -> Array:
+        """(D,) what a penalty multiplies each coefficient by. A constant column keeps its own units."""
+        return jnp.where(standardize & (self.spread > 0), self.spread, 1)
+
     def project(self, vectors: Array) -> Array:
         """Remove the intercept and the kept columns from (..., N)."""
         return vectors - matmul(inner(vectors, self.basis), self.basis)
@@ -76,10 +80,9 @@ def make_problems(design: Design, y: Array, weights: Array, kept: Array, fit_int
 
 def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_intercept: bool) -> Problem:
     rounding = epsilon(y)
-    y = jnp.where(weights > 0, y, 0)
-    count = jnp.sum(jnp.where(jnp.isfinite(y) & (weights >= 0), weights, jnp.nan))
+    count = jnp.sum(jnp.where(weights >= 0, weights, jnp.nan))
     valid = jnp.isfinite(count) & (count > 0)
-    y, count = jnp.where(valid, y, 0), jnp.where(valid, count, len(y))
+    count = jnp.where(valid, count, len(y))
     shares = jnp.where(valid, weights, 1) / count
     root_weight = root(shares)
     mean, magnitude = design.moments(shares)
@@ -95,6 +98,13 @@ def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_int
     def length_after(removed: Array) -> Array:
         left = 1 - jnp.sum(divide(removed, magnitude) ** 2, axis=0)
         return jnp.where(valid & (left > 100 * rounding), magnitude * root(left), 0)
+
+    # The columns' side is done. It never saw y, so that `vmap` over y alone computes it once.
+    spread, scale = length_after(mean[None]), length_after(loadings).at[kept].set(0)
+    mean, loadings = jnp.where(valid, mean, 0), jnp.where(valid, loadings, 0)
+    y = jnp.where(weights > 0, y, 0)
+    valid &= jnp.all(jnp.isfinite(y))
+    y = jnp.where(valid, y, 0)
 
     # Subtracting one of its own values makes a constant y exactly zero, and dividing keeps squares in range.
     origin = jax.lax.stop_gradient(y[jnp.argmax(weights)]) * fit_intercept
@@ -113,13 +123,13 @@ def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_int
         target=divide(target, length),
         target_scale=length * unit,
         target_origin=origin,
-        mean=jnp.where(valid, mean, 0),
-        spread=length_after(mean[None]),
-        scale=length_after(loadings).at[kept].set(0),
+        mean=mean,
+        spread=spread,
+        scale=scale,
         kept=kept,
         basis=basis,
         mixing=mixing,
-        loadings=jnp.where(valid, loadings, 0),
+        loadings=loadings,
         target_loadings=target_loadings,
     )
 

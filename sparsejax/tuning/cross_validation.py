@@ -40,6 +40,10 @@ def squared_error(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
     return (y - prediction) ** 2
 
 
+def log_loss(y: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, log_odds) - y * log_odds
+
+
 def fit_folds(solver: Solver, data: Data, folds: Folds | None, loss: Loss, degrees: bool = False) -> Fits:
     """Fit each target on all rows and on each fold. Folds share the full data's grid and nothing else.
 

@@ -1,0 +1,150 @@
+"""The lasso and the elastic net as scikit-learn estimators."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from sparsejax.core.arguments import check_choice
+from sparsejax.core.batch import Data
+from sparsejax.estimators.base import PathRegressor
+from sparsejax.estimators.inputs import require
+from sparsejax.estimators.penalized import Penalized
+from sparsejax.solvers.lasso import LassoPath, LassoSolver
+from sparsejax.solvers.relaxed_lasso import RelaxedLasso
+from sparsejax.tuning.cross_validation import Fits
+
+BLENDS = (0.0, 0.25, 0.5, 0.75, 1.0)
+
+
+class LassoFamily(Penalized):
+    """What `Lasso` and `LogisticLasso` share."""
+
+    _distance = "gap"
+    _loss_name: str
+
+    l1_ratio: float
+    penalty_factor: Any
+    positive: bool
+    solver: str
+    max_size: int | None
+    init: LassoPath | None
+    tol: float
+    max_steps: int
+
+    def _lasso(self, grid: np.ndarray | None) -> LassoSolver:
+        require("penalty_factor", self.penalty_factor, lambda f: f >= 0, "Pass factors from 0 to inf.")
+        return LassoSolver(
+            self._alphas(grid),
+            self.l1_ratio,
+            self.penalty_factor,
+            self.positive,
+            self._standardizes(),
+            self._loss_name,
+            self.solver,
+            self.max_size,
+            self.init,
+            self.tol,
+            self.max_steps,
+        )
+
+    def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, keep: Any, dtype: np.dtype) -> Data:
+        return self._lasso(None).adapt(super()._prepare(X, y, weights, keep, dtype))
+
+
+class Lasso(LassoFamily, PathRegressor):
+    """The lasso or the elastic net. With `alpha` given, it gives scikit-learn's `ElasticNet`.
+
+    Args:
+        alpha: the penalty. None chooses it by `select`.
+        l1_ratio: from 0 (ridge) to 1 (lasso).
+        relax: whether to blend each solution with least squares on its support. The blend is chosen along
+            with `alpha`; if `alpha` is given, the result is least squares alone.
+        alphas: the values to choose among. By default, those of `lasso_path`.
+        select: "cv", "cv_1se", "aic", "bic", "ebic" or "mdl".
+        standardize: as in `lasso_path`. None is off, with a warning if column scales differ 100-fold.
+
+    `cv`, `random_state`, `keep`, `dtype` and `progress` are as in `VariationalGarrote`, and the other
+    arguments are those of `lasso_path`.
+
+    Attributes:
+        coef_, intercept_, support_, path_, scores_, scores_se_: as in `VariationalGarrote`.
+        alpha_: the value used.
+        relaxation_: the share of least squares in `coef_` and `path_`, from 0 to 1.
+
+    >>> import sparsejax as sj
+    >>> model = sj.Lasso(alpha=0.5).fit([[0], [2], [4], [6]], [1, 5, 9, 13])
+    >>> round(float(model.coef_[0]), 2)
+    1.9
+    """
+
+    _loss_name = "squared"
+
+    def __init__(
+        self,
+        alpha: Any = None,
+        l1_ratio: float = 1.0,
+        relax: bool = False,
+        *,
+        alphas: Any = None,
+        select: str = "cv",
+        cv: Any = 5,
+        random_state: Any = 0,
+        penalty_factor: Any = None,
+        positive: bool = False,
+        standardize: bool | None = None,
+        solver: str = "auto",
+        keep: Any = None,
+        fit_intercept: bool = True,
+        max_size: int | None = None,
+        init: LassoPath | None = None,
+        tol: float = 1e-4,
+        max_steps: int = 10_000,
+        dtype: Any = None,
+        progress: bool = True,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.relax = relax
+        self.alphas = alphas
+        self.select = select
+        self.cv = cv
+        self.random_state = random_state
+        self.penalty_factor = penalty_factor
+        self.positive = positive
+        self.standardize = standardize
+        self.solver = solver
+        self.keep = keep
+        self.fit_intercept = fit_intercept
+        self.max_size = max_size
+        self.init = init
+        self.tol = tol
+        self.max_steps = max_steps
+        self.dtype = dtype
+        self.progress = progress
+
+    def _blends(self) -> tuple[float, ...]:
+        return (0.0,) if not self.relax else BLENDS if self.alpha is None else (1.0,)
+
+    def _solver(self, grid: np.ndarray | None) -> RelaxedLasso:
+        check_choice("relax", self.relax, (True, False))
+        if self.relax and self.positive:
+            raise ValueError("relax refits by least squares, which may undo positive. Set only one of them.")
+        return RelaxedLasso(self._lasso(grid), self._blends())
+
+    def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
+        """Keep each target's best blend, and choose α along that."""
+        blends, best = np.array(self._blends()), np.zeros(len(fits.grid), int)
+        if rule is not None and len(blends) > 1:
+            points = fits.grid.shape[1] // len(blends)
+            best = np.argmin(self._scores(fits, data, rule)[0], axis=1) // points
+            rows, columns = np.arange(len(best))[:, None], best[:, None] * points + np.arange(points)
+            by_point = {name: getattr(fits, name) for name in ("path", "grid", "degrees")}
+            by_fold = {name: getattr(fits, name) for name in ("status", "loss", "loss_variance")}
+            fits = fits._replace(
+                **jax.tree.map(lambda field: field[rows, columns], by_point),
+                **jax.tree.map(lambda field: np.take_along_axis(field, columns[:, None], axis=2), by_fold),
+            )
+        return super()._choose(fits, data, rule) | {
+            "relaxation_": blends[best].reshape(data.target_shape)[()]
+        }

@@ -1,0 +1,129 @@
+"""The lasso for two classes as a scikit-learn estimator."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import column_or_1d
+
+from sparsejax.estimators import inputs
+from sparsejax.estimators.lasso import LassoFamily
+from sparsejax.solvers.lasso import LassoPath
+from sparsejax.solvers.relaxed_lasso import RelaxedLasso
+from sparsejax.tuning.cross_validation import log_loss
+
+
+class LogisticLasso(ClassifierMixin, LassoFamily):
+    """Logistic regression with a lasso or elastic-net penalty, for any two labels.
+
+    The coefficients are log-odds of `classes_[1]`. Cross-validation uses stratified folds and the log-loss,
+    and the criteria use the deviance. The arguments and attributes are those of `Lasso` with the same names.
+
+    >>> import sparsejax as sj
+    >>> model = sj.LogisticLasso(alpha=0.1).fit([[0], [1], [2], [3]], ["case", "case", "control", "control"])
+    >>> model.predict([[0], [3]]).tolist()
+    ['case', 'control']
+    """
+
+    _loss_name = "logistic"
+    _loss = staticmethod(log_loss)
+    _rules = tuple(rule for rule in LassoFamily._rules if rule != "mdl")  # gMDL is for Gaussian noise.
+
+    classes_: np.ndarray
+
+    def __init__(
+        self,
+        alpha: Any = None,
+        *,
+        l1_ratio: float = 1.0,
+        alphas: Any = None,
+        select: str = "cv",
+        cv: Any = 5,
+        random_state: Any = 0,
+        penalty_factor: Any = None,
+        positive: bool = False,
+        standardize: bool | None = None,
+        solver: str = "auto",
+        keep: Any = None,
+        fit_intercept: bool = True,
+        max_size: int | None = None,
+        init: LassoPath | None = None,
+        tol: float = 1e-4,
+        max_steps: int = 10_000,
+        dtype: Any = None,
+        progress: bool = True,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.alphas = alphas
+        self.select = select
+        self.cv = cv
+        self.random_state = random_state
+        self.penalty_factor = penalty_factor
+        self.positive = positive
+        self.standardize = standardize
+        self.solver = solver
+        self.keep = keep
+        self.fit_intercept = fit_intercept
+        self.max_size = max_size
+        self.init = init
+        self.tol = tol
+        self.max_steps = max_steps
+        self.dtype = dtype
+        self.progress = progress
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log-odds of `classes_[1]` for each row."""
+        return self._linear_predictor(X)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(rows, 2) probabilities, in the order of `classes_`."""
+        return expit(np.outer(self.decision_function(X), [-1, 1]))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likelier label of each row."""
+        second = self.decision_function(X) > 0
+        return self.classes_[second.astype(int)]
+
+    def summary(self) -> pd.DataFrame:
+        """As `Lasso.summary`, with the class that each coefficient is the log-odds of, and the one it favours."""
+        table = super().summary()
+        return table.assign(
+            log_odds_of=self.classes_[1], favours=self.classes_[(table["coef"] > 0).to_numpy(int)]
+        )
+
+    def _solver(self, grid: np.ndarray | None) -> RelaxedLasso:
+        return RelaxedLasso(self._lasso(grid))
+
+    def _check_target(
+        self, y: Any, rows: int, sample_weight: Any
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        y = column_or_1d(y, warn=True)
+        inputs.check_length("y", y, rows)
+        weights = inputs.check_weights(sample_weight, y)
+        missing = np.flatnonzero((~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y)) & (weights > 0))
+        if len(missing):
+            raise ValueError(
+                f"y holds {y[missing[0]]} at position {missing[0]}, and NaN or infinity is not a label. "
+                "Drop that row, or give it a sample_weight of 0."
+            )
+        classes = np.unique(y[weights > 0])
+        if len(classes) > 2:
+            raise ValueError(
+                f"Only binary classification is supported, but y is {type_of_target(classes, raise_unknown=True)}, "
+                f"with {len(classes)} values. Use sklearn.multiclass.OneVsRestClassifier, or Lasso for numbers."
+            )
+        if len(classes) < 2:
+            raise ValueError(f"y holds only one class, {classes[0]!r}. Pass rows of both classes.")
+        labels = np.zeros(rows)
+        labels[weights > 0] = y[weights > 0] == classes[1]
+        return labels, weights, {"classes_": classes}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

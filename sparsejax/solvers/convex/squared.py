@@ -1,0 +1,55 @@
+"""The squared loss: improving a window of lanes on a working set, and certifying them."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sparsejax.core.design import Design
+from sparsejax.core.linalg import matmul
+from sparsejax.core.problem import Problem
+from sparsejax.solvers.convex.quadratic import Iterate, Quadratic, minimize, squared_gap
+from sparsejax.solvers.convex.window import Task, Trial, Window
+from sparsejax.solvers.convex.working_set import WorkingSet
+
+
+class Squared(NamedTuple):
+    """Half the RSS. The intercept and kept columns are already projected out, so the offsets stay 0."""
+
+    shares_gram = True
+
+    def null(self, problem: Problem) -> tuple[Array, Array]:
+        return jnp.zeros_like(problem.target_loadings), jnp.full_like(problem.samples, 0.5)
+
+    def null_residual(self, problem: Problem, offset: Array) -> Array:
+        return problem.target
+
+    def settled(self, problem: Problem, offsets: Array) -> Problem:
+        """The problem whose `restore` gives the unpenalised coefficients of these `offsets` (L, 1 + kept)."""
+        return problem
+
+    def improve(
+        self, task: Task, working: WorkingSet, window: Window, start: Iterate, target: Array, budget: Array
+    ) -> Trial:
+        assert working.gram is not None
+        quadratic = Quadratic(
+            working.gram, working.inverse, task.penalty.restrict(working.members), window.level
+        )
+        iterate, steps = minimize(quadratic, start, target, budget)
+        return Trial(iterate.coef, iterate.dual, window.offset, steps)
+
+    def certify(
+        self, design: Design, task: Task, level: Array, coef: Array, fitted: Array, offset: Array
+    ) -> tuple[Array, Array, Array]:
+        residual = task.problem.project(task.problem.target - fitted)
+        gradient, loss = task.problem.correlate(design, residual).T, jnp.sum(residual**2, axis=1) / 2
+        return gradient, loss, squared_gap(task.penalty, level, coef, gradient, loss)
+
+
+def certify_by_gram(
+    task: Task, gram: Array, covariance: Array, level: Array, coef: Array
+) -> tuple[Array, Array, Array]:
+    """`Squared.certify` with no pass over X, from the whole Gram matrix and Xᵀy (D,)."""
+    gradient = covariance[:, None] - matmul(gram[: len(coef), : len(coef)], coef)
+    loss = (jnp.sum(task.problem.target**2) - jnp.sum(coef * (covariance[:, None] + gradient), axis=0)) / 2
+    return gradient, loss, squared_gap(task.penalty, level, coef, gradient, loss)

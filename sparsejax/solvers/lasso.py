@@ -1,0 +1,242 @@
+"""The lasso and the elastic net, for squared and logistic loss."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from sparsejax.core.arguments import as_array, check_choice, check_limits, shaped
+from sparsejax.core.batch import Batch, Data, fit_path, prepare
+from sparsejax.core.compiling import kernel
+from sparsejax.core.design import Design
+from sparsejax.core.lanes import is_traced
+from sparsejax.core.linalg import divide
+from sparsejax.core.problem import Problem
+from sparsejax.core.result import Path, result
+from sparsejax.core.status import Status
+from sparsejax.solvers.convex.logistic import Logistic
+from sparsejax.solvers.convex.path import path_fields, solve_path
+from sparsejax.solvers.convex.penalties import ElasticNet
+from sparsejax.solvers.convex.squared import Squared
+from sparsejax.solvers.convex.window import Record, Task, make_task
+from sparsejax.solvers.least_squares import solve_where
+
+GRID_POINTS = 100
+TRACED_UNPENALIZED = 16
+
+
+@result
+class LassoPath(Path):
+    """A `Path` whose points carry their certificates.
+
+    Attributes:
+        alphas: (L,).
+        gap: (L,) the duality gap over the objective of the empty model, which has the intercept and every
+            unpenalised column. The objective is within that much of its minimum.
+        steps: (L,) sweeps or proximal steps taken.
+    """
+
+    alphas: Array
+    gap: Array
+    steps: Array
+
+
+def lasso_path(
+    X: ArrayLike,
+    y: ArrayLike,
+    alphas: ArrayLike | None = None,
+    *,
+    l1_ratio: ArrayLike = 1.0,
+    penalty_factor: ArrayLike | None = None,
+    positive: bool = False,
+    standardize: bool = False,
+    loss: str = "squared",
+    solver: str = "auto",
+    sample_weight: ArrayLike | None = None,
+    keep: Sequence[int] | None = None,
+    fit_intercept: bool = True,
+    max_size: int | None = None,
+    init: LassoPath | None = None,
+    tol: float = 1e-4,
+    max_steps: int = 10_000,
+) -> LassoPath:
+    """Fit the lasso or the elastic net at every α, with a certificate for each.
+
+    With f the penalty factors, each point minimises
+
+        RSS / 2N + α Σ f_j (l1_ratio |β_j| + (1 − l1_ratio) β_j² / 2).
+
+    Args:
+        X: (N, D).
+        y: (N,), or (N, T) for T separate problems. For the logistic loss, 0 or 1, or a proportion.
+        alphas: a scalar, (L,) or (T, L), in any order. By default, 100 from the largest useful one down to
+            0.01 of it, or to 0.001 if N > D. For the squared loss, 0 is least squares, solved directly.
+        l1_ratio: from 0 (ridge) to 1 (lasso).
+        penalty_factor: (D,), not rescaled. 0 leaves a feature unpenalised and inf excludes it.
+        positive: whether coefficients must be at least 0. Kept columns are exempt.
+        standardize: whether to penalise each β_j times its column's standard deviation. The result is in
+            the caller's units either way.
+        loss: "squared", or "logistic" for the mean log-loss in place of RSS / 2N.
+        solver: "cd" (coordinate descent), "proximal" (matrix products only) or "auto".
+        sample_weight: (N,) or (N, T) frequency weights. Where a weight is 0, y may be NaN.
+        keep: indices of columns that are always in the model and never penalised.
+        fit_intercept: whether to fit an intercept.
+        max_size: a point that needs more features gets `Status.MAX_SIZE`, and the path ends soon after.
+        init: an earlier result of the same shapes to start from.
+        tol: bound on `gap`.
+        max_steps: a point that needs more steps gets `Status.MAX_STEPS`.
+
+    >>> import sparsejax as sj
+    >>> path = sj.lasso_path([[0], [2], [4], [6]], [1, 5, 9, 13], [10, 0.5])
+    >>> [round(float(slope), 2) for slope in path.coef[:, 0]]
+    [0.0, 1.9]
+    """
+    options = (l1_ratio, penalty_factor, positive, standardize, loss, solver, max_size, init, tol, max_steps)
+    method = LassoSolver(alphas, *options)
+    return fit_path(method, method.adapt(prepare(X, y, sample_weight, keep, fit_intercept)))
+
+
+@dataclasses.dataclass(frozen=True)
+class LassoSolver:
+    """The lasso as a `core.batch.Solver`, for data that have been through `adapt`."""
+
+    alphas: Any
+    l1_ratio: Any
+    penalty_factor: Any
+    positive: bool
+    standardize: bool
+    loss: str
+    solver: str
+    max_size: int | None
+    init: LassoPath | None
+    tol: float
+    max_steps: int
+
+    def __post_init__(self) -> None:
+        check_limits(self.max_size, self.tol, self.max_steps)
+        check_choice("positive", self.positive, (True, False))
+        check_choice("standardize", self.standardize, (True, False))
+        check_choice("loss", self.loss, ("squared", "logistic"))
+        check_choice("solver", self.solver, ("auto", "cd", "proximal"))
+        ratio = shaped("l1_ratio", self.l1_ratio, np.float32, ())
+        if not is_traced(ratio) and not 0 <= float(ratio) <= 1:
+            raise ValueError(f"l1_ratio is {self.l1_ratio}. Pass a number from 0 (ridge) to 1 (lasso).")
+
+    def adapt(self, data: Data) -> Data:
+        """Count the unpenalised columns among the kept ones, and give labels their origin back."""
+        if self.loss == "logistic":
+            labels = data.y + data.y_origin[:, None].astype(data.y.dtype)
+            data = dataclasses.replace(data, y=labels, y_origin=0 * data.y_origin)
+        if self.penalty_factor is None or self.positive:
+            return data
+        factor = shaped("penalty_factor", self.penalty_factor, data.design.dtype, data.shape[1:])
+        if not is_traced(factor):
+            return dataclasses.replace(
+                data, kept=np.union1d(data.kept, np.flatnonzero(np.asarray(factor) == 0))
+            )
+        # Any more than this many are left to the solver, which is right but slower.
+        size = min(len(factor), TRACED_UNPENALIZED)
+        zeros = jnp.flatnonzero(factor == 0, size=size, fill_value=len(factor))
+        return dataclasses.replace(data, kept=jnp.concatenate([data.kept, zeros]))
+
+    def grid(self, batch: Batch) -> Any:
+        if self.alphas is not None:
+            return batch.per_point("alphas", self.alphas)
+        # No α empties a ridge fit. As in glmnet, its path starts where that of l1_ratio = 0.001 would.
+        any_grid = np.ones((len(batch.targets), GRID_POINTS), batch.design.dtype)
+        return _default_alphas(batch.design, self.tasks(batch, any_grid, least_l1_ratio=1e-3))
+
+    def solve(self, batch: Batch, grid: Any) -> LassoPath:
+        tasks = self.tasks(batch, grid)
+        start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
+        record = solve_path(batch.design, tasks, start)
+        if self._is_direct() and (is_traced(self.alphas) or not as_array("alphas", self.alphas).all()):
+            record = _add_least_squares(batch.design, tasks, grid, record)
+        return LassoPath(**path_fields(tasks, record, self.max_size), alphas=grid)
+
+    def _is_direct(self) -> bool:
+        """Whether α = 0 may be on the grid, and would be plain least squares."""
+        return self.alphas is not None and self.loss == "squared" and not self.positive
+
+    def tasks(self, batch: Batch, grid: Any, least_l1_ratio: float = 0) -> Task:
+        return _pose(
+            batch.problems,
+            batch.data.y[batch.targets] if self.loss == "logistic" else None,
+            grid,
+            batch.per_feature("penalty_factor", self.penalty_factor, 1),
+            shaped("l1_ratio", self.l1_ratio, batch.design.dtype, ()).clip(least_l1_ratio or -1),
+            (bool(self.positive), bool(self.standardize), self._is_direct()),
+            (self.tol, self.max_steps, self.max_size),
+            # Measured on a CPU, "proximal" is the faster at every shape; on an accelerator each coordinate
+            # update would be a kernel launch.
+            method="proximal" if self.solver == "auto" else self.solver,
+        )
+
+
+@kernel(static=("method",))
+def _pose(
+    problems: Problem,
+    labels: Array | None,
+    grid: Array,
+    factor: Array,
+    l1_ratio: Array,
+    flags: tuple[bool, bool, bool],
+    limits: tuple[float, int, int | None],
+    method: str,
+) -> Task:
+    positive, standardize, direct = flags
+
+    def pose(problem: Problem, labels: Array | None, alphas: Array) -> Task:
+        valid = problem.valid & jnp.all(factor >= 0) & (l1_ratio >= 0) & (l1_ratio <= 1)
+        loss: Squared | Logistic = Squared()
+        if labels is not None:
+            labels = jnp.where(problem.root_weight > 0, labels, 0)
+            valid &= jnp.all((labels >= 0) & (labels <= 1))
+            loss, problem = (
+                Logistic(jnp.where(valid, labels, 0)),
+                problem._replace(target_scale=jnp.ones_like(problem.samples)),
+            )
+        usable = valid & problem.free & (factor < jnp.inf)
+        unit = jnp.where(usable, divide(problem.units(standardize), problem.scale), 0)
+        weight = jnp.where(usable, factor, 0) * unit
+        penalty = ElasticNet(
+            l1=(l1_ratio * weight / jnp.where(problem.target_scale > 0, problem.target_scale, 1))[:, None],
+            l2=((1 - l1_ratio) * weight * unit)[:, None],
+            lower=jnp.where(usable & ~positive, -jnp.inf, jnp.zeros_like(unit))[:, None],
+            upper=jnp.where(usable, jnp.inf, jnp.zeros_like(unit))[:, None],
+            mostly_ridge=l1_ratio < 0.01,
+        )
+        skip = ~(valid & jnp.isfinite(alphas) & (alphas >= 0)) | (direct & (alphas == 0))
+        return make_task(problem._replace(valid=valid), loss, penalty, alphas, -alphas, skip, limits, method)
+
+    return jax.vmap(pose)(problems, labels, grid)
+
+
+@kernel()
+@functools.partial(jax.vmap, in_axes=(None, 0))
+def _default_alphas(design: Design, task: Task) -> Array:
+    problem, penalty = task.problem, task.penalty
+    assert isinstance(penalty, ElasticNet)
+    gradient = problem.correlate(design, task.loss.null_residual(problem, task.null_offset))[:, None]
+    largest = jnp.max(divide(jnp.abs(jnp.clip(gradient, penalty.lower, penalty.upper)), penalty.l1))
+    ratio = jnp.where(problem.samples > problem.free.sum(), 1e-3, 1e-2).astype(design.dtype)
+    return jnp.where(largest > 0, largest, 1) * ratio ** jnp.linspace(0, 1, GRID_POINTS, dtype=design.dtype)
+
+
+@kernel()
+@functools.partial(jax.vmap, in_axes=(None, 0, 0, 0))
+def _add_least_squares(design: Design, task: Task, alphas: Array, record: Record) -> Record:
+    assert isinstance(task.penalty, ElasticNet)
+    direct = task.problem.valid & (alphas[task.order] == 0)
+    coef = solve_where(direct.any(), design, task.problem, task.penalty.upper[:, 0] > 0)
+    return record._replace(
+        coef=jnp.where(direct[:, None], coef, record.coef),
+        gap=jnp.where(direct, 0, record.gap),
+        status=jnp.where(direct, Status.CONVERGED, record.status),
+    )

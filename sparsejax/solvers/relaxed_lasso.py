@@ -1,0 +1,154 @@
+"""What is computed on a lasso path's supports: least-squares refits, and degrees of freedom.
+
+Both work on the Gram matrix of the features that the path uses. Its size depends on the path, so unlike the
+path functions these need concrete arrays.
+"""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sparsejax.core.batch import Batch, sparse_fields
+from sparsejax.core.compiling import kernel
+from sparsejax.core.design import Design
+from sparsejax.core.linalg import divide, epsilon, inner, matmul
+from sparsejax.core.problem import Problem, support_limit
+from sparsejax.core.status import Status
+from sparsejax.solvers.lasso import LassoPath, LassoSolver
+
+LARGEST_COUNTED = 1024  # A larger support is taken to have as many degrees of freedom as features.
+
+
+@dataclasses.dataclass(frozen=True)
+class RelaxedLasso:
+    """A `core.batch.Solver` whose path is the lasso's, once for each of `blends`.
+
+    A blend of 0 is the lasso, and 1 is least squares on its support.
+    """
+
+    lasso: LassoSolver
+    blends: tuple[float, ...] = (0.0,)
+
+    def grid(self, batch: Batch) -> Any:
+        return np.tile(self.lasso.grid(batch), len(self.blends))
+
+    def solve(self, batch: Batch, grid: Any) -> LassoPath:
+        path = self.lasso.solve(batch, grid[:, : grid.shape[1] // len(self.blends)])
+        if not any(self.blends):
+            return path
+        support = _penalized_support(batch, path)
+        # Refitting close to interpolation is slow, and never wanted.
+        refit = (
+            support.sum(axis=2) <= 1.6 * np.asarray(_support_limits(batch.design, batch.problems))[:, None]
+        )
+        members = _indices((support & refit[..., None]).any(axis=1))
+        blends = np.array(self.blends, batch.design.dtype)
+        return _relax(batch.design, batch.problems, path, members, refit, blends, self.lasso.max_steps)
+
+    def degrees(self, batch: Batch, path: LassoPath) -> Any:
+        """The rank of each support, or for the elastic net the trace of its hat matrix."""
+        support = _penalized_support(batch, path)
+        sizes, samples = support.sum(axis=2), np.asarray(batch.problems.samples)[:, None]
+        counted = sizes <= LARGEST_COUNTED
+        if self.lasso.l1_ratio == 1 and support.shape[2] > samples.min() / 2:
+            counted &= sizes <= 3 * samples / np.log(samples + 1)  # Far past what a criterion may choose.
+        ridge = self.lasso.tasks(batch, path.alphas).penalty.l2[..., 0]
+        blends = np.repeat(self.blends, sizes.shape[1] // len(self.blends))
+        rank, trace = _degrees(
+            batch.design, batch.problems, _indices(support & counted[..., None]), ridge, path.alphas
+        )
+        return np.where(counted, blends * np.asarray(rank) + (1 - blends) * np.asarray(trace), sizes)
+
+
+def _penalized_support(batch: Batch, path: LassoPath) -> np.ndarray:
+    return np.asarray(path.support) & (np.asarray(batch.problems.scale) > 0)[:, None]
+
+
+def _indices(mask: np.ndarray) -> np.ndarray:
+    """Where `mask` (..., D) is true, padded with D to one of a few lengths so that few programs compile."""
+    size = max(32, 1 << (int(mask.sum(axis=-1).max()) - 1).bit_length())
+    index = np.argsort(~mask, axis=-1, kind="stable")[..., :size]
+    return np.where(np.take_along_axis(mask, index, axis=-1), index, mask.shape[-1])
+
+
+def _gram(design: Design, problem: Problem, members: Array) -> tuple[Array, Array]:
+    columns = problem.columns(design, members) * (members < design.shape[1])[:, None]
+    return inner(columns, columns), inner(columns, problem.target)
+
+
+@kernel()
+def _support_limits(design: Design, problems: Problem) -> Array:
+    return jax.vmap(support_limit, (None, 0))(design, problems)
+
+
+@kernel()
+@functools.partial(jax.vmap, in_axes=(None, 0, 0, 0, 0, None, None))
+def _relax(
+    design: Design,
+    problem: Problem,
+    path: LassoPath,
+    members: Array,
+    refit: Array,
+    blends: Array,
+    max_steps: int,
+) -> LassoPath:
+    gram, covariance = _gram(design, problem, members)
+    coef = problem.standardize(path.coef)
+    start = jnp.take(coef, members, axis=1, fill_value=0)
+    support = (start != 0) & refit[:, None]
+    move, settled = _conjugate_gradients(
+        gram, support, support * (covariance - matmul(start, gram)), max_steps
+    )
+    move = jnp.zeros_like(coef).at[:, members].set(move)
+
+    status = jnp.where(refit, jnp.where(settled, Status.CONVERGED, Status.MAX_STEPS), Status.TOO_DENSE)
+    status = jnp.where((path.status == Status.CONVERGED) & (blends[:, None] > 0), status, path.status)
+    coef = jnp.concatenate(coef + blends[:, None, None] * move)
+    repeated = jax.tree.map(lambda field: jnp.concatenate([field] * len(blends)), path)
+    return dataclasses.replace(repeated, **sparse_fields(problem, coef, status.ravel(), None))
+
+
+def _conjugate_gradients(gram: Array, support: Array, residual: Array, max_steps: int) -> tuple[Array, Array]:
+    """Solve each lane's normal equations on its `support` (L, K). Duplicate columns share their move."""
+
+    def unsettled(residual: Array) -> Array:
+        return jnp.max(jnp.abs(residual), axis=1, keepdims=True) > max(1e-12, 16 * epsilon(gram))
+
+    def step(state: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
+        move, residual, direction, steps = state
+        response, size = support * matmul(direction, gram), jnp.sum(residual**2, axis=1, keepdims=True)
+        length = unsettled(residual) * divide(size, jnp.sum(direction * response, axis=1, keepdims=True))
+        new = residual - length * response
+        turn = unsettled(residual) * divide(jnp.sum(new**2, axis=1, keepdims=True), size)
+        return move + length * direction, new, new + turn * direction, steps + 1
+
+    state = (jnp.zeros_like(residual), residual, residual, 0)
+    move, residual, *_ = lax.while_loop(
+        lambda state: unsettled(state[1]).any() & (state[3] < max_steps), step, state
+    )
+    return move, ~unsettled(residual)[:, 0]
+
+
+@kernel()
+@functools.partial(jax.vmap, in_axes=(None, 0, 0, 0, 0))
+def _degrees(
+    design: Design, problem: Problem, supports: Array, ridge: Array, alphas: Array
+) -> tuple[Array, Array]:
+    def count(point: tuple[Array, Array]) -> tuple[Array, Array]:
+        members, alpha = point
+        values, vectors = jnp.linalg.eigh(_gram(design, problem, members)[0])
+        spanned = values > 30 * epsilon(values) * values[-1]
+        # With G = F Fᵀ and Λ the ridge terms, the trace is Σ e / (1 + e) over the eigenvalues of Fᵀ Λ⁻¹ F.
+        penalty = alpha * ridge[members]
+        factor = (
+            vectors * jnp.sqrt(jnp.where(spanned, values, 0)) / jnp.sqrt(jnp.maximum(penalty, 1e-6))[:, None]
+        )
+        ratios = jnp.maximum(jnp.linalg.eigvalsh(matmul(factor.T, factor)), 0)
+        return spanned.sum(), jnp.where(penalty.any(), jnp.sum(ratios / (1 + ratios)), spanned.sum())
+
+    return lax.map(count, (supports, alphas))

@@ -1,0 +1,127 @@
+"""Ridge regression."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from sparsejax.core.arguments import check_choice, check_count
+from sparsejax.core.batch import Batch, fit_path, prepare, sparse_fields
+from sparsejax.core.compiling import kernel
+from sparsejax.core.design import Design
+from sparsejax.core.linalg import divide
+from sparsejax.core.problem import Problem
+from sparsejax.core.result import Path, result
+from sparsejax.core.status import Status
+from sparsejax.solvers.least_squares import solve_ridge
+
+GRID_POINTS = 100
+
+
+@result
+class RidgePath(Path):
+    """A `Path` of ridge regressions.
+
+    Attributes:
+        alphas: (L,).
+        degrees_of_freedom: (L,) the trace of the hat matrix, not counting the intercept and kept columns.
+    """
+
+    alphas: Array
+    degrees_of_freedom: Array
+
+
+def ridge_path(
+    X: ArrayLike,
+    y: ArrayLike,
+    alphas: ArrayLike | None = None,
+    *,
+    standardize: bool = False,
+    sample_weight: ArrayLike | None = None,
+    keep: Sequence[int] | None = None,
+    fit_intercept: bool = True,
+    max_size: int | None = None,
+) -> RidgePath:
+    """Minimise RSS + α‖coef‖² at every α, from one decomposition of X. This is scikit-learn's α.
+
+    Args:
+        alphas: a scalar, (L,) or (T, L). 0 gives the least-squares solution of least norm. By default, 100
+            from where the fit is nearly flat to where it is nearly least squares.
+
+    The other arguments are those of `lasso_path`.
+
+    >>> import sparsejax as sj
+    >>> path = sj.ridge_path([[0], [2], [4], [6]], [1, 5, 9, 13], [0, 20])
+    >>> [round(float(slope), 3) for slope in path.coef[:, 0]]
+    [2.0, 1.0]
+    """
+    return fit_path(
+        RidgeSolver(alphas, standardize, max_size), prepare(X, y, sample_weight, keep, fit_intercept)
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class RidgeSolver:
+    """Ridge regression as a `core.batch.Solver`."""
+
+    alphas: Any
+    standardize: bool
+    max_size: int | None
+
+    def __post_init__(self) -> None:
+        check_choice("standardize", self.standardize, (True, False))
+        if self.max_size is not None:
+            check_count("max_size", self.max_size, 0)
+
+    def grid(self, batch: Batch) -> Any:
+        return (
+            batch.per_point("alphas", self.alphas)
+            if self.alphas is not None
+            else _default_alphas(batch.problems, bool(self.standardize))
+        )
+
+    def solve(self, batch: Batch, grid: Any) -> RidgePath:
+        return _solve(batch.design, batch.problems, grid, bool(self.standardize), self.max_size)
+
+    def degrees(self, batch: Batch, path: RidgePath) -> Array:
+        return path.degrees_of_freedom
+
+
+def _lengths(problem: Problem, standardize: bool) -> Array:
+    """Each column's length, in the units in which its coefficient is penalised."""
+    return divide(problem.scale, problem.units(standardize))
+
+
+@kernel()
+@functools.partial(jax.vmap, in_axes=(0, None))
+def _default_alphas(problem: Problem, standardize: bool) -> Array:
+    """From 100 times the sum of XᵀX's eigenvalues to a thousandth of its smallest diagonal entry."""
+    squares = problem.samples * _lengths(problem, standardize) ** 2
+    total = jnp.where(squares.any(), squares.sum(), 1)
+    return jnp.geomspace(100 * total, jnp.min(jnp.where(squares > 0, squares, total)) / 1000, GRID_POINTS)
+
+
+@kernel(static=("max_size",))
+def _solve(
+    design: Design, problems: Problem, grid: Array, standardize: bool, max_size: int | None
+) -> RidgePath:
+    def solve(problem: Problem, alphas: Array) -> RidgePath:
+        valid = problem.valid & jnp.isfinite(alphas) & (alphas >= 0)
+        lengths = _lengths(problem, standardize)
+        unit = jnp.max(lengths)
+        levels = jnp.where(valid, divide(divide(alphas / problem.samples, unit), unit), 1)
+        coef, degrees = solve_ridge(design, problem, divide(lengths, unit), levels)
+        status = jnp.where(valid & jnp.isfinite(coef).all(axis=1), Status.CONVERGED, Status.INVALID_INPUT)
+        return RidgePath(
+            **sparse_fields(problem, coef, status, max_size),
+            alphas=alphas,
+            degrees_of_freedom=jnp.where(valid, degrees, 0),
+        )
+
+    # One at a time, since each holds a copy of its columns.
+    return jax.lax.map(lambda arguments: solve(*arguments), (problems, grid))
