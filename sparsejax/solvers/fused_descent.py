@@ -19,9 +19,10 @@ from sparsejax.core.linalg import divide, epsilon, inner, norm
 from sparsejax.core.problem import Problem
 from sparsejax.solvers.fused_chain import Chain, Points, begin, dual_norm, make_chain
 from sparsejax.solvers.least_squares import solve_where
-from sparsejax.solvers.total_variation import denoise, jumps, shrink
+from sparsejax.solvers.total_variation import denoise_runs, jumps, shrink
 
 STEPS_PER_CHECK = 10
+STEPS_PER_SPLIT = 4  # The steps between move whole runs, and so denoise a far shorter chain.
 
 
 class Regression(NamedTuple):
@@ -189,10 +190,12 @@ def _descend(
 def _step(design: Design, model: Regression, lane: _Lane, penalty: Array, busy: Array) -> _Lane:
     """One step. Its length follows the curvature that steps meet, which is far less than the worst in X."""
     momentum, metric = lane.age / (lane.age + 3), model.metric
+    ahead = lane.b + momentum * lane.velocity
     gradient = model.correlate(design, lane.residual - momentum * lane.fitted_velocity)
-    proposal = lane.b + momentum * lane.velocity + divide(gradient, lane.curvature * metric)
+    proposal = ahead + divide(gradient, lane.curvature * metric)
     threshold = penalty / lane.curvature
-    b = shrink(denoise(proposal, busy * metric, threshold), threshold * model.chain.l1_weight)
+    ends = (jumps(ahead) != 0).at[-1].set(True) | (lane.steps % STEPS_PER_SPLIT == 0)
+    b = shrink(denoise_runs(proposal, busy * metric, threshold, ends), threshold * model.chain.l1_weight)
 
     velocity = b - lane.b
     fitted = model.multiply(design, velocity)

@@ -27,6 +27,14 @@ def denoise(values: Array, weights: Array, penalty: Array) -> Array:
     return (_sweep if on_cpu() else _bisect)(values, weights, penalty)
 
 
+def denoise_runs(values: Array, weights: Array, penalty: Array, ends: Array) -> Array:
+    """The minimiser among those x that jump only after the entries that `ends` marks, the last included."""
+    sums = accumulate(jnp.stack([weights * values, weights], axis=1), previous(ends))
+    run = jnp.cumsum(previous(ends))
+    total, weight = jnp.zeros_like(sums).at[jnp.where(ends, run, len(run))].set(sums).T
+    return denoise(divide(total, weight), weight, penalty)[run]
+
+
 def shrink(values: Array, threshold: Array) -> Array:
     """Soft thresholding. After `denoise`, it adds the term threshold · Σ w_i |x_i| to what was minimised."""
     return values - jnp.clip(values, -threshold, threshold)

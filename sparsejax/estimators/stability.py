@@ -1,0 +1,169 @@
+"""Stability selection as a scikit-learn estimator and feature selector."""
+
+import copy
+import numbers
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from sparsejax.core.arguments import check_count
+from sparsejax.core.status import Status
+from sparsejax.estimators import inputs, reporting
+from sparsejax.estimators.base import PathRegressor
+from sparsejax.estimators.garrote import VariationalGarrote
+from sparsejax.estimators.greedy import GreedySubset
+from sparsejax.estimators.lasso import Lasso
+from sparsejax.tuning import stability
+
+SUPPORTED = (Lasso, VariationalGarrote, GreedySubset)
+
+
+class StabilitySelection(SelectorMixin, PathRegressor):
+    """Keep the features that a sparse method selects on most half-samples.
+
+    On each half the method takes its first q = `max_size` features. Of the D features that could be
+    selected, at most q² / ((2 · threshold − 1) · D) that do not belong are expected to reach `threshold`,
+    provided that those are all equally likely to be taken, and the method is no worse than guessing.
+
+    Args:
+        estimator: a `Lasso`, `VariationalGarrote` or `GreedySubset`. Its options apply, `keep` and `dtype`
+            among them, but not those for choosing a point. It is not changed.
+        max_size: q. By default the estimator's own, or else the largest that keeps the bound at most 1.
+        threshold: the share of half-samples that must select a feature: above 1/2, and at most 1.
+        pairs: how many times the rows are split in two.
+        random_state: seeds the splits.
+
+    Attributes:
+        inclusion_: (D,) or (T, D), the share of half-samples that selected each feature; 1 for kept ones.
+        support_: a mask, true where that reaches `threshold`.
+        false_selection_bound_: the bound above: a number, or (T,).
+        max_size_: the q used.
+        coef_: least squares on `support_`, using all rows. Having been selected, these effects look too large.
+        intercept_: a number, or (T,).
+
+    >>> import sparsejax as sj
+    >>> X, y, coef = sj.datasets.make_regression(100, 500, effects=3, seed=0)
+    >>> model = sj.StabilitySelection(sj.GreedySubset("forward")).fit(X, y)
+    >>> bool((model.support_ == (coef != 0)).all()), model.max_size_
+    (True, 10)
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        max_size: int | None = None,
+        threshold: float = 0.6,
+        *,
+        pairs: int = 50,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.max_size = max_size
+        self.threshold = threshold
+        self.pairs = pairs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Select features. X and y are as for the estimator, and T targets are selected for separately.
+
+        A row goes into a half with its whole `sample_weight`. Rows that share a label in `groups` stay together.
+        """
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        self._check_options()
+        method = copy.copy(self.estimator)
+        if isinstance(method, Lasso):
+            method.relax = False  # It changes no selection.
+        own_grid = any(getattr(method, name, None) is not None for name in ("alphas", "gammas"))
+        matrix = inputs.check_matrix(X)
+        target, weights, fitted = self._check_target(y, matrix.shape[0], sample_weight)
+        if groups is not None:
+            groups = np.asarray(groups)
+            inputs.check_length("groups", groups, len(target))
+        present = weights.reshape(len(weights), -1).any(axis=1)
+        halves = stability.half_samples(present, groups, self.pairs, check_random_state(self.random_state))
+        value = getattr(method, method._tuned)
+        grid = None if value is None else method._one_point(value, target.shape[1:])
+
+        dtype = inputs.choose_dtype(matrix, method.dtype)
+        keep = inputs.column_indices(method.keep, inputs.column_names(X))
+        with (
+            jax.enable_x64(dtype == np.float64),
+            reporting.progress_bar(type(self).__name__, method.progress),
+        ):
+            data = method._prepare(matrix, target, weights, keep, dtype)
+            whole = data.batch()
+            excluded = np.isinf(
+                whole.per_feature("penalty_factor", getattr(method, "penalty_factor", None), 1)
+            )
+            features = np.count_nonzero(np.asarray(whole.problems.scale) * ~excluded, axis=1)
+            method.max_size = size = self._size(features.min(), present.sum())
+            tally = stability.count_selections(
+                method._solver(grid), data, halves, size, method._denser, thin=not own_grid
+            )
+            _report(tally.status)
+            tally.frequency[:, data.kept] = 1
+            support = tally.frequency >= self.threshold
+            coef, intercept = stability.refit(whole, support)
+
+        by_target = {
+            "inclusion_": tally.frequency,
+            "support_": support,
+            "false_selection_bound_": stability.false_selection_bound(size, features, self.threshold),
+            "coef_": coef.astype(dtype),
+            "intercept_": intercept,
+        }
+        fitted |= {name: rows if data.target_shape else rows[0] for name, rows in by_target.items()}
+        fitted |= {"max_size_": size, "_spread": np.asarray(whole.problems.spread)[:, : data.shape[1]]}
+        validate_data(self, X, skip_check_array=True)
+        self.__dict__.update(fitted)
+        return self
+
+    def _check_options(self) -> None:
+        if not isinstance(self.estimator, SUPPORTED):
+            raise TypeError(
+                f"estimator is {self.estimator!r}. Pass sj.Lasso(), sj.VariationalGarrote() or sj.GreedySubset()."
+            )
+        if getattr(self.estimator, "init", None) is not None:
+            raise ValueError("The estimator's init has seen rows from both halves. Drop it.")
+        if not (isinstance(self.threshold, numbers.Real) and 0.5 < float(self.threshold) <= 1):
+            raise ValueError(f"threshold is {self.threshold!r}. Pass a number above 0.5 and at most 1.")
+        check_count("pairs", self.pairs, 1)
+
+    def _size(self, features: int, rows: int) -> int:
+        size = self.estimator.max_size if self.max_size is None else self.max_size
+        if size is None:
+            return stability.default_size(features, rows, self.threshold)
+        check_count("max_size", size, 1)
+        return int(size)
+
+    def _solver(self, grid: np.ndarray | None) -> Any:
+        return self.estimator._solver(grid)
+
+    def _get_support_mask(self) -> np.ndarray:
+        """What `transform` keeps: the features selected for any target."""
+        check_is_fitted(self)
+        return np.atleast_2d(self.support_).any(axis=0)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = False
+        return tags
+
+
+def _report(status: np.ndarray) -> None:
+    """Raise or warn about the fits of half-samples, whose `status` is (T, H, L)."""
+    if (status == Status.INVALID_INPUT).any():
+        reason = reporting.why_no_solution(status[status == Status.INVALID_INPUT])
+        raise ValueError(f"A half-sample could not be fitted: {reason}.")
+    if stopped := (status == Status.MAX_STEPS).any(axis=-1).sum():
+        reporting.warn(
+            f"{stopped} of {status[..., 0].size} half-samples have points that stopped at max_steps, so their "
+            "selections may be off. Raise the estimator's max_steps or tol, or lower max_size.",
+            ConvergenceWarning,
+        )
