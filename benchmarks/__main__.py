@@ -1,4 +1,7 @@
-"""Run benchmark suites on whatever device JAX finds. Use an idle machine."""
+"""Run benchmark suites on whatever device JAX finds, or one part of a suite as in lasso:wide.
+
+Use an idle machine.
+"""
 
 import argparse
 import importlib
@@ -26,7 +29,8 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the folder of real data; without it, simulated stand-ins")
     parser.add_argument("--repeats", type=int, default=5, help="runs to take the median of (default 5)")
     options = parser.parse_args()
-    if unknown := set(options.suites) - set(SUITES):
+    requests = [request.partition(":")[::2] for request in options.suites or SUITES]
+    if unknown := {suite for suite, _ in requests} - set(SUITES):
         parser.error(f"no suite is named {', '.join(unknown)}; choose from {', '.join(SUITES)}")
     if options.data and not options.data.is_dir():
         parser.error(f"--data {options.data} is not a folder")
@@ -35,8 +39,8 @@ def main() -> None:
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # First calls run in other processes.
     print(hardware(), flush=True)
-    for suite in options.suites or SUITES:
-        importlib.import_module(f"benchmarks.{suite}").run(Settings(options.data, options.repeats))
+    for suite, part in requests:
+        importlib.import_module(f"benchmarks.{suite}").run(Settings(options.data, options.repeats, part))
 
 
 if __name__ == "__main__":

@@ -15,9 +15,9 @@ SIZES = {"base": (928, 2399), "10x the samples": (9280, 2399), "10x the features
 
 
 def run(settings: Settings) -> None:
-    _beside_published(settings)
-    _cross_validation(settings)
-    _scaling(settings)
+    parts = {"published": _beside_published, "cv": _cross_validation, "scaling": _scaling}
+    for name in settings.parts(parts):
+        parts[name](settings)
 
 
 def _beside_published(settings: Settings) -> None:

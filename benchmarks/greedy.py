@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,9 @@ def _sparse_coding(settings: Settings) -> None:
         name: functools.partial(orthogonal_mp, atoms, signals, tol=max_rss, precompute=precompute)
         for name, precompute in {"plain": False, "precomputed Gram": True}.items()
     }
-    times = in_turns(jobs, min(settings.repeats, 3))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Orthogonal matching pursuit ended")  # It shows as another support.
+        times = in_turns(jobs, min(settings.repeats, 3))
     ours = times.pop("ours")
     title = f"OMP to a residual: {SIGNALS} signals of {np.mean(ours.result.size):.1f} atoms, in float32"
     table(title, OMP_HEADER, [_compare(name, ours, *peer) for name, peer in times.items()])
@@ -88,13 +91,14 @@ def _beside_abess(settings: Settings) -> None:
         counts = []
         for seed in range(RECOVERY_DRAWS):
             y, coef = workloads.even_effects(X, seed)
-            found = estimator.fit(single, y).support_, _abess(X, y).coef_ != 0
+            theirs, ours = _abess(X, y).coef_ != 0, estimator.fit(single, y)
+            found = theirs, ours.path_.support[theirs.sum()], ours.support_
             counts.append([[np.sum(mask & (coef != 0)), np.sum(mask & (coef == 0))] for mask in found])
         recovery.append([label, *(f"{true:.1f} / {false:.1f}" for true, false in np.mean(counts, axis=0))])
     header = ["workload", "sbr_path (s)", "GreedySubset (s)", "abess (s)", "ratios"]
     table(f"Subsets up to size {SIZE}", header, speed)
-    title = f"True / false features at the size that EBIC chooses, of 50 true; mean of {RECOVERY_DRAWS} draws"
-    table(title, ["workload", "GreedySubset", "abess"], recovery)
+    title = f"True / false features, of 50 true; mean of {RECOVERY_DRAWS} draws"
+    table(title, ["workload", "abess, by its EBIC", "ours, at that size", "ours, by our EBIC"], recovery)
 
 
 def _first_calls(settings: Settings) -> None:

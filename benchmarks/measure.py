@@ -7,7 +7,7 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,12 @@ LONG_RUN = 20.0  # Seconds. A job this slow is timed once, with no warm-up.
 class Settings(NamedTuple):
     data: Path | None
     repeats: int
+    only: str = ""  # One part of the suite, if it has parts.
+
+    def parts(self, names: Collection[str]) -> list[str]:
+        if self.only and self.only not in names:
+            raise SystemExit(f"The suite has no part {self.only!r}. Choose from {', '.join(names)}.")
+        return [self.only] if self.only else list(names)
 
 
 class Timing(NamedTuple):

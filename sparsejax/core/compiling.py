@@ -26,15 +26,16 @@ def kernel(*, static: tuple[str, ...] = (), donate: tuple[str, ...] = ()) -> Cal
     """Jit a function, given the names of its static arguments and of those whose memory it may reuse."""
 
     def decorate(function: Function) -> Function:
-        jit = functools.partial(jax.jit, function, static_argnames=static, donate_argnames=donate)
-        nested, outermost = jit(), jit(compiler_options=_CPU_OPTIONS)
+        nested = jax.jit(function, static_argnames=static)
+        outermost = jax.jit(function, static_argnames=static, donate_argnames=donate)
+        outermost_on_cpu = jax.jit(function, static_argnames=static, donate_argnames=donate, compiler_options=_CPU_OPTIONS)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            # Only the outermost jit may set compiler options.
-            return (outermost if on_cpu() and get_opaque_trace_state() == _NO_TRACE else nested)(
-                *args, **kwargs
-            )
+            # Only the outermost jit may set compiler options, or knows what memory it can reuse.
+            if get_opaque_trace_state() != _NO_TRACE:
+                return nested(*args, **kwargs)
+            return (outermost_on_cpu if on_cpu() else outermost)(*args, **kwargs)
 
         return cast(Function, call)
 

@@ -33,7 +33,8 @@ class Subset(NamedTuple):
     @property
     def addable(self) -> Array:
         """(D,), false for columns that the subset spans to within the rounding that `remaining` gathers."""
-        return self.remaining > 1000 * epsilon(self.remaining)
+        # Adding a column with d remaining leaves errors of ε/√d in the others, which must stay below d.
+        return self.remaining > 5 * epsilon(self.remaining) ** (2 / 3)
 
     def coef(self, problem: Problem) -> Array:
         """(K,) the coefficient in each slot."""

@@ -21,6 +21,7 @@ from sparsejax.estimators.lasso import Lasso
 from sparsejax.tuning import stability
 
 SUPPORTED = (Lasso, VariationalGarrote, GreedySubset)
+LASSO_STRIDE = 4
 
 
 class StabilitySelection(SelectorMixin, PathRegressor):
@@ -43,7 +44,7 @@ class StabilitySelection(SelectorMixin, PathRegressor):
         support_: a mask, true where that reaches `threshold`.
         false_selection_bound_: the bound above: a number, or (T,).
         max_size_: the q used.
-        coef_: least squares on `support_`, using all rows. Having been selected, these effects look too large.
+        coef_: least squares on `support_`, using all rows. Selection makes these effects look too large.
         intercept_: a number, or (T,).
 
     >>> import sparsejax as sj
@@ -71,15 +72,12 @@ class StabilitySelection(SelectorMixin, PathRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Select features. X and y are as for the estimator, and T targets are selected for separately.
 
-        A row goes into a half with its whole `sample_weight`. Rows that share a label in `groups` stay together.
+        A row goes into a half with its whole weight. Rows that share a label in `groups` stay together.
         """
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         self._check_options()
-        method = copy.copy(self.estimator)
-        if isinstance(method, Lasso):
-            method.relax = False  # It changes no selection.
-        own_grid = any(getattr(method, name, None) is not None for name in ("alphas", "gammas"))
+        method = self.estimator
         matrix = inputs.check_matrix(X)
         target, weights, fitted = self._check_target(y, matrix.shape[0], sample_weight)
         if groups is not None:
@@ -87,8 +85,6 @@ class StabilitySelection(SelectorMixin, PathRegressor):
             inputs.check_length("groups", groups, len(target))
         present = weights.reshape(len(weights), -1).any(axis=1)
         halves = stability.half_samples(present, groups, self.pairs, check_random_state(self.random_state))
-        value = getattr(method, method._tuned)
-        grid = None if value is None else method._one_point(value, target.shape[1:])
 
         dtype = inputs.choose_dtype(matrix, method.dtype)
         keep = inputs.column_indices(method.keep, inputs.column_names(X))
@@ -102,11 +98,9 @@ class StabilitySelection(SelectorMixin, PathRegressor):
                 whole.per_feature("penalty_factor", getattr(method, "penalty_factor", None), 1)
             )
             features = np.count_nonzero(np.asarray(whole.problems.scale) * ~excluded, axis=1)
-            method.max_size = size = self._size(features.min(), present.sum())
-            tally = stability.count_selections(
-                method._solver(grid), data, halves, size, method._denser, thin=not own_grid
-            )
-            _report(tally.status)
+            size = self._size(features.min(), present.sum())
+            tally = stability.count_selections(_plan(method, size, data.target_shape), data, halves)
+            _report(tally.statuses)
             tally.frequency[:, data.kept] = 1
             support = tally.frequency >= self.threshold
             coef, intercept = stability.refit(whole, support)
@@ -127,7 +121,8 @@ class StabilitySelection(SelectorMixin, PathRegressor):
     def _check_options(self) -> None:
         if not isinstance(self.estimator, SUPPORTED):
             raise TypeError(
-                f"estimator is {self.estimator!r}. Pass sj.Lasso(), sj.VariationalGarrote() or sj.GreedySubset()."
+                f"estimator is {self.estimator!r}. "
+                "Pass sj.Lasso(), sj.VariationalGarrote() or sj.GreedySubset()."
             )
         if getattr(self.estimator, "init", None) is not None:
             raise ValueError("The estimator's init has seen rows from both halves. Drop it.")
@@ -156,14 +151,28 @@ class StabilitySelection(SelectorMixin, PathRegressor):
         return tags
 
 
-def _report(status: np.ndarray) -> None:
-    """Raise or warn about the fits of half-samples, whose `status` is (T, H, L)."""
-    if (status == Status.INVALID_INPUT).any():
-        reason = reporting.why_no_solution(status[status == Status.INVALID_INPUT])
+def _plan(estimator: Any, size: int, target_shape: tuple[int, ...]) -> stability.Plan:
+    method = copy.copy(estimator)
+    # A greedy search ends at its cap. The others would only be cut down to it, which is done later anyway.
+    method.max_size = size if isinstance(method, GreedySubset) else None
+    stride = None
+    if isinstance(method, Lasso):
+        # Relaxing changes no selection. The dense end of the path costs the most, and is seldom reached.
+        method.relax, stride = False, LASSO_STRIDE
+    value = getattr(method, method._tuned)
+    solver = method._solver(None if value is None else method._one_point(value, target_shape))
+    thin = all(getattr(method, name, None) is None for name in ("alphas", "gammas"))
+    return stability.Plan(solver, size, method._denser, thin, stride)
+
+
+def _report(statuses: list[np.ndarray]) -> None:
+    """Raise or warn about the fits of half-samples."""
+    if any(Status.INVALID_INPUT in status for status in statuses):
+        reason = reporting.why_no_solution(np.array(Status.INVALID_INPUT))
         raise ValueError(f"A half-sample could not be fitted: {reason}.")
-    if stopped := (status == Status.MAX_STEPS).any(axis=-1).sum():
+    if stopped := sum(Status.MAX_STEPS in status for status in statuses):
         reporting.warn(
-            f"{stopped} of {status[..., 0].size} half-samples have points that stopped at max_steps, so their "
+            f"{stopped} of {len(statuses)} half-samples have points that stopped at max_steps, so their "
             "selections may be off. Raise the estimator's max_steps or tol, or lower max_size.",
             ConvergenceWarning,
         )

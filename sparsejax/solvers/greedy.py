@@ -125,7 +125,7 @@ class Greedy(SubsetSolver):
         sizes = np.arange(0 if self.max_rss is None else limit, limit + 1, dtype=np.int32)
         return np.broadcast_to(sizes, (len(batch.targets), len(sizes)))
 
-    def solve(self, batch: Batch, grid: np.ndarray) -> GreedyPath:
+    def solve(self, batch: Batch, grid: Any) -> GreedyPath:
         if self.max_rss is None:
             return _by_size(*explore(batch, self.method, self._limit(batch)), grid)
         max_rss = batch.per_target("max_rss", self.max_rss)

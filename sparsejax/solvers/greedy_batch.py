@@ -23,7 +23,7 @@ from sparsejax.solvers.greedy_rules import Lane
 from sparsejax.solvers.greedy_search import Log, Run, empty_log, run
 
 DEFAULT_SIZE = 100
-MOVES_PER_SLOT = 8  # Bounds SBR, which seldom needs 2.
+MOVES_PER_SLOT = 6  # Bounds SBR, which needs 2 or so on strongly correlated columns.
 FEWEST_SLOTS, ENOUGH_SLOTS, GROWTH = 16, 128, 2.5
 CPU_LANES = 256  # Enough for efficient products, and few enough for small problems to stay in the cache.
 CHUNK_ENTRIES = 2**26
@@ -130,11 +130,8 @@ def _pose(
     """Each lane's limits in the plain problem's units, and its outcome before any search."""
 
     def pose(problem: Problem, max_rss: Array | None, alphas: Array | None) -> tuple[Any, Outcome]:
-        valid, bound, min_price = (
-            problem.valid,
-            jnp.zeros_like(problem.samples),
-            jnp.zeros_like(problem.samples),
-        )
+        valid = problem.valid
+        bound = min_price = jnp.zeros_like(problem.samples)
         if max_rss is not None:
             valid &= max_rss >= 0
             bound = divide(jnp.sqrt(max_rss / problem.samples), problem.target_scale) ** 2
@@ -173,4 +170,5 @@ def _store(outcome: Outcome, chunk: Array, runs: Run) -> Outcome:
         take(outcome.log, chunk),
         runs.log,
     )
-    return put(outcome, chunk, Outcome(log, True, runs.search.choice.sign == 0, capacity))
+    finished = runs.search.choice.sign == 0
+    return put(outcome, chunk, Outcome(log, outcome.valid[chunk], finished, jnp.int32(capacity)))

@@ -20,6 +20,7 @@ METHODS = ("sbr", "forward", "omp")
 TIE = 100
 # Also in rounding units: a residual or a correlation this small is rounding error.
 EXACT_FIT, UNCORRELATED = 100, 4
+MAX_INFLATION = 10  # In inverse rounding units.
 
 
 class Lane(NamedTuple):
@@ -66,12 +67,22 @@ def begin(method: str, lane: Lane, subset: Subset) -> Search:
 def step(method: str, lane: Lane, search: Search, move: Move, cosines: Array, candidates: Array) -> Search:
     """Make the chosen move and choose the next among `candidates`, the columns that the subset scores.
 
-    A move of sign 0 leaves the search as it is.
+    A move of sign 0 leaves the search as it is. An addition that would make the subset singular, which
+    `remaining` can fail to foresee, only rules that column out.
     """
+    inflation = jnp.sum(move.overlap**2)  # What the trace of G⁻¹ would gain.
+    singular = (move.sign > 0) & ((inflation == 0) | (inflation > MAX_INFLATION / epsilon(inflation)))
+    move = move._replace(sign=move.sign * ~singular)
     adding = move.sign > 0
     price = jnp.where(adding, jnp.minimum(search.price, search.choice.gain), search.price)
     newest = jnp.where(adding, move.slot, jnp.where(move.sign < 0, -1, search.newest))
     subset = apply(search.subset, move, cosines)
+    # Exact zeros rule the column out, and clear the rounding error that it had gathered.
+    spanned = (adding | singular) & (candidates == move.entry)
+    subset = subset._replace(
+        correlation=jnp.where(spanned & adding, 0, subset.correlation),
+        remaining=jnp.where(spanned, 0, subset.remaining),
+    )
     # The update of the dual basis, times y: this saves reading the basis again.
     coef = search.coef - (move.sign != 0) * move.overlap * jnp.sum(move.direction * lane.problem.target)
     return _choose(method, lane, subset, jnp.where(subset.filled, coef, 0), price, newest, candidates)
@@ -101,7 +112,9 @@ def _choose(
     if method == "sbr":
         # Removing the newest feature would only undo the last move, whatever rounding says.
         losses = jnp.where(subset.filled & (slots != newest), coef**2 / jnp.sum(subset.dual**2, 1), jnp.inf)
-        remove = jnp.min(losses) * (1 + 10 * margin) < price - jnp.maximum(gain - price, 0)
+        # A removal must pay by more than rounding could account for, or the search might go in circles.
+        least = (jnp.sqrt(jnp.min(losses)) * (1 + margin) + UNCORRELATED * epsilon(score)) ** 2
+        remove = least < price - jnp.maximum(gain - price, 0)
         slot = jnp.where(remove, jnp.argmin(losses).astype(jnp.int32), slot)
         stable = ~remove & (gain <= price)
     add = (gain > jnp.minimum(price, lane.min_price)) & (subset.filled.sum() < lane.max_size)

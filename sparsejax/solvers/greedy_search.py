@@ -93,11 +93,12 @@ def _advance(design: Design, lanes: Lane, max_moves: Array, method: str, depth: 
     def make(lane: Lane, run: Run, move: Move, cosines: Array) -> Run:
         move = move._replace(sign=move.sign * ~run.finished)
         search = step(method, lane, run.search, move, cosines, everything)
-        return _record(search, run.log, run.moves + (move.sign != 0), max_moves)
+        moved = jnp.any(search.subset.filled != run.search.subset.filled)
+        return _record(search, run.log, run.moves + moved, max_moves)
 
     correlate = jax.vmap(lambda lane, vectors: lane.problem.correlate(design, vectors))
 
-    def one_move(carry: tuple[Array, Run]) -> tuple[Array, Run]:
+    def one_move(carry: tuple[int, Run]) -> tuple[int, Run]:
         count, runs = carry
         moves = jax.vmap(functools.partial(_aim, design))(lanes, runs.search)
         return count + 1, make(lanes, runs, moves, correlate(lanes, moves.direction))
@@ -110,7 +111,7 @@ def _advance(design: Design, lanes: Lane, max_moves: Array, method: str, depth: 
     plans = jax.vmap(functools.partial(_plan, design, method, depth))(lanes, runs.search)
     cosines = correlate(lanes, plans.direction)
 
-    def planned_move(carry: tuple[Array, Array, Run]) -> tuple[Array, Array, Run]:
+    def planned_move(carry: tuple[int, Array, Run]) -> tuple[int, Array, Run]:
         count, on_plan, runs = carry
         moves = take(plans, (slice(None), count))
         runs = make(lanes, runs, moves._replace(sign=moves.sign * on_plan), cosines[:, count])

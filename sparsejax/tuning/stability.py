@@ -6,26 +6,31 @@ Meinshausen and Bühlmann (JRSS B 72, 2010), with the pairs of Shah and Samworth
 import math
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from sparsejax.core.batch import Batch, Data, Solver, pad_to
-from sparsejax.core.compiling import kernel
 from sparsejax.core.lanes import stage
-from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 from sparsejax.tuning.cross_validation import CHUNK_ENTRIES
 
-POINTS = 16  # Only the order of entry matters, and `_select` fills in what happens between two points.
+POINTS = 16  # Only the order of entry matters, and `first_features` fills in between two points.
+
+
+class Plan(NamedTuple):
+    """How to find the first `max_size` features of a method's path."""
+
+    solver: Solver
+    max_size: int
+    denser: int  # 1 if larger values on the solver's grid give denser models, else -1.
+    thin: bool  # Whether to fit only `POINTS` of the grid.
+    stride: int | None  # How many points to fit before looking whether that is enough. None is all.
 
 
 class Tally(NamedTuple):
-    """What is kept of T targets' fits on H half-samples."""
+    """What is kept of T targets' fits on half-samples."""
 
     frequency: np.ndarray  # (T, D) the share of half-samples that selected each feature.
-    status: np.ndarray  # (T, H, L)
+    statuses: list[np.ndarray]  # For each fit, those of its points.
 
 
 def false_selection_bound(max_size: int, features: Any, threshold: float) -> Any:
@@ -58,14 +63,8 @@ def half_samples(
     return masks.reshape(2 * pairs, -1)
 
 
-def count_selections(
-    solver: Solver, data: Data, halves: np.ndarray, max_size: int, denser: int, thin: bool
-) -> Tally:
-    """Fit each target on each half. `denser` is 1 if larger values on the solver's grid are denser, else -1.
-
-    Each half has its own default grid: the bound needs its choice to depend on its own rows alone.
-    With `thin`, only some of its points are fitted.
-    """
+def count_selections(plan: Plan, data: Data, halves: np.ndarray) -> Tally:
+    """Fit each target on each of the `halves`, and count the first features of each path."""
     halves = pad_to(halves, data.design.shape[:1])
     if len(empty := np.argwhere(data.weights @ halves.T == 0)):
         raise ValueError(
@@ -75,22 +74,34 @@ def count_selections(
     most = max(1, CHUNK_ENTRIES // (100 * sum(data.design.shape)))
     size = math.ceil(len(targets) / math.ceil(len(targets) / most))
 
-    features = data.design.shape[1]
-    counts, statuses = np.zeros((len(data.y), features + 1)), []
+    counts, statuses = np.zeros((len(data.y), data.shape[1])), []
     for start in range(0, len(targets), size):
         # The last chunk is filled up from the first, so that all share one compiled program.
-        chunk, wanted = np.arange(start, start + size) % len(targets), len(targets) - start
+        chunk, wanted = np.arange(start, start + size) % len(targets), min(size, len(targets) - start)
         batch = data.batch(targets[chunk], halves[half[chunk]])
-        grid = np.asarray(solver.grid(batch))
-        if thin and grid.shape[1] > POINTS:
-            grid = grid[:, np.linspace(0, grid.shape[1] - 1, POINTS).round().astype(int)]
-        with stage(start / len(targets), min(1, (start + size) / len(targets))):
-            path = solver.solve(batch, grid)
-        chosen = _select(batch.problems, path, grid, denser, min(max_size, features))
-        np.add.at(counts, (batch.targets[:wanted, None], np.asarray(chosen)[:wanted]), 1)
-        statuses.append(np.asarray(path.status)[:wanted])
-    status = np.concatenate(statuses).reshape(len(data.y), len(halves), -1)
-    return Tally(counts[:, : data.shape[1]] / len(halves), status)
+        with stage(start / len(targets), (start + wanted) / len(targets)):
+            support, effect, status = _walk(plan, batch)
+        for problem in range(wanted):
+            chosen = first_features(support[problem], effect[problem], status[problem], plan.max_size)
+            counts[batch.targets[problem], chosen] += 1
+            statuses.append(status[problem])
+    return Tally(counts / len(halves), statuses)
+
+
+def first_features(support: np.ndarray, effect: np.ndarray, status: np.ndarray, count: int) -> np.ndarray:
+    """The indices of at most `count` features, from a path (L, D) that runs from sparse to dense.
+
+    They are those of the largest solution before the path outgrows `count`. Features that enter together at
+    that point compete by the size of their effects for what room remains.
+    """
+    over = np.flatnonzero(_outgrown(support, status, count))
+    sizes = (support.sum(axis=1) * (status != Status.TOO_DENSE))[: min(over, default=None)]
+    last = len(sizes) - 1 - np.argmax(sizes[::-1]) if sizes.any() else None
+    chosen = np.zeros(0, int) if last is None else np.flatnonzero(support[last])
+    if not len(over):
+        return chosen
+    entering = np.setdiff1d(np.flatnonzero(support[over[0]]), chosen)
+    return np.append(chosen, entering[np.argsort(-effect[over[0], entering], kind="stable")])[:count]
 
 
 def refit(batch: Batch, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -112,27 +123,27 @@ def refit(batch: Batch, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return coef, intercept
 
 
-@kernel(static=("size",))
-def _select(problems: Problem, paths: Any, grids: Array, denser: int, size: int) -> Array:
-    """The first `size` features of each path, as indices (P, size). An index of D fills any places left.
+def _outgrown(support: np.ndarray, status: np.ndarray, count: int) -> np.ndarray:
+    return (status == Status.MAX_SIZE) | ((support.sum(axis=-1) > count) & (status != Status.TOO_DENSE))
 
-    They are those of the largest solution before the path outgrows `size`. Features that enter together at
-    that point compete by the size of their effects for what room remains.
-    """
 
-    def one(problem: Problem, path: Any, grid: Array) -> Array:
-        density, support = denser * grid, path.support & problem.free
-        over = path.status == Status.MAX_SIZE
-        first_over = jnp.argmin(jnp.where(over, density, jnp.inf))
-        solved = (path.status == Status.CONVERGED) | (path.status == Status.MAX_STEPS)
-        solved &= ~over.any() | (density < density[first_over])
-        sizes = jnp.where(solved, jnp.sum(support, axis=1), -1)
-        last = jnp.argmax(jnp.where(sizes == sizes.max(), density, -jnp.inf))
+def _walk(plan: Plan, batch: Batch) -> list[np.ndarray]:
+    """The supports, absolute standardised effects and statuses of P paths, as far as any is needed."""
+    # Each half has its own default grid: the bound needs its choice to depend on its own rows alone.
+    grid = np.asarray(plan.solver.grid(batch))
+    grid = plan.denser * np.sort(plan.denser * grid)
+    if plan.thin and grid.shape[1] > POINTS:
+        grid = grid[:, np.linspace(0, grid.shape[1] - 1, POINTS).round().astype(int)]
+    stride = min(plan.stride or grid.shape[1], grid.shape[1])
+    grid = np.pad(grid, ((0, 0), (0, -grid.shape[1] % stride)), "edge")
 
-        entering = support[first_over] & over.any()
-        effect = jnp.abs(problem.standardize(path.coef[first_over])).astype(jnp.float32)
-        rank = jnp.where(support[last] & solved.any(), jnp.inf, jnp.where(entering, effect, -1))
-        rank, index = lax.top_k(rank, size)
-        return jnp.where(rank >= 0, index, len(effect))
-
-    return jax.vmap(one)(problems, paths, grids)
+    scale = np.asarray(batch.problems.scale)[:, None]
+    parts, ended = [], np.zeros(len(grid), bool)
+    for start in range(0, grid.shape[1], stride):
+        path = plan.solver.solve(batch, grid[:, start : start + stride])
+        support, status = np.asarray(path.support) & (scale > 0), np.asarray(path.status)
+        parts.append((support, np.abs(np.asarray(path.coef)) * scale, status))
+        ended |= _outgrown(support, status, plan.max_size).any(axis=1)
+        if ended.all():
+            break
+    return [np.concatenate(field, axis=1) for field in zip(*parts, strict=True)]

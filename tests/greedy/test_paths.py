@@ -184,3 +184,17 @@ def test_there_are_always_as_many_rows_as_asked_for():
 def test_wrong_options_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(*correlated())
+
+
+@given(seeds)
+def test_nearly_singular_designs_give_true_fits(seed):
+    generator = np.random.default_rng(seed)
+    # Rank 5 but for a trace of noise, or so smooth that each column adds less than the one before.
+    low_rank = generator.standard_normal((40, 5)) @ generator.standard_normal((5, 12))
+    low_rank += 10 ** generator.uniform(-9, -4) * generator.standard_normal((40, 12))
+    y = generator.standard_normal(40)
+    for X in (low_rank, generator.random((40, 1)) ** np.arange(1, 13)):
+        with jax.enable_x64(True):
+            path = jax.device_get(sj.forward_path(X, y))
+        assert_allclose(np.sum((path.predict(X) - y) ** 2, axis=1), path.rss, rtol=1e-6)
+        assert_array_equal(path.support.sum(axis=1), path.size)

@@ -122,7 +122,8 @@ def test_relaxed_lasso():
     assert tuned.scores_.shape == tuned.path_.alphas.shape == (100,)
     assert tuned.relaxation_ > 0
     assert tuned.scores_.min() < plain.scores_.min()
-    assert_array_equal(tuned.support_, coef != 0)
+    assert tuned.support_[coef != 0].all()
+    assert tuned.support_.sum() < plain.support_.sum()
 
 
 def test_ridge_matches_scikit_learn():

@@ -93,6 +93,12 @@ def test_a_given_size_is_used_and_the_seed_matters():
     assert (select(random_state=1).fit(X, y).inclusion_ != select().fit(X, y).inclusion_).any()
 
 
+def test_a_given_grid_may_be_in_any_order():
+    alphas = np.geomspace(2, 0.02, 7)
+    down, up = (select(sj.Lasso(alphas=grid)).fit(X, y).inclusion_ for grid in (alphas, alphas[::-1]))
+    assert down.sum() == pytest.approx(4) and (down == up).all()
+
+
 def test_excluded_features_do_not_count_towards_the_bound():
     model = select(sj.Lasso(penalty_factor=np.repeat([1, np.inf], 16))).fit(X, y)
     assert model.false_selection_bound_ == pytest.approx(5) and not model.inclusion_[16:].any()

@@ -6,8 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparsejax import Status
-from sparsejax.core.batch import prepare
-from sparsejax.core.result import Path
 from sparsejax.tuning import stability
 
 
@@ -37,16 +35,12 @@ SOLVED, OVER, DENSE = Status.CONVERGED, Status.MAX_SIZE, Status.TOO_DENSE
     ("points", "expected"),
     [
         ([([0, 0, 0, 0], SOLVED), ([1, 0, 0, 0], SOLVED), ([2, 0, 1, 0], SOLVED)], {0, 2}),
-        ([([1, 0, 0, 0], SOLVED), ([0, 2, 0, 3], OVER), ([0, 9, 9, 0], OVER)], {0, 3}),
+        ([([1, 0, 0, 0], SOLVED), ([1, 2, 0, 3], SOLVED), ([0, 9, 9, 0], OVER)], {0, 3}),
         ([([0, 1, 0, 2], OVER), ([0, 0, 0, 0], OVER), ([1, 0, 1, 0], SOLVED)], {1, 3}),
         ([([0, 0, 0, 0], SOLVED), ([0, 1, 0, 0], SOLVED), ([1, 0, 1, 1], DENSE)], {1}),
     ],
     ids=["fits", "outgrows the cap", "starts over the cap", "interpolates"],
 )
-def test_a_path_gives_its_first_features_in_any_grid_order(points, expected):
-    problems = prepare(np.eye(4), np.arange(4), None, None, True).batch().problems
-    for order in ([0, 1, 2], [2, 0, 1]):
-        coef, status = (np.array(field)[None, order] for field in zip(*points, strict=True))
-        path = Path(coef, coef[..., 0], coef != 0, status)
-        chosen = stability._select(problems, path, -np.array([order]), -1, 2)
-        assert set(np.ravel(chosen).tolist()) - {4} == expected
+def test_a_path_gives_its_first_two_features(points, expected):
+    effect, status = map(np.array, zip(*points, strict=True))
+    assert set(stability.first_features(effect != 0, effect, status, 2)) == expected

@@ -48,9 +48,8 @@ class ElasticNet(NamedTuple):
         return jnp.clip(shrunk, self.lower, self.upper)
 
     def rise(self, coef: Array, move: Array, level: Array) -> Array:
-        moved = coef + move
-        terms = self.l1 * (jnp.abs(moved) - jnp.abs(coef)) + self.l2 * move * (coef + move / 2)
-        return jnp.sum(jnp.where(moved < self.lower, jnp.inf, level * terms), axis=0)
+        terms = self.l1 * _growth(coef, move) + self.l2 * move * (coef + move / 2)
+        return jnp.sum(jnp.where(coef + move < self.lower, jnp.inf, level * terms), axis=0)
 
     def pressure(self, coef: Array, gradient: Array, level: Array) -> Array:
         push, threshold = self._push(gradient - level * self.l2 * coef), level * self.l1
@@ -96,12 +95,12 @@ class L1Ball(NamedTuple):
             lambda state: state[1], newton, (jnp.zeros_like(level), jnp.bool_(True))
         )
         size = jnp.maximum(size - multiplier * self.weight, 0)
-        used = jnp.sum(self.weight * size, axis=0)
+        used = self._size(size)
         return jnp.sign(point) * size * jnp.where(used > level, divide(level, used), 1)  # For rounding.
 
     def rise(self, coef: Array, move: Array, level: Array) -> Array:
-        used = jnp.sum(self.weight * jnp.abs(coef + move), axis=0)
-        return jnp.where(used > level * (1 + 100 * epsilon(used)), jnp.inf, 0)
+        room = jnp.maximum(level * (1 - 100 * epsilon(coef)) - self._size(coef), 0)
+        return jnp.where(jnp.sum(self.weight * _growth(coef, move), axis=0) > room, jnp.inf, 0)
 
     def pressure(self, coef: Array, gradient: Array, level: Array) -> Array:
         push = divide(jnp.abs(gradient), self.weight)
@@ -110,9 +109,18 @@ class L1Ball(NamedTuple):
 
     def duality(self, coef: Array, gradient: Array, level: Array) -> tuple[Array, Array]:
         # Inside the ball the gradient can only vanish to rounding, which a huge bound would magnify.
-        inside = jnp.sum(self.weight * jnp.abs(coef), axis=0) < level / 2
+        inside = self._size(coef) < level / 2
         push = jnp.max(
             divide(jnp.maximum(jnp.abs(gradient) - 8 * epsilon(coef) * inside, 0), self.weight), axis=0
         )
         share = jnp.where(push > 0, level * push, 0) - jnp.sum(coef * gradient, axis=0)
-        return jnp.ones_like(level), share + self.rise(coef, jnp.zeros_like(coef), level)
+        outside = self._size(coef) > level * (1 + 100 * epsilon(coef))
+        return jnp.ones_like(level), jnp.where(outside, jnp.inf, share)
+
+    def _size(self, coef: Array) -> Array:
+        return jnp.sum(self.weight * jnp.abs(coef), axis=0)
+
+
+def _growth(coef: Array, move: Array) -> Array:
+    """|coef + move| − |coef|, keeping the digits of a small move."""
+    return jnp.where(jnp.abs(move) < jnp.abs(coef), jnp.sign(coef) * move, jnp.abs(coef + move) - jnp.abs(coef))

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+# With an NVIDIA driver, install the newest CUDA build of JAX that it can run. CUDA 13 needs driver 580
+# and compute capability 7.5.
+CUDA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | \
+	awk -F, 'NR == 1 && $$1 + 0 > 0 { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5) ? "cuda13" : "cuda12" }')
+comma = ,
+EXTRAS = test,lint$(if $(CUDA),$(comma)$(CUDA))
+
+.PHONY: demo test lint benchmark peers
+
+demo: $(VENV)/installed
+	$(BIN)/python -m sparsejax.demo
+
+test: $(VENV)/installed
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/installed
+	$(BIN)/python -m benchmarks $(SUITES) $(if $(DATA),--data $(DATA))
+
+# The tools that the benchmarks compare with. adelie needs NumPy 1, and glmnet needs R and so micromamba.
+peers: $(VENV)/installed
+	$(BIN)/pip install --quiet celer abess
+	$(PYTHON) -m venv .peers/adelie
+	.peers/adelie/bin/pip install --quiet adelie==1.1.52 "numpy<2"
+	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-glmnet
+
+# JAX="jax==0.10.*" pins a version.
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]" $(if $(JAX),"$(JAX)")
+	touch $@

@@ -1,0 +1,44 @@
+"""What can be checked of GPUs and TPUs without one: the programs that JAX would hand them."""
+
+import functools
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import sparsejax as sj
+
+PATHS = {
+    "garrote": sj.garrote_path,
+    "lasso": lambda X, y, **options: sj.lasso_path(X, y, X[0, :3], **options),
+    "lasso by cd": functools.partial(sj.lasso_path, solver="cd"),
+    "logistic": functools.partial(sj.lasso_path, loss="logistic"),
+    "ridge": sj.ridge_path,
+    "constrained": functools.partial(sj.constrained_lasso_path, bounds=1.0),
+    "fused": sj.fused_lasso_path,
+    "omp": sj.omp_path,
+    "forward": sj.forward_path,
+    "sbr": sj.sbr_path,
+    "spike and slab": sj.spike_slab_path,
+}
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_products_have_full_precision_and_nothing_calls_the_host(name):
+    X, y = np.ones((30, 600), np.float32), np.ones((30, 2), np.float32)
+    traced = jax.jit(functools.partial(PATHS[name], keep=[1])).trace(X, y)
+    for platform in ("cuda", "tpu"):
+        program = traced.lower(lowering_platforms=(platform,)).as_text()
+        products = re.findall(r"stablehlo\.dot_general.*", program)
+        assert products
+        assert [line for line in products if "precision = [HIGHEST, HIGHEST]" not in line] == []
+        assert "callback" not in program
+
+
+def test_the_garrote_forms_no_square_matrix_of_the_whole_problem():
+    X, y = np.ones((701, 1303), np.float32), np.ones(701, np.float32)
+    program = jax.jit(sj.garrote_path).lower(X, y).as_text()
+    assert "1303x701" in program
+    assert "701x701" not in program
+    assert "1303x1303" not in program
