@@ -43,13 +43,20 @@ def run(settings: Settings) -> None:
 def _compare(name: str, settings: Settings) -> None:
     label, task = _task(name, settings.data)
     variants = ["auto"] if name == "cv" else ["proximal", "proximal, jit", "cd", "cd, jit"]
-    jobs = {f"sparsejax {variant}": _our_job(task, variant) for variant in variants} | dict(_peer_jobs(name, task))
+    jobs = {f"sparsejax {variant}": _our_job(task, variant) for variant in variants} | dict(
+        _peer_jobs(name, task)
+    )
     times = in_turns(jobs, settings.repeats)
     ours = next(iter(times.values())).seconds
-    rows = [[tool, seconds, seconds / ours, f"{worst_gap(task, *fit):.1e}"] for tool, (seconds, fit) in times.items()]
+    rows = [
+        [tool, seconds, seconds / ours, f"{worst_gap(task, *fit):.1e}"]
+        for tool, (seconds, fit) in times.items()
+    ]
     table(f"Lasso, {name}: 100 penalties on {label}", ["tool", "warm (s)", "over ours", "worst gap"], rows)
     extra, megabytes = first_call(_fresh_job, name, settings.data, variants[0], repeats=1)
-    print(f"\nOur first call adds {extra:.1f} s. A warm call's peak is {megabytes:.0f} MB, which includes the")
+    print(
+        f"\nOur first call adds {extra:.1f} s. A warm call's peak is {megabytes:.0f} MB, which includes the"
+    )
     print(f"device's X ({task.X.size * 4 / 1e6:.0f} MB) and the result.", flush=True)
 
 
@@ -93,5 +100,3 @@ def _coefficients(path: Any) -> tuple[Any, Any]:
 
 def _fresh_job(name: str, data: Path | None, variant: str) -> Job:
     return _our_job(_task(name, data)[1], variant)
-
-

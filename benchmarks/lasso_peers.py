@@ -80,7 +80,13 @@ def _entropy(p: np.ndarray) -> np.ndarray:
 
 def _elsewhere(task: Task, tol: float | None, program: Path, worker: str, *arguments: str) -> Timing:
     rows, features = task.X.shape
-    job = {"rows": rows, "features": features, "tol": tol, "logistic": task.logistic, "group_size": task.group_size}
+    job = {
+        "rows": rows,
+        "features": features,
+        "tol": tol,
+        "logistic": task.logistic,
+        "group_size": task.group_size,
+    }
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job.json").write_text(json.dumps(job))
         for name, array in {"X": task.X.T, "y": task.y, "alphas": task.alphas, "subsets": task.masks}.items():
@@ -116,8 +122,12 @@ def _here(task: Task, fit: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Ti
 def _celer(task: Task, tol: float | None) -> Timing:
     from celer import celer_path
 
-    return _here(task, lambda X, y: celer_path(X, y, "lasso", alphas=task.alphas, tol=tol or 1e-6, prune=1)[1])
+    return _here(
+        task, lambda X, y: celer_path(X, y, "lasso", alphas=task.alphas, tol=tol or 1e-6, prune=1)[1]
+    )
 
 
 def _scikit_learn(task: Task, tol: float | None) -> Timing:
-    return _here(task, lambda X, y: lasso_path(X, y, alphas=task.alphas, tol=tol or 1e-4, max_iter=100_000)[1])
+    return _here(
+        task, lambda X, y: lasso_path(X, y, alphas=task.alphas, tol=tol or 1e-4, max_iter=100_000)[1]
+    )

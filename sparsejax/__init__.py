@@ -8,46 +8,68 @@ from typing import TYPE_CHECKING, Any
 
 from sparsejax import datasets
 from sparsejax.core.status import Status
+from sparsejax.solvers.constrained_lasso import constrained_lasso_path
+from sparsejax.solvers.evidence import log_evidence
+from sparsejax.solvers.fused_lasso import fused_lasso_path
 from sparsejax.solvers.garrote import garrote_path
+from sparsejax.solvers.greedy import forward_path, omp_path
+from sparsejax.solvers.lasso import lasso_path
+from sparsejax.solvers.ridge import ridge_path
+from sparsejax.solvers.sbr import sbr_path
+from sparsejax.solvers.spike_slab import spike_slab_path
 
 if TYPE_CHECKING:
+    from sparsejax.estimators.fused_lasso import FusedLasso
     from sparsejax.estimators.garrote import VariationalGarrote
+    from sparsejax.estimators.greedy import GreedySubset
+    from sparsejax.estimators.lasso import Lasso
+    from sparsejax.estimators.logistic import LogisticLasso
+    from sparsejax.estimators.ridge import Ridge
+    from sparsejax.estimators.spike_slab import SpikeSlab
+    from sparsejax.estimators.stability import StabilitySelection
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "FusedLasso",
+    "GreedySubset",
+    "Lasso",
+    "LogisticLasso",
+    "Ridge",
+    "SpikeSlab",
+    "StabilitySelection",
     "Status",
     "VariationalGarrote",
+    "constrained_lasso_path",
     "datasets",
+    "forward_path",
+    "fused_lasso_path",
     "garrote_path",
+    "lasso_path",
+    "log_evidence",
+    "omp_path",
+    "ridge_path",
+    "sbr_path",
+    "spike_slab_path",
 ]
 
 # Loaded on first use, so that the path functions do not pay for importing scikit-learn and pandas.
 _LAZY = {
-    "VariationalGarrote": "estimators.garrote",
-    "omp_path": "solvers.greedy",
-    "forward_path": "solvers.greedy",
-    "sbr_path": "solvers.sbr",
-    "GreedySubset": "estimators.greedy",
-    "log_evidence": "solvers.evidence",
-    "spike_slab_path": "solvers.spike_slab",
-    "SpikeSlab": "estimators.spike_slab",
-    "fused_lasso_path": "solvers.fused_lasso",
     "FusedLasso": "estimators.fused_lasso",
-    "StabilitySelection": "estimators.stability",
-    "lasso_path": "solvers.lasso",
-    "ridge_path": "solvers.ridge",
-    "constrained_lasso_path": "solvers.constrained_lasso",
+    "GreedySubset": "estimators.greedy",
+    "GroupLasso": "estimators.group_lasso",
     "Lasso": "estimators.lasso",
     "LogisticLasso": "estimators.logistic",
     "Ridge": "estimators.ridge",
-    "group_lasso_path": "solvers.group_lasso",
-    "GroupLasso": "estimators.group_lasso",
-    "bridge_path": "solvers.bridge",
+    "SpikeSlab": "estimators.spike_slab",
+    "StabilitySelection": "estimators.stability",
+    "VariationalGarrote": "estimators.garrote",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return importlib.import_module("sparsejax.plot")
     if name not in _LAZY:
         raise AttributeError(f"module 'sparsejax' has no attribute {name!r}")
     return getattr(importlib.import_module(f"sparsejax.{_LAZY[name]}"), name)

@@ -46,7 +46,9 @@ def test_demo(capsys):
 
 
 @pytest.mark.filterwarnings(DENSEST)
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
 def test_examples_run_and_links_lead_somewhere(page):
     text = page.read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
@@ -55,7 +57,9 @@ def test_examples_run_and_links_lead_somewhere(page):
 
 
 def test_simulators():
-    X, y, coef = sj.datasets.make_regression(20000, 4, effects=[2, 0, 0, -1], correlation=0.5, noise=3, seed=1)
+    X, y, coef = sj.datasets.make_regression(
+        20000, 4, effects=[2, 0, 0, -1], correlation=0.5, noise=3, seed=1
+    )
     np.testing.assert_allclose(np.cov(X.T)[0], [1, 0.5, 0.25, 0.125], atol=0.03)
     np.testing.assert_allclose(np.std(y - X @ coef), 3, rtol=0.02)
     X, again = (sj.datasets.make_snps(5000, 200)[0] for _ in range(2))

@@ -25,7 +25,9 @@ def test_criteria_by_their_formulas():
     assert score("aic", 2, 3) == pytest.approx(fit + 8)
     assert score("bic", 2, 3) == pytest.approx(fit + 4 * math.log(100))
     assert score("ebic", 2, 3) == pytest.approx(fit + 4 * math.log(100) + 2 * subsets)
-    assert score("mdl", 2, 3) == pytest.approx(50 * math.log(noise) + 1.5 * math.log(200 / 3 / noise) + math.log(100) + subsets)
+    assert score("mdl", 2, 3) == pytest.approx(
+        50 * math.log(noise) + 1.5 * math.log(200 / 3 / noise) + math.log(100) + subsets
+    )
     assert score("mdl", 3.99, 3) == pytest.approx(50 * math.log(4) + math.log(10) + subsets)
     assert score("aic", 0.3, 3, null_loss=None) == pytest.approx(60 + 8)
 

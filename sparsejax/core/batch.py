@@ -9,10 +9,8 @@ import numpy as np
 from jax import Array
 
 from sparsejax.core.arguments import as_array, cast, check_choice, kept_indices, shaped
-from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design, anchor_rows, as_design
 from sparsejax.core.lanes import is_traced
-from sparsejax.core.linalg import matmul
 from sparsejax.core.problem import Problem, make_problems
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
@@ -154,22 +152,6 @@ def pad_to(array: Any, shape: tuple[int, ...], value: float = 0) -> Any:
     missing = np.subtract((*array.shape[: -len(shape)], *shape), array.shape)
     widths = [(0, int(count)) for count in missing]
     return np.pad(array, widths, constant_values=value) if missing.any() else array
-
-
-def fit_path(solver: Solver[P], data: Data) -> P:
-    """Run a solver on every target: the body of each path function."""
-    batch = data.batch()
-    path = solver.solve(batch, solver.grid(batch))
-    origin, y_origin = cast(data.origin, data.design.dtype), cast(data.y_origin, data.design.dtype)
-    return _present(path, origin, y_origin, single=not data.target_shape)
-
-
-@kernel(static=("single",))
-def _present(path: P, origin: Array, y_origin: Array, single: bool) -> P:
-    intercept = path.intercept + y_origin[:, None] - matmul(path.coef, origin)
-    intercept = jnp.where(path.status == Status.INVALID_INPUT, 0, intercept)
-    path = dataclasses.replace(path, intercept=intercept)
-    return jax.tree.map(lambda field: field[0], path) if single else path
 
 
 def largest(strength: Array, count: int) -> Array:

@@ -28,7 +28,9 @@ def kernel(*, static: tuple[str, ...] = (), donate: tuple[str, ...] = ()) -> Cal
     def decorate(function: Function) -> Function:
         nested = jax.jit(function, static_argnames=static)
         outermost = jax.jit(function, static_argnames=static, donate_argnames=donate)
-        outermost_on_cpu = jax.jit(function, static_argnames=static, donate_argnames=donate, compiler_options=_CPU_OPTIONS)
+        outermost_on_cpu = jax.jit(
+            function, static_argnames=static, donate_argnames=donate, compiler_options=_CPU_OPTIONS
+        )
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -9,8 +9,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import check_limits
-from sparsejax.core.batch import Batch, fit_path, prepare
+from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
+from sparsejax.core.fitting import fit_path
 from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result

@@ -11,8 +11,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import as_array, check_choice, check_limits
-from sparsejax.core.batch import Batch, Data, fit_path, largest, prepare
+from sparsejax.core.batch import Batch, Data, largest, prepare
 from sparsejax.core.compiling import kernel
+from sparsejax.core.fitting import fit_path
 from sparsejax.core.lanes import is_traced
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.batch import Batch, fit_path, prepare
+from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
+from sparsejax.core.fitting import fit_path
 from sparsejax.core.linalg import epsilon
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result

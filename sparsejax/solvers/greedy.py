@@ -11,9 +11,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import check_choice, check_count
-from sparsejax.core.batch import Batch, fit_path, prepare
+from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
+from sparsejax.core.fitting import fit_path
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import Path, result
 from sparsejax.core.status import Status

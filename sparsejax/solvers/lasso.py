@@ -12,9 +12,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import as_array, check_choice, check_limits, shaped
-from sparsejax.core.batch import Batch, Data, fit_path, prepare
+from sparsejax.core.batch import Batch, Data, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
+from sparsejax.core.fitting import fit_path
 from sparsejax.core.lanes import is_traced
 from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem

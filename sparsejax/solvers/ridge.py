@@ -11,9 +11,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import check_choice, check_count
-from sparsejax.core.batch import Batch, fit_path, prepare, sparse_fields
+from sparsejax.core.batch import Batch, prepare, sparse_fields
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
+from sparsejax.core.fitting import fit_path
 from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result

@@ -10,8 +10,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import check_count
-from sparsejax.core.batch import Batch, fit_path, prepare
+from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
+from sparsejax.core.fitting import fit_path
 from sparsejax.core.result import result
 from sparsejax.core.status import Status
 from sparsejax.solvers.greedy import Greedy, GreedyPath, SubsetSolver

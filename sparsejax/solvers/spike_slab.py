@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.batch import Batch, fit_path, prepare
+from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
+from sparsejax.core.fitting import fit_path
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.solvers.mean_field_path import MeanField, SlabOption

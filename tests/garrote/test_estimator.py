@@ -80,7 +80,9 @@ def test_scores_are_those_of_separate_fits():
 def test_groups_stay_together():
     groups = np.array(list("abcdefghij") * 10)
     splits = list(GroupKFold(5, shuffle=True, random_state=0).split(X, y, groups))
-    assert_allclose(sj.VariationalGarrote().fit(X, y, groups=groups).scores_, fit(X, y, None, cv=splits).scores_)
+    assert_allclose(
+        sj.VariationalGarrote().fit(X, y, groups=groups).scores_, fit(X, y, None, cv=splits).scores_
+    )
 
 
 def test_a_single_hold_out_split():
@@ -121,7 +123,9 @@ def test_frames_keep_their_names(table):
     assert set(summary.index) == {"gene2", *frame.columns[coef != 0]}
     assert summary["standardized_coef"].abs().is_monotonic_decreasing
     assert_allclose(summary["standardized_coef"], summary["coef"] * frame[summary.index].std(ddof=0))
-    with pytest.raises(ValueError, match=r"X has \['gene1', 'gene0'\] where the model has \['gene0', 'gene1'\]"):
+    with pytest.raises(
+        ValueError, match=r"X has \['gene1', 'gene0'\] where the model has \['gene0', 'gene1'\]"
+    ):
         model.predict(table[["gene1", "gene0", *frame.columns[2:]]])
 
 
@@ -166,8 +170,16 @@ def with_entry(array, index, value):
     ("options", "arguments", "message"),
     [
         ({}, {"X": with_entry(H, (2, 1), np.nan)}, "X holds NaN at row 2, column 1. Drop or impute"),
-        ({}, {"X": pd.DataFrame({"a": a, "b": with_entry(b, 3, np.inf)})}, "X holds inf at row 3, column 'b'"),
-        ({}, {"X": pd.DataFrame({"a": a, "sex": list("mfmf")})}, "X holds 'm' at row 0, column 'sex'.*get_dummies"),
+        (
+            {},
+            {"X": pd.DataFrame({"a": a, "b": with_entry(b, 3, np.inf)})},
+            "X holds inf at row 3, column 'b'",
+        ),
+        (
+            {},
+            {"X": pd.DataFrame({"a": a, "sex": list("mfmf")})},
+            "X holds 'm' at row 0, column 'sex'.*get_dummies",
+        ),
         ({}, {"X": pl.DataFrame({"a": a, "sex": list("mfmf")})}, "X holds 'm' at row 0, column 'sex'"),
         ({}, {"y": with_entry(Y, 1, np.nan)}, "y holds NaN at position 1. Drop that row"),
         ({}, {"y": with_entry(Y, 1, "n/a")}, "y holds 'n/a' at position 1"),

@@ -69,7 +69,11 @@ def test_converged_points_are_fixed_points(seed, noise_variance):
 def test_invariances(seed, unit):
     X, y, _ = small(seed)
     generator = np.random.default_rng(seed)
-    rows, columns, scales = generator.permutation(60), generator.permutation(80), 10 ** generator.uniform(-20, 20, 80)
+    rows, columns, scales = (
+        generator.permutation(60),
+        generator.permutation(80),
+        10 ** generator.uniform(-20, 20, 80),
+    )
     repeated, weights = np.r_[0, 0, 2:60], np.r_[2, 0, np.ones(58)]
 
     def coef(X, y, **options):
@@ -80,7 +84,11 @@ def test_invariances(seed, unit):
     assert_allclose(coef(X[rows][:, columns], y[rows]), base[:, columns], atol=1e-3)
     assert_allclose(coef(X * scales, y) * scales, base, atol=1e-3)
     assert_allclose(coef(X + 1e9, unit * (y + 1e6)) / unit, base, atol=1e-3)
-    assert_allclose(coef(X, np.where(weights, y, np.nan), sample_weight=weights), coef(X[repeated], y[repeated]), atol=1e-3)
+    assert_allclose(
+        coef(X, np.where(weights, y, np.nan), sample_weight=weights),
+        coef(X[repeated], y[repeated]),
+        atol=1e-3,
+    )
 
 
 def test_kept_columns_are_projected_out():
@@ -103,7 +111,10 @@ def test_jit_vmap_and_many_targets_match_a_loop():
     together = sj.garrote_path(X, targets.T)
     mapped = jax.jit(jax.vmap(sj.garrote_path, (None, 0)))(X, targets)
     for paths in (together, mapped):
-        assert all(np.isfinite(field).all() for field in (paths.coef, paths.intercept, paths.gammas, paths.free_energy))
+        assert all(
+            np.isfinite(field).all()
+            for field in (paths.coef, paths.intercept, paths.gammas, paths.free_energy)
+        )
         assert paths.converged[1].all()
         assert not paths.coef[1].any()
         assert (paths.intercept[1] == 7).all()
@@ -176,7 +187,9 @@ def test_finds_the_support_where_the_lasso_is_inconsistent():
         X, y = np.c_[first, second, (2 * first + 2 * second + extra) / 3], 2 * first + 3 * second + noise
         path = jax.device_get(sj.garrote_path(X[:1000], y[:1000]))
         best = np.argmin(np.mean((path.predict(X[1000:]) - y[1000:]) ** 2, axis=1))
-        errors.append([np.abs(path.coef[best] - [2, 3, 0]).sum(), path.support[best].tolist() == [True, True, False]])
+        errors.append(
+            [np.abs(path.coef[best] - [2, 3, 0]).sum(), path.support[best].tolist() == [True, True, False]]
+        )
     error, recovered = np.mean(errors, axis=0)
     assert error < 0.08  # The published figures are 0.05 for the garrote and 0.19 for the lasso.
     assert recovered >= 0.95

@@ -123,4 +123,6 @@ class L1Ball(NamedTuple):
 
 def _growth(coef: Array, move: Array) -> Array:
     """|coef + move| − |coef|, keeping the digits of a small move."""
-    return jnp.where(jnp.abs(move) < jnp.abs(coef), jnp.sign(coef) * move, jnp.abs(coef + move) - jnp.abs(coef))
+    return jnp.where(
+        jnp.abs(move) < jnp.abs(coef), jnp.sign(coef) * move, jnp.abs(coef + move) - jnp.abs(coef)
+    )
