@@ -52,8 +52,12 @@ def _cross_validation(settings: Settings) -> None:
     }
     times = in_turns({kind: _poster_job(kind, settings.data) for kind in kinds}, 3 * settings.repeats)
     rows = [
-        [name, times[kind].seconds, times[kind].seconds / times["path"].seconds]
-        + list(first_call(_poster_job, kind, settings.data))
+        [
+            name,
+            times[kind].seconds,
+            times[kind].seconds / times["path"].seconds,
+            *first_call(_poster_job, kind, settings.data),
+        ]
         for kind, name in kinds.items()
     ]
     header = ["call", "warm (s)", "in paths", "first call adds (s)", "peak (MB)"]
@@ -64,8 +68,14 @@ def _scaling(settings: Settings) -> None:
     times = in_turns({name: _simulated_job(*size) for name, size in SIZES.items()}, settings.repeats)
     memory = {name: first_call(_simulated_job, *size, repeats=1).megabytes for name, size in SIZES.items()}
     rows = [
-        [name, *size, times[name].seconds, times[name].seconds / times["base"].seconds]
-        + [round(memory[name], 1), memory[name] / memory["base"]]
+        [
+            name,
+            *size,
+            times[name].seconds,
+            times[name].seconds / times["base"].seconds,
+            round(memory[name], 1),
+            memory[name] / memory["base"],
+        ]
         for name, size in SIZES.items()
     ]
     table(

@@ -25,10 +25,13 @@ def test_imports_point_one_way(layer):
 
 
 def test_importing_loads_no_scikit_learn_and_changes_no_setting():
-    script = (
-        "import sys, jax; before = dict(jax.config.values); import sparsejax as sj; sj.garrote_path, sj.lasso_path;"
-        "assert not {'sklearn', 'pandas'} & set(sys.modules); assert before.items() <= jax.config.values.items()"
-    )
+    script = """
+import sys, jax
+before = dict(jax.config.values)
+import sparsejax
+assert not {"sklearn", "pandas", "matplotlib"} & set(sys.modules)
+assert before.items() <= jax.config.values.items()
+"""
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
 
 

@@ -65,7 +65,7 @@ class Problem(NamedTuple):
         return coef * divide(self.scale, self.target_scale)
 
     def restore(self, coef: Array) -> tuple[Array, Array]:
-        """From the plain problem's coefficients (..., D) to the caller's, kept ones too, and the intercept."""
+        """From plain coefficients (..., D) to the caller's, kept ones too, and the intercept."""
         coef = coef * divide(self.target_scale, self.scale)
         unpenalized = matmul(self.target_loadings - inner(coef, self.loadings), self.mixing)
         return coef.at[..., self.kept].add(unpenalized[..., 1:]), unpenalized[..., 0] + self.target_origin

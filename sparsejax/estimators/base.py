@@ -69,8 +69,8 @@ class PathEstimator(BaseEstimator, abc.ABC):
         solver = self._solver(None if value is None else self._one_point(value, target.shape[1:]))
         if (self._counts_rows or rule in CRITERIA) and (weights % 1).any():
             reporting.warn(
-                "sample_weight is not whole numbers. Weights count as repeated rows, so their sum is taken as "
-                "the number of samples: scale them to sum to the number that you have."
+                "sample_weight is not whole numbers. Weights count as repeated rows, so their sum is taken "
+                "as the number of samples: scale them to sum to the number that you have."
             )
         folds = None
         if rule in CROSS_VALIDATION:
@@ -167,8 +167,8 @@ class PathEstimator(BaseEstimator, abc.ABC):
                 choices[target] = choose(row, errors[target], density[target], rule == "cv_1se")
             if any(map(is_densest, choices, scores, density)):
                 reporting.warn(
-                    f"select={rule!r} chose the densest eligible point of the path, so a denser model may be "
-                    "better still. Look at scores_, and pass a grid that goes further if they are still falling."
+                    f"select={rule!r} chose the densest eligible point of the path, so a denser model may "
+                    "be better still. Look at scores_, and pass a grid that goes further if they still fall."
                 )
         elif flaw := reporting.why_no_solution(fits.status):
             reporting.warn(f"The fit at this {self._tuned} is not a solution: {flaw}.", ConvergenceWarning)

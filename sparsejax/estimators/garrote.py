@@ -16,7 +16,7 @@ class VariationalGarrote(PathRegressor):
         gamma: the prior log-odds that a feature belongs; more negative is sparser. None chooses it.
         gammas: the values to choose among. By default, 50 from sparse to dense.
         select: "cv" for the lowest held-out error, "cv_1se" for the sparsest within one standard error.
-        cv: a number of shuffled folds, a scikit-learn splitter, a list of (train, test) rows, or one such pair.
+        cv: a number of shuffled folds, a scikit-learn splitter, a list of (train, test) rows, or one pair.
         random_state: seeds the folds.
         keep: names or positions of columns that are always in the model.
         dtype: "float32" or "float64". By default float32, unless X needs more.

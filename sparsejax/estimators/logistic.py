@@ -90,7 +90,7 @@ class LogisticLasso(ClassifierMixin, LassoFamily):
         return self.classes_[second.astype(int)]
 
     def summary(self) -> pd.DataFrame:
-        """As `Lasso.summary`, with the class that each coefficient is the log-odds of, and the one it favours."""
+        """As `Lasso.summary`, with the class that is modelled, and the one that each coefficient favours."""
         table = super().summary()
         return table.assign(
             log_odds_of=self.classes_[1], favours=self.classes_[(table["coef"] > 0).to_numpy(int)]
@@ -113,9 +113,10 @@ class LogisticLasso(ClassifierMixin, LassoFamily):
             )
         classes = np.unique(y[weights > 0])
         if len(classes) > 2:
+            kind = type_of_target(classes, raise_unknown=True)
             raise ValueError(
-                f"Only binary classification is supported, but y is {type_of_target(classes, raise_unknown=True)}, "
-                f"with {len(classes)} values. Use sklearn.multiclass.OneVsRestClassifier, or Lasso for numbers."
+                f"Only binary classification is supported, but y is {kind}, with {len(classes)} values. "
+                "Use sklearn.multiclass.OneVsRestClassifier, or Lasso for numbers."
             )
         if len(classes) < 2:
             raise ValueError(f"y holds only one class, {classes[0]!r}. Pass rows of both classes.")

@@ -49,8 +49,8 @@ def warn_unfinished(status: np.ndarray, distance: np.ndarray | None, tol: float,
         parts.append(f"{folds.sum()} of {folds.size} points in the folds")
     if parts:
         warn(
-            f"{' and '.join(parts)} stopped at max_steps={max_steps}. Raise max_steps or tol, or end the path "
-            "earlier; path_.status shows which.",
+            f"{' and '.join(parts)} stopped at max_steps={max_steps}. Raise max_steps or tol, or end the "
+            "path earlier; path_.status shows which.",
             ConvergenceWarning,
         )
 

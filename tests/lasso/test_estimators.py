@@ -53,7 +53,7 @@ def test_known_answers(X, y, options, coef, intercept):
 
 def test_float32_keeps_the_digits_of_a_date():
     assert_allclose(lasso(H.astype(np.float32), Y, tol=1e-6).coef_, [2.5, 0.5, 0], atol=1e-4)
-    dated = H + [1.7e9, 0, 0]
+    dated = H + np.array([1.7e9, 0, 0])
     model = lasso(dated, Y + 1e9, tol=1e-6, dtype="float32")
     assert model.coef_.dtype == np.float32
     assert_allclose(model.predict(dated) - 1e9, 10 + 2.5 * a + 0.5 * b, atol=1e-3)

@@ -60,7 +60,7 @@ def squared_gap(penalty: Penalty, level: Array, coef: Array, gradient: Array, lo
 def minimize(
     quadratic: Quadratic, start: Iterate, target: Array, max_steps: Array | int
 ) -> tuple[Iterate, Array]:
-    """Iterate until every lane's gap on the working set is below its `target`. Also returns the steps taken."""
+    """Iterate until every lane's gap on the working set is below its `target`. Also returns the steps."""
     gram, inverse, penalty, level = quadratic
 
     def run_chunk(loop: _Loop) -> _Loop:
