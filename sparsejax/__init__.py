@@ -7,7 +7,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from sparsejax import datasets
+from sparsejax.core.genotypes import Genotypes
 from sparsejax.core.status import Status
+from sparsejax.datasets.plink import read_plink
 from sparsejax.solvers.constrained_lasso import constrained_lasso_path
 from sparsejax.solvers.evidence import log_evidence
 from sparsejax.solvers.fused_lasso import fused_lasso_path
@@ -32,6 +34,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "FusedLasso",
+    "Genotypes",
     "GreedySubset",
     "Lasso",
     "LogisticLasso",
@@ -48,6 +51,7 @@ __all__ = [
     "lasso_path",
     "log_evidence",
     "omp_path",
+    "read_plink",
     "ridge_path",
     "sbr_path",
     "spike_slab_path",

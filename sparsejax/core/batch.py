@@ -6,11 +6,17 @@ from typing import Any, Protocol, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax import Array
 
 from sparsejax.core.arguments import as_array, cast, check_choice, kept_indices, shaped
-from sparsejax.core.design import Design, anchor_rows, as_design
+from sparsejax.core.design import Design, anchor_rows
+from sparsejax.core.genotypes import Genotypes
+from sparsejax.core.labels import check_order
 from sparsejax.core.lanes import is_traced
+from sparsejax.core.memory import require_memory
+from sparsejax.core.packed import Cohort
+from sparsejax.core.placing import as_matrix, covariate_columns, place
 from sparsejax.core.problem import Problem, make_problems
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
@@ -44,7 +50,8 @@ class Data:
         targets = np.arange(len(self.y)) if targets is None else targets
         weights = cast(self.weights[targets] * row_weights, self.design.dtype)
         problems = make_problems(self.design, self.y[targets], weights, self.kept, self.fit_intercept)
-        return Batch(self, problems, targets)
+        same_rows = len(weights) == 1 or (not is_traced(weights) and bool((weights == weights[0]).all()))
+        return Batch(self, problems, targets, same_rows)
 
     def unpad(self, path: P) -> P:
         """Drop the padding from a result's fields of shape (P, L, D)."""
@@ -58,10 +65,36 @@ class Batch:
     data: Data
     problems: Problem  # Each field has a leading axis P.
     targets: np.ndarray  # (P,), the target that each problem fits.
+    same_rows: bool = False  # Whether all problems are known to have the same weights.
 
     @property
     def design(self) -> Design:
-        return self.data.design
+        design = self.data.design
+        if self.same_rows and isinstance(design, Cohort):
+            return design.filled(self.problems.mean)
+        return design
+
+    def column_means(self) -> np.ndarray:
+        """(P, D) each problem's means, in the caller's units."""
+        means = np.asarray(self.problems.mean) + np.asarray(self.data.origin, np.float64)
+        return means[:, : self.data.shape[1]]
+
+    def require_room(self, points: int) -> None:
+        """Refuse paths whose coefficients cannot fit. Every solver holds them in two sets of units."""
+        problems, features = len(self.targets), self.design.shape[1]
+        require_memory(
+            2 * problems * points * features,
+            self.design.dtype,
+            f"Fitting {problems:,} × {points:,} models (problems × points) over {features:,} features",
+            "Pass a shorter grid or fewer targets at a time. An estimator takes targets in turns.",
+        )
+
+    def with_fill(self, path: P) -> P:
+        """Give a finished result the training means, if it may have to predict for missing calls."""
+        if not isinstance(self.design, Cohort):
+            return path
+        fill = jax.lax.stop_gradient(self.problems.mean + cast(self.data.origin, self.design.dtype))
+        return dataclasses.replace(path, _fill=fill if self.data.target_shape else fill[0])
 
     def per_feature(self, name: str, value: Any, default: float) -> Any:
         """An option with a value for each feature: (D,)."""
@@ -112,7 +145,10 @@ def prepare(
     With `pad`, all small NumPy problems get one shape, and so compile once: that is nearly all their cost.
     """
     check_choice("fit_intercept", fit_intercept, (True, False))
-    X, y = X if isinstance(X, Design) else as_array("X", X), as_array("y", y)
+    if isinstance(X, Genotypes):
+        check_order("y", y, X._labels)
+        check_order("sample_weight", sample_weight, X._labels)
+    X, y = as_matrix(X), as_array("y", y)
     if len(X.shape) != 2 or 0 in X.shape:
         raise ValueError(f"X has shape {X.shape}. Pass (samples, features), with at least one of each.")
     rows, features = X.shape
@@ -126,13 +162,16 @@ def prepare(
     if not is_traced(weights):
         weights = np.asarray(weights)
     weights = weights[np.arange(y.size // rows) % len(weights)]
-    kept = kept_indices(keep, features)
+    kept = np.union1d(kept_indices(keep, features), covariate_columns(X))
 
     targets = y.reshape(rows, -1).T
-    if pad and isinstance(X, np.ndarray) and rows <= SMALL[0] and features <= SMALL[1]:
+    small = pad and rows <= SMALL[0] and features <= SMALL[1]
+    if small and scipy.sparse.issparse(X):
+        X = X.toarray()
+    if small and isinstance(X, np.ndarray):
         X, targets, weights = pad_to(X, SMALL), pad_to(targets, SMALL[:1]), pad_to(weights, SMALL[:1])
 
-    design, origin = as_design(X, dtype, anchor_rows((weights > 0).any(axis=0)) if fit_intercept else None)
+    design, origin = place(X, dtype, (weights > 0).any(axis=0) if fit_intercept else None)
     y_origin = np.zeros(len(targets))
     if fit_intercept and isinstance(targets, np.ndarray) and isinstance(weights, np.ndarray):
         # As for X, a large offset must go before y is rounded.

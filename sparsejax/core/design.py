@@ -11,7 +11,8 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from sparsejax.core.compiling import kernel, on_cpu
-from sparsejax.core.linalg import divide, inner, map_blocks, matmul, root
+from sparsejax.core.linalg import divide, inner, map_blocks, matmul, norm, root
+from sparsejax.core.memory import aligned_empty
 
 
 class Design(abc.ABC):
@@ -48,9 +49,24 @@ class Design(abc.ABC):
         """Each column's mean and root mean square, under `weights` (N,) that sum to 1."""
 
 
+class Divisible(Design):
+    """A design whose arrays are all (D,) or (D, N), so that a block of each is a design too."""
+
+    @abc.abstractmethod
+    def partial_moments(self, weights: Array) -> Array:
+        """What these rows, with their part of the weights, contribute to the moments: (sums, D)."""
+
+    @abc.abstractmethod
+    def merge_moments(self, parts: Array) -> tuple[Array, Array]:
+        """The moments, from the contributions (blocks, sums, D) of all rows."""
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        return self.merge_moments(self.partial_moments(weights)[None])
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Dense(Design):
+class Dense(Divisible):
     """A dense matrix, held as its transpose: that halves the time of `correlate` on a CPU."""
 
     transposed: Array
@@ -81,6 +97,12 @@ class Dense(Design):
         entries = 2**18 if on_cpu() else 2**26
         return map_blocks(of_block, self.transposed, max(1, entries // self.shape[0]))
 
+    def partial_moments(self, weights: Array) -> Array:
+        return jnp.stack(self.moments(weights))
+
+    def merge_moments(self, parts: Array) -> tuple[Array, Array]:
+        return parts[:, 0].sum(axis=0), norm(parts[:, 1].T)
+
 
 def as_design(X: Any, dtype: DTypeLike, anchors: Any | None) -> tuple[Design, Any]:
     """Put X on the device, and return it with the `origin` (D,) that was subtracted from its rows.
@@ -104,21 +126,24 @@ def anchor_rows(present: Any) -> Any:
     return (rank > (rank[-1] * np.array([[1], [3], [5]], np.int32)) // 6).argmax(axis=1)
 
 
+def median_row(rows: Array) -> Array:
+    """The median of three rows, with no gradient."""
+    a, b, c = jax.lax.stop_gradient(rows)
+    return jnp.clip(c, jnp.minimum(a, b), jnp.maximum(a, b))
+
+
 @kernel(static=("dtype",))
 def _shift(X: Array, anchors: Array | None, dtype: DTypeLike) -> tuple[Array, Array]:
     X = X.astype(jnp.promote_types(X.dtype, dtype))
     if anchors is None:
         return X.T.astype(dtype), jnp.zeros(X.shape[1], dtype)
-    a, b, c = jax.lax.stop_gradient(X[anchors])
-    origin = jnp.clip(c, jnp.minimum(a, b), jnp.maximum(a, b))
+    origin = median_row(X[anchors])
     return (X - origin).T.astype(dtype), origin.astype(dtype)
 
 
 def _shift_on_host(X: np.ndarray, origin: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """`(X - origin).T` as the only copy of X: a CPU device adopts a buffer that is aligned to 64 bytes."""
-    memory = np.empty(X.size * dtype.itemsize + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    shifted = memory[start : start + X.size * dtype.itemsize].view(dtype).reshape(X.shape[::-1])
+    """`(X - origin).T` as the only copy of X."""
+    shifted = aligned_empty(X.shape[::-1], dtype)
     origin = origin.astype(np.promote_types(X.dtype, dtype))[:, None]
     # Transposing a band of rows at a time stays in the cache.
     band = len(X) if X.flags.f_contiguous else 128

@@ -16,9 +16,11 @@ from sparsejax.core.status import Status
 def fit_path(solver: Solver[P], data: Data) -> P:
     """Run a solver on every target: the body of each path function."""
     batch = data.batch()
-    path = solver.solve(batch, solver.grid(batch))
+    grid = solver.grid(batch)
+    batch.require_room(grid.shape[1])
+    path = solver.solve(batch, grid)
     origin, y_origin = cast(data.origin, data.design.dtype), cast(data.y_origin, data.design.dtype)
-    return _present(path, origin, y_origin, single=not data.target_shape)
+    return batch.with_fill(_present(path, origin, y_origin, single=not data.target_shape))
 
 
 @kernel(static=("single",))

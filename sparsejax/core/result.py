@@ -4,17 +4,15 @@ import dataclasses
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from sparsejax.core.linalg import inner
+from sparsejax.core.placing import as_matrix, product
 from sparsejax.core.status import Status
 
 T = TypeVar("T")
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def result(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and a pytree that `jax.export` can serialise.
 
@@ -44,6 +42,8 @@ class Path:
     intercept: Array
     support: Array
     status: Array
+    # (D,) what a missing call counts as, if the fit was on genotypes. Older pickles take the default.
+    _fill: Any = dataclasses.field(default=None, kw_only=True, repr=False)
 
     @property
     def converged(self) -> Array:
@@ -51,14 +51,14 @@ class Path:
         return self.status == Status.CONVERGED.value
 
     def predict(self, X: Any) -> Array:
-        """The linear predictor of every model for the rows of X: (L, rows)."""
-        features = self.coef.shape[-1]
-        if np.ndim(X) != 2 or np.shape(X)[1] != features:
+        """The linear predictor of every model for the rows of X: (L, rows).
+
+        Columns are taken by position, those of genotypes too. It is estimators that match variants by id.
+        """
+        X, features = as_matrix(X), self.coef.shape[-1]
+        if X.ndim != 2 or X.shape[1] != features:
             raise ValueError(
-                f"X has shape {np.shape(X)}, but the path was fitted on {features} features. "
+                f"X has shape {X.shape}, but the path was fitted on {features} features. "
                 f"Pass an array of shape (rows, {features})."
             )
-        if isinstance(self.coef, np.ndarray) and not isinstance(X, Array):
-            # An estimator's path may be float64, which JAX would round outside `enable_x64`.
-            return self.coef @ np.asarray(X).T + self.intercept[..., None]
-        return inner(jnp.asarray(self.coef), jnp.asarray(X, self.coef.dtype)) + self.intercept[..., None]
+        return product(X, self.coef, self._fill) + self.intercept[..., None]

@@ -1,6 +1,7 @@
 """What every estimator does: check the input, fit a path, choose a point, and present it."""
 
 import abc
+import dataclasses
 from typing import Any, ClassVar, Self
 
 import jax
@@ -13,7 +14,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data, Solver, prepare
-from sparsejax.estimators import inputs, reporting
+from sparsejax.core.genotypes import Genotypes
+from sparsejax.core.labels import check_order
+from sparsejax.estimators import cohorts, inputs, reporting
 from sparsejax.tuning.criteria import CRITERIA, criterion
 from sparsejax.tuning.cross_validation import Fits, eligible, fit_folds, held_out_scores, squared_error
 from sparsejax.tuning.folds import make_folds
@@ -51,19 +54,13 @@ class PathEstimator(BaseEstimator, abc.ABC):
         """Fit the model. If this raises or is interrupted, an earlier fit is left as it was.
 
         Args:
-            X: (N, D): an array, a memory map, a pandas or polars frame, or a SciPy sparse matrix.
+            X: (N, D): an array, a memory map, a pandas or polars frame, a SciPy sparse matrix or `Genotypes`.
             y: (N,), or (N, T) for T targets, each tuned on its own.
             sample_weight: (N,) or (N, T) frequency weights. Where a weight is 0, y may be NaN.
             groups: (N,) labels. Rows that share one stay in the same fold.
         """
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         check_choice("select", self.select, self._rules)
-        matrix = inputs.check_matrix(X)
-        target, weights, fitted = self._check_target(y, matrix.shape[0], sample_weight)
-        if groups is not None:
-            groups = np.asarray(groups)
-            inputs.check_length("groups", groups, len(target))
+        matrix, target, weights, groups, fitted = self._check_data(X, y, sample_weight, groups)
         value = getattr(self, self._tuned)
         rule = self.select if value is None else None
         solver = self._solver(None if value is None else self._one_point(value, target.shape[1:]))
@@ -83,18 +80,16 @@ class PathEstimator(BaseEstimator, abc.ABC):
         keep = inputs.column_indices(self.keep, inputs.column_names(X))
         with jax.enable_x64(dtype == np.float64), reporting.progress_bar(type(self).__name__, self.progress):
             data = self._prepare(matrix, target, weights, keep, dtype)
-            fits = fit_folds(solver, data, folds, self._loss, degrees=rule in CRITERIA)
+            fits = fit_folds(solver, data, folds, self._loss, degrees=rule in CRITERIA, single=rule is None)
             fitted |= self._choose(fits, data, rule)
-
-        validate_data(self, X, skip_check_array=True)
-        self.__dict__.update(fitted)
-        return self
+        return self._store(X, fitted, fits.mean)
 
     def summary(self) -> pd.DataFrame:
         """The selected features, indexed by name, with the largest effect first.
 
         `standardized_coef` is the effect of one standard deviation of the feature. With many targets, a
-        `target` column says whose row it is.
+        `target` column says whose row it is. For genotypes, each variant's place and alleles are given, and
+        `coef` is the effect of one more copy of its `counted_allele`.
         """
         check_is_fitted(self)
         coef, support = np.atleast_2d(self.coef_, self.support_)
@@ -107,9 +102,38 @@ class PathEstimator(BaseEstimator, abc.ABC):
         names = getattr(self, "feature_names_in_", None)
         index = pd.Index([f"x{j}" for j in feature] if names is None else names[feature], name="feature")
         table = pd.DataFrame({name: values[target, feature] for name, values in columns.items()}, index)
+        if hasattr(self, "variants_"):
+            table = pd.concat([self.variants_.iloc[feature, 1:].set_axis(index), table], axis=1)
         if self.coef_.ndim == 2:
             table.insert(0, "target", target if self._target_names is None else self._target_names[target])
         return table
+
+    def _check_data(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Any, ...]:
+        """The arguments of `fit` as arrays, and the fitted attributes that describe y."""
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        matrix = inputs.check_matrix(X)
+        if isinstance(X, Genotypes):
+            for name, value in {"y": y, "sample_weight": sample_weight, "groups": groups}.items():
+                check_order(name, value, X._labels)
+        target, weights, fitted = self._check_target(y, matrix.shape[0], sample_weight)
+        if groups is not None:
+            groups = np.asarray(groups)
+            inputs.check_length("groups", groups, len(target))
+        return matrix, target, weights, groups, fitted
+
+    def _store(self, X: Any, fitted: dict[str, Any], means: np.ndarray) -> Self:
+        """Replace any earlier fit. `means` (T, D) are those of each target's training rows."""
+        if isinstance(X, Genotypes):
+            fitted = fitted | cohorts.remember(X, means)
+            if "path_" in fitted:
+                fill = means.reshape(fitted["coef_"].shape)
+                fitted["path_"] = dataclasses.replace(fitted["path_"], _fill=fill)
+        validate_data(self, X, skip_check_array=True)
+        for name in cohorts.ATTRIBUTES:
+            self.__dict__.pop(name, None)
+        self.__dict__.update(fitted)
+        return self
 
     def _check_target(
         self, y: Any, rows: int, sample_weight: Any
@@ -193,11 +217,17 @@ class PathEstimator(BaseEstimator, abc.ABC):
 
     def _linear_predictor(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        inputs.check_columns(inputs.column_names(X), getattr(self, "feature_names_in_", None))
-        if inputs.column_names(X) is not None:  # Wrong names explain wrong values, so they come first.
-            validate_data(self, X, skip_check_array=True, reset=False)
+        if isinstance(X, Genotypes) and hasattr(self, "variants_"):
+            return cohorts.score(self, X) + self.intercept_
+        names = inputs.column_names(X)
+        inputs.check_columns(names, getattr(self, "feature_names_in_", None))
+        if names is not None:  # Wrong names explain wrong values, so they come first.
+            # scikit-learn reads names only from a frame.
+            named = isinstance(X, Genotypes) and hasattr(self, "feature_names_in_")
+            header = pd.DataFrame(columns=names) if named else X
+            validate_data(self, header, skip_check_array=True, reset=False)
         matrix = inputs.check_matrix(X)
-        if inputs.column_names(X) is None:
+        if names is None:
             validate_data(self, matrix, skip_check_array=True, reset=False)
         return inputs.product(matrix, self.coef_) + self.intercept_
 

@@ -4,33 +4,69 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
+
+from sparsejax.core import placing
+from sparsejax.core.genotypes import Genotypes
+from sparsejax.core.sharded import layout_of
+from sparsejax.estimators.cohorts import warn_of_bare_calls
 
 _IMPUTE = "Drop or impute it, for example with sklearn.impute.SimpleImputer."
 
 
 def column_names(table: Any) -> np.ndarray | None:
     """The names of a frame's columns, if they are all strings."""
+    if isinstance(table, Genotypes):
+        return table._labels.names
     names = list(getattr(table, "columns", ()))
     return np.array(names, object) if names and all(isinstance(name, str) for name in names) else None
 
 
 def check_matrix(X: Any) -> Any:
     """X as a matrix of finite numbers, copied only if it must be."""
-    names = column_names(X)
+    if isinstance(X, Genotypes):
+        return X
+    if scipy.sparse.issparse(X):
+        return _check_sparse(X)
     if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind != "c":
-        if jax.numpy.isfinite(X).all():
-            return X
-        X = np.asarray(X)
-    X = _numbers("X", X.toarray() if scipy.sparse.issparse(X) else X, ensure_2d=True)
+        return _check_on_device(X)
+    names, X = column_names(X), _numbers("X", X, ensure_2d=True)
+    warn_of_bare_calls(X)
     if X.dtype.kind == "f":
         with np.errstate(over="ignore", invalid="ignore"):
             suspect = not np.isfinite(X.sum())  # One pass and no copy, when all is well.
         if suspect:
             require("X", X, np.isfinite, _IMPUTE, names)
     return X
+
+
+def _check_sparse(X: Any) -> Any:
+    X = check_array(X, accept_sparse=("csc", "csr"), ensure_all_finite=False, input_name="X")
+    if not np.isfinite(X.data).all():
+        entries = X.tocoo()
+        first = np.argmin(np.isfinite(entries.data))
+        raise _bad_entry("X", entries.data[first], [axis[first] for axis in entries.coords], None, _IMPUTE)
+    return X
+
+
+def _check_on_device(X: jax.Array) -> jax.Array:
+    """Only counts leave the device, since X may be spread over several and fit on none."""
+    if not _all_finite(X):
+        bad = ~jnp.isfinite(X)
+        row = jnp.where(bad, jnp.arange(len(X))[:, None], len(X)).min()
+        bad &= jnp.arange(len(X))[:, None] == row
+        column = jnp.where(bad, jnp.arange(X.shape[1]), X.shape[1]).min()
+        entry = jnp.where(bad & (jnp.arange(X.shape[1]) == column), X, 0).sum()
+        raise _bad_entry("X", float(entry), (int(row), int(column)), None, _IMPUTE)
+    return X
+
+
+@jax.jit
+def _all_finite(X: jax.Array) -> jax.Array:
+    return jnp.isfinite(X).all()
 
 
 def check_weights(sample_weight: Any, y: np.ndarray) -> np.ndarray:
@@ -57,6 +93,8 @@ def check_target(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np.
     check_length("y", y, rows)
     weights = check_weights(sample_weight, y)
     remedy = "Drop that row, or give it a sample_weight of 0."
+    if y.ndim == 2:
+        remedy += " With sample_weight=~numpy.isnan(y), each target uses the rows that it has."
     require("y", y, lambda y: np.isfinite(y) | (weights == 0), remedy, names)
     return y, weights
 
@@ -79,10 +117,11 @@ def require(
         raise ValueError(f"{name} is not numeric: {value.tolist()!r}. {remedy}")
     bad = np.argwhere(~np.asarray(test(value)))
     if len(bad):
-        entry = value[tuple(bad[0])]
-        raise ValueError(
-            f"{name} holds {'NaN' if np.isnan(entry) else entry}{_place(bad[0], names)}. {remedy}"
-        )
+        raise _bad_entry(name, value[tuple(bad[0])], bad[0], names, remedy)
+
+
+def _bad_entry(name: str, entry: Any, index: Any, names: np.ndarray | None, remedy: str) -> ValueError:
+    return ValueError(f"{name} holds {'NaN' if np.isnan(entry) else entry}{_place(index, names)}. {remedy}")
 
 
 def choose_dtype(X: Any, override: Any) -> np.dtype:
@@ -104,6 +143,9 @@ def column_indices(keep: Any, names: np.ndarray | None) -> Any:
     if unknown:
         remedy = "Pass X as a frame, or keep as positions." if names is None else "Check the spelling."
         raise ValueError(f"keep names {unknown}, but X has no such columns. {remedy}")
+    for entry in entries:
+        if isinstance(entry, str) and (count := np.count_nonzero(names == entry)) > 1:
+            raise ValueError(f"keep names {entry!r}, but {count} columns have that name. Pass a position.")
     return [positions[entry] if isinstance(entry, str) else entry for entry in entries]
 
 
@@ -153,7 +195,12 @@ def _place(index: Any, names: np.ndarray | None) -> str:
 
 
 def product(X: Any, coef: np.ndarray) -> np.ndarray:
-    """`X @ coef.T` in float64, a band of rows at a time so that X is never copied whole."""
+    """`X @ coef.T`, in float64 unless X is sharded. X is never expanded, gathered or copied whole."""
+    if layout_of(X):
+        with jax.enable_x64(coef.dtype == np.float64):
+            return np.asarray(placing.product(X, coef, None), np.float64).T
+    if not isinstance(X, np.ndarray | jax.Array):
+        return placing.product(X, coef.astype(np.float64), None).T
     band = max(1, 2**22 // X.shape[1])
     coef = coef.T.astype(np.float64)
     return np.concatenate([np.asarray(X[row : row + band]) @ coef for row in range(0, X.shape[0], band)])

@@ -9,11 +9,12 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.arguments import check_count
+from sparsejax.core.genotypes import Genotypes
 from sparsejax.core.status import Status
-from sparsejax.estimators import inputs, reporting
+from sparsejax.estimators import cohorts, inputs, reporting
 from sparsejax.estimators.base import PathRegressor
 from sparsejax.estimators.garrote import VariationalGarrote
 from sparsejax.estimators.greedy import GreedySubset
@@ -74,15 +75,9 @@ class StabilitySelection(SelectorMixin, PathRegressor):
 
         A row goes into a half with its whole weight. Rows that share a label in `groups` stay together.
         """
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         self._check_options()
         method = self.estimator
-        matrix = inputs.check_matrix(X)
-        target, weights, fitted = self._check_target(y, matrix.shape[0], sample_weight)
-        if groups is not None:
-            groups = np.asarray(groups)
-            inputs.check_length("groups", groups, len(target))
+        matrix, target, weights, groups, fitted = self._check_data(X, y, sample_weight, groups)
         present = weights.reshape(len(weights), -1).any(axis=1)
         halves = stability.half_samples(present, groups, self.pairs, check_random_state(self.random_state))
 
@@ -114,9 +109,15 @@ class StabilitySelection(SelectorMixin, PathRegressor):
         }
         fitted |= {name: rows if data.target_shape else rows[0] for name, rows in by_target.items()}
         fitted |= {"max_size_": size, "_spread": np.asarray(whole.problems.spread)[:, : data.shape[1]]}
-        validate_data(self, X, skip_check_array=True)
-        self.__dict__.update(fitted)
-        return self
+        return self._store(X, fitted, whole.column_means())
+
+    def transform(self, X: Any) -> Any:
+        """The selected columns of X. Genotypes stay packed, and their variants are found by id."""
+        if not (isinstance(X, Genotypes) and hasattr(self, "variants_")):
+            return super().transform(X)
+        selected = self._get_support_mask()
+        place = cohorts.locate_columns(self.variants_, X, selected)[0][selected]
+        return X[:, place[place < len(X._labels.variants["id"])]]
 
     def _check_options(self) -> None:
         if not isinstance(self.estimator, SUPPORTED):
@@ -143,7 +144,7 @@ class StabilitySelection(SelectorMixin, PathRegressor):
     def _get_support_mask(self) -> np.ndarray:
         """What `transform` keeps: the features selected for any target."""
         check_is_fitted(self)
-        return np.atleast_2d(self.support_).any(axis=0)
+        return np.asarray(np.atleast_2d(self.support_).any(axis=0))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

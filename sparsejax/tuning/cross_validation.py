@@ -12,13 +12,15 @@ from sparsejax.core.batch import Batch, Data, Solver, pad_to
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
 from sparsejax.core.lanes import stage
+from sparsejax.core.memory import require_memory
 from sparsejax.core.status import Status
 from sparsejax.tuning.folds import Folds
 
 Loss = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-# Problems run in chunks whose coefficients and predictions, at 100 points each, hold this many numbers.
+# Problems run in chunks whose coefficients and predictions, at `POINTS` each, hold this many numbers.
 CHUNK_ENTRIES = 2**26
+POINTS, FEWEST_POINTS = 100, 20  # A solver's own state is worth about 20 points.
 
 
 class Fits(NamedTuple):
@@ -26,7 +28,8 @@ class Fits(NamedTuple):
 
     path: Any  # The full data's result: every field has leading axes (T, L).
     grid: np.ndarray  # (T, L)
-    spread: np.ndarray  # (T, D) each column's standard deviation.
+    mean: np.ndarray  # (T, D) each column's mean,
+    spread: np.ndarray  # (T, D) and its standard deviation.
     free: np.ndarray  # (T,) how many columns could be selected.
     null_loss: np.ndarray  # (T,) the mean squared error of the empty model.
     degrees: np.ndarray | None  # (T, L) degrees of freedom, if asked for.
@@ -40,21 +43,26 @@ def squared_error(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
     return (y - prediction) ** 2
 
 
-def log_loss(y: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
-    return np.logaddexp(0, log_odds) - y * log_odds
+def log_loss(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+    """`prediction` is in log-odds."""
+    return np.logaddexp(0, prediction) - y * prediction
 
 
-def fit_folds(solver: Solver, data: Data, folds: Folds | None, loss: Loss, degrees: bool = False) -> Fits:
+def fit_folds(
+    solver: Solver, data: Data, folds: Folds | None, loss: Loss, degrees: bool = False, single: bool = False
+) -> Fits:
     """Fit each target on all rows and on each fold. Folds share the full data's grid and nothing else.
 
     With `degrees`, the solver must have a method `degrees(batch, path)` that gives them as (P, L).
+    If its grid is a `single` point, more problems fit in a chunk.
     """
     everything = np.ones((1, data.shape[0]), np.float32)
     train, test = (np.vstack([everything, part]) for part in folds or (everything[:0],) * 2)
     train, test = (pad_to(rows, data.design.shape[:1]) for rows in (train, test))
     targets, fold = np.divmod(np.arange(len(data.y) * len(train)), len(train))
     _require_rows(data, train)
-    chunks = -(-len(targets) // max(1, CHUNK_ENTRIES // (100 * sum(data.design.shape))))
+    entries = (FEWEST_POINTS if single else POINTS) * sum(data.design.shape)
+    chunks = -(-len(targets) // max(1, CHUNK_ENTRIES // entries))
     size = -(-len(targets) // chunks)
 
     grids: dict[int, np.ndarray] = {}
@@ -65,12 +73,16 @@ def fit_folds(solver: Solver, data: Data, folds: Folds | None, loss: Loss, degre
         chunk = np.minimum(wanted, len(targets) - 1)
         batch = data.batch(targets[chunk], train[fold[chunk]])
         full = (fold[chunk] == 0) & (wanted == chunk)
-        grids |= zip(batch.targets[full], np.asarray(solver.grid(batch))[full], strict=True)
+        if full.any():  # A default grid costs a pass over X.
+            grids |= zip(batch.targets[full], np.asarray(solver.grid(batch))[full], strict=True)
         grid = np.stack([grids[target] for target in batch.targets])
+        batch.require_room(grid.shape[1])
+        _require_room_for_results(data, grid.shape[1])
         with stage(start / len(targets), min(1, (start + size) / len(targets))):
             path = solver.solve(batch, grid)
         scored.append((np.asarray(path.status), *_score(batch, path, test[fold[chunk]], loss)))
         full_fits.append(_describe(solver, batch, path, grid, full, degrees))
+        del path  # Or it would stay in memory through the next chunk's solve.
 
     def by_target(*parts: np.ndarray) -> np.ndarray:
         return np.concatenate(parts)[: len(targets)].reshape(len(data.y), len(train), *parts[0].shape[1:])
@@ -106,6 +118,17 @@ def _require_rows(data: Data, train: np.ndarray) -> None:
         )
 
 
+def _require_room_for_results(data: Data, points: int) -> None:
+    targets, features = len(data.y), data.shape[1]
+    require_memory(
+        2 * targets * points * features,  # The chunks, and their concatenation.
+        data.design.dtype,
+        f"Keeping {targets:,} × {points:,} models (targets × points) over {features:,} features",
+        "Pass a shorter grid, or fewer targets at a time.",
+        host=True,
+    )
+
+
 def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.ndarray, degrees: bool) -> Any:
     """The first fields of `Fits`, for the problems that are `full`."""
     problems, data = batch.problems, batch.data
@@ -113,10 +136,13 @@ def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.n
     fields = (path, grid, problems.spread, problems.scale, problems.target_scale, counts)
     path, grid, spread, scale, target_scale, counts = jax.tree.map(lambda x: np.asarray(x)[full], fields)
     # In float64, since the origins of a float32 fit may be far larger than its intercept's precision.
-    shift = data.y_origin[batch.targets[full], None] - path.coef @ np.asarray(data.origin, np.float64)
+    # Unlike `@`, einsum converts the coefficients a few at a time.
+    shift = np.einsum("pld,d->pl", path.coef, np.asarray(data.origin, np.float64))
+    shift = data.y_origin[batch.targets[full], None] - shift
     path = data.unpad(dataclasses.replace(path, intercept=path.intercept + shift))
     null_loss = target_scale.astype(np.float64) ** 2
-    return path, grid, spread[:, : data.shape[1]], np.count_nonzero(scale, axis=1), null_loss, counts
+    mean, spread = batch.column_means()[full], spread[:, : data.shape[1]]
+    return path, grid, mean, spread, np.count_nonzero(scale, axis=1), null_loss, counts
 
 
 def _score(batch: Batch, path: Any, rows: np.ndarray, loss: Loss) -> tuple[np.ndarray, ...]:

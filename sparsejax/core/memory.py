@@ -1,0 +1,40 @@
+"""Refusing a request that cannot fit in memory, before any of it is allocated."""
+
+import math
+import os
+
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+
+
+def host_bytes() -> float:
+    """The machine's physical memory. Windows does not report it this way, and nothing is refused there."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+
+
+def device_bytes() -> float:
+    """The memory of one device. A CPU has no limit of its own."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or host_bytes()
+
+
+def require_memory(entries: float, dtype: DTypeLike, what: str, remedy: str, host: bool = False) -> None:
+    """Raise if `what` is sure not to fit. `entries` is a lower bound, so nothing feasible is refused."""
+    needed, limit = entries * np.dtype(dtype).itemsize, host_bytes() if host else device_bytes()
+    if needed > limit:
+        raise MemoryError(
+            f"{what} needs at least {_size(needed)}, and the {'machine' if host else 'device'} has "
+            f"{_size(limit)}. {remedy}"
+        )
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An array that a CPU device adopts without a copy, because it is aligned to 64 bytes."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e8 else f"{count / 1e6:.2g} MB"

@@ -1,0 +1,70 @@
+"""What an estimator remembers of the genotypes that it was fitted on, and how it scores another cohort."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sparsejax.core.genotypes import Genotypes
+from sparsejax.core.labels import VARIANT_COLUMNS, match_variants
+from sparsejax.core.placing import product
+from sparsejax.estimators import reporting
+
+ATTRIBUTES = ("variants_", "_fill")
+
+
+def remember(G: Genotypes, means: np.ndarray) -> dict[str, Any]:
+    """The fitted attributes, given each target's training `means` (T, D).
+
+    `variants_` has a row for every coefficient. A covariate's holds only its name.
+    """
+    names, variants = G._labels.names, G._labels.variants
+    table = {
+        name: pd.Series(variants[name], dtype="Int64" if name == "position" else object)
+        for name in VARIANT_COLUMNS
+    }
+    table["id"] = pd.Series(names, dtype=object)
+    return {"variants_": pd.DataFrame(table), "_fill": means, "feature_names_in_": names}
+
+
+def locate_columns(fitted: pd.DataFrame, G: Genotypes, selected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each fitted column is in G, or −1, and whether G counts its other allele."""
+    count, covariates = int(fitted["position"].count()), G._labels.covariates
+    ours = {
+        name: fitted[name][:count].to_numpy(np.int64 if name == "position" else object)
+        for name in VARIANT_COLUMNS
+    }
+    place, swapped = match_variants(ours, G._labels.variants, selected[:count])
+    wanted = list(fitted["id"][count:])
+    if absent := [name for name in wanted if name not in covariates]:
+        raise ValueError(f"X lacks the covariates {absent}. Add them with X.with_covariates(table).")
+    more = [G.shape[1] - len(covariates) + covariates.index(name) for name in wanted]
+    return np.append(place, np.array(more, int)), np.pad(swapped, (0, len(more)))
+
+
+def score(model: Any, G: Genotypes) -> np.ndarray:
+    """`G @ model.coef_.T`, with G's columns matched to the model's by name and allele.
+
+    The coefficients are rearranged to suit G, so that its calls are neither copied nor recoded.
+    """
+    coef, fill = np.atleast_2d(model.coef_).astype(np.float64), model._fill
+    place, swapped = locate_columns(model.variants_, G, np.atleast_2d(model.support_).any(axis=0))
+    found = place >= 0
+    # A variant that was not selected may still have a small effect. If absent, it is missing in everyone.
+    constant = (coef * fill)[:, ~found].sum(axis=1) + 2 * coef[:, swapped].sum(axis=1)
+    moved, moved_fill = np.zeros((2, len(coef), G.shape[1]))
+    moved[:, place[found]] = np.where(swapped, -coef, coef)[:, found]
+    moved_fill[:, place[found]] = np.where(swapped, 2 - fill, fill)[:, found]
+    scores = product(G, moved[:, None], moved_fill)[:, 0].T + constant
+    return scores.reshape(len(G), *model.coef_.shape[:-1])
+
+
+def warn_of_bare_calls(X: np.ndarray) -> None:
+    """Warn if X holds allele counts and one negative code. Counts centred as −1, 0 and 1 have no 2."""
+    if X.dtype != np.int8 or X.max() != 2 or (code := X.min()) >= 0:
+        return
+    if not any(((rows < 0) & (rows != code)).any() for rows in np.array_split(X, 1 + X.size // 2**24)):
+        reporting.warn(
+            f"X looks like genotype calls with {code} for a missing call, which would be taken as a count. "
+            "Pass sj.Genotypes(X), or X.astype('float32') if the values are meant."
+        )
