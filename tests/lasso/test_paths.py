@@ -98,13 +98,14 @@ def test_a_support_may_outgrow_the_largest_working_set():
     assert_allclose(path.coef[-1], peer.coef_, atol=1e-3)
 
 
-def test_nearly_identical_columns():
+def test_nearly_identical_columns(dtype):
     X, y = wide()
-    X = X[:, 5:6] + 0.03 * X
+    X, y = (X[:, 5:6] + 0.03 * X).astype(dtype), y.astype(dtype)
     path = sj.lasso_path(X, y, np.geomspace(0.1, 0.001, 100))
-    assert path.converged.all()
+    # At the smallest penalties, rounding the exact solution to float32 already uses up most of the gap.
+    assert path.converged[: 100 if dtype is np.float64 else 70].all()
     assert path.support[-1].sum() > 20
-    assert recomputed_gap(X, y, path) <= 1e-4
+    assert recomputed_gap(X, y, jax.tree.map(lambda field: field[path.converged], path)) <= 1e-4
 
 
 def test_jit_gives_the_same_path_and_new_values_compile_nothing():

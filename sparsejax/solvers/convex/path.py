@@ -35,6 +35,7 @@ from sparsejax.solvers.convex.working_set import WorkingSet, capacities, swap_si
 
 SWAPS_PER_ROUND = 2
 STEPS_PER_ROUND = {"proximal": 40, "cd": 10}  # About what a round's other work costs.
+PATIENCE = 5  # Rounds, after which a lane's rounds grow with its age.
 REDUCTION = 0.003  # How far one round need bring a lane's gap down.
 
 
@@ -142,6 +143,7 @@ def _init(
             offset=offsets[:width].T,
             loss=zeros(width),
             gap=zeros(width),
+            age=jnp.int32(0),
             claim=zeros(features),
             used=jnp.zeros(features, bool),
         )
@@ -231,8 +233,12 @@ def _improve(task: Task, window: Window, working: WorkingSet, start: Iterate) ->
         # The working set may still lack features, so check on them before a lane has spent much.
         target = jnp.maximum(target, REDUCTION * window.gap)
         budget = STEPS_PER_ROUND[task.method] * (2 if len(start.coef) <= working_set.WHOLE else 1)
+        # On a hard problem a short round is a poor guide to the next working set, and undoes its own work.
+        budget = jnp.where(window.age > PATIENCE * budget, window.age // 2, budget)
     target = jnp.where(window.position < len(task.levels), target, jnp.inf)
-    return task.loss.improve(task, working, window, start, target, jnp.minimum(budget, task.max_steps))
+    return task.loss.improve(
+        task, working, window, start, target, jnp.minimum(budget, task.max_steps - window.age)
+    )
 
 
 @kernel(donate=("progress",))

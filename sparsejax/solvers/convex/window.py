@@ -67,6 +67,7 @@ class Window(NamedTuple):
     offset: Array  # (1 + kept, W)
     loss: Array  # (W,)
     gap: Array  # (W,) not yet divided by the empty model's loss.
+    age: Array  # The most steps that any lane has taken.
     claim: Array  # (D,) each feature's claim to a place in the working set: above 1, it needs one.
     used: Array  # (D,) whether some lane has it in its support.
 
@@ -141,6 +142,7 @@ def slide(task: Task, record: Record, window: Window) -> Window:
         offset=window.offset[:, source],
         loss=window.loss[source],
         gap=jnp.where(busy, gap, jnp.inf),
+        age=jnp.max(jnp.where(busy, record.steps[position], 0)),
         claim=jnp.max(jnp.where(busy, claim, 0), axis=1),
         used=jnp.any((coef != 0) & busy, axis=1),
     )
