@@ -21,6 +21,7 @@ from sparsejax.solvers.sbr import sbr_path
 from sparsejax.solvers.spike_slab import spike_slab_path
 
 if TYPE_CHECKING:
+    from sparsejax import plot
     from sparsejax.estimators.fused_lasso import FusedLasso
     from sparsejax.estimators.garrote import VariationalGarrote
     from sparsejax.estimators.greedy import GreedySubset
@@ -51,6 +52,7 @@ __all__ = [
     "lasso_path",
     "log_evidence",
     "omp_path",
+    "plot",
     "read_plink",
     "ridge_path",
     "sbr_path",
