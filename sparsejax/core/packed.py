@@ -2,10 +2,11 @@
 
 A byte holds four consecutive samples of one variant, the first in its lowest bits. The codes 0, 1 and 2 are
 allele counts, and 3 is a missing call. Decoding into sample order is several times slower than decoding each
-pair of bits in turn, so blocks stay in that order and the vectors, which are far smaller, are rearranged.
+pair of bits in turn, so a product is one with each such plane, and it is the vectors that are rearranged.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,8 @@ from sparsejax.core.linalg import divide, inner, matmul, root
 
 MISSING = 3
 PER_BYTE = 4
+
+Planes = list[Array]  # Plane k holds the samples k, k + 4, k + 8 and so on.
 
 
 def pack(calls: np.ndarray) -> np.ndarray:
@@ -66,33 +69,34 @@ class Packed(Divisible):
         return self.origin.dtype
 
     def multiply(self, coef: Array, mean: Array) -> Array:
-        def add(total: Array, start: Any, size: int) -> Array:
-            part = lax.dynamic_slice_in_dim(coef, start, size, -1)
-            return total + sum(matmul(part * factor, term) for factor, term in self._terms(mean, start, size))
+        def add(totals: Planes, start: Array, fresh: Array) -> Planes:
+            part = fresh * self._slice(coef, start, -1)
+            for factor, planes in self._terms(mean, start):
+                totals = [total + matmul(factor * part, x) for total, x in zip(totals, planes, strict=True)]
+            return totals
 
-        return _by_sample(self._fold(add, jnp.zeros((*coef.shape[:-1], self.shape[0]), self.dtype)))
+        zeros = jnp.zeros((*coef.shape[:-1], self.calls.shape[1]), self.dtype)
+        return _interleave(self._fold(add, [zeros] * PER_BYTE))
 
     def correlate(self, vectors: Array, mean: Array) -> Array:
-        vectors = _by_bits(vectors)
+        parts = _split(vectors)
 
-        def of_block(start: Any, size: int) -> Any:
-            terms = self._terms(mean, start, size)
-            return sum(factor * jnp.moveaxis(inner(term, vectors), 0, -1) for factor, term in terms)
+        def of_block(start: Array) -> Any:
+            return sum(factor * _inner(planes, parts) for factor, planes in self._terms(mean, start))
 
         return self._map(of_block, vectors.shape[:-1])
 
     def columns(self, index: Array, mean: Array) -> Array:
-        return _by_sample(self._decode(self.calls[index], self.origin[index], mean[index][..., None])[0])
+        return _interleave(self._decode(self.calls[index], self.origin[index], mean[index][..., None])[0])
 
     def partial_moments(self, weights: Array) -> Array:
-        weights = _by_bits(weights)
-        total = jnp.sum(weights)
+        parts, total = _split(weights), jnp.sum(weights)
 
-        def of_block(start: Any, size: int) -> Array:
-            values, missing = self._block(start, size)
-            everyone = jnp.full(size, total)
-            called = inner(1 - missing, weights) if self.has_missing else everyone
-            return jnp.stack([inner(values, weights), inner(values**2, weights), called, everyone])
+        def of_block(start: Array) -> Array:
+            values, missing = self._block(start)
+            everyone = jnp.full(self._block_size, total)
+            called = _inner([1 - x for x in missing], parts) if self.has_missing else everyone
+            return jnp.stack([_inner(values, parts), _inner([x**2 for x in values], parts), called, everyone])
 
         return self._map(of_block, (4,))
 
@@ -101,52 +105,66 @@ class Packed(Divisible):
         mean = divide(sums, called)
         return mean, root(squares + (everyone - called) * mean**2)
 
-    def _decode(self, calls: Array, origin: Array, fill: Any) -> tuple[Array, Array]:
-        """The values, with `fill` for a missing call, and the indicator of those, ordered by bits."""
-        values, missing = [], []
-        for shift in range(0, 8, 2):
-            codes = (calls >> shift) & 3
-            value = codes.astype(self.dtype) - origin[..., None]
-            values.append(jnp.where(codes == MISSING, fill, value) if self.has_missing else value)
-            missing.append((codes == MISSING).astype(self.dtype))
-        return jnp.concatenate(values, axis=-1), jnp.concatenate(missing, axis=-1)
-
-    def _block(self, start: Any, size: int, fill: Any = 0) -> tuple[Array, Array]:
-        calls, origin = (lax.dynamic_slice_in_dim(x, start, size) for x in (self.calls, self.origin))
-        return self._decode(calls, origin, fill)
-
-    def _terms(self, mean: Array, start: Any, size: int) -> list[tuple[Any, Array]]:
-        """A block with its missing calls filled in, as a sum of matrices with a factor for each variant."""
-        mean = lax.dynamic_slice_in_dim(mean, start, size)
-        if self.one_mean or not self.has_missing:
-            return [(1, self._block(start, size, mean[:, None])[0])]
-        return list(zip((1, mean), self._block(start, size), strict=True))
-
-    def _fold(self, step: Callable[[Array, Any, int], Array], state: Array) -> Array:
-        """Pass `state` through `step(state, start, size)` for each block of variants."""
+    @property
+    def _block_size(self) -> int:
+        """On a CPU, a decoded plane of this many variants stays in the cache."""
         rows, features = self.shape
-        size = min(features, max(16, (2**20 if on_cpu() else 2**26) // rows))
-        # Reverse mode would otherwise keep every decoded block, which is the dense matrix.
-        step = jax.checkpoint(step, prevent_cse=False, static_argnums=(2,))
-        blocks, rest = divmod(features, size)
-        state = lax.fori_loop(0, blocks, lambda block, state: step(state, block * size, size), state)
-        return step(state, blocks * size, rest) if rest else state
+        return min(features, max(16, (2**20 if on_cpu() else 2**26) // rows))
 
-    def _map(self, function: Callable[[Any, int], Array], leading: tuple[int, ...]) -> Array:
-        def fill(out: Array, start: Any, size: int) -> Array:
-            return lax.dynamic_update_slice_in_dim(out, function(start, size), start, -1)
+    def _slice(self, array: Array, start: Array, axis: int = 0) -> Array:
+        return lax.dynamic_slice_in_dim(array, start, self._block_size, axis)
+
+    def _decode(self, calls: Array, origin: Array, fill: Any) -> tuple[Planes, Planes]:
+        """The values, with `fill` for a missing call, and the indicator of those."""
+        codes = [(calls.astype(jnp.int32) >> shift) & 3 for shift in range(0, 8, 2)]
+        values = [code.astype(self.dtype) - origin[..., None] for code in codes]
+        if self.has_missing:
+            values = [jnp.where(code == MISSING, fill, x) for code, x in zip(codes, values, strict=True)]
+        return values, [(code == MISSING).astype(self.dtype) for code in codes]
+
+    def _block(self, start: Array, fill: Any = 0) -> tuple[Planes, Planes]:
+        return self._decode(self._slice(self.calls, start), self._slice(self.origin, start), fill)
+
+    def _terms(self, mean: Array, start: Array) -> list[tuple[Any, Planes]]:
+        """A block with its missing calls filled in, as a sum of matrices with a factor for each variant."""
+        mean = self._slice(mean, start)
+        if self.one_mean or not self.has_missing:
+            return [(1, self._block(start, mean[:, None])[0])]
+        return list(zip((1, mean), self._block(start), strict=True))
+
+    def _fold(self, step: Callable[[Any, Array, Array], Any], state: Any) -> Any:
+        """Pass `state` through `step(state, start, fresh)` for each block of variants.
+
+        The last block overlaps the one before it, and `fresh` is false for the variants that it repeats.
+        """
+        size, features = self._block_size, self.shape[1]
+
+        # Reverse mode would otherwise keep every decoded block, which is the dense matrix.
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def visit(block: Array, state: Any) -> Any:
+            start = jnp.minimum(block * size, features - size)
+            return step(state, start, start + jnp.arange(size) >= block * size)
+
+        return lax.fori_loop(0, -(-features // size), visit, state)
+
+    def _map(self, function: Callable[[Array], Array], leading: tuple[int, ...]) -> Array:
+        def fill(out: Array, start: Array, _: Array) -> Array:
+            return lax.dynamic_update_slice_in_dim(out, function(start), start, -1)
 
         return self._fold(fill, jnp.zeros((*leading, self.shape[1]), self.dtype))
 
 
-def _by_bits(vectors: Array) -> Array:
-    quads = vectors.reshape(*vectors.shape[:-1], vectors.shape[-1] // PER_BYTE, PER_BYTE)
-    return jnp.swapaxes(quads, -1, -2).reshape(vectors.shape)
+def _split(vectors: Array) -> Planes:
+    return [vectors[..., k::PER_BYTE] for k in range(PER_BYTE)]
 
 
-def _by_sample(vectors: Array) -> Array:
-    planes = vectors.reshape(*vectors.shape[:-1], PER_BYTE, vectors.shape[-1] // PER_BYTE)
-    return jnp.swapaxes(planes, -1, -2).reshape(vectors.shape)
+def _interleave(planes: Planes) -> Array:
+    return lax.collapse(jnp.stack(planes, axis=-1), planes[0].ndim - 1)
+
+
+def _inner(block: Planes, vectors: Planes) -> Array:
+    products = functools.reduce(jnp.add, map(inner, block, vectors))
+    return jnp.moveaxis(products, 0, -1)
 
 
 @jax.tree_util.register_dataclass

@@ -6,6 +6,7 @@ all have settled each γ can score every other lane's state for free, adopt a be
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -77,7 +78,9 @@ def _init(effect: Array, variances: Variances, valid: Array, adopts: np.ndarray)
 def _advance(design: Design, grid: Grid, pool: _Pool) -> _Pool:
     problems, points = grid.gammas.shape
     # On a CPU, four lanes cost little more than one, and a wider block idles behind its slowest lane.
-    width = min(problems * points, min(4 * problems, 8) if on_cpu() else 512)
+    # Many problems do fill a wider one, which pays once X is too large for the cache.
+    widest = min(max(problems, 8), 64) if math.prod(design.shape) >= 2**22 else 8
+    width = min(problems * points, min(4 * problems, widest) if on_cpu() else 512)
     # Densest first, and the same γ of different problems together: neighbours need similar numbers of steps.
     _, chosen = lax.top_k(jnp.where(pool.finished, -jnp.inf, grid.gammas).ravel().astype(jnp.float32), width)
     index = jnp.divmod(chosen, points)

@@ -4,6 +4,9 @@ With each switch fully on or off, the free energy is that of least squares plus 
 Mean-field updates cannot swap a feature for a correlated, better one, because each is judged with the
 others held still. A floating search can: it adds the best feature, and removes one whenever that leaves the
 best subset yet seen of its size.
+
+Each move costs a pass over X. If X is huge, moves are planned among a pool of the best candidates, and one
+pass serves as many of them as the search over all columns agrees with.
 """
 
 import functools
@@ -13,15 +16,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sparsejax.core.compiling import kernel
+from sparsejax.core.compiling import kernel, on_cpu
 from sparsejax.core.design import Design
-from sparsejax.core.lanes import drive, put, stage
+from sparsejax.core.lanes import drive, put, select, stage, take
+from sparsejax.core.linalg import inner
 from sparsejax.core.mean_field import Model
-from sparsejax.core.subset import Subset, empty_subset, move
+from sparsejax.core.subset import Move, Subset, aim, apply, empty_subset, move
 
 CAPACITY = 128  # Larger models grow from the largest start.
 MOVES_PER_BLOCK = 16
 PATIENCE = 8
+POOL = 512
+VECTORS_PER_PASS = 64
+HUGE_DESIGN = 2**26  # Entries. On a smaller X, planning saves less time than it takes to compile.
 
 
 class Starts(NamedTuple):
@@ -50,7 +57,10 @@ class _Search(NamedTuple):
 
 def find_starts(design: Design, models: Model, gamma: Array, size_limit: Array) -> Starts:
     """Search each of P models, whose `prior` is the offset alone, for subsets that pay at `gamma` (P,)."""
+    (rows, features), depth = design.shape, min(MOVES_PER_BLOCK, VECTORS_PER_PASS // len(gamma))
     advance = functools.partial(_advance, design, models, gamma, size_limit)
+    if on_cpu() and rows * features >= HUGE_DESIGN and features >= 4 * POOL and depth >= 4:
+        advance = functools.partial(_advance_by_plan, depth, design, models, gamma, size_limit)
     with stage(0, 0):
         return drive(advance, _init(design, models)).starts
 
@@ -79,12 +89,56 @@ def _advance(design: Design, models: Model, gamma: Array, size_limit: Array, sea
     )[1]
 
 
+@kernel(static=("depth",), donate=("searches",))
+def _advance_by_plan(
+    depth: int, design: Design, models: Model, gamma: Array, size_limit: Array, searches: _Search
+) -> _Search:
+    def advance(model: Model, gamma: Array, size_limit: Array, search: _Search) -> _Search:
+        problem, subset = model.problem, search.subset
+        pool = lax.top_k(-_additions(model, subset, model.prior).astype(jnp.float32), POOL)[1]
+        columns = problem.columns(design, pool)
+
+        def imagine(search: _Search, _: None) -> tuple[_Search, Move]:
+            search, slot, choice, sign = _decide(model, gamma, size_limit, search, model.prior[pool])
+            change = aim(design, problem, search.subset, slot, pool[choice], sign)
+            subset = apply(search.subset, change, inner(columns, change.direction))
+            return search._replace(subset=subset), change
+
+        pooled = subset._replace(correlation=subset.correlation[pool], remaining=subset.remaining[pool])
+        plan = lax.scan(imagine, search._replace(subset=pooled), length=depth)[1]
+        cosines = problem.correlate(design, plan.direction)
+
+        def follow(count: Array, carry: tuple[Array, _Search]) -> tuple[Array, _Search]:
+            (on_plan, before), change = carry, take(plan, count)
+            search, slot, feature, sign = _decide(model, gamma, size_limit, before, model.prior)
+            agrees = (sign == change.sign) & (slot == change.slot) & ((sign <= 0) | (feature == change.entry))
+            on_plan &= agrees | (count == 0)  # The first can differ only by rounding, and must not stall.
+            search = search._replace(subset=apply(search.subset, change, cosines[count]))
+            return on_plan, select(on_plan, search, before)
+
+        return lax.fori_loop(0, depth, follow, (jnp.bool_(True), search))[1]
+
+    return jax.vmap(advance)(models, gamma, size_limit, searches)
+
+
 def _misfit(model: Model, rss: Array) -> Array:
     rss = jnp.maximum(rss, 0)
     return model.misfit(rss, model.noise_for(rss))
 
 
 def _step(design: Design, model: Model, gamma: Array, size_limit: Array, search: _Search) -> _Search:
+    search, *choice = _decide(model, gamma, size_limit, search, model.prior)
+    return search._replace(subset=move(design, model.problem, search.subset, *choice))
+
+
+def _additions(model: Model, subset: Subset, prior: Array) -> Array:
+    return jnp.where(subset.addable, _misfit(model, subset.rss - subset.gains()) - prior, jnp.inf)
+
+
+def _decide(
+    model: Model, gamma: Array, size_limit: Array, search: _Search, prior: Array
+) -> tuple[_Search, Array, Array, Array]:
+    """Record the subset, and choose the next move's slot, candidate and sign. `prior` is the candidates'."""
     subset, starts = search.subset, search.starts
     size, capacity = subset.filled.sum(), len(subset.members)
     offsets = jnp.where(subset.filled, model.prior[subset.members], 0)
@@ -95,14 +149,13 @@ def _step(design: Design, model: Model, gamma: Array, size_limit: Array, search:
 
     removals = _misfit(model, subset.rss + subset.losses(model.problem)) + offsets - offsets.sum()
     removals = jnp.where(subset.filled, removals, jnp.inf)
-    additions = jnp.where(subset.addable, _misfit(model, subset.rss - subset.gains()) - model.prior, jnp.inf)
+    additions = _additions(model, subset, prior)
     remove = jnp.min(removals) < starts.energy[size - 1] - 0.01
 
     # Features often pay only together, so look well past the best size so far.
     best_size = starts.best_size(gamma)
     room = size + 1 <= jnp.minimum(jnp.minimum(capacity, size_limit), best_size + best_size // 2 + PATIENCE)
     finished = search.finished | (search.moves >= 4 * capacity) | ~(remove | (room & subset.addable.any()))
-    sign = jnp.where(finished, 0, jnp.where(remove, -1, 1)).astype(design.dtype)
+    sign = jnp.where(finished, 0, jnp.where(remove, -1, 1)).astype(energy.dtype)
     slot = jnp.where(remove, jnp.argmin(removals), jnp.argmin(subset.filled))
-    subset = move(design, model.problem, subset, slot, jnp.argmin(additions), sign)
-    return _Search(subset, starts, search.moves + 1, finished)
+    return _Search(subset, starts, search.moves + 1, finished), slot, jnp.argmin(additions), sign
