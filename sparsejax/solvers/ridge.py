@@ -16,10 +16,12 @@ from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
 from sparsejax.core.fitting import fit_path
 from sparsejax.core.linalg import divide
+from sparsejax.core.memory import require_memory
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.core.status import Status
 from sparsejax.solvers.least_squares import solve_ridge
+from sparsejax.solvers.ridge_optimum import Primal, ridge_optimum
 
 GRID_POINTS = 100
 
@@ -87,7 +89,18 @@ class RidgeSolver:
         )
 
     def solve(self, batch: Batch, grid: Any) -> RidgePath:
+        rows, features = batch.design.shape
+        require_memory(
+            # The columns that are decomposed at once, and the decomposition's copy of them.
+            2 * rows * min(features, 5 * rows),
+            batch.design.dtype,
+            f"Ridge regression on {rows:,} × {features:,} values",
+            "Use the lasso with a small l1_ratio, which expands only the columns in use.",
+        )
         return _solve(batch.design, batch.problems, grid, bool(self.standardize), self.max_size)
+
+    def optimum(self, batch: Batch, grid: Any) -> Primal:
+        return ridge_optimum(batch, self.standardize, 1.0)
 
     def degrees(self, batch: Batch, path: RidgePath) -> Array:
         return path.degrees_of_freedom
