@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Test processes share one GPU.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")  # For the tests of sharding.
 
 import hypothesis
 import jax

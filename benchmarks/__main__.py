@@ -20,6 +20,9 @@ SUITES = (
     "calibration",
     "fused_lasso",
     "stability",
+    "study",
+    "genotypes",
+    "gpu",
 )
 
 

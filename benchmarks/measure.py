@@ -74,6 +74,11 @@ def first_call(make_job: Callable[..., Job], *arguments: Any, repeats: int = 3) 
     return FirstCall(*map(statistics.median, zip(*runs, strict=True)))
 
 
+def peak_megabytes() -> float:
+    """The most host memory that this process has held."""
+    return _resident("VmHWM")
+
+
 def table(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     """Print a Markdown table."""
     lines = [header, ["---"] * len(header), *rows]

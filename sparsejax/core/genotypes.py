@@ -127,6 +127,8 @@ class Genotypes:
             raise IndexError("Index genotypes as G[rows] or G[rows, columns].")
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))
         old, calls = self._labels, self._on_host()
+        if getattr(rows, "dtype", None) == np.dtype(bool):
+            check_order("mask", rows, old)
         rows = locate(rows, old.samples["iid"], "sample", old.samples["fid"])
         columns = locate(columns, old.variants["id"], "variant")
         if not len(rows) or not len(columns):

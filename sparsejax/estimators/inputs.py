@@ -44,7 +44,7 @@ def check_matrix(X: Any) -> Any:
 
 
 def _check_sparse(X: Any) -> Any:
-    X = check_array(X, accept_sparse=("csc", "csr"), ensure_all_finite=False, input_name="X")
+    X = check_array(X, accept_sparse=("csr", "csc"), ensure_all_finite=False, input_name="X")
     if not np.isfinite(X.data).all():
         entries = X.tocoo()
         first = np.argmin(np.isfinite(entries.data))

@@ -1,0 +1,33 @@
+"""One of two processes that fit together. `test_hosts.py` starts both, and checks what they print."""
+
+import json
+import sys
+
+import jax
+import numpy as np
+
+import sparsejax as sj
+from tests.designs.kinds import impute, random_calls
+
+CALLS = random_calls(40, 12)
+Y = impute(CALLS)[:, [2, 9]] @ [2, -1] + np.random.default_rng(0).normal(0, 0.1, 40)
+
+
+def main(address, rank, form):
+    jax.distributed.initialize(
+        address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
+    )
+    mesh = jax.make_mesh((2,), ("hosts",))
+    if form == "dense":
+        mine = np.split(impute(CALLS).astype(np.float32), 2)[rank]
+        X = stored = jax.make_array_from_process_local_data(jax.NamedSharding(mesh, jax.P("hosts")), mine)
+    else:
+        X = sj.Genotypes(CALLS).shard(jax.NamedSharding(mesh, jax.P(None, "hosts")))
+        stored = X._calls
+    model = sj.GreedySubset("forward").fit(X, Y)
+    held = sum(shard.data.size for shard in stored.addressable_shards) / stored.size
+    print(json.dumps({"held": held, "coef": model.coef_.tolist(), "fitted": model.predict(X).tolist()}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])

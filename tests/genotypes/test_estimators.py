@@ -1,0 +1,156 @@
+"""Fitting genotypes, and predicting for another cohort."""
+
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import sparsejax as sj
+from sparsejax.estimators.inputs import check_matrix
+from tests.designs.kinds import impute, random_calls
+from tests.genotypes.files import write_plink
+from tests.support import DENSEST
+
+pytestmark = pytest.mark.filterwarnings(DENSEST)
+
+CALLS, AGE = random_calls(30, 6, missing=0.2), np.linspace(20, 70, 30)
+VARIANTS = pd.DataFrame(
+    {
+        "id": ["rs0", ".", ".", "rs3", "rs3", "rs5"],
+        "chromosome": list("1122XX"),
+        "position": [10, 20, 20, 30, 30, 40],
+        "counted_allele": list("ACAGGT"),
+        "other_allele": list("GTCTAC"),
+    }
+)
+G = sj.Genotypes(CALLS, VARIANTS).with_covariates({"age": AGE})
+TRAITS = pd.DataFrame(
+    impute(CALLS)[:, :2] * [3, 0] + 0.1 * AGE[:, None] + np.random.default_rng(0).normal(size=(30, 2)),
+    columns=["height", "weight"],
+).mask(np.arange(60).reshape(30, 2) % 7 == 0)
+ALPHAS = [0.5, 10, 300]
+FOLDS = [(np.arange(10, 30), np.arange(10)), (np.arange(20), np.arange(20, 30))]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return sj.Ridge(alphas=ALPHAS, cv=FOLDS).fit(G, TRAITS, sample_weight=TRAITS.notna())
+
+
+def ridge(y, rows, alpha):
+    """Predictions for everyone, with means and coefficients from the `rows` that have a y."""
+    train = np.isin(np.arange(30), rows) & ~np.isnan(y)
+    X = np.column_stack([impute(CALLS, train), AGE, AGE**0])
+    penalty = alpha * np.diag([1] * 6 + [0, 0])
+    return X @ np.linalg.solve(X[train].T @ X[train] + penalty, X[train].T @ y[train])
+
+
+def test_each_trait_and_fold_has_its_own_rows_means_and_penalty(model):
+    for target, y in enumerate(TRAITS.to_numpy().T):
+        scores = [np.nanmean([(y - ridge(y, train, a))[test] ** 2 for train, test in FOLDS]) for a in ALPHAS]
+        np.testing.assert_allclose(model.scores_[target], scores, rtol=1e-4)
+        best = np.argmin(scores)
+        expected = ridge(y, np.arange(30), ALPHAS[best])
+        np.testing.assert_allclose(model.predict(G)[:, target], expected, atol=1e-4)
+        np.testing.assert_allclose(model.path_.predict(G)[target, best], expected, atol=1e-4)
+    assert model.alpha_[0] < model.alpha_[1]
+
+
+def test_missing_phenotypes_need_weights():
+    with pytest.raises(ValueError, match=r"NaN at row 0, column 'height'.*sample_weight=~numpy\.isnan\(y\)"):
+        sj.Ridge().fit(G, TRAITS)
+
+
+def test_the_summary_describes_each_variant(model):
+    table = model.summary().query("target == 'height'")
+    assert table.loc["rs0", ["chromosome", "position", "counted_allele"]].tolist() == ["1", 10, "A"]
+    assert table.loc["rs0", "coef"] == model.coef_[0, 0]
+    assert table.loc["age", ["chromosome", "position"]].isna().all()
+    assert model.variants_["id"].tolist() == [*VARIANTS["id"], "age"]
+
+
+def test_a_pickle_holds_no_genotypes_and_predicts(model):
+    stored = pickle.dumps(model)
+    assert [name for name in (b"core.genotypes", b"core.labels", b"jax._src") if name in stored] == []
+    np.testing.assert_array_equal(pickle.loads(stored).predict(G), model.predict(G))
+
+
+def cohort(variants, calls=CALLS):
+    return sj.Genotypes(calls, variants).with_covariates({"sex": AGE > 40, "age": AGE})
+
+
+@given(st.permutations(range(7)), st.lists(st.booleans(), min_size=6, max_size=6))
+def test_order_counted_alleles_and_other_variants_do_not_matter(model, order, swapped):
+    variants, alleles = VARIANTS.copy(), ["counted_allele", "other_allele"]
+    variants.loc[swapped, alleles] = VARIANTS.loc[swapped, alleles[::-1]].to_numpy()
+    variants.loc[6] = ["new", "3", 1, "A", "C"]
+    calls = np.column_stack([np.where(swapped & (CALLS >= 0), 2 - CALLS, CALLS), CALLS[:, 0]])
+    np.testing.assert_allclose(model.predict(cohort(variants, calls)[:, order]), model.predict(G), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rs0": "rs9"}, "lacks 1 of the selected variants: 'rs0' at 1:10"),
+        ({"A": "T"}, "lacks 2 of the selected"),  # With no id of their own, alleles identify them.
+    ],
+)
+def test_a_selected_variant_must_be_there(model, change, message):
+    with pytest.raises(ValueError, match=message):
+        model.predict(cohort(VARIANTS.replace(change)))
+
+
+def test_other_alleles_and_absent_covariates_are_refused(model):
+    with pytest.raises(ValueError, match="'rs0' at 1:10 was fitted as A/G and is now T/G"):
+        model.predict(cohort(VARIANTS.assign(counted_allele=list("TCAGGT"))))
+    with pytest.raises(ValueError, match=r"lacks the covariates \['age'\]"):
+        model.predict(sj.Genotypes(CALLS, VARIANTS))
+
+
+def test_an_absent_variant_that_was_not_selected_counts_as_missing(model):
+    model = copy.deepcopy(model)
+    model.support_[:, 0] = False  # As in the garrote, its coefficient is not zero.
+    uncalled = cohort(VARIANTS, np.where(np.arange(6) == 0, -1, CALLS))
+    np.testing.assert_allclose(model.predict(cohort(VARIANTS.replace("rs0", "rs9"))), model.predict(uncalled))
+
+
+def test_a_missing_call_is_the_training_mean():
+    fitted = sj.Ridge(0).fit(sj.Genotypes([[0], [-1], [2], [1]]), [5, 7, 9, 7])
+    np.testing.assert_allclose([*fitted.coef_, fitted.intercept_], [2, 5], atol=1e-5)
+    np.testing.assert_allclose(fitted.predict(sj.Genotypes([[2], [-1], [2], [2]])), [9, 7, 9, 9], atol=1e-5)
+
+
+def test_plink_files_that_count_either_allele(tmp_path):
+    counts, y = np.array([[0], [1], [2], [1]]), [5, 7, 9, 7]
+    fitted = sj.Ridge(0).fit(sj.read_plink(write_plink(tmp_path / "a", counts, "1 rs1 0 1 A G")), y)
+    np.testing.assert_allclose([*fitted.coef_, fitted.intercept_], [2, 5], atol=1e-5)
+    assert fitted.summary().loc["rs1", "counted_allele"] == "A"
+    other = sj.read_plink(write_plink(tmp_path / "b", 2 - counts, "1 rs1 0 1 G A"))
+    np.testing.assert_allclose(fitted.predict(other), y, atol=1e-5)
+    # PLINK writes 0 for an allele that nobody in the cohort carries.
+    uniform = sj.read_plink(write_plink(tmp_path / "c", 0 * counts, "1 rs1 0 1 0 A"))
+    np.testing.assert_allclose(fitted.predict(uniform), [9] * 4, atol=1e-5)
+
+
+def test_bare_calls_with_a_missing_code_warn():
+    with pytest.warns(UserWarning, match=r"with -1 for a missing call.*sj\.Genotypes"):
+        check_matrix(CALLS)
+    for meant in (CALLS.clip(0), CALLS.clip(0) - 1, np.int8([[-2, -1, 2]])):
+        assert check_matrix(meant) is meant
+
+
+def test_all_traits_of_the_mice_in_one_call(data_folder):
+    with np.load(data_folder / "mice.npz") as mice:
+        variants = {"id": mice["feature_names"], "chromosome": mice["chromosome"]}
+        cohort = sj.Genotypes(mice["X"], variants).with_covariates({"male": mice["male"]})
+        traits = pd.DataFrame(mice["Y"], columns=mice["trait_names"]).assign(albino=mice["albino"] * 1.0)
+        fitted = sj.VariationalGarrote(gammas=[-40, -20, -12], cv=2, progress=False)
+        fitted.fit(cohort, traits, sample_weight=traits.notna(), groups=mice["cage"])
+    assert fitted.path_.converged.all()
+    assert np.isfinite(fitted.scores_).all()
+    assert fitted.support_[:, -1].tolist() == [True] * 9
+    assert fitted.summary().query("target == 'albino'")["chromosome"].iloc[0] == "7"
