@@ -10,11 +10,13 @@ from sparsejax import datasets
 from sparsejax.core.genotypes import Genotypes
 from sparsejax.core.status import Status
 from sparsejax.datasets.plink import read_plink
+from sparsejax.solvers.bridge import bridge_path
 from sparsejax.solvers.constrained_lasso import constrained_lasso_path
 from sparsejax.solvers.evidence import log_evidence
 from sparsejax.solvers.fused_lasso import fused_lasso_path
 from sparsejax.solvers.garrote import garrote_path
 from sparsejax.solvers.greedy import forward_path, omp_path
+from sparsejax.solvers.group_lasso import group_lasso_path
 from sparsejax.solvers.lasso import lasso_path
 from sparsejax.solvers.ridge import ridge_path
 from sparsejax.solvers.sbr import sbr_path
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from sparsejax.estimators.fused_lasso import FusedLasso
     from sparsejax.estimators.garrote import VariationalGarrote
     from sparsejax.estimators.greedy import GreedySubset
+    from sparsejax.estimators.group_lasso import GroupLasso
     from sparsejax.estimators.lasso import Lasso
     from sparsejax.estimators.logistic import LogisticLasso
     from sparsejax.estimators.ridge import Ridge
@@ -37,6 +40,7 @@ __all__ = [
     "FusedLasso",
     "Genotypes",
     "GreedySubset",
+    "GroupLasso",
     "Lasso",
     "LogisticLasso",
     "Ridge",
@@ -44,11 +48,13 @@ __all__ = [
     "StabilitySelection",
     "Status",
     "VariationalGarrote",
+    "bridge_path",
     "constrained_lasso_path",
     "datasets",
     "forward_path",
     "fused_lasso_path",
     "garrote_path",
+    "group_lasso_path",
     "lasso_path",
     "log_evidence",
     "omp_path",

@@ -65,6 +65,7 @@ class Batch:
     data: Data
     problems: Problem  # Each field has a leading axis P.
     targets: np.ndarray  # (P,), the target that each problem fits.
+    sharp: bool = False  # Whether the answer will be differentiated, so that its support must be settled.
     same_rows: bool = False  # Whether all problems are known to have the same weights.
 
     @property

@@ -63,6 +63,12 @@ def drive(
         state = advance(state)
 
 
+def once(needed: Array, function: Callable[[], Tree], otherwise: Tree) -> Tree:
+    """`function()` if it is `needed`. Unlike `lax.cond`, it is skipped under `vmap` if no lane needs it."""
+    state = (needed, otherwise)
+    return lax.while_loop(lambda state: state[0], lambda _: (jnp.bool_(False), function()), state)[1]
+
+
 def over_problems(function: Callable[..., Any]) -> Callable[..., Any]:
     """`jax.vmap` over every argument. A batch of one is called directly, which compiles to less."""
 

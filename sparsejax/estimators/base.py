@@ -102,11 +102,16 @@ class PathEstimator(BaseEstimator, abc.ABC):
         names = getattr(self, "feature_names_in_", None)
         index = pd.Index([f"x{j}" for j in feature] if names is None else names[feature], name="feature")
         table = pd.DataFrame({name: values[target, feature] for name, values in columns.items()}, index)
+        table = table.assign(**{name: values[feature] for name, values in self._summary_columns().items()})
         if hasattr(self, "variants_"):
             table = pd.concat([self.variants_.iloc[feature, 1:].set_axis(index), table], axis=1)
         if self.coef_.ndim == 2:
             table.insert(0, "target", target if self._target_names is None else self._target_names[target])
         return table
+
+    def _summary_columns(self) -> dict[str, np.ndarray]:
+        """Any further columns of `summary`, each with a value for every feature."""
+        return {}
 
     def _check_data(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Any, ...]:
         """The arguments of `fit` as arrays, and the fitted attributes that describe y."""

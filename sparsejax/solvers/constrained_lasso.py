@@ -12,11 +12,14 @@ from sparsejax.core.arguments import check_limits
 from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.fitting import fit_path
+from sparsejax.core.limits import Limits
 from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.solvers.convex.path import path_fields, solve_path
+from sparsejax.solvers.convex.optimum import Constrained
+from sparsejax.solvers.convex.path import solve_path
 from sparsejax.solvers.convex.penalties import L1Ball
+from sparsejax.solvers.convex.rounds import path_fields
 from sparsejax.solvers.convex.squared import Squared
 from sparsejax.solvers.convex.window import Task, make_task
 
@@ -73,14 +76,21 @@ class ConstrainedLasso:
         return batch.per_point("bounds", self.bounds)
 
     def solve(self, batch: Batch, grid: Any) -> ConstrainedLassoPath:
-        tasks = _pose(batch.problems, grid, (self.tol, self.max_steps, self.max_size))
+        tasks = self._tasks(batch, grid)
         start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
         record = solve_path(batch.design, tasks, start)
         return ConstrainedLassoPath(**path_fields(tasks, record, self.max_size), bounds=grid)
 
+    def optimum(self, batch: Batch, grid: Any) -> Constrained:
+        tasks = self._tasks(batch, grid)
+        return Constrained(tasks.problem, tasks.loss, tasks.penalty)
+
+    def _tasks(self, batch: Batch, grid: Any) -> Task:
+        return _pose(batch.problems, grid, Limits(self.tol, self.max_steps, self.max_size, batch.sharp))
+
 
 @kernel()
-def _pose(problems: Problem, grid: Array, limits: tuple[float, int, int | None]) -> Task:
+def _pose(problems: Problem, grid: Array, limits: Limits) -> Task:
     def pose(problem: Problem, bounds: Array) -> Task:
         ball = L1Ball(divide(problem.target_scale, problem.scale)[:, None])
         skip = ~(problem.valid & (bounds >= 0))

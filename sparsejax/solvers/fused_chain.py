@@ -1,6 +1,6 @@
 """What the fused lasso's two solvers share: the chain of columns, its dual norm, and a path in progress."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,27 +48,46 @@ def begin(chain: Chain, alphas: Array, valid: Array, emptying: Array) -> Points:
     return Points(coef, jnp.zeros_like(alphas), jnp.zeros(len(alphas), jnp.int32), finished)
 
 
+@jax.custom_jvp
 def dual_norm(chain: Chain, gradient: Array) -> Array:
     """The least α at which α (Σ |x_{i+1} − x_i| + l1_weight Σ |x_i|) outweighs `gradient` in every direction.
 
     It is the largest ratio, over intervals of the chain, of the gradient's sum to the penalty on
     lifting that interval by 1. With no L1 term the whole chain is free to move, and must have no gradient.
     """
-    position = jnp.arange(len(gradient) + 1)
-    sums = jnp.pad(jnp.cumsum(gradient), (1, 0))
-    cut = ((position > 0) & (position < chain.count)).astype(gradient.dtype)
-    along = chain.l1_weight * jnp.minimum(position, chain.count).astype(gradient.dtype)
-
-    def best_interval(sums: Array, ratio: Array) -> Array:
-        opening = sums + ratio * (cut - along)
-        end = jnp.argmax(sums - ratio * (cut + along) - lax.cummin(opening))
-        start = jnp.argmin(jnp.where(position <= end, opening, jnp.inf))
-        return divide(sums[end] - sums[start], cut[start] + cut[end] + along[end] - along[start])
+    sums, cut, along = _profile(chain, gradient)
 
     def improve(ratios: tuple[Array, Array]) -> tuple[Array, Array]:
-        """Dinkelbach's step: take the interval that most exceeds the best ratio so far."""
-        return ratios[1], jax.vmap(best_interval, (0, None))(jnp.stack([sums, -sums]), ratios[1]).max()
+        return ratios[1], _better_ratio(sums, cut, along, ratios[1])
 
     prefixes = jnp.max(divide(jnp.abs(sums), cut + along))  # With no L1 term, that is the answer.
     ratios = jnp.where(chain.l1_weight > 0, -1, prefixes), prefixes
     return lax.while_loop(lambda ratios: ratios[1] > ratios[0], improve, ratios)[0]
+
+
+@dual_norm.defjvp
+def _dual_norm_change(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    """From just below the answer, one more step finds the best interval again, and needs no loop."""
+    value = dual_norm(*primals)
+    below = lax.stop_gradient(value) * (1 - epsilon(value) ** 0.5)
+    return value, jax.jvp(lambda *given: _better_ratio(*_profile(*given), below), primals, tangents)[1]
+
+
+def _profile(chain: Chain, gradient: Array) -> tuple[Array, Array, Array]:
+    """At each of the D + 1 boundaries: the gradient so far, the price of a jump, and the L1 price so far."""
+    position = jnp.arange(len(gradient) + 1)
+    cut = ((position > 0) & (position < chain.count)).astype(gradient.dtype)
+    along = chain.l1_weight * jnp.minimum(position, chain.count).astype(gradient.dtype)
+    return jnp.pad(jnp.cumsum(gradient), (1, 0)), cut, along
+
+
+def _better_ratio(sums: Array, cut: Array, along: Array, ratio: Array) -> Array:
+    """Dinkelbach's step: the ratio of the interval that most exceeds `ratio`."""
+
+    def best_interval(sums: Array) -> Array:
+        opening = lax.stop_gradient(sums + ratio * (cut - along))
+        end = jnp.argmax(sums - ratio * (cut + along) - lax.cummin(opening))
+        start = jnp.argmin(jnp.where(jnp.arange(len(sums)) <= end, opening, jnp.inf))
+        return divide(sums[end] - sums[start], cut[start] + cut[end] + along[end] - along[start])
+
+    return jax.vmap(best_interval)(jnp.stack([sums, -sums])).max()

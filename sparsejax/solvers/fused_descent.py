@@ -15,6 +15,7 @@ from sparsejax.core.batch import Batch
 from sparsejax.core.compiling import kernel, on_cpu
 from sparsejax.core.design import Design
 from sparsejax.core.lanes import drive, is_traced, put, select
+from sparsejax.core.limits import Limits
 from sparsejax.core.linalg import divide, epsilon, inner, norm
 from sparsejax.core.problem import Problem
 from sparsejax.solvers.fused_chain import Chain, Points, begin, dual_norm, make_chain
@@ -74,14 +75,14 @@ def pose(batch: Batch, l1_weight: Any) -> Regression:
 
 
 def solve(
-    batch: Batch, models: Regression, alphas: Any, valid: Array, init: Any, tol: float, max_steps: int
+    batch: Batch, models: Regression, alphas: Any, valid: Array, init: Any, limits: Limits
 ) -> tuple[Points, Array]:
     """Every point, with `coef` in the caller's order and units, and the intercepts."""
     design, (problems, points) = batch.design, alphas.shape
     # More lanes share each pass over X, but start further from their answers.
     width = min(points, max(1, min(8, design.shape[0] // 128) // problems)) if on_cpu() else points
     state = _begin(design, models, alphas, valid, init, width)
-    advance = functools.partial(_advance, design, models, alphas, tol, max_steps, init is not None)
+    advance = functools.partial(_advance, design, models, alphas, limits, init is not None)
     found = drive(advance, state).points
     unpenalized = is_traced(alphas) or (jax.device_get(alphas) == 0).any()
     return _restore(design, batch.problems, models, alphas, found, bool(unpenalized))
@@ -130,8 +131,7 @@ def _advance(
     design: Design,
     models: Regression,
     alphas: Array,
-    tol: float,
-    max_steps: int,
+    limits: Limits,
     own_starts: bool,
     states: _State,
 ) -> _State:
@@ -140,9 +140,9 @@ def _advance(
     def one(model: Regression, alphas: Array, state: _State) -> _State:
         points, lanes, waiting = _assign(state, alphas, own_starts)
         penalties = divide(alphas[lanes.point], model.alpha_unit)
-        descend = functools.partial(_descend, design, model, max_steps)
+        descend = functools.partial(_descend, design, model, limits.max_steps)
         lanes, gap = jax.vmap(descend)(lanes, penalties, lanes.point < len(alphas))
-        done = (gap <= tol) | (lanes.steps >= max_steps)
+        done = (gap <= limits.goal(lanes.steps, gap.dtype)) | (lanes.steps >= limits.max_steps)
         filed = Points(lanes.b, gap, lanes.steps, done)
         points = put(points, jnp.where(done, lanes.point, len(alphas)), filed)
         return _State(points, lanes._replace(point=jnp.where(done, len(alphas), lanes.point)), waiting)

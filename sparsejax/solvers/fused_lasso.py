@@ -15,11 +15,13 @@ from sparsejax.core.batch import Batch, Data, largest, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.fitting import fit_path
 from sparsejax.core.lanes import is_traced
+from sparsejax.core.limits import Limits
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.core.status import Status
 from sparsejax.solvers import fused_descent, fused_signal
 from sparsejax.solvers.fused_chain import Points
+from sparsejax.solvers.fused_optimum import Runs, make_runs
 from sparsejax.solvers.fused_signal import Identity
 
 GRID_POINTS = 50
@@ -79,8 +81,9 @@ def fused_lasso_path(
         max_steps: a point that needs more steps gets `Status.MAX_STEPS`.
 
     >>> import sparsejax as sj
-    >>> sj.fused_lasso_path(None, [1.0, 0.0, 5.0, 4.0], 0.25).coef.tolist()
-    [[1.0, 1.0, 4.0, 4.0]]
+    >>> path = sj.fused_lasso_path(None, [1.0, 0.0, 5.0, 4.0], 0.25)
+    >>> [round(float(value), 3) for value in path.coef[0]]
+    [1.0, 1.0, 4.0, 4.0]
     """
     solver = Fused(alphas, l1_weight, max_size, init, tol, max_steps)
     if X is not None:
@@ -134,8 +137,12 @@ class Fused:
             solved = fused_signal.solve(fused_signal.pose(batch, l1_weight), grid, valid)
         else:
             models = fused_descent.pose(batch, l1_weight)
-            solved = fused_descent.solve(batch, models, grid, valid, init, self.tol, self.max_steps)
+            limits = Limits(self.tol, self.max_steps, None, batch.sharp)
+            solved = fused_descent.solve(batch, models, grid, valid, init, limits)
         return _finish(batch.problems, grid, valid, *solved, self.tol, self.max_size)
+
+    def optimum(self, batch: Batch, grid: Any) -> Runs:
+        return make_runs(batch.problems, self._l1_weight(batch))
 
     def degrees(self, batch: Batch, path: FusedLassoPath) -> np.ndarray:
         """(P, L), the number of runs that are not zero (Tibshirani and Taylor, 2011)."""

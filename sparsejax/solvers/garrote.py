@@ -99,7 +99,7 @@ class Garrote(MeanField):
         return _default_gammas(batch.design, batch.problems, *self.options(batch))
 
     def solve(self, batch: Batch, grid: Any) -> GarrotePath:
-        return GarrotePath(**self.fields(batch, grid, slab=None))
+        return GarrotePath(**self.fields(batch, grid))
 
 
 @kernel()

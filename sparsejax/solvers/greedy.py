@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
 from sparsejax.core.fitting import fit_path
+from sparsejax.core.implicit import restrict
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import Path, result
 from sparsejax.core.status import Status
@@ -87,8 +88,33 @@ def forward_path(
     return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
 
 
+class Refit(NamedTuple):
+    """Least squares on each point's support, as a `core.implicit.Optimum`."""
+
+    problem: Problem
+
+    def locate(self, design: Design, point: Path, level: Array) -> tuple[Array, Array]:
+        coef = self.problem.standardize(point.coef)
+        return coef, (coef != 0).astype(coef.dtype)
+
+    def energy(self, design: Design, coef: Array, level: Array) -> Array:
+        return jnp.sum((self.problem.target - self.problem.multiply(design, coef)) ** 2) / 2
+
+    def fields(self, design: Design, coef: Array, level: Array) -> dict[str, Array]:
+        rss = 2 * self.energy(design, coef, level) * self.problem.samples * self.problem.target_scale**2
+        coef, intercept = self.problem.restore(coef)
+        return {"coef": coef, "intercept": intercept, "rss": rss}
+
+    def restrict(self, design: Design, members: Array) -> tuple[Design, Self]:
+        design, problem = restrict(design, self.problem, members)
+        return design, type(self)(problem)
+
+
 class SubsetSolver:
     """What the solvers of a `GreedyPath` have in common."""
+
+    def optimum(self, batch: Batch, grid: Any) -> Refit:
+        return Refit(batch.problems)
 
     def degrees(self, batch: Batch, path: GreedyPath) -> Array:
         """Each point's size, or NaN, which no criterion accepts, if the point is close to interpolating.

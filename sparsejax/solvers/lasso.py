@@ -11,24 +11,31 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import as_array, check_choice, check_limits, shaped
+from sparsejax.core.arguments import check_choice, check_limits, shaped
 from sparsejax.core.batch import Batch, Data, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
 from sparsejax.core.fitting import fit_path
 from sparsejax.core.lanes import is_traced
+from sparsejax.core.limits import Limits
 from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.core.status import Status
+from sparsejax.solvers.convex.grid import (
+    GRID_POINTS,
+    add_least_squares,
+    falling_grid,
+    may_hold_zero,
+    unusable,
+)
 from sparsejax.solvers.convex.logistic import Logistic
-from sparsejax.solvers.convex.path import path_fields, solve_path
+from sparsejax.solvers.convex.optimum import Penalized
+from sparsejax.solvers.convex.path import solve_path
 from sparsejax.solvers.convex.penalties import ElasticNet
+from sparsejax.solvers.convex.rounds import path_fields
 from sparsejax.solvers.convex.squared import Squared
-from sparsejax.solvers.convex.window import Record, Task, make_task
-from sparsejax.solvers.least_squares import solve_where
+from sparsejax.solvers.convex.window import Task, make_task
 
-GRID_POINTS = 100
 TRACED_UNPENALIZED = 16
 
 
@@ -157,9 +164,13 @@ class LassoSolver:
         tasks = self.tasks(batch, grid)
         start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
         record = solve_path(batch.design, tasks, start)
-        if self._is_direct() and (is_traced(self.alphas) or not as_array("alphas", self.alphas).all()):
-            record = _add_least_squares(batch.design, tasks, grid, record)
+        if self._is_direct() and may_hold_zero(self.alphas):
+            record = add_least_squares(batch.design, tasks, grid, tasks.penalty.upper[..., 0] > 0, record)
         return LassoPath(**path_fields(tasks, record, self.max_size), alphas=grid)
+
+    def optimum(self, batch: Batch, grid: Any) -> Penalized:
+        tasks = self.tasks(batch, grid)
+        return Penalized(tasks.problem, tasks.loss, tasks.penalty)
 
     def _is_direct(self) -> bool:
         """Whether α = 0 may be on the grid, and would be plain least squares."""
@@ -173,7 +184,7 @@ class LassoSolver:
             batch.per_feature("penalty_factor", self.penalty_factor, 1),
             shaped("l1_ratio", self.l1_ratio, batch.design.dtype, ()).clip(least_l1_ratio or -1),
             (bool(self.positive), bool(self.standardize), self._is_direct()),
-            (self.tol, self.max_steps, self.max_size),
+            Limits(self.tol, self.max_steps, self.max_size, batch.sharp),
             # Measured on a CPU, "proximal" is the faster at every shape; on an accelerator each coordinate
             # update would be a kernel launch.
             method="proximal" if self.solver == "auto" else self.solver,
@@ -188,7 +199,7 @@ def _pose(
     factor: Array,
     l1_ratio: Array,
     flags: tuple[bool, bool, bool],
-    limits: tuple[float, int, int | None],
+    limits: Limits,
     method: str,
 ) -> Task:
     positive, standardize, direct = flags
@@ -213,8 +224,10 @@ def _pose(
             upper=jnp.where(usable, jnp.inf, jnp.zeros_like(unit))[:, None],
             mostly_ridge=l1_ratio < 0.01,
         )
-        skip = ~(valid & jnp.isfinite(alphas) & (alphas >= 0)) | (direct & (alphas == 0))
-        return make_task(problem._replace(valid=valid), loss, penalty, alphas, -alphas, skip, limits, method)
+        problem = problem._replace(valid=valid)
+        return make_task(
+            problem, loss, penalty, alphas, -alphas, unusable(problem, alphas, direct), limits, method
+        )
 
     return jax.vmap(pose)(problems, labels, grid)
 
@@ -226,18 +239,4 @@ def _default_alphas(design: Design, task: Task) -> Array:
     assert isinstance(penalty, ElasticNet)
     gradient = problem.correlate(design, task.loss.null_residual(problem, task.null_offset))[:, None]
     largest = jnp.max(divide(jnp.abs(jnp.clip(gradient, penalty.lower, penalty.upper)), penalty.l1))
-    ratio = jnp.where(problem.samples > problem.free.sum(), 1e-3, 1e-2).astype(design.dtype)
-    return jnp.where(largest > 0, largest, 1) * ratio ** jnp.linspace(0, 1, GRID_POINTS, dtype=design.dtype)
-
-
-@kernel()
-@functools.partial(jax.vmap, in_axes=(None, 0, 0, 0))
-def _add_least_squares(design: Design, task: Task, alphas: Array, record: Record) -> Record:
-    assert isinstance(task.penalty, ElasticNet)
-    direct = task.problem.valid & (alphas[task.order] == 0)
-    coef = solve_where(direct.any(), design, task.problem, task.penalty.upper[:, 0] > 0)
-    return record._replace(
-        coef=jnp.where(direct[:, None], coef, record.coef),
-        gap=jnp.where(direct, 0, record.gap),
-        status=jnp.where(direct, Status.CONVERGED, record.status),
-    )
+    return falling_grid(problem, largest)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.design import Design
+from sparsejax.core.lanes import once
 from sparsejax.core.linalg import divide, epsilon, inner, matmul
 from sparsejax.core.problem import Problem
 
@@ -56,12 +57,10 @@ def solve_ridge(design: Design, problem: Problem, lengths: Array, alphas: Array)
 def solve_where(needed: Array, design: Design, problem: Problem, usable: Array) -> Array:
     """Least squares (D,) on the `usable` columns, at no cost unless it is `needed`, even under `vmap`."""
 
-    def solve(_: tuple[Array, Array]) -> tuple[Array, Array]:
-        return jnp.bool_(False), solve_ridge(
-            design, problem, usable.astype(design.dtype), jnp.zeros(1, design.dtype)
-        )[0][0]
+    def solve() -> Array:
+        return solve_ridge(design, problem, usable.astype(design.dtype), jnp.zeros(1, design.dtype))[0][0]
 
-    return lax.while_loop(lambda state: state[0], solve, (needed, jnp.zeros_like(problem.scale)))[1]
+    return once(needed, solve, jnp.zeros_like(problem.scale))
 
 
 def _rank(values: Array, rows: int) -> Array:

@@ -23,6 +23,7 @@ from sparsejax.core.settle import Grid, Lanes, settle
 from sparsejax.core.slab import make_slab
 from sparsejax.core.starts import Starts, find_starts
 from sparsejax.core.status import Status
+from sparsejax.solvers.mean_field_optimum import FixedPoint, from_result, scalar_fields
 
 SCOUTS = 2
 SCOUT_TOL = 0.05
@@ -48,9 +49,9 @@ class MeanField:
     def __post_init__(self) -> None:
         check_limits(self.max_size, self.tol, self.max_steps)
 
-    def fields(self, batch: Batch, grid: Any, slab: SlabOption | None) -> dict[str, Array]:
+    def fields(self, batch: Batch, grid: Any) -> dict[str, Array]:
         """Fit every problem at every γ. The values have leading axes (P, L)."""
-        design, points = batch.design, grid.shape[1]
+        design, points, slab = batch.design, grid.shape[1], self.slab(batch)
         scouts = SCOUTS if self.init is None else 0
         options = (*self.options(batch), slab, grid, self.tol, self.max_steps)
         lanes, valid, noise_level = _pose(design, batch.problems, *options, scouts=scouts)
@@ -65,6 +66,12 @@ class MeanField:
         adopts = np.repeat([self.init is None, False], [points, scouts])
         settled = settle(design, lanes, effect, variances, valid, adopts)
         return _finish(lanes.models, lanes.gammas, grid, settled, self.max_size)
+
+    def optimum(self, batch: Batch, grid: Any) -> FixedPoint:
+        return FixedPoint(_make_models(batch.problems, *self.options(batch), self.slab(batch)))
+
+    def slab(self, batch: Batch) -> SlabOption | None:
+        return None
 
     def options(self, batch: Batch) -> tuple[Any, Any]:
         """The offset (D,), and the noise variance (P,) if it is given."""
@@ -93,6 +100,13 @@ def make_model(
     )
 
 
+@kernel()
+def _make_models(
+    problems: Problem, offset: Array, noise_variance: Array | None, slab: SlabOption | None
+) -> Model:
+    return jax.vmap(make_model, (0, None, 0, 0))(problems, offset, noise_variance, slab)
+
+
 def densest_gamma(problem: Problem) -> Array:
     """Where the prior alone makes Σ m about N/10. From about N/5, lanes drift towards interpolating."""
     return -jnp.maximum(
@@ -117,7 +131,7 @@ def _pose(
     After the caller's lanes come scouts, which start from nothing at dense values of γ. Where many features
     matter they find models that the subset search misses, and the caller's lanes can adopt those.
     """
-    models = jax.vmap(make_model, (0, None, 0, 0))(problems, offset, noise_variance, slab)
+    models = _make_models(problems, offset, noise_variance, slab)
     free = problems.free.sum(axis=1, dtype=design.dtype)
     noise_level = -jnp.log(1 + free)  # The best of D useless features lowers the free energy by about ln D.
     scouting = jnp.linspace(densest_gamma(problems), noise_level, scouts, endpoint=False, axis=1)
@@ -157,18 +171,7 @@ def _from_starts(model: Model, starts: Starts, gammas: Array, noise_level: Array
     return jax.vmap(start)(sizes)
 
 
-@kernel()
-@jax.vmap
-def _from_init(
-    model: Model, coef: Array, inclusion: Array, noise_variance: Array, slab_variance: Array
-) -> tuple[Array, Variances]:
-    def usable(variance: Array) -> Array:
-        return jnp.where(jnp.isfinite(variance) & (variance > 0), variance, 1)
-
-    effect = model.problem.standardize(divide(coef, inclusion))
-    noise = usable(divide(jnp.sqrt(noise_variance), model.problem.target_scale) ** 2)
-    width = model.slab and model.slab.width_for(usable(model.slab.to_width(slab_variance)))
-    return jnp.where(jnp.isfinite(effect), effect, 0), Variances(model.noise_for(noise), width)
+_from_init = kernel()(jax.vmap(from_result))
 
 
 @kernel(static=("max_size",))
@@ -178,14 +181,7 @@ def _finish(
     def point(model: Model, gamma: Array, given: Array, lane: Lanes) -> dict[str, Array]:
         problem, model = model.problem, model._replace(prior=model.prior + gamma)
         inclusion = model.inclusion(lane.effect, lane.variances)
-        unit = jnp.where(problem.target_scale > 0, problem.target_scale, 1)
-        free_energy = lane.free_energy + problem.samples * jnp.log(unit)
-        fields = {"noise_variance": lane.variances.noise * problem.target_scale**2}
-        if model.slab is None:
-            fields["free_energy"] = free_energy
-        else:
-            fields["elbo"] = -free_energy - jnp.sum(jax.nn.softplus(model.prior) * problem.free)
-            fields["slab_variance"] = model.slab.to_variance(lane.variances.width)
+        fields = scalar_fields(model, lane.variances, lane.free_energy)
         fields = present(problem, inclusion * lane.effect, inclusion, lane.status, max_size, fields)
         return fields | {"gammas": given, "change": lane.change, "steps": lane.steps}
 

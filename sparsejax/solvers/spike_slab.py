@@ -107,9 +107,12 @@ class PairedMeanField(MeanField):
         return _default_gammas(batch.problems, self.options(batch)[0])
 
     def solve(self, batch: Batch, grid: Any) -> SpikeSlabPath:
+        return SpikeSlabPath(**self.fields(batch, grid))
+
+    def slab(self, batch: Batch) -> SlabOption:
         learnt = self.slab_variance is None
         variance = batch.per_target("slab_variance", 0 if learnt else self.slab_variance)
-        return SpikeSlabPath(**self.fields(batch, grid, SlabOption(variance, np.full(len(grid), learnt))))
+        return SlabOption(variance, np.full(len(variance), learnt))
 
 
 @kernel()

@@ -45,6 +45,11 @@ class Logistic(NamedTuple):
         linear = _linear(problem, jnp.zeros((), offset.dtype), offset)
         return problem.project(self.residual(problem, linear)) * jnp.any(problem.target != 0)
 
+    def value(self, problem: Problem, fitted: Array, offset: Array) -> Array:
+        linear = _linear(problem, fitted, offset)
+        terms = self.labels * jax.nn.softplus(-linear) + (1 - self.labels) * jax.nn.softplus(linear)
+        return inner(terms, problem.root_weight**2)
+
     def settled(self, problem: Problem, offsets: Array) -> Problem:
         return problem._replace(target_loadings=offsets, target_origin=jnp.zeros_like(problem.samples))
 

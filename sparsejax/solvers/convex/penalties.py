@@ -19,6 +19,12 @@ class Penalty(Protocol):
     def prox(self, point: Array, level: Array, step: Array | float) -> Array:
         """The minimiser of step × penalty + half the squared distance to `point`."""
 
+    def value(self, coef: Array, level: Array) -> Array:
+        """(lanes,) the penalty, with finite derivatives everywhere."""
+
+    def freedom(self, coef: Array, level: Array) -> Array:
+        """As in `core.implicit`: 0 where the penalty pins a coefficient, and 1 where it has no curvature."""
+
     def rise(self, coef: Array, move: Array, level: Array) -> Array:
         """(lanes,) how far the penalty rises from `coef` to `coef + move`."""
 
@@ -46,6 +52,13 @@ class ElasticNet(NamedTuple):
         threshold = step * level * self.l1
         shrunk = (point - jnp.clip(point, -threshold, threshold)) / (1 + step * level * self.l2)
         return jnp.clip(shrunk, self.lower, self.upper)
+
+    def value(self, coef: Array, level: Array) -> Array:
+        return level * jnp.sum(self.l1 * jnp.abs(coef) + self.l2 * coef**2 / 2, axis=0)
+
+    def freedom(self, coef: Array, level: Array) -> Array:
+        smooth = (level * self.l1 == 0) & (self.lower < 0)
+        return ((coef != 0) | smooth) * lax.rsqrt(1 + level * self.l2)
 
     def rise(self, coef: Array, move: Array, level: Array) -> Array:
         terms = self.l1 * _growth(coef, move) + self.l2 * move * (coef + move / 2)
@@ -97,6 +110,15 @@ class L1Ball(NamedTuple):
         size = jnp.maximum(size - multiplier * self.weight, 0)
         used = self._size(size)
         return jnp.sign(point) * size * jnp.where(used > level, divide(level, used), 1)  # For rounding.
+
+    def value(self, coef: Array, level: Array) -> Array:
+        return jnp.zeros_like(coef[0])
+
+    def freedom(self, coef: Array, level: Array) -> Array:
+        return ((coef != 0) | ~self.binds(coef, level)).astype(coef.dtype)
+
+    def binds(self, coef: Array, level: Array) -> Array:
+        return self._size(coef) >= level * (1 - 100 * epsilon(coef))
 
     def rise(self, coef: Array, move: Array, level: Array) -> Array:
         room = jnp.maximum(level * (1 - 100 * epsilon(coef)) - self._size(coef), 0)

@@ -24,6 +24,9 @@ class Squared(NamedTuple):
     def null_residual(self, problem: Problem, offset: Array) -> Array:
         return problem.target
 
+    def value(self, problem: Problem, fitted: Array, offset: Array) -> Array:
+        return jnp.sum((problem.target - fitted) ** 2) / 2
+
     def settled(self, problem: Problem, offsets: Array) -> Problem:
         """The problem whose `restore` gives the unpenalised coefficients of these `offsets` (L, 1 + kept)."""
         return problem

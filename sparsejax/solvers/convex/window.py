@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.lanes import select
+from sparsejax.core.limits import Limits
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 from sparsejax.solvers.convex.penalties import Penalty
@@ -29,9 +30,7 @@ class Task:
     skip: Array  # (L,) true for points that are invalid, or solved elsewhere.
     null_offset: Array  # (1 + kept,) the empty model in `problem.basis`,
     null_loss: Array  # and its loss.
-    tol: Array
-    max_steps: Array
-    max_size: Array | None
+    limits: Limits
     method: str = dataclasses.field(metadata={"static": True})
 
 
@@ -42,17 +41,14 @@ def make_task(
     levels: Array,
     density: Array,
     skip: Array,
-    limits: tuple[Any, ...],
+    limits: Limits,
     method: str,
 ) -> Task:
-    """`density` (L,) orders the levels, and `limits` are `tol`, `max_steps` and `max_size`."""
-    tol, max_steps, max_size = limits
+    """`density` (L,) orders the levels."""
     _, levels, order, skip = jax.lax.sort(
         (density, jnp.where(skip, 1, levels), jnp.arange(len(levels)), skip), is_stable=True
     )
-    return Task(
-        problem, loss, penalty, levels, order, skip, *loss.null(problem), tol, max_steps, max_size, method
-    )
+    return Task(problem, loss, penalty, levels, order, skip, *loss.null(problem), limits, method)
 
 
 class Window(NamedTuple):
@@ -98,13 +94,15 @@ def record_round(task: Task, record: Record, window: Window, steps: Array) -> Re
     lane, touched = jnp.argmax(held, axis=1), record.status == RUNNING
     touched &= window.position[lane] == points
     gap, steps = jnp.maximum(window.gap[lane], 0) / task.null_loss, record.steps + steps
-    status = jnp.where(steps >= task.max_steps, Status.MAX_STEPS, RUNNING)
-    status = jnp.where(gap <= MARGIN * task.tol, Status.CONVERGED, status).astype(jnp.int32)
+    status = jnp.where(steps >= task.limits.max_steps, Status.MAX_STEPS, RUNNING)
+    status = jnp.where(gap <= MARGIN * task.limits.goal(steps, gap.dtype), Status.CONVERGED, status).astype(
+        jnp.int32
+    )
     offset, gap, steps, status = select(touched, (window.offset.T[lane], gap, steps, status), record[1:])
 
-    if task.max_size is not None:
+    if task.limits.max_size is not None:
         # A support may shrink again along a path, but not from far past the cap.
-        hopeless = jnp.count_nonzero(window.coef, axis=0)[lane] > 1.25 * task.max_size + 4
+        hopeless = jnp.count_nonzero(window.coef, axis=0)[lane] > 1.25 * task.limits.max_size + 4
         beyond = points > jnp.min(jnp.where(touched & hopeless & (status != RUNNING), points, len(points)))
         status = jnp.where(beyond & (status == RUNNING), Status.MAX_SIZE, status).astype(jnp.int32)
     return Record(record.coef.at[window.position].set(window.coef.T), offset, gap, steps, status)
