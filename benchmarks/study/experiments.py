@@ -46,13 +46,14 @@ def examples(settings: Settings) -> Frames:
             yield methods.measure(fits, batch).assign(case=f"example {number}")
 
 
-def first_draw(settings: Settings) -> Frames:
-    """The coefficients behind the first row of example 2."""
-    batch = next(draws.example(2, draws.BATCH))
-    for method in ("garrote", "lasso"):
-        chosen = methods.choose(methods.fit(method, batch), batch)
-        columns = {"true": batch.coef[0], "coef": chosen.coef[0, 0], "support": chosen.support[0, 0]}
-        yield pd.DataFrame(columns).assign(method=method, feature=np.arange(1, 101))
+def coefficients(settings: Settings) -> Frames:
+    """Every estimate of the garrote and the lasso in example 2."""
+    for batch in draws.example(2, 200):
+        for method in ("garrote", "lasso"):
+            chosen = methods.choose(methods.fit(method, batch), batch)
+            columns = {"true": batch.coef, "coef": chosen.coef, "support": chosen.support}
+            frame = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
+            yield frame.assign(method=method, feature=frame.index % 100 + 1)
 
 
 def inconsistent(settings: Settings) -> Frames:
@@ -108,5 +109,5 @@ def _sample_sizes(label: str, X: np.ndarray | None) -> Frames:
 
 EXPERIMENTS: dict[str, Callable[[Settings], Frames]] = {
     experiment.__name__: experiment
-    for experiment in (shrinkage, examples, first_draw, inconsistent, gaussian, snps, features, time)
+    for experiment in (shrinkage, examples, coefficients, inconsistent, gaussian, snps, features, time)
 }

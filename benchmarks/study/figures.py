@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 
 from benchmarks.study.draws import POOL
 
@@ -26,7 +27,7 @@ LABELS = {"error": "coefficient error", "selected": "features selected", "second
 def draw(results: dict[str, pd.DataFrame], folder: Path) -> list[str]:
     """Save each figure whose experiments have been run, and return the files' names."""
     figures: dict[str, tuple[Callable[..., Figure], list[str]]] = {
-        "garrote.png": (overview, ["first_draw", "features"]),
+        "garrote.png": (overview, ["coefficients", "features"]),
         "study-shrinkage.png": (shrinkage, ["shrinkage"]),
         "study-gaussian.png": (sample_sizes, ["gaussian"]),
         "study-snps.png": (sample_sizes, ["snps"]),
@@ -39,25 +40,29 @@ def draw(results: dict[str, pd.DataFrame], folder: Path) -> list[str]:
         for ax in figure.axes:
             ax.spines[["top", "right"]].set_visible(False)
         figure.savefig(folder / name, dpi=90)
+        with Image.open(folder / name) as image:  # A palette makes the file less than half the size.
+            image.convert("RGB").quantize(dither=Image.Dither.NONE).save(folder / name, optimize=True)
     return ready
 
 
-def overview(first: pd.DataFrame, results: pd.DataFrame) -> Figure:
-    figure = Figure((10, 3.8), layout="constrained")
+def overview(estimates: pd.DataFrame, results: pd.DataFrame) -> Figure:
+    figure = Figure((10, 4), layout="constrained")
     axes = figure.subplot_mosaic([["garrote", "error"], ["lasso", "error"]], width_ratios=[3, 2])
-    for method, fit in first.groupby("method"):
-        ax, true, colour = axes[method], fit[fit["true"] != 0], STYLES[method]["color"]
-        ax.axhline(0, color="0.8", linewidth=0.8)
-        ax.vlines(fit["feature"], 0, fit["coef"], color=colour, linewidth=2)
-        ax.plot(true["feature"], true["true"], "o", color="black", fillstyle="none", label="true effect")
-        ax.set_title(f"{method}: {fit['support'].sum()} features selected", loc="left", color=colour)
-        ax.set(ylabel="coefficient", ylim=(first["coef"].min() - 0.1, max(1, first["coef"].max()) + 0.15))
+    true = estimates.query("true != 0").drop_duplicates("feature")
+    axes["lasso"].sharey(axes["garrote"])
+    for method, fits in estimates.groupby("method"):
+        ax, colour = axes[method], STYLES[method]["color"]
+        selected = fits["support"].mean() * fits["feature"].nunique()
+        ax.plot(fits["feature"], fits["coef"], ".", color=colour, alpha=0.2, markersize=5, markeredgewidth=0)
+        ax.plot(true["feature"], true["true"], "k_", markersize=9, markeredgewidth=2, label="true effect")
+        ax.set_title(f"The {method} selects {selected:.1f} features on average", loc="left", color=colour)
+        ax.set_ylabel("estimate")
     axes["garrote"].legend(frameon=False, loc="upper right")
-    axes["lasso"].set_xlabel(f"feature ({len(true)} of {len(fit)} have an effect; 50 training rows)")
+    axes["lasso"].set_xlabel("feature (5 have an effect; 50 training rows; a dot for each draw)")
     shown = results[results["method"].isin(["garrote", "relaxed lasso", "lasso"])]
     _against_features(axes["error"], shown, "error")
     axes["error"].set(ylim=0, xlabel="features (5 have an effect; 100 training rows)")
-    axes["error"].set_title("mean of 100 draws", loc="left")
+    axes["error"].set_title("Mean error as features are added", loc="left")
     axes["error"].legend(frameon=False, reverse=True)
     return figure
 
