@@ -139,7 +139,8 @@ def test_inclusion_runs_along_the_genome_without_the_covariates():
         "position": np.array([9, 1, 1, 5, 1, 3]) * 10**6,
     }
     G = sj.Genotypes(calls, variants).with_covariates(pd.DataFrame({"sex": np.arange(100) % 2}))
-    model = sj.VariationalGarrote(-10.0, progress=False).fit(G, y)
+    start = by_hand(GarrotePath, np.zeros((1, 7)), inclusion=np.ones((1, 7)))  # Saves compiling a search.
+    model = sj.VariationalGarrote(-10.0, init=start, progress=False).fit(G, y)
     for ax in (sj.plot.inclusion(model), sj.plot.inclusion(model.path_, features=G)):
         assert texts(ax.get_xticklabels()) == ["2", "10", "X"]
         assert texts(ax.texts) == ["e"]

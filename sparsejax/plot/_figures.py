@@ -192,7 +192,7 @@ def _profiles(view: View, ax: "Axes | None") -> "Axes":
     """The fused lasso's coefficients in the columns' order, at a few penalties and at the chosen one."""
     rows, ax, alphas = view.solved_rows(), _axes(view, ax), view.path.alphas
     rows = rows[np.argsort(alphas[rows])][np.unique(np.linspace(0, len(rows) - 1, 5).round().astype(int))]
-    curves = [
+    curves: list[tuple[np.ndarray, float, dict[str, Any]]] = [
         (view.path.coef[row], alphas[row], {"color": "C0", "alpha": (1 + k) / len(rows), "lw": 1})
         for k, row in enumerate(rows)
     ]
