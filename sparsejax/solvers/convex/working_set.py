@@ -113,7 +113,8 @@ def shifted_inverse(gram: Array) -> Array:
         start = block * size
         rows = lax.dynamic_slice_in_dim(matrix, start, size)
         pivot = lax.dynamic_slice_in_dim(rows, start, size, axis=1)
-        rows = lax.dynamic_update_slice_in_dim(rows, -identity, start, axis=1)
+        # On a mesh, an update must be typed like its operand, so the identity is made from the pivot.
+        rows = lax.dynamic_update_slice_in_dim(rows, jnp.zeros_like(pivot) - identity, start, axis=1)
         others = (jnp.arange(len(gram)) // size != block).astype(gram.dtype)
         return matrix * others * others[:, None] - matmul(rows.T, matmul(_small_inverse(pivot), rows))
 
