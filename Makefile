@@ -27,7 +27,7 @@ benchmark: $(VENV)/installed
 
 # The tools that the benchmarks compare with. adelie needs NumPy 1, and glmnet needs R and so micromamba.
 peers: $(VENV)/installed
-	$(BIN)/pip install --quiet celer abess
+	$(BIN)/pip install --quiet celer abess condat-tv
 	$(PYTHON) -m venv .peers/adelie
 	.peers/adelie/bin/pip install --quiet adelie==1.1.52 "numpy<2"
 	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-glmnet

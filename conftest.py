@@ -5,6 +5,8 @@ from pathlib import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Test processes share one GPU.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")  # For the tests of sharding.
+# The problems are small and their programs many, so optimising machine code would triple the suite's time.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 import hypothesis
 import jax

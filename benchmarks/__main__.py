@@ -20,6 +20,7 @@ SUITES = (
     "calibration",
     "fused_lasso",
     "stability",
+    "embedding",
     "study",
     "genotypes",
     "gpu",

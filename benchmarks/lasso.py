@@ -22,6 +22,7 @@ JOBS = {
     "tall": ("tall", 0.001),
     "logistic": ("hapmap", 0.01),
     "cv": ("wide", 0.01),
+    "groups": ("wide", 0.01),
 }
 # Tolerances that bring each peer's worst gap to about 1e-4, or a little above it in the peer's favour.
 # The tables show the gaps reached. A peer that is not listed for a job is far slower there, or cannot do it.
@@ -32,7 +33,9 @@ TOLERANCES = {
     "tall": {"adelie": 1e-10, "glmnet": 1e-10, "scikit-learn": 5e-5},
     "logistic": {"adelie": 2e-11, "glmnet": 2e-11},
     "cv": {"adelie": 5e-11, "glmnet": 5e-11},
+    "groups": {"adelie": 1e-10},
 }
+GROUP_SIZE = 10
 
 
 def run(settings: Settings) -> None:
@@ -42,7 +45,7 @@ def run(settings: Settings) -> None:
 
 def _compare(name: str, settings: Settings) -> None:
     label, task = _task(name, settings.data)
-    variants = ["auto"] if name == "cv" else ["proximal", "proximal, jit", "cd", "cd, jit"]
+    variants = ["auto"] if name in ("cv", "groups") else ["proximal", "proximal, jit", "cd", "cd, jit"]
     jobs = {f"sparsejax {variant}": _our_job(task, variant) for variant in variants} | dict(
         _peer_jobs(name, task)
     )
@@ -65,13 +68,15 @@ def _task(name: str, data: Path | None) -> tuple[str, Task]:
     label, X, y, _ = workloads.load(workload, data)
     if name == "logistic":
         y = (y > np.median(y)).astype(float)
-    alphas = np.abs(X.T @ (y - y.mean())).max() / len(y) * np.geomspace(1, ratio, 100)
+    size = GROUP_SIZE if name == "groups" else 1
+    gradient = (X.T @ (y - y.mean())).reshape(-1, size) / len(y)
+    alphas = np.sqrt(np.mean(gradient**2, axis=1)).max() * np.geomspace(1, ratio, 100)
     subsets = None
     if name == "cv":
         rows = np.arange(len(y))
         training = [train for train, _ in KFold(10, shuffle=True, random_state=0).split(rows)]
         subsets = np.array([np.isin(rows, train) for train in [*training, rows]])
-    return label, Task(X, y, alphas, name == "logistic", subsets)
+    return label, Task(X, y, alphas, name == "logistic", subsets, size)
 
 
 def _peer_jobs(name: str, task: Task) -> Iterator[tuple[str, Job]]:
@@ -87,6 +92,9 @@ def _our_job(task: Task, variant: str) -> Job:
     if task.subsets is not None:
         model = sj.Lasso(alphas=task.alphas, cv=10, progress=False)
         return lambda: _coefficients(model.fit(X, task.y).path_)
+    if task.group_size > 1:
+        groups = np.arange(X.shape[1]) // task.group_size
+        return lambda: _coefficients(sj.group_lasso_path(X, task.y, groups, task.alphas))
     loss = "logistic" if task.logistic else "squared"
     fit: Any = functools.partial(sj.lasso_path, alphas=task.alphas, loss=loss, solver=variant.split(",")[0])
     if variant.endswith("jit"):

@@ -32,7 +32,7 @@ class Task(NamedTuple):
     alphas: np.ndarray
     logistic: bool = False
     subsets: np.ndarray | None = None  # (S, N) masks. By default, one of all rows.
-    group_size: int = 1  # adelie alone fits groups.
+    group_size: int = 1  # Of neighbouring columns. adelie alone fits groups.
 
     @property
     def masks(self) -> np.ndarray:
@@ -65,13 +65,18 @@ def worst_gap(task: Task, coef: np.ndarray, intercept: np.ndarray) -> float:
     residual = y - (expit(linear) if task.logistic else linear)
     slope = expit(linear) * expit(-linear) if task.logistic else np.ones_like(linear)
     residual -= slope * (residual.sum(axis=1) / slope.sum(axis=1))[:, None]  # Dual points sum to zero.
-    dual_point = residual / np.maximum(1, np.abs(residual @ X).max(axis=1) / len(y) / alphas)[:, None]
+
+    def lengths(rows: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(rows.reshape(len(rows), -1, task.group_size), axis=2)
+
+    prices = alphas * np.sqrt(task.group_size)
+    dual_point = residual / np.maximum(1, lengths(residual @ X).max(axis=1) / len(y) / prices)[:, None]
     if task.logistic:
         loss, dual = np.logaddexp(0, linear) - y * linear, _entropy(np.clip(y - dual_point, 0, 1))
         empty = _entropy(y.mean())
     else:
         loss, dual, empty = (y - linear) ** 2 / 2, dual_point * y - dual_point**2 / 2, y.var() / 2
-    return float(np.max((loss - dual).mean(axis=1) + alphas * np.abs(coef).sum(axis=1)) / empty)
+    return float(np.max((loss - dual).mean(axis=1) + prices * lengths(coef).sum(axis=1)) / empty)
 
 
 def _entropy(p: np.ndarray) -> np.ndarray:

@@ -16,6 +16,9 @@ PATHS = {
     "logistic": functools.partial(sj.lasso_path, loss="logistic"),
     "ridge": sj.ridge_path,
     "constrained": functools.partial(sj.constrained_lasso_path, bounds=1.0),
+    "group": functools.partial(sj.group_lasso_path, feature_groups=np.arange(600) // 3),
+    "bridge": sj.bridge_path,
+    "convex bridge": functools.partial(sj.bridge_path, q=1.5),
     "fused": sj.fused_lasso_path,
     "omp": sj.omp_path,
     "forward": sj.forward_path,
@@ -27,7 +30,8 @@ PATHS = {
 @pytest.mark.parametrize("name", PATHS)
 def test_products_have_full_precision_and_nothing_calls_the_host(name):
     X, y = np.ones((30, 600), np.float32), np.ones((30, 2), np.float32)
-    traced = jax.jit(functools.partial(PATHS[name], keep=[1])).trace(X, y)
+    # The gradient's program holds the fit's.
+    traced = jax.jit(jax.grad(lambda X, y: PATHS[name](X, y, keep=[1]).coef.sum(), (0, 1))).trace(X, y)
     for platform in ("cuda", "tpu"):
         program = traced.lower(lowering_platforms=(platform,)).as_text()
         products = re.findall(r"stablehlo\.dot_general.*", program)

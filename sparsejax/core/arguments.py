@@ -19,6 +19,18 @@ def as_array(name: str, value: Any) -> Any:
     return value
 
 
+def unsharded(value: Any) -> Any:
+    """An array that is split over a mesh, made whole on each of its devices. Only X stays split."""
+    if not isinstance(value, Array):
+        return value
+    traced = isinstance(value, jax.core.Tracer)
+    sharding = jax.typeof(value).sharding if traced else value.sharding
+    if not isinstance(sharding, jax.NamedSharding) or not any(sharding.spec):
+        return value
+    whole = jax.NamedSharding(sharding.mesh, jax.P())
+    return jax.sharding.reshard(value, whole) if traced else jax.device_put(value, whole)
+
+
 def cast(value: Any, dtype: Any) -> Any:
     """Change an array's dtype. A value too large for it becomes infinite, and later a status."""
     with np.errstate(over="ignore"):
@@ -27,7 +39,7 @@ def cast(value: Any, dtype: Any) -> Any:
 
 def shaped(name: str, value: Any, dtype: Any, *shapes: tuple[int, ...]) -> Any:
     """`value` as an array of `dtype`, which must have one of `shapes`."""
-    value = as_array(name, value)
+    value = unsharded(as_array(name, value))
     if value.shape not in shapes:
         wanted = " or ".join(
             "a scalar" if shape == () else f"shape {shape}" for shape in dict.fromkeys(shapes)

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from sparsejax.core.arguments import as_array, cast, check_choice, kept_indices, shaped
+from sparsejax.core.arguments import as_array, cast, check_choice, kept_indices, shaped, unsharded
 from sparsejax.core.design import Design, anchor_rows
 from sparsejax.core.genotypes import Genotypes
 from sparsejax.core.labels import check_order
@@ -149,7 +149,7 @@ def prepare(
     if isinstance(X, Genotypes):
         check_order("y", y, X._labels)
         check_order("sample_weight", sample_weight, X._labels)
-    X, y = as_matrix(X), as_array("y", y)
+    X, y = as_matrix(X), unsharded(as_array("y", y))
     if len(X.shape) != 2 or 0 in X.shape:
         raise ValueError(f"X has shape {X.shape}. Pass (samples, features), with at least one of each.")
     rows, features = X.shape

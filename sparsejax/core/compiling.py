@@ -11,7 +11,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A solver is hundreds of small loops. On a CPU, XLA's older code generator compiles them in three quarters
 # of the time, and they run as fast. JAX 0.11 no longer offers the choice.
-_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_UNOPTIMIZED = jax.config.read("jax_disable_most_optimizations")
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
@@ -22,14 +23,25 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def kernel(*, static: tuple[str, ...] = (), donate: tuple[str, ...] = ()) -> Callable[[Function], Function]:
-    """Jit a function, given the names of its static arguments and of those whose memory it may reuse."""
+def kernel(
+    *, static: tuple[str, ...] = (), donate: tuple[str, ...] = (), light: bool = False
+) -> Callable[[Function], Function]:
+    """Jit a function, given the names of its static arguments and of those whose memory it may reuse.
+
+    On a CPU, LLVM's first level of optimisation gives all the speed that its higher ones do. With none, a
+    kernel compiles five times as fast and its loops run at half speed: that suits one whose work is `light`.
+    """
+    import os
+
+    options = _CPU_OPTIONS | {
+        "xla_backend_optimization_level": 0 if light or _UNOPTIMIZED else int(os.environ.get("LV", 1))
+    }
 
     def decorate(function: Function) -> Function:
         nested = jax.jit(function, static_argnames=static)
         outermost = jax.jit(function, static_argnames=static, donate_argnames=donate)
         outermost_on_cpu = jax.jit(
-            function, static_argnames=static, donate_argnames=donate, compiler_options=_CPU_OPTIONS
+            function, static_argnames=static, donate_argnames=donate, compiler_options=options
         )
 
         @functools.wraps(function)

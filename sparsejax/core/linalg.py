@@ -82,5 +82,5 @@ def map_blocks(function: Callable[[Array], Any], rows: Array, size: int) -> Any:
             lambda out, part: lax.dynamic_update_slice_in_dim(out, part, start, 0), outputs, parts
         )
 
-    outputs = jax.tree.map(lambda out: jnp.zeros(out.shape, out.dtype), jax.eval_shape(function, rows))
+    outputs = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows))  # This keeps their mesh.
     return lax.fori_loop(0, -(-total // size), fill, outputs)

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sparsejax.core.arguments import check_choice
+from sparsejax.core.arguments import check_choice, unsharded
 from sparsejax.core.batch import Data, Solver, prepare
 from sparsejax.core.genotypes import Genotypes
 from sparsejax.core.labels import check_order
@@ -121,6 +121,7 @@ class PathEstimator(BaseEstimator, abc.ABC):
         if isinstance(X, Genotypes):
             for name, value in {"y": y, "sample_weight": sample_weight, "groups": groups}.items():
                 check_order(name, value, X._labels)
+        y, sample_weight, groups = map(unsharded, (y, sample_weight, groups))
         target, weights, fitted = self._check_target(y, matrix.shape[0], sample_weight)
         if groups is not None:
             groups = np.asarray(groups)
@@ -194,7 +195,10 @@ class PathEstimator(BaseEstimator, abc.ABC):
                     )
                     raise ValueError(f"No point of the path can be chosen: {reason}.")
                 choices[target] = choose(row, errors[target], density[target], rule == "cv_1se")
-            if any(map(is_densest, choices, scores, density)):
+            densest = np.array(list(map(is_densest, choices, scores, density)))
+            if hasattr(fits.path, "size"):  # Nothing lies beyond least squares on every feature.
+                densest &= fits.path.size[np.arange(len(choices)), choices] < fits.free
+            if densest.any():
                 reporting.warn(
                     f"select={rule!r} chose the densest eligible point of the path, so a denser model may "
                     "be better still. Look at scores_, and pass a grid that goes further if they still fall."

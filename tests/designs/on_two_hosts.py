@@ -19,12 +19,13 @@ def main(address, rank, form):
     )
     mesh = jax.make_mesh((2,), ("hosts",))
     if form == "dense":
-        mine = np.split(impute(CALLS).astype(np.float32), 2)[rank]
-        X = stored = jax.make_array_from_process_local_data(jax.NamedSharding(mesh, jax.P("hosts")), mine)
+        mine = tuple(np.split(part.astype(np.float32), 2)[rank] for part in (impute(CALLS), Y))
+        X, y = jax.make_array_from_process_local_data(jax.NamedSharding(mesh, jax.P("hosts")), mine)
+        stored = X
     else:
         X = sj.Genotypes(CALLS).shard(jax.NamedSharding(mesh, jax.P(None, "hosts")))
-        stored = X._calls
-    model = sj.GreedySubset("forward").fit(X, Y)
+        stored, y = X._calls, Y
+    model = sj.GreedySubset("forward").fit(X, y)
     held = sum(shard.data.size for shard in stored.addressable_shards) / stored.size
     print(json.dumps({"held": held, "coef": model.coef_.tolist(), "fitted": model.predict(X).tolist()}))
 

@@ -11,9 +11,11 @@ import os
 import jax
 import numpy as np
 import pytest
+import sklearn
 
 import sparsejax as sj
-from tests.designs.kinds import convert, random_calls
+from tests.designs.kinds import convert, random_calls, sharding
+from tests.support import DENSEST
 
 # Past 512 features the lasso uses a working set, as it does on real genotypes.
 CALLS, AGE = random_calls(60, 519), np.random.default_rng(1).normal(size=60)
@@ -36,11 +38,13 @@ METHODS = {
         X, y, np.arange(520) // 2, [0.5, 0.3], tol=1e-6, keep=keep
     ),
     "logistic": lambda X, y, keep: sj.lasso_path(
-        X, y > np.median(y), [0.12, 0.08], loss="logistic", tol=1e-5, keep=keep
+        X, y > np.median(Y), [0.12, 0.08], loss="logistic", tol=1e-5, keep=keep
     ),
 }
 PAIRS = list(zip(METHODS, KINDS, strict=False))
-if os.environ.get("SPARSEJAX_EVERY_DESIGN"):
+EVERY_DESIGN = bool(os.environ.get("SPARSEJAX_EVERY_DESIGN"))
+thorough = pytest.mark.skipif(not EVERY_DESIGN, reason="SPARSEJAX_EVERY_DESIGN is not set")
+if EVERY_DESIGN:
     PAIRS = list(itertools.product(METHODS, KINDS))
 
 
@@ -60,9 +64,16 @@ def check_equal(path, expected):
 @pytest.mark.parametrize(("method", "kind"), PAIRS)
 def test_a_path_equals_the_dense_one(method, kind):
     X, expected = convert(kind, CALLS, AGE), dense_fit(method)
-    path = METHODS[method](X, Y, keep=None if "packed" in kind else [519])  # Covariates are always kept.
+    y = jax.device_put(Y, sharding("samples")) if kind == "dense by samples" else Y
+    path = METHODS[method](X, y, keep=None if "packed" in kind else [519])  # Covariates are always kept.
     check_equal(path, expected)
     np.testing.assert_allclose(path.predict(X), expected.predict(DENSE), atol=1e-2)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_lasso_that_builds_its_matrices_in_blocks_is_well_typed_on_a_mesh(loss):
+    X = convert("dense by both", CALLS[:, :299], AGE)
+    assert jax.eval_shape(functools.partial(sj.lasso_path, loss=loss), X, Y).coef.shape == (100, 300)
 
 
 def test_genotypes_are_an_argument_of_jit_and_the_result_predicts_missing_calls():
@@ -72,7 +83,59 @@ def test_genotypes_are_an_argument_of_jit_and_the_result_predicts_missing_calls(
     np.testing.assert_allclose(jax.jit(type(path).predict)(path, G), path.predict(DENSE), atol=1e-4)
 
 
+@thorough
 def test_the_evidence_of_a_packed_model():
     support = np.isin(np.arange(520), [3, 300, 518])
     found = sj.log_evidence(convert("packed", CALLS, AGE), Y, support, g=60)
     np.testing.assert_allclose(found, sj.log_evidence(DENSE, Y, support, g=60, keep=[519]), rtol=1e-4)
+
+
+@thorough
+@pytest.mark.parametrize("kind", ["packed", "packed by both", "dense by samples"])
+def test_gradients_in_the_weights_match_finite_differences(kind, x64):
+    X, (weights, tangent) = (
+        convert(kind, CALLS, AGE, np.float64),
+        np.random.default_rng(3).uniform(1, 2, (2, 60)),
+    )
+
+    def effect(X, y, weights):
+        return sj.lasso_path(X, y, 0.3, sample_weight=weights, tol=1e-12).coef[0, 3]
+
+    y = jax.device_put(Y, sharding("samples")) if " by " in kind else Y
+    gradient = jax.jit(jax.grad(effect, 2))(X, y, weights)
+    slope = (effect(X, y, weights + 1e-3 * tangent) - effect(X, y, weights - 1e-3 * tangent)) / 2e-3
+    assert abs(slope) > 1e-3
+    np.testing.assert_allclose(np.asarray(gradient) @ tangent, slope, rtol=1e-2)
+
+
+SHARED = {"keep": [519], "cv": 2, "progress": False}
+ESTIMATORS = {
+    "garrote": sj.VariationalGarrote(gammas=[-60, -12], **SHARED),
+    "relaxed lasso": sj.Lasso(relax=True, alphas=[3, 0.6], tol=1e-6, select="bic", **SHARED),
+    "logistic": sj.LogisticLasso(0.08, tol=1e-5, **SHARED),
+    "spike and slab": sj.SpikeSlab("mean_field", -12, **SHARED),
+    "em": sj.SpikeSlab("em", -12, **SHARED),
+    "stability": sj.StabilitySelection(sj.GreedySubset("forward", **SHARED), 3, pairs=2),
+}
+
+
+@functools.cache
+def fitted(name, kind):
+    # With no missing calls, so that each fold and half-sample sees the same matrix in every form.
+    X = convert(kind, CALLS.clip(0), AGE)
+    y = CALLS.clip(0)[:, [3, 300]] @ [5, -5] + Y / 10
+    return sklearn.clone(ESTIMATORS[name]).fit(X, y > np.median(y) if name == "logistic" else y), X
+
+
+@thorough
+@pytest.mark.filterwarnings(DENSEST)
+@pytest.mark.parametrize("kind", ["packed by both", "sparse"])
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_an_estimator_equals_the_dense_one(name, kind):
+    (model, X), (expected, dense) = fitted(name, kind), fitted(name, "dense")
+    assert expected.support_[[3, 300]].all()
+    np.testing.assert_array_equal(model.support_, expected.support_)
+    np.testing.assert_allclose(model.coef_, expected.coef_, atol=2e-3)
+    np.testing.assert_allclose(model.predict(X), expected.predict(dense), atol=1e-2)
+    if name == "stability":
+        assert model.transform(X).shape == expected.transform(dense).shape

@@ -152,3 +152,8 @@ def test_wrong_options_are_named(options, message):
 @parametrize_with_checks([sj.GreedySubset()])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+def test_choosing_every_feature_does_not_warn_of_denser_models():
+    X, y, _ = sj.datasets.make_regression(60, 3, effects=[1, -3, 2])
+    assert sj.GreedySubset("forward").fit(X, y).size_ == 3

@@ -5,9 +5,9 @@ import numpy as np
 from benchmarks.lasso_peers import Task, worst_gap
 
 
-def recomputed_gap(X, y, path, logistic=False):
+def recomputed_gap(X, y, path, logistic=False, group_size=1):
     task = Task(np.asarray(X, float), np.asarray(y, float), np.asarray(path.alphas, float), logistic)
-    return worst_gap(task, path.coef, path.intercept)
+    return worst_gap(task._replace(group_size=group_size), path.coef, path.intercept)
 
 
 def worst_violation(X, y, coef, intercept, l1, l2, positive=False):

@@ -113,7 +113,7 @@ def test_a_row_of_weight_zero_is_gone():
 
 
 def test_float32_defaults_on_wide_genotypes_with_duplicates():
-    """The supports take each of the three sizes of linear solve. The reference is a float64 pseudo-inverse."""
+    """The supports take all three sizes of linear solve. The reference is a float64 pseudo-inverse."""
     X, y, _ = sj.datasets.make_snps(200, 1500, effects=10, seed=0)
     X = X.astype(np.float32)
     X[:, 1::10] = X[:, ::10]

@@ -1,0 +1,83 @@
+"""Solvers inside JAX programs: many small lassos under `vmap`, and the price of a gradient."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.linear_model import Lasso, lasso_path
+
+import sparsejax as sj
+from benchmarks import workloads
+from benchmarks.lasso_peers import Task, worst_gap
+from benchmarks.measure import Job, Settings, clock, in_turns, table
+
+PROBLEMS, SHAPE = 1000, (100, 200)
+RATIOS = (0.1, 0.02)  # Of α to the largest useful one.
+
+
+def run(settings: Settings) -> None:
+    parts = {"vmap": _small_lassos, "gradient": _gradients}
+    for name in settings.parts(parts):
+        parts[name](settings)
+
+
+def _small_lassos(settings: Settings) -> None:
+    draws = [
+        sj.datasets.make_regression(*SHAPE, effects=10, correlation=0.3, seed=seed)
+        for seed in range(PROBLEMS)
+    ]
+    X, y = (np.stack(part) for part in list(zip(*draws, strict=True))[:2])
+    X, y = X - X.mean(axis=1, keepdims=True), y - y.mean(axis=1, keepdims=True)
+    largest = np.abs(np.einsum("pnd,pn->pd", X, y)).max(axis=1, keepdims=True) / SHAPE[0]
+    columns, single = [np.asfortranarray(one) for one in X], X.astype(np.float32)
+    fit = jax.jit(jax.vmap(lambda *problem: sj.lasso_path(*problem).coef))
+
+    rows = []
+    for ratio in RATIOS:
+        alphas = ratio * largest
+        peers = {"Lasso.fit": _estimator_loop, "lasso_path, unchecked": _function_loop}
+        jobs: dict[str, Job] = {"sparsejax": functools.partial(fit, single, y, alphas)}
+        jobs |= {name: functools.partial(loop, columns, y, alphas) for name, loop in peers.items()}
+        times = in_turns(jobs, settings.repeats)
+        for name, (seconds, coef) in times.items():
+            tasks = map(Task, X, y, alphas)
+            gap = max(map(worst_gap, tasks, np.asarray(coef), np.zeros((PROBLEMS, 1))))
+            rows.append([ratio, name, seconds, seconds / times["sparsejax"].seconds, f"{gap:.1e}"])
+    header = ["α over the largest", "tool", "warm (s)", "over ours", "worst gap"]
+    table(f"{PROBLEMS} lassos of {SHAPE[0]} x {SHAPE[1]}, beside loops over scikit-learn", header, rows)
+
+
+def _estimator_loop(X: list[np.ndarray], y: np.ndarray, alphas: np.ndarray) -> np.ndarray:
+    models = (Lasso(alpha, tol=5e-5, max_iter=100_000) for alpha in alphas[:, 0])
+    return np.array([[model.fit(*problem).coef_] for model, *problem in zip(models, X, y, strict=True)])
+
+
+def _function_loop(X: list[np.ndarray], y: np.ndarray, alphas: np.ndarray) -> np.ndarray:
+    fit = functools.partial(lasso_path, tol=5e-5, max_iter=100_000, check_input=False, precompute=False)
+    return np.array([fit(*problem, alphas=alpha)[1].T for alpha, *problem in zip(alphas, X, y, strict=True)])
+
+
+def _gradients(settings: Settings) -> None:
+    wide, poster = (workloads.load(name, settings.data) for name in ("wide", "poster"))
+    largest = np.abs(wide.y @ wide.X).max() / len(wide.y)
+    cases: dict[str, tuple[Callable[..., Any], Any, Any]] = {
+        "lasso, α at 0.1 of the largest": (sj.lasso_path, wide, 0.1 * largest),
+        "lasso, 100 α": (sj.lasso_path, wide, largest * np.geomspace(1, 0.01, 100)),
+        "garrote, γ = −10": (sj.garrote_path, poster, -10.0),
+    }
+    rows = []
+    for name, (path, (label, X, y, _), levels) in cases.items():
+
+        def loss(X: Any, y: Any, levels: Any, path: Any = path) -> Any:
+            return (path(X, y, levels).coef ** 2).sum()
+
+        arguments = X.astype(np.float32, order="C"), y, levels
+        programs = {"value": jax.jit(loss), "gradient": jax.jit(jax.value_and_grad(loss, (1, 2)))}
+        jobs: dict[str, Job] = {key: functools.partial(call, *arguments) for key, call in programs.items()}
+        first = [clock(job).seconds for job in jobs.values()]
+        value, gradient = (timing.seconds for timing in in_turns(jobs, settings.repeats).values())
+        rows.append([name, label, value, gradient, gradient / value, first[1] - gradient])
+    header = ["path", "workload", "value (s)", "with gradient (s)", "ratio", "first gradient adds (s)"]
+    table("Gradients in y and the penalties, under jit", header, rows)

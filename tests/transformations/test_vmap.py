@@ -1,0 +1,40 @@
+"""`vmap` over every input at once, against a loop, with a lane of bad input among the good ones."""
+
+import jax
+import numpy as np
+import pytest
+
+import sparsejax as sj
+from tests.transformations.paths import PATHS, answers, assert_same, exact, inputs
+
+
+def lanes_with_nan(field):
+    lanes = [inputs(seed) for seed in range(3)]
+    lanes[1][field].flat[1] = np.nan
+    return lanes, jax.tree.map(lambda *values: np.stack(values), *lanes)
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_lanes_match_a_loop_and_a_nan_harms_no_other(x64, name):
+    path = exact(name)
+    mapped = jax.jit(jax.vmap(path))
+    for field in ("y", "weights") if name == "signal" else ("X", "y", "weights"):
+        lanes, stacked = lanes_with_nan(field)
+        together = jax.device_get(mapped(stacked))
+        assert (together.status[1] == sj.Status.INVALID_INPUT).all()
+        assert not together.coef[1].any()
+        assert all(np.isfinite(getattr(together, field)).all() for field in ("coef", "intercept"))
+        for lane in (0, 2):
+            assert_same(jax.tree.map(lambda value, lane=lane: value[lane], together), path(lanes[lane]))
+
+
+@pytest.mark.parametrize("name", ["lasso", "garrote", "forward"])
+def test_a_nan_lane_adds_nothing_to_a_shared_gradient(x64, name):
+    def gradient(weights, X):
+        fit = jax.vmap(lambda X, weights: exact(name)(inputs() | {"X": X, "weights": weights}), (0, None))
+        return jax.grad(lambda weights: sum(map(jax.numpy.sum, answers(fit(X, weights)).values())))(weights)
+
+    gradient, X, weights = jax.jit(gradient), inputs()["X"], inputs()["weights"]
+    with_nan, doubled = gradient(weights, np.stack([X, X * np.nan])), gradient(weights, np.stack([X, X]))
+    assert np.abs(doubled).min() > 0
+    np.testing.assert_allclose(with_nan, doubled / 2, rtol=1e-6)
