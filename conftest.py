@@ -30,6 +30,15 @@ def x64():
         yield
 
 
+@pytest.fixture
+def optimized():
+    """Compile as for users, in a test that spends its time on arithmetic."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
 @pytest.fixture(scope="session")
 def data_folder():
     """The folder of real data sets and reference answers."""

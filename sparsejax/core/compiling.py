@@ -12,7 +12,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # A solver is hundreds of small loops. On a CPU, XLA's older code generator compiles them in three quarters
 # of the time, and they run as fast. JAX 0.11 no longer offers the choice.
 _CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-_UNOPTIMIZED = jax.config.read("jax_disable_most_optimizations")
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
@@ -23,33 +22,24 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def kernel(
-    *, static: tuple[str, ...] = (), donate: tuple[str, ...] = (), light: bool = False
-) -> Callable[[Function], Function]:
-    """Jit a function, given the names of its static arguments and of those whose memory it may reuse.
-
-    On a CPU, LLVM's first level of optimisation gives all the speed that its higher ones do. With none, a
-    kernel compiles five times as fast and its loops run at half speed: that suits one whose work is `light`.
-    """
-    import os
-
-    options = _CPU_OPTIONS | {
-        "xla_backend_optimization_level": 0 if light or _UNOPTIMIZED else int(os.environ.get("LV", 1))
-    }
+def kernel(*, static: tuple[str, ...] = (), donate: tuple[str, ...] = ()) -> Callable[[Function], Function]:
+    """Jit a function, given the names of its static arguments and of those whose memory it may reuse."""
 
     def decorate(function: Function) -> Function:
         nested = jax.jit(function, static_argnames=static)
-        outermost = jax.jit(function, static_argnames=static, donate_argnames=donate)
-        outermost_on_cpu = jax.jit(
-            function, static_argnames=static, donate_argnames=donate, compiler_options=options
-        )
+
+        @functools.cache
+        def outermost(cpu: bool, optimized: bool) -> Any:
+            # LLVM's higher levels take longer to compile these loops, and run them no faster.
+            options = _CPU_OPTIONS | {"xla_backend_optimization_level": int(optimized)} if cpu else None
+            return jax.jit(function, static_argnames=static, donate_argnames=donate, compiler_options=options)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             # Only the outermost jit may set compiler options, or knows what memory it can reuse.
             if get_opaque_trace_state() != _NO_TRACE:
                 return nested(*args, **kwargs)
-            return (outermost_on_cpu if on_cpu() else outermost)(*args, **kwargs)
+            return outermost(on_cpu(), not jax.config.read("jax_disable_most_optimizations"))(*args, **kwargs)
 
         return cast(Function, call)
 

@@ -103,11 +103,16 @@ class PathEstimator(BaseEstimator, abc.ABC):
         index = pd.Index([f"x{j}" for j in feature] if names is None else names[feature], name="feature")
         table = pd.DataFrame({name: values[target, feature] for name, values in columns.items()}, index)
         table = table.assign(**{name: values[feature] for name, values in self._summary_columns().items()})
-        if hasattr(self, "variants_"):
+        if hasattr(self, "_variants"):
             table = pd.concat([self.variants_.iloc[feature, 1:].set_axis(index), table], axis=1)
         if self.coef_.ndim == 2:
             table.insert(0, "target", target if self._target_names is None else self._target_names[target])
         return table
+
+    @property
+    def variants_(self) -> pd.DataFrame:
+        """After a fit on genotypes, each coefficient's variant. The frame is not part of a pickle."""
+        return cohorts.variant_frame(self)
 
     def _summary_columns(self) -> dict[str, np.ndarray]:
         """Any further columns of `summary`, each with a value for every feature."""
@@ -136,7 +141,8 @@ class PathEstimator(BaseEstimator, abc.ABC):
                 fill = means.reshape(fitted["coef_"].shape)
                 fitted["path_"] = dataclasses.replace(fitted["path_"], _fill=fill)
         validate_data(self, X, skip_check_array=True)
-        for name in cohorts.ATTRIBUTES:
+        stale = {name for name in vars(self) if name.endswith("_")} - {"n_features_in_", "feature_names_in_"}
+        for name in stale | {"_variants", "_fill"}:
             self.__dict__.pop(name, None)
         self.__dict__.update(fitted)
         return self
@@ -226,7 +232,7 @@ class PathEstimator(BaseEstimator, abc.ABC):
 
     def _linear_predictor(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        if isinstance(X, Genotypes) and hasattr(self, "variants_"):
+        if isinstance(X, Genotypes) and hasattr(self, "_variants"):
             return cohorts.score(self, X) + self.intercept_
         names = inputs.column_names(X)
         inputs.check_columns(names, getattr(self, "feature_names_in_", None))

@@ -6,36 +6,30 @@ import numpy as np
 import pandas as pd
 
 from sparsejax.core.genotypes import Genotypes
-from sparsejax.core.labels import VARIANT_COLUMNS, match_variants
+from sparsejax.core.labels import match_variants
 from sparsejax.core.placing import product
 from sparsejax.estimators import reporting
 
-ATTRIBUTES = ("variants_", "_fill")
-
 
 def remember(G: Genotypes, means: np.ndarray) -> dict[str, Any]:
-    """The fitted attributes, given each target's training `means` (T, D).
+    """The fitted attributes, given each target's training `means` (T, D)."""
+    return {"_variants": G._labels.variants, "_fill": means, "feature_names_in_": G._labels.names}
 
-    `variants_` has a row for every coefficient. A covariate's holds only its name.
-    """
-    names, variants = G._labels.names, G._labels.variants
+
+def variant_frame(model: Any) -> pd.DataFrame:
+    """A row for every coefficient. A covariate's holds only its name."""
     table = {
-        name: pd.Series(variants[name], dtype="Int64" if name == "position" else object)
-        for name in VARIANT_COLUMNS
+        name: pd.Series(column, dtype="Int64" if name == "position" else object)
+        for name, column in model._variants.items()
     }
-    table["id"] = pd.Series(names, dtype=object)
-    return {"variants_": pd.DataFrame(table), "_fill": means, "feature_names_in_": names}
+    return pd.DataFrame(table | {"id": pd.Series(model.feature_names_in_, dtype=object)})
 
 
-def locate_columns(fitted: pd.DataFrame, G: Genotypes, selected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def locate_columns(model: Any, G: Genotypes, selected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where each fitted column is in G, or −1, and whether G counts its other allele."""
-    count, covariates = int(fitted["position"].count()), G._labels.covariates
-    ours = {
-        name: fitted[name][:count].to_numpy(np.int64 if name == "position" else object)
-        for name in VARIANT_COLUMNS
-    }
-    place, swapped = match_variants(ours, G._labels.variants, selected[:count])
-    wanted = list(fitted["id"][count:])
+    count, covariates = len(model._variants["id"]), G._labels.covariates
+    place, swapped = match_variants(model._variants, G._labels.variants, selected[:count])
+    wanted = list(model.feature_names_in_[count:])
     if absent := [name for name in wanted if name not in covariates]:
         raise ValueError(f"X lacks the covariates {absent}. Add them with X.with_covariates(table).")
     more = [G.shape[1] - len(covariates) + covariates.index(name) for name in wanted]
@@ -48,7 +42,7 @@ def score(model: Any, G: Genotypes) -> np.ndarray:
     The coefficients are rearranged to suit G, so that its calls are neither copied nor recoded.
     """
     coef, fill = np.atleast_2d(model.coef_).astype(np.float64), model._fill
-    place, swapped = locate_columns(model.variants_, G, np.atleast_2d(model.support_).any(axis=0))
+    place, swapped = locate_columns(model, G, np.atleast_2d(model.support_).any(axis=0))
     found = place >= 0
     # A variant that was not selected may still have a small effect. If absent, it is missing in everyone.
     constant = (coef * fill)[:, ~found].sum(axis=1) + 2 * coef[:, swapped].sum(axis=1)

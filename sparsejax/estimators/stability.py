@@ -113,10 +113,10 @@ class StabilitySelection(SelectorMixin, PathRegressor):
 
     def transform(self, X: Any) -> Any:
         """The selected columns of X. Genotypes stay packed, and their variants are found by id."""
-        if not (isinstance(X, Genotypes) and hasattr(self, "variants_")):
+        if not (isinstance(X, Genotypes) and hasattr(self, "_variants")):
             return super().transform(X)
         selected = self._get_support_mask()
-        place = cohorts.locate_columns(self.variants_, X, selected)[0][selected]
+        place = cohorts.locate_columns(self, X, selected)[0][selected]
         return X[:, place[place < len(X._labels.variants["id"])]]
 
     def _check_options(self) -> None:

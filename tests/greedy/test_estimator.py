@@ -157,3 +157,9 @@ def test_scikit_learn_conventions(estimator, check):
 def test_choosing_every_feature_does_not_warn_of_denser_models():
     X, y, _ = sj.datasets.make_regression(60, 3, effects=[1, -3, 2])
     assert sj.GreedySubset("forward").fit(X, y).size_ == 3
+
+
+def test_a_refit_keeps_nothing_of_the_last_fit():
+    model = sj.GreedySubset(alphas=[0.1], select="bic").fit(stack(H), stack(Y))
+    assert model.alpha_ == 0.1
+    assert not hasattr(model.set_params(alphas=None, size=1).fit(stack(H), stack(Y)), "alpha_")
