@@ -65,8 +65,18 @@ def drive(
 
 def once(needed: Array, function: Callable[[], Tree], otherwise: Tree) -> Tree:
     """`function()` if it is `needed`. Unlike `lax.cond`, it is skipped under `vmap` if no lane needs it."""
-    state = (needed, otherwise)
-    return lax.while_loop(lambda state: state[0], lambda _: (jnp.bool_(False), function()), state)[1]
+    # A loop of one turn would not do: XLA moves the work out of it, and then always does it.
+    return select(needed, lax.cond(_in_any_lane(needed), function, lambda: otherwise), otherwise)
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_lane(flag: Array) -> Array:
+    return flag
+
+
+@_in_any_lane.def_vmap
+def _merge_lanes(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _in_any_lane(flags.any()), False
 
 
 def over_problems(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -25,7 +25,7 @@ from sparsejax.solvers.convex.working_set import WHOLE
 
 CAPACITIES = (1024, 2560, 6144, 16384)
 CHUNK = 10
-STEPS_PER_ROUND = 30
+STEPS_PER_ROUND = 50
 
 
 class _Motion(NamedTuple):
@@ -54,9 +54,13 @@ class _Columns(NamedTuple):
 
 def solve_by_gradients(design: Design, tasks: Task, start: Array | None, sparse: bool) -> Record:
     """`solve_path` for the squared loss. Unless the penalty is `sparse`, a working set would save nothing."""
-    features = design.shape[1]
-    if features <= WHOLE:
+    if design.shape[1] <= WHOLE:
         return solve_path(design, tasks, start)
+    return solve_without_gram(design, tasks, start, sparse)
+
+
+def solve_without_gram(design: Design, tasks: Task, start: Array | None, sparse: bool) -> Record:
+    features = design.shape[1]
 
     def advance(capacity: int, state: _State) -> _State:
         answer, *rest = _work(design, tasks, state.progress.window, state.motion, state.position, capacity)
@@ -98,8 +102,12 @@ def _work(
         priority = jnp.where(window.used, jnp.inf, window.claim).astype(jnp.float32)
         members = lax.top_k(priority, capacity)[1]
         rows = problem.columns(design, members)
+        # A CPU multiplies twice as fast with the large operand on the left, which repays a transposed copy.
+        upright = lax.optimization_barrier(lax.optimization_barrier(rows).T)
         columns = _Columns(
-            lambda coef: matmul(coef.T, rows), functools.partial(inner, rows), task.penalty.restrict(members)
+            lambda coef: lax.optimization_barrier(matmul(upright, coef)).T,
+            functools.partial(inner, rows),
+            task.penalty.restrict(members),
         )
         motion = motion._replace(velocity=motion.velocity[members])
         answer, motion = _descend(task, window, columns, window.coef[members], motion)

@@ -7,19 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sparsejax.core.compiling import kernel
+from sparsejax.core.compiling import kernel, on_cpu
 from sparsejax.core.design import Design
-from sparsejax.core.lanes import drive, is_traced, over_problems
+from sparsejax.core.lanes import drive, is_traced, over_problems, take
 from sparsejax.core.linalg import matmul
 from sparsejax.solvers.convex import working_set
 from sparsejax.solvers.convex.quadratic import Iterate
 from sparsejax.solvers.convex.rounds import Answer, Progress, begin, check, fits, round_target
-from sparsejax.solvers.convex.window import (
-    Record,
-    Task,
-    Trial,
-    Window,
-)
+from sparsejax.solvers.convex.window import Record, Task, Trial, Window
 from sparsejax.solvers.convex.working_set import WorkingSet, capacities, swap_size
 
 SWAPS_PER_ROUND = 2
@@ -27,10 +22,16 @@ STEPS_PER_ROUND = {"proximal": 40, "cd": 10}  # About what a round's other work 
 PATIENCE = 5  # Rounds, after which a lane's rounds grow with its age.
 
 
+class _Crew(NamedTuple):
+    """Consecutive problems that work in step."""
+
+    working: WorkingSet
+    dual: Array  # (problems, K, W)
+
+
 class _State(NamedTuple):
     progress: Progress
-    working: WorkingSet
-    dual: Array  # (P, K, W)
+    crews: list[_Crew]
 
     @property
     def finished(self) -> Array:
@@ -42,37 +43,39 @@ def solve_path(design: Design, tasks: Task, start: Array | None = None) -> Recor
     rows, features = design.shape
     sizes = capacities(rows, features)
     whole = tasks.loss.shares_gram and features <= working_set.WHOLE
-    progress, answer, working, dual = _init(design, tasks, start, sizes[0], whole)
-    gram = working.gram if whole else None
-    state = _State(check(design, tasks, progress, answer, gram), working, dual)
+    # On a CPU, problems that work one at a time keep their matrices in the cache. They still share checks.
+    apart = on_cpu() and features > working_set.WHOLE and not is_traced((design, tasks, start))
+    progress, answer, crews = _init(design, tasks, start, sizes[0], whole, apart)
+
+    def checked(progress: Progress, answer: Answer, crews: list[_Crew]) -> _State:
+        return _State(check(design, tasks, progress, answer, crews[0].working.gram if whole else None), crews)
 
     def advance(crowded: bool, state: _State) -> _State:
-        working, dual, answer = _work(
-            design, tasks, state.progress.window, state.working, state.dual, crowded
-        )
-        progress = check(design, tasks, state.progress, answer, working.gram if whole else None)
-        return _State(progress, working, dual)
+        work = functools.partial(_work, design, tasks, state.progress.window, crowded)
+        crews, answers = zip(*(work(first, crew) for first, crew in enumerate(state.crews)), strict=True)
+        return checked(state.progress, _join(answers) if len(answers) > 1 else answers[0], list(crews))
 
+    state = checked(progress, answer, crews)
     for size in sizes:
         if not is_traced(state) and int(state.progress.demand) < 0:
             break
         if size > sizes[0]:
-            state = _State(state.progress, *_widen(state.working, state.dual, size, features))
+            state = state._replace(crews=[_widen(crew, size, features) for crew in state.crews])
         room = features if size == sizes[-1] else size - swap_size(size)
         crowded = size == sizes[-1] and size <= features and not whole
         state = drive(functools.partial(advance, crowded), state, functools.partial(fits, room))
     return state.progress.record
 
 
-@kernel(static=("capacity", "whole"))
+@kernel(static=("capacity", "whole", "apart"))
 def _init(
-    design: Design, tasks: Task, starts: Array | None, capacity: int, whole: bool
-) -> tuple[Progress, Answer, WorkingSet, Array]:
+    design: Design, tasks: Task, starts: Array | None, capacity: int, whole: bool, apart: bool
+) -> tuple[Progress, Answer, list[_Crew]]:
     rows, features = design.shape
     progress, answer = begin(design, tasks, starts, whole)
     zeros = functools.partial(jnp.zeros, dtype=design.dtype)
 
-    def init(task: Task) -> tuple[WorkingSet, Array]:
+    def init(task: Task) -> _Crew:
         admm = task.loss.shares_gram and task.method == "proximal"
         if whole:
             working = working_set.whole(design, task.problem, capacity)
@@ -86,26 +89,31 @@ def _init(
                 square if admm else None,
             )
             working = working_set.widen(empty, capacity, features)
-        return working, zeros((capacity, answer.coef.shape[-1]))
+        return _Crew(working, zeros((capacity, answer.coef.shape[-1])))
 
-    return progress, answer, *over_problems(init)(tasks)
+    if apart:
+        return progress, answer, [take(init(take(tasks, 0)), None)] * len(tasks.levels)
+    return progress, answer, [over_problems(init)(tasks)]
 
 
 @kernel(static=("capacity", "features"))
-def _widen(working: WorkingSet, dual: Array, capacity: int, features: int) -> tuple[WorkingSet, Array]:
-    working = jax.vmap(lambda working: working_set.widen(working, capacity, features))(working)
-    return working, jnp.pad(dual, ((0, 0), (0, capacity - dual.shape[1]), (0, 0)))
+def _widen(crew: _Crew, capacity: int, features: int) -> _Crew:
+    working = jax.vmap(lambda working: working_set.widen(working, capacity, features))(crew.working)
+    return _Crew(working, jnp.pad(crew.dual, ((0, 0), (0, capacity - crew.dual.shape[1]), (0, 0))))
 
 
-@kernel(static=("crowded",), donate=("working", "dual"))
+@kernel()
+def _join(answers: tuple[Answer, ...]) -> Answer:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *answers)
+
+
+@kernel(static=("crowded",), donate=("crew",))
 def _work(
-    design: Design, tasks: Task, windows: Window, working: WorkingSet, dual: Array, crowded: bool
-) -> tuple[WorkingSet, Array, Answer]:
+    design: Design, tasks: Task, windows: Window, crowded: bool, first: int, crew: _Crew
+) -> tuple[_Crew, Answer]:
     """One round. Only if the working set may be `crowded` can features in use be left outside it."""
 
-    def work(
-        task: Task, window: Window, working: WorkingSet, dual: Array
-    ) -> tuple[WorkingSet, Array, Answer]:
+    def work(task: Task, window: Window, working: WorkingSet, dual: Array) -> tuple[_Crew, Answer]:
         before, slot = working.members, working_set.locate(working, design.shape[1])
         if working.columns is not None:
             working, slot = _admit(design, task, window, working, slot)
@@ -121,9 +129,10 @@ def _work(
         if crowded:
             spilled = jnp.any(window.used & ~inside)
             fitted = lax.cond(spilled, lambda: task.problem.multiply(design, coef.T), lambda: fitted)
-        return working, trial.dual, Answer(coef, fitted, trial.offset, trial.steps)
+        return _Crew(working, trial.dual), Answer(coef, fitted, trial.offset, trial.steps)
 
-    return over_problems(work)(tasks, windows, working, dual)
+    own = jax.tree.map(lambda field: lax.dynamic_slice_in_dim(field, first, len(crew.dual)), (tasks, windows))
+    return over_problems(work)(*own, *crew)
 
 
 def _admit(
