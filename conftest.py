@@ -1,18 +1,23 @@
 """Fixtures for the whole suite, the examples in docstrings included."""
 
+import gc
 import os
 from pathlib import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Test processes share one GPU.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")  # For the tests of sharding.
-# The problems are small and their programs many, so optimising machine code would triple the suite's time.
+# The problems are small and their programs many. By default, making programs would take three times as long.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+os.environ.setdefault("JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS", "0")
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 
 import hypothesis
 import jax
 import numpy as np
 import pytest
 
+gc.set_threshold(200_000, 30, 100)  # Tracing makes millions of objects that are not garbage.
 hypothesis.settings.register_profile("suite", derandomize=True, deadline=None, max_examples=15, database=None)
 hypothesis.settings.load_profile("suite")
 

@@ -17,6 +17,12 @@ EXAMPLES = {1: ([0], 0.0), 2: ([0, 1, 4, 9, 49], 0.5)}
 
 
 def run(settings: Settings) -> None:
+    parts = {"examples": _examples, "lasso": _beside_lasso}
+    for name in settings.parts(parts):
+        parts[name](settings)
+
+
+def _examples(settings: Settings) -> None:
     rows = []
     for example in EXAMPLES:
         ours, published = compare_on_example(example, draws=200)
@@ -26,6 +32,8 @@ def run(settings: Settings) -> None:
     header = ["example", "method", "test MSE", "selected", "coefficient error"]
     table("The published examples: mean ± standard error of 200 draws", header, rows)
 
+
+def _beside_lasso(settings: Settings) -> None:
     rows = []
     for name in ("poster", "mice"):
         label, X, _, _ = workloads.load(name, settings.data)

@@ -33,7 +33,7 @@ TOLERANCES = {
     "tall": {"adelie": 1e-10, "glmnet": 1e-10, "scikit-learn": 5e-5},
     "logistic": {"adelie": 2e-11, "glmnet": 2e-11},
     "cv": {"adelie": 5e-11, "glmnet": 5e-11},
-    "groups": {"adelie": 1e-10},
+    "groups": {"adelie": 2e-11},
 }
 GROUP_SIZE = 10
 

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from sparsejax.core.compiling import tracing
+
 
 def as_array(name: str, value: Any) -> Any:
     """A real NumPy or JAX array, left where it is."""
@@ -45,6 +47,8 @@ def shaped(name: str, value: Any, dtype: Any, *shapes: tuple[int, ...]) -> Any:
             "a scalar" if shape == () else f"shape {shape}" for shape in dict.fromkeys(shapes)
         )
         raise ValueError(f"{name} has shape {value.shape}. Pass {wanted}.")
+    if tracing() and not isinstance(value, jax.core.Tracer):
+        value = np.asarray(value)  # Any operation on a JAX array would now make it abstract.
     return cast(value, dtype)
 
 

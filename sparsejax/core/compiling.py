@@ -22,6 +22,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def tracing() -> bool:
+    """Whether a JAX transformation is under way."""
+    return get_opaque_trace_state() != _NO_TRACE
+
+
 def kernel(*, static: tuple[str, ...] = (), donate: tuple[str, ...] = ()) -> Callable[[Function], Function]:
     """Jit a function, given the names of its static arguments and of those whose memory it may reuse."""
 
@@ -37,7 +42,7 @@ def kernel(*, static: tuple[str, ...] = (), donate: tuple[str, ...] = ()) -> Cal
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             # Only the outermost jit may set compiler options, or knows what memory it can reuse.
-            if get_opaque_trace_state() != _NO_TRACE:
+            if tracing():
                 return nested(*args, **kwargs)
             return outermost(on_cpu(), not jax.config.read("jax_disable_most_optimizations"))(*args, **kwargs)
 

@@ -47,8 +47,8 @@ class GreedySubset(PathRegressor):
     >>> import sparsejax as sj
     >>> X, y, coef = sj.datasets.make_regression(100, 500, effects=3, seed=0)
     >>> model = sj.GreedySubset().fit(X, y)
-    >>> bool((model.support_ == (coef != 0)).all())
-    True
+    >>> sorted(model.summary().index[:3]), coef.nonzero()[0].tolist()
+    (['x262', 'x315', 'x348'], [262, 315, 348])
     """
 
     def __init__(

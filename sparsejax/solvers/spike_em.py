@@ -24,7 +24,7 @@ RUNGS = 20
 ITERATIONS = 60  # EM only proposes, so it need not settle to the last digit.
 ITERATIONS_PER_BLOCK = 6
 GRADIENT_STEPS = 6
-FIRST_CUT = 28
+FIRST_CUT = 112  # Generous, since a good proposal that is cut by even a few can lose to a poor one.
 WIDTH_ROUNDS = 4
 
 

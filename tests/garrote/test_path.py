@@ -174,7 +174,7 @@ def test_the_one_feature_curve():
 
 
 @pytest.mark.parametrize("example", [1, 2])
-def test_no_worse_than_the_published_algorithm(example):
+def test_no_worse_than_the_published_algorithm(optimized, example):
     ours, published = compare_on_example(example, draws=100)
     excess = (ours - published)[:, [0, 2]]
     assert (excess.mean(axis=0) <= 2 * excess.std(axis=0) / np.sqrt(100)).all()
@@ -220,7 +220,7 @@ def test_float32_fixed_points_on_snps_with_duplicates(data_folder):
     assert_fixed_points(X.astype(float), y, path, 2e-3)
 
 
-def test_half_the_error_of_the_lasso_on_real_snps(data_folder):
+def test_half_the_error_of_the_lasso_on_real_snps(optimized, data_folder):
     garrote, lasso = compare_with_lasso(workloads.load("poster", data_folder).X, seed=0)
     assert garrote <= lasso / 2
 

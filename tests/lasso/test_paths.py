@@ -102,8 +102,8 @@ def test_nearly_identical_columns(dtype):
     X, y = wide()
     X, y = (X[:, 5:6] + 0.03 * X).astype(dtype), y.astype(dtype)
     path = sj.lasso_path(X, y, np.geomspace(0.1, 0.001, 100))
-    # At the smallest penalties, rounding the exact solution to float32 already uses up most of the gap.
-    assert path.converged[: 100 if dtype is np.float64 else 70].all()
+    # At the smallest penalties, rounding to float32 hides more than tol, so nothing can be certified.
+    assert path.converged[: 100 if dtype is np.float64 else 60].all()
     assert path.support[-1].sum() > 20
     assert recomputed_gap(X, y, jax.tree.map(lambda field: field[path.converged], path)) <= 1e-4
 
@@ -222,3 +222,13 @@ def test_the_constrained_form_on_a_working_set():
 def test_wrong_options_raise(options, message):
     with pytest.raises(ValueError, match=message):
         sj.lasso_path(*small(), **options)
+
+
+def test_vmap_over_x_certifies_easy_and_hard_problems_alike():
+    """Gradient steps settle the first. The second needs more than they are allowed."""
+    X, y, _ = sj.datasets.make_regression(30, 40, effects=5)
+    stacked, alphas = np.stack([X, X[:, :1] + 0.2 * X]), np.array([0.3, 0.0005])
+    paths = jax.device_get(jax.vmap(sj.lasso_path, (0, None, 0))(stacked, y, alphas))
+    assert paths.converged.all()
+    for lane, one in enumerate(stacked):
+        assert recomputed_gap(one, y, jax.tree.map(lambda field, lane=lane: field[lane], paths)) <= 1e-4

@@ -48,7 +48,7 @@ def test_matches_glmnet(x64, data_folder, name, solver):
 
 
 @pytest.mark.parametrize("solver", ["cd", "proximal"])
-def test_float32_certificates_hold_on_mice(data_folder, solver):
+def test_float32_certificates_hold_on_mice(optimized, data_folder, solver):
     _, X, y, _ = workloads.load("mice", data_folder)
     alphas = np.abs(X.T @ y).max() / len(y) * np.geomspace(1, 0.05, 100)
     path = sj.lasso_path(X.astype(np.float32), y, alphas, solver=solver)

@@ -77,7 +77,8 @@ def test_float32_with_the_default_grid_under_jit_and_vmap():
     assert path.coef.dtype == np.float32 and path.coef.shape == (4, 20, 400)
     assert path.converged[:3].all() and (path.status[3] == sj.Status.INVALID_INPUT).all()
     assert all(np.isfinite(field[:3]).all() for field in jax.tree.leaves(path))
-    assert_array_equal(path.support[0, path.elbo[0].argmax()], coef != 0)
+    # One useless feature raises this draw's exact evidence too, and the best ELBO gives it even odds.
+    assert_array_equal(path.inclusion[0, path.elbo[0].argmax()] > 0.9, coef != 0)
     assert_allclose(path.coef[1], np.tile(coef, (20, 1)), atol=1e-4)
     assert not path.coef[2].any() and (path.intercept[2] == 7).all()
 

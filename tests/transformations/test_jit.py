@@ -1,10 +1,13 @@
 """Under `jit` and `jax.export`: the same answers, one compilation, and warm starts that save steps."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.support import compilations
+import sparsejax as sj
+from sparsejax.core.lanes import once
+from tests.support import H, Y, compilations
 from tests.transformations.paths import DIRECT, PATHS, assert_same, exact, inputs
 
 
@@ -38,3 +41,28 @@ def test_warm_starts_save_steps_inside_a_scan(x64, name):
     assert paths.converged.all()
     assert last.steps.sum() < cold.steps.sum()
     np.testing.assert_allclose(last.coef, cold.coef, atol=2e-3)
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_jax_arrays_may_be_closed_over(x64, name):
+    given = jax.device_put(inputs())
+    assert jax.eval_shape(lambda: exact(name)(given)).status.shape[0] >= 2
+
+
+def test_jax_arrays_may_be_closed_over_as_options():
+    X, y = jax.device_put((H, Y))
+    bound, support = jax.device_put((1.0, np.array([True, False, False])))
+    calls = jax.jit(lambda: (sj.omp_path(X, y, max_rss=bound).size, sj.log_evidence(X, y, support, g=bound)))
+    size, evidence = calls()
+    assert size == 2
+    np.testing.assert_allclose(evidence, sj.log_evidence(H, Y, [0], g=1), rtol=1e-5)
+
+
+def test_least_squares_waits_behind_a_condition_when_alpha_is_traced():
+    """XLA would move a decomposition out of a loop, and so pay for it in every call."""
+    fit = jax.jit(jax.vmap(lambda needed, X: once(needed, lambda: jnp.linalg.qr(X, "r"), X), (0, None)))
+    compiled = fit.lower(np.array([False, True]), H[:3]).compile()
+    assert "conditional(" in compiled.as_text()
+    skipped, done = compiled(np.array([False, True]), H[:3])
+    np.testing.assert_array_equal(skipped, H[:3])
+    np.testing.assert_allclose(done.T @ done, H[:3].T @ H[:3], atol=1e-5)

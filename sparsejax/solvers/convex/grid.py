@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from sparsejax.core.arguments import as_array
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
 from sparsejax.core.lanes import is_traced
@@ -32,7 +32,7 @@ def unusable(problem: Problem, alphas: Array, direct: Any = True) -> Array:
 
 def may_hold_zero(alphas: Any) -> bool:
     """Whether α = 0 may be on the caller's grid."""
-    return alphas is not None and (is_traced(alphas) or not as_array("alphas", alphas).all())
+    return alphas is not None and (is_traced(alphas) or not np.asarray(alphas).all())
 
 
 @kernel()

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.design import Design
-from sparsejax.core.linalg import matmul
+from sparsejax.core.linalg import epsilon, matmul
 from sparsejax.core.problem import Problem
 from sparsejax.solvers.convex.quadratic import Iterate, Quadratic, minimize, squared_gap
 from sparsejax.solvers.convex.window import Task, Trial, Window
@@ -46,7 +46,7 @@ class Squared(NamedTuple):
     ) -> tuple[Array, Array, Array]:
         residual = task.problem.project(task.problem.target - fitted)
         gradient, loss = task.problem.correlate(design, residual).T, jnp.sum(residual**2, axis=1) / 2
-        return gradient, loss, squared_gap(task.penalty, level, coef, gradient, loss)
+        return gradient, loss, _gap(task, level, coef, gradient, loss)
 
 
 def certify_by_gram(
@@ -55,4 +55,15 @@ def certify_by_gram(
     """`Squared.certify` with no pass over X, from the whole Gram matrix and Xᵀy (D,)."""
     gradient = covariance[:, None] - matmul(gram[: len(coef), : len(coef)], coef)
     loss = (jnp.sum(task.problem.target**2) - jnp.sum(coef * (covariance[:, None] + gradient), axis=0)) / 2
-    return gradient, loss, squared_gap(task.penalty, level, coef, gradient, loss)
+    return gradient, loss, _gap(task, level, coef, gradient, loss)
+
+
+def _gap(task: Task, level: Array, coef: Array, gradient: Array, loss: Array) -> Array:
+    """The duality gap, plus what rounding may hide of it. Otherwise a lucky round would pass for a proof.
+
+    The target and the columns have unit length, so only columns that cancel make `coef` longer than 1. The
+    gradient's error grows with that length, and the gap's is ‖coef‖₁ times the gradient's.
+    """
+    cancellation = jnp.maximum(jnp.sqrt(jnp.sum(coef**2, axis=0)) - 1, 0)
+    hidden = epsilon(coef) * cancellation * jnp.sum(jnp.abs(coef), axis=0)
+    return squared_gap(task.penalty, level, coef, gradient, loss) + hidden
