@@ -33,6 +33,7 @@ class Grid(NamedTuple):
     mass_limit: Array  # (P,) the Σ m at which a lane counts as interpolating.
     tol: Array  # (P, L)
     max_steps: Array
+    enough_steps: Array  # (L,) after this many, a lane counts as settled wherever it is.
 
 
 class Lanes(NamedTuple):
@@ -99,7 +100,8 @@ def _run_block(design: Design, grid: Grid, index: tuple[Array, Array], lanes: La
         point, steps = descent.point, lanes.steps + 1
         change = jax.vmap(undamped_change)(models, point)
         status = jnp.where(steps >= grid.max_steps, Status.MAX_STEPS, RUNNING)
-        status = jnp.where(change <= grid.tol[index], Status.CONVERGED, status)
+        settled = (change <= grid.tol[index]) | (steps >= grid.enough_steps[index[1]])
+        status = jnp.where(settled, Status.CONVERGED, status)
         status = jnp.where(point.mass > mass_limit, Status.TOO_DENSE, status).astype(jnp.int32)
         gain = descent.gain * descent.damping
         stepped = Lanes(

@@ -4,6 +4,7 @@ The garrote and paired mean field share all of this. They differ in having a sla
 """
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -27,6 +28,8 @@ from sparsejax.solvers.mean_field_optimum import FixedPoint, from_result, scalar
 
 SCOUTS = 2
 SCOUT_TOL = 0.05
+# A scout that drifts towards interpolation can take a thousand steps, which only a small X makes cheap.
+SCOUT_STEPS, SMALL_DESIGN = 48, 2**20
 
 
 class SlabOption(NamedTuple):
@@ -136,6 +139,8 @@ def _pose(
     noise_level = -jnp.log(1 + free)  # The best of D useless features lowers the free energy by about ln D.
     scouting = jnp.linspace(densest_gamma(problems), noise_level, scouts, endpoint=False, axis=1)
     tols = jnp.concatenate([jnp.full_like(gammas, tol), jnp.full_like(scouting, SCOUT_TOL)], axis=1)
+    patience = SCOUT_STEPS if math.prod(design.shape) > SMALL_DESIGN else jnp.inf
+    enough = jnp.array([jnp.inf] * gammas.shape[1] + [patience] * scouts, jnp.float32)
     gammas = jnp.concatenate([gammas, scouting], axis=1)
     valid = models.problem.valid[:, None] & jnp.isfinite(gammas)
 
@@ -143,11 +148,8 @@ def _pose(
     mass_limit = jax.vmap(support_limit, (None, 0))(design, problems)
     if slab is not None:  # With a slab, that takes both variances to be free.
         mass_limit = jnp.where(slab.learnt & (noise_variance is None), mass_limit, jnp.inf)
-    return (
-        Grid(models, jnp.where(valid, gammas, 0), mass_limit, tols, jnp.int32(max_steps)),
-        valid,
-        noise_level,
-    )
+    grid = Grid(models, jnp.where(valid, gammas, 0), mass_limit, tols, jnp.int32(max_steps), enough)
+    return grid, valid, noise_level
 
 
 @kernel()
