@@ -46,7 +46,7 @@ def _signals(settings: Settings) -> None:
         rows.append([name, ours.seconds, float(ours.result.gap.max()), *versus])
     header = ["signal", "ours (s)", "gap", "condat-tv (s)", "largest difference"]
     table("One alpha on a million points", header, rows)
-    extra = first_call(_signal_job, SIGNALS[0], repeats=1)
+    extra = first_call(_signal_job, SIGNALS[0])
     print(f"\nThe first call adds {extra.extra_seconds:.1f} s, and the peak is {extra.megabytes:.0f} MB.")
 
 
@@ -64,7 +64,7 @@ def _regressions(settings: Settings) -> None:
         rows.append([name, ours.seconds, gaps[0], peer.seconds, gaps[1]])
     header = ["X", "ours (s)", "worst gap", "scikit-learn's LARS (s)", "worst gap"]
     table("50 alphas; the peer fits a lasso on the jumps", header, rows)
-    extra = first_call(_regression_job, "markers", repeats=1)
+    extra = first_call(_regression_job, "markers")
     print(f"\nThe first call adds {extra.extra_seconds:.1f} s, and the peak is {extra.megabytes:.0f} MB.")
 
 

@@ -23,25 +23,22 @@ def run(settings: Settings) -> None:
 def _beside_published(settings: Settings) -> None:
     label, X, y, coef = workloads.load("poster", settings.data)
     single = X.astype(np.float32)
-    grids = {
-        "published": PublishedGarrote(X, y).gammas(),
-        "our default": np.asarray(sj.garrote_path(single, y).gammas, np.float64),
+    gammas = PublishedGarrote(X, y).gammas()
+    jobs: dict[str, Job] = {
+        "ours": functools.partial(sj.garrote_path, single, y, gammas),
+        "published": functools.partial(_published_path, X, y, gammas),
     }
-    rows = []
-    for name, gammas in grids.items():
-        jobs: dict[str, Job] = {
-            "ours": functools.partial(sj.garrote_path, single, y, gammas),
-            "published": functools.partial(_published_path, X, y, gammas),
-        }
-        (seconds, ours), (baseline, theirs) = in_turns(jobs, settings.repeats).values()
-        no_worse = np.sum(ours.converged & (ours.free_energy <= theirs.free_energy + 0.1))
-        errors = " / ".join(f"{np.abs(path.coef - coef).sum(axis=1).min():.2f}" for path in (ours, theirs))
-        ratio = f"{baseline / seconds:.0f}x"
-        rows.append(
-            [name, seconds, baseline, theirs.solves.sum(), ratio, ours.converged.sum(), no_worse, errors]
-        )
-    header = ["grid", "ours (s)", "published (s)", "its solves", "ratio", "converged", "F no higher"]
-    table(f"50 values of γ on {label}, both to 1e-3 in m", [*header, "least error, ours / its"], rows)
+    (seconds, ours), (baseline, theirs) = in_turns(jobs, settings.repeats).values()
+    no_worse = np.sum(ours.converged & (ours.free_energy <= theirs.free_energy + 0.1))
+    errors = " / ".join(f"{np.abs(path.coef - coef).sum(axis=1).min():.2f}" for path in (ours, theirs))
+    ratio = f"{baseline / seconds:.0f}x"
+    rows = [[seconds, baseline, theirs.solves.sum(), ratio, ours.converged.sum(), no_worse, errors]]
+    header = ["ours (s)", "published (s)", "its solves", "ratio", "converged", "F no higher"]
+    table(
+        f"The published 50 values of γ on {label}, both to 1e-3 in m",
+        [*header, "least error, ours / its"],
+        rows,
+    )
 
 
 def _cross_validation(settings: Settings) -> None:
@@ -66,7 +63,7 @@ def _cross_validation(settings: Settings) -> None:
 
 def _scaling(settings: Settings) -> None:
     times = in_turns({name: _simulated_job(*size) for name, size in SIZES.items()}, settings.repeats)
-    memory = {name: first_call(_simulated_job, *size, repeats=1).megabytes for name, size in SIZES.items()}
+    memory = {name: first_call(_simulated_job, *size).megabytes for name, size in SIZES.items()}
     rows = [
         [
             name,

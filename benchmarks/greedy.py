@@ -103,9 +103,7 @@ def _beside_abess(settings: Settings) -> None:
 
 def _first_calls(settings: Settings) -> None:
     names = ("omp_path", "forward_path", "sbr_path", "GreedySubset", "signals")
-    rows = [
-        [name, *first_call(_job, name, settings.data, repeats=min(settings.repeats, 3))] for name in names
-    ]
+    rows = [[name, *first_call(_job, name, settings.data)] for name in names]
     table("First calls, on wide or the signals", ["call", "first call adds (s)", "peak (MB)"], rows)
 
 

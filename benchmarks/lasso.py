@@ -28,9 +28,9 @@ JOBS = {
 # The tables show the gaps reached. A peer that is not listed for a job is far slower there, or cannot do it.
 TOLERANCES = {
     "wide": {"adelie": 5e-11, "glmnet": 5e-11, "celer": 5e-5, "scikit-learn": 5e-5},
-    "hapmap": {"adelie": 2e-11, "glmnet": 2e-11, "celer": 5e-5, "scikit-learn": 5e-5},
-    "mice": {"adelie": 3e-11, "glmnet": 3e-11, "celer": 5e-5},
-    "tall": {"adelie": 1e-10, "glmnet": 1e-10, "scikit-learn": 5e-5},
+    "hapmap": {"adelie": 2e-11, "glmnet": 2e-11, "celer": 5e-5},
+    "mice": {"adelie": 3e-11, "glmnet": 3e-11},
+    "tall": {"scikit-learn": 5e-5},
     "logistic": {"adelie": 2e-11, "glmnet": 2e-11},
     "cv": {"adelie": 5e-11, "glmnet": 5e-11},
     "groups": {"adelie": 2e-11},
@@ -56,7 +56,7 @@ def _compare(name: str, settings: Settings) -> None:
         for tool, (seconds, fit) in times.items()
     ]
     table(f"Lasso, {name}: 100 penalties on {label}", ["tool", "warm (s)", "over ours", "worst gap"], rows)
-    extra, megabytes = first_call(_fresh_job, name, settings.data, variants[0], repeats=1)
+    extra, megabytes = first_call(_fresh_job, name, settings.data, variants[0])
     print(
         f"\nOur first call adds {extra:.1f} s. A warm call's peak is {megabytes:.0f} MB, which includes the"
     )

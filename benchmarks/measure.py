@@ -17,6 +17,7 @@ import jax
 Job = Callable[[], Any]
 
 LONG_RUN = 20.0  # Seconds. A job this slow is timed once, with no warm-up.
+LONG_PEER_RUN = 4.0  # The same for a peer that times itself, since that has nothing to compile.
 
 
 class Settings(NamedTuple):
@@ -49,16 +50,28 @@ def hardware() -> str:
 
 
 def clock(job: Job) -> Timing:
-    """Time a job. One that runs in another process times itself, and returns a `Timing`."""
+    """Time a job. A peer may time itself, and return a `Timing`."""
+    return _clock(job)[0]
+
+
+def _clock(job: Job) -> tuple[Timing, bool]:
+    """Also says whether the run was too long to repeat."""
     start = time.perf_counter()
     result = jax.block_until_ready(job())
-    return result if isinstance(result, Timing) else Timing(time.perf_counter() - start, result)
+    if isinstance(result, Timing):
+        return result, result.seconds > LONG_PEER_RUN
+    seconds = time.perf_counter() - start
+    return Timing(seconds, result), seconds > LONG_RUN
 
 
 def in_turns(jobs: dict[str, Job], repeats: int) -> dict[str, Timing]:
     """The median warm time of each job. They take turns, so that a drift in the machine hits all alike."""
-    first = {name: clock(job) for name, job in jobs.items()}
-    times: dict[str, list[float]] = {name: [] for name in jobs if first[name].seconds < LONG_RUN}
+    first: dict[str, Timing] = {}
+    times: dict[str, list[float]] = {}
+    for name, job in jobs.items():
+        first[name], long = _clock(job)
+        if not long:
+            times[name] = []
     for _ in range(repeats):
         for name, seconds in times.items():
             time.sleep(0.2)  # Lets the last job's BLAS threads stop spinning.
@@ -66,12 +79,10 @@ def in_turns(jobs: dict[str, Job], repeats: int) -> dict[str, Timing]:
     return first | {name: first[name]._replace(seconds=statistics.median(t)) for name, t in times.items()}
 
 
-def first_call(make_job: Callable[..., Job], *arguments: Any, repeats: int = 3) -> FirstCall:
-    """Time and memory of `make_job(*arguments)()`, as medians over new processes."""
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        runs = [pool.submit(_first_call, make_job, arguments).result() for _ in range(repeats)]
-    return FirstCall(*map(statistics.median, zip(*runs, strict=True)))
+def first_call(make_job: Callable[..., Job], *arguments: Any) -> FirstCall:
+    """Time and memory of `make_job(*arguments)()`, in a new process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_first_call, make_job, arguments).result()
 
 
 def peak_megabytes() -> float:

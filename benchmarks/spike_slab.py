@@ -41,7 +41,7 @@ def _poster(settings: Settings) -> None:
     label, X, y, _ = workloads.load("poster", settings.data)
     times = in_turns({kind: _poster_job(kind, settings.data) for kind in JOBS}, settings.repeats)
     rows = [
-        [name, times[kind].seconds, *first_call(_poster_job, kind, settings.data, repeats=1)]
+        [name, times[kind].seconds, *first_call(_poster_job, kind, settings.data)]
         for kind, name in JOBS.items()
     ]
     header = ["call", "warm (s)", "first call adds (s)", "peak (MB)"]
@@ -61,7 +61,7 @@ def _enumeration(settings: Settings) -> None:
         seconds = statistics.median(
             clock(job).seconds for _ in range(1 if features > 20 else 1 + settings.repeats)
         )
-        extra = first_call(_exact_job, features, repeats=1) if features <= 20 else ("", "")
+        extra = first_call(_exact_job, features) if features <= 20 else ("", "")
         rows.append([features, 2**features, seconds, *extra])
     table(
         "Exact, at a given prior",

@@ -51,7 +51,7 @@ class Data:
         weights = cast(self.weights[targets] * row_weights, self.design.dtype)
         problems = make_problems(self.design, self.y[targets], weights, self.kept, self.fit_intercept)
         same_rows = len(weights) == 1 or (not is_traced(weights) and bool((weights == weights[0]).all()))
-        return Batch(self, problems, targets, same_rows)
+        return Batch(self, problems, targets, same_rows=same_rows)
 
     def unpad(self, path: P) -> P:
         """Drop the padding from a result's fields of shape (P, L, D)."""

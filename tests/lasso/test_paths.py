@@ -232,3 +232,10 @@ def test_vmap_over_x_certifies_easy_and_hard_problems_alike():
     assert paths.converged.all()
     for lane, one in enumerate(stacked):
         assert recomputed_gap(one, y, jax.tree.map(lambda field, lane=lane: field[lane], paths)) <= 1e-4
+
+
+def test_a_loose_tol_saves_steps():
+    X, y = wide()
+    loose, tight = (sj.lasso_path(X, y, tol=tol) for tol in (1e-2, 1e-4))
+    assert loose.converged.all() and loose.gap.max() > 1e-4
+    assert loose.steps.sum() < tight.steps.sum()

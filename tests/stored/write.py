@@ -1,0 +1,45 @@
+"""Store every kind of estimator and result: `python -m tests.stored.write`.
+
+Run it when what is stored changes, under a new version number. Never replace an earlier file.
+"""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+
+import sparsejax as sj
+from tests.transformations.paths import PATHS, inputs
+
+
+def everything():
+    """By name: the object, an input, and what it predicts for that."""
+    given = inputs(dtype=np.float32)
+    X, y = given["X"], given["y"]
+    alphas = [3, 1, 0.3]
+    calls = np.where(X > 4, -1, X.round().clip(0, 2)).astype(np.int8)
+    cohort = sj.Genotypes(calls).with_covariates({"age": np.arange(len(y))})
+    fits = {
+        "garrote": (sj.VariationalGarrote(gammas=[-9, -3, -1]), X, y),
+        "lasso": (sj.Lasso(alphas=alphas, relax=True), X, y),
+        "logistic": (sj.LogisticLasso(0.05), X, np.where(y > y.mean(), "case", "control")),
+        "ridge, two targets": (sj.Ridge(1.0), X, np.c_[y, -y]),
+        "group": (sj.GroupLasso(list("aabbacdd"), 1.0), X, y),
+        "fused": (sj.FusedLasso(1.0), X, y),
+        "greedy": (sj.GreedySubset(), X, y),
+        "greedy on genotypes": (sj.GreedySubset(size=2), cohort, y),
+        "exact": (sj.SpikeSlab("exact", -1.0), X, y),
+        "mean field": (sj.SpikeSlab("mean_field", -1.0), X, y),
+        "stability": (sj.StabilitySelection(sj.GreedySubset(), max_size=3, pairs=3), X, y),
+    }
+    stored = {name: (model.fit(X, y), X) for name, (model, X, y) in fits.items()}
+    stored |= {
+        f"{name} path": (path(given), np.eye(24) if name == "signal" else X) for name, path in PATHS.items()
+    }
+    return {name: (fit, X, np.asarray(fit.predict(X))) for name, (fit, X) in stored.items()}
+
+
+if __name__ == "__main__":
+    stored = everything()
+    with Path(__file__).with_name(f"{sj.__version__}.pickle").open("xb") as file:
+        pickle.dump(stored, file)
