@@ -2,6 +2,7 @@
 
 import functools
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -88,7 +89,7 @@ def _published_path(X: np.ndarray, y: np.ndarray, gammas: np.ndarray) -> object:
 
 def _poster_job(kind: str, data: Path | None) -> Job:
     _, X, y, _ = workloads.load("poster", data)
-    fit = {
+    fit: dict[str, Any] = {
         "path": sj.garrote_path,
         "jit": jax.jit(sj.garrote_path),
         "cv": sj.VariationalGarrote(progress=False).fit,

@@ -19,7 +19,7 @@ def run(settings: Settings) -> None:
     if jax.default_backend() == "cpu":
         print("\nJAX finds no GPU or TPU, so the gpu suite is skipped. Install a cuda extra to run it.")
         return
-    parts = {"large": large, "packed": packed}
+    parts: dict[str, Any] = {"large": large, "packed": packed}
     for part in settings.parts(parts):
         parts[part](settings.repeats)
 

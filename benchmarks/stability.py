@@ -35,7 +35,7 @@ def _speed(settings: Settings) -> None:
 
     # The peers get a grid as coarse as ours, and are told where a typical half reaches q features.
     path = sj.lasso_path(single, y, sample_weight=halves[0], max_size=size)
-    grid = np.geomspace(*np.asarray(path.alphas, np.float64)[[0, -1]], POINTS)
+    grid = np.geomspace(float(path.alphas[0]), float(path.alphas[-1]), POINTS)
     alphas = grid[: 1 + np.sum(grid > np.asarray(path.alphas)[np.asarray(path.converged)].min())]
     peers = lasso_peers.installed() | {"scikit-learn's LARS": lambda task, _: _lars(task, size)}
     trials = {

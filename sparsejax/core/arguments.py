@@ -2,13 +2,15 @@
 
 import numbers
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 from jax import Array
 
 from sparsejax.core.compiling import tracing
+
+Matrix: TypeAlias = Any  # What X may be: an array, a frame, a SciPy sparse matrix or `Genotypes`.
 
 
 def as_array(name: str, value: Any) -> Any:

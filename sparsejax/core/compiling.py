@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 from jax.extend.core import get_opaque_trace_state
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+Function = Callable[..., Result]  # A kernel may be given NumPy arrays where its body sees JAX's.
 
 # A solver is hundreds of small loops. On a CPU, XLA's older code generator compiles them in three quarters
 # of the time, and they run as fast. JAX 0.11 no longer offers the choice.
@@ -27,10 +28,12 @@ def tracing() -> bool:
     return get_opaque_trace_state() != _NO_TRACE
 
 
-def kernel(*, static: tuple[str, ...] = (), donate: tuple[str, ...] = ()) -> Callable[[Function], Function]:
+def kernel(
+    *, static: tuple[str, ...] = (), donate: tuple[str, ...] = ()
+) -> Callable[[Function[Result]], Function[Result]]:
     """Jit a function, given the names of its static arguments and of those whose memory it may reuse."""
 
-    def decorate(function: Function) -> Function:
+    def decorate(function: Function[Result]) -> Function[Result]:
         nested = jax.jit(function, static_argnames=static)
 
         @functools.cache
@@ -46,6 +49,6 @@ def kernel(*, static: tuple[str, ...] = (), donate: tuple[str, ...] = ()) -> Cal
                 return nested(*args, **kwargs)
             return outermost(on_cpu(), not jax.config.read("jax_disable_most_optimizations"))(*args, **kwargs)
 
-        return cast(Function, call)
+        return call
 
     return decorate

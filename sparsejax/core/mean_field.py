@@ -16,7 +16,7 @@ That is the garrote. Paired mean field puts a slab on w, which is a ridge λ on 
 the error gains Σ λ m w², and the slab's width is one more unknown. Without a slab those terms are not traced.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ class Variances(NamedTuple):
     """The scalar unknowns, or one number about each."""
 
     noise: Array
-    width: Array | None  # The slab's, if there is one.
+    width: Any  # The slab's, if there is one.
 
 
 class Model(NamedTuple):

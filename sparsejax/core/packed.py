@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.compiling import on_cpu
-from sparsejax.core.design import Dense, Design, Divisible
+from sparsejax.core.design import Design, Divisible
 from sparsejax.core.linalg import divide, inner, matmul, root
 
 MISSING = 3
@@ -173,7 +173,7 @@ class Cohort(Design):
     """Calls without their padding to whole bytes and equal shards, and then any columns of covariates."""
 
     calls: Design
-    covariates: Dense | None
+    covariates: Design | None
     samples: int = dataclasses.field(metadata={"static": True})
     variants: int = dataclasses.field(metadata={"static": True})
     means: Array | None = None  # (P, D), all alike. If given, they replace the operations' `mean`.
@@ -185,7 +185,7 @@ class Cohort(Design):
             return dataclasses.replace(packed, one_mean=packed.has_missing)
 
         calls = jax.tree.map(tell, self.calls, is_leaf=lambda node: isinstance(node, Packed))
-        unchanged = jax.tree.structure(calls) == jax.tree.structure(self.calls)
+        unchanged = len({jax.tree.structure(calls), jax.tree.structure(self.calls)}) == 1
         return self if unchanged else dataclasses.replace(self, calls=calls, means=means)
 
     @property
@@ -204,7 +204,9 @@ class Cohort(Design):
 
     def correlate(self, vectors: Array, mean: Array) -> Array:
         products = self.calls.correlate(_pad(vectors, self.calls.shape[0]), self._fill(mean))
-        return self._join(products, self.covariates and self.covariates.correlate(vectors, mean))
+        return self._join(
+            products, None if self.covariates is None else self.covariates.correlate(vectors, mean)
+        )
 
     def columns(self, index: Array, mean: Array) -> Array:
         index = jnp.asarray(index)

@@ -89,8 +89,7 @@ def _cohort_product(G: Genotypes, coef: Any, fill: Any | None, on_host: bool) ->
         calls = _multiply(_calls(G, coef.dtype), coef, fill)
         return calls + inner(jnp.asarray(more), jnp.asarray(G._covariates, coef.dtype))
     with jax.enable_x64(coef.dtype == np.float64):
-        calls = np.asarray(_multiply(_calls(G, coef.dtype), coef, fill))
-    return calls + more @ np.asarray(G._covariates).T
+        return np.asarray(_multiply(_calls(G, coef.dtype), coef, fill)) + more @ np.asarray(G._covariates).T
 
 
 @kernel()

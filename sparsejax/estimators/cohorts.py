@@ -42,7 +42,7 @@ def score(model: Any, G: Genotypes) -> np.ndarray:
     The coefficients are rearranged to suit G, so that its calls are neither copied nor recoded.
     """
     coef, fill = np.atleast_2d(model.coef_).astype(np.float64), model._fill
-    place, swapped = locate_columns(model, G, np.atleast_2d(model.support_).any(axis=0))
+    place, swapped = locate_columns(model, G, np.atleast_2d(model.support_).sum(axis=0) > 0)
     found = place >= 0
     # A variant that was not selected may still have a small effect. If absent, it is missing in everyone.
     constant = (coef * fill)[:, ~found].sum(axis=1) + 2 * coef[:, swapped].sum(axis=1)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import check_limits
+from sparsejax.core.arguments import Matrix, check_limits
 from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
@@ -43,7 +43,7 @@ from sparsejax.solvers.ridge_optimum import ridge_optimum
 
 
 def bridge_path(
-    X: ArrayLike,
+    X: Matrix,
     y: ArrayLike,
     alphas: ArrayLike | None = None,
     *,

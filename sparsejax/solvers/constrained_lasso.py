@@ -8,7 +8,7 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import check_limits
+from sparsejax.core.arguments import Matrix, check_limits
 from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.fitting import fit_path
@@ -34,7 +34,7 @@ class ConstrainedLassoPath(Path):
 
 
 def constrained_lasso_path(
-    X: ArrayLike,
+    X: Matrix,
     y: ArrayLike,
     bounds: ArrayLike,
     *,

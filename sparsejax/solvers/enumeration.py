@@ -109,7 +109,7 @@ def _columns(design: Design, problem: Problem, index: Array) -> Array:
     return problem.columns(design, index)
 
 
-def _tally_subsets(gram: np.ndarray, evidence: Evidence, offset: np.ndarray) -> Tally:
+def _tally_subsets(gram: np.ndarray, evidence: Evidence, offset: Any) -> Tally:
     """Visit all subsets of k columns. Each field of the result has a leading axis for sizes 0 to `LIMIT`.
 
     Args:

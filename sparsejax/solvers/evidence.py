@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import as_array
+from sparsejax.core.arguments import Matrix, as_array
 from sparsejax.core.batch import Data, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
@@ -86,7 +86,7 @@ def check_one_prior(slab_variance: Any, g: Any) -> None:
 
 
 def log_evidence(
-    X: ArrayLike,
+    X: Matrix,
     y: ArrayLike,
     support: ArrayLike | Sequence[int],
     *,
@@ -157,6 +157,7 @@ def _members(support: Any, data: Data) -> tuple[Any, tuple[int, ...]]:
             f"support has shape {support.shape}. A mask needs an entry for each of {features} columns."
         )
 
+    members: Any
     if is_mask and traced:
         if features > TRACED_MASK_LIMIT:
             raise ValueError(

@@ -15,13 +15,13 @@ class Chain(NamedTuple):
 
     order: Array  # (D,) the column at each place.
     place: Array  # (D,) the place of each free column; for the others, that of the free one before.
-    count: Array
+    length: Array
     l1_weight: Array
 
     @property
     def present(self) -> Array:
         """(D,), true for the places in the chain."""
-        return jnp.arange(len(self.order)) < self.count
+        return jnp.arange(len(self.order)) < self.length
 
 
 class Points(NamedTuple):
@@ -76,8 +76,8 @@ def _dual_norm_change(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tu
 def _profile(chain: Chain, gradient: Array) -> tuple[Array, Array, Array]:
     """At each of the D + 1 boundaries: the gradient so far, the price of a jump, and the L1 price so far."""
     position = jnp.arange(len(gradient) + 1)
-    cut = ((position > 0) & (position < chain.count)).astype(gradient.dtype)
-    along = chain.l1_weight * jnp.minimum(position, chain.count).astype(gradient.dtype)
+    cut = ((position > 0) & (position < chain.length)).astype(gradient.dtype)
+    along = chain.l1_weight * jnp.minimum(position, chain.length).astype(gradient.dtype)
     return jnp.pad(jnp.cumsum(gradient), (1, 0)), cut, along
 
 

@@ -201,7 +201,7 @@ def _step(design: Design, model: Regression, lane: _Lane, penalty: Array, busy: 
     fitted = model.multiply(design, velocity)
     change = velocity - momentum * lane.velocity
     met = divide(jnp.sum((fitted - momentum * lane.fitted_velocity) ** 2), jnp.sum(metric * change**2))
-    met = jnp.minimum(met, model.chain.count)  # The trace bounds it, whatever rounding says.
+    met = jnp.minimum(met, model.chain.length)  # The trace bounds it, whatever rounding says.
     age = jnp.where(jnp.sum(metric * change * velocity) < 0, 0, lane.age + 1)
     moved = lane._replace(
         b=b, residual=lane.residual - fitted, velocity=velocity, fitted_velocity=fitted, age=age

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import as_array, check_choice, check_limits
+from sparsejax.core.arguments import Matrix, as_array, check_choice, check_limits
 from sparsejax.core.batch import Batch, Data, largest, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.fitting import fit_path
@@ -45,7 +45,7 @@ class FusedLassoPath(Path):
 
 
 def fused_lasso_path(
-    X: ArrayLike | None,
+    X: Matrix | None,
     y: ArrayLike,
     alphas: ArrayLike | None = None,
     *,

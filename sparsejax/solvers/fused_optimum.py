@@ -38,7 +38,7 @@ class Runs(NamedTuple):
         if isinstance(design, Identity):  # A sample's L1 term has its weight.
             sizes *= problem.samples * problem.root_weight[chain.order] ** 2
         steps = jumps(values)
-        steps = (jnp.arange(len(steps)) < chain.count - 1) * jnp.sign(steps) * steps
+        steps = (jnp.arange(len(steps)) < chain.length - 1) * jnp.sign(steps) * steps
         penalty = jnp.sum(steps + chain.l1_weight * sizes) / problem.target_scale
         return jnp.sum(residual**2) / 2 + alpha / problem.target_scale * penalty
 

@@ -122,7 +122,7 @@ def _fit(signal: Signal, alpha: Array) -> tuple[Array, Array]:
     # that feasible is the mismatch between the residuals and the dual point.
     terms = jnp.stack([weights * (x - values), previous(duals)], axis=1)
     integral, incoming = accumulate(terms, previous(ends)).T
-    fixed = ends | (jnp.arange(len(x)) >= chain.count - 1)
+    fixed = ends | (jnp.arange(len(x)) >= chain.length - 1)
     allowed = jnp.clip(integral, -penalty - incoming, penalty - incoming)
     excess = integral - jnp.where(fixed, duals - incoming, allowed)
     mismatch = excess - previous(jnp.where(ends, 0, excess))

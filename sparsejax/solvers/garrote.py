@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from sparsejax.core.arguments import Matrix
 from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
@@ -44,7 +45,7 @@ class GarrotePath(Path):
 
 
 def garrote_path(
-    X: ArrayLike,
+    X: Matrix,
     y: ArrayLike,
     gammas: ArrayLike | None = None,
     *,

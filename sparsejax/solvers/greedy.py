@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import check_choice, check_count
+from sparsejax.core.arguments import Matrix, check_choice, check_count
 from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
@@ -37,7 +37,7 @@ class GreedyPath(Path):
 
 
 def omp_path(
-    X: ArrayLike,
+    X: Matrix,
     y: ArrayLike,
     max_size: int | None = None,
     *,
@@ -70,7 +70,7 @@ def omp_path(
 
 
 def forward_path(
-    X: ArrayLike,
+    X: Matrix,
     y: ArrayLike,
     max_size: int | None = None,
     *,

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import check_choice, check_limits
+from sparsejax.core.arguments import Matrix, check_choice, check_limits
 from sparsejax.core.batch import Batch, Data, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
@@ -37,7 +37,7 @@ from sparsejax.solvers.lasso import LassoPath
 
 
 def group_lasso_path(
-    X: ArrayLike,
+    X: Matrix,
     y: ArrayLike,
     feature_groups: Any,
     alphas: ArrayLike | None = None,

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import check_choice, check_limits, shaped
+from sparsejax.core.arguments import Matrix, check_choice, check_limits, shaped
 from sparsejax.core.batch import Batch, Data, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
@@ -56,7 +56,7 @@ class LassoPath(Path):
 
 
 def lasso_path(
-    X: ArrayLike,
+    X: Matrix,
     y: ArrayLike,
     alphas: ArrayLike | None = None,
     *,

@@ -61,9 +61,9 @@ class FixedPoint(NamedTuple):
         if model.slab is not None and variances.width is not None:
             learnt = model.slab.width_for(0.99 * variances.width) < 0.995 * variances.width
             values, curvatures = [*values, variances.width], [*curvatures, learnt * state.mass / 2]
-        curvatures = jnp.stack(curvatures)
-        logs = jnp.log(jnp.stack(values)) - (curvatures == 0)  # Below any floor, which then has the say.
-        return jnp.concatenate([effect, logs]), divide(1.0, root(jnp.concatenate([curvature, curvatures])))
+        of_logs = jnp.stack(curvatures)
+        logs = jnp.log(jnp.stack(values)) - (of_logs == 0)  # Below any floor, which then has the say.
+        return jnp.concatenate([effect, logs]), divide(1.0, root(jnp.concatenate([curvature, of_logs])))
 
     def energy(self, design: Design, unknowns: Array, gamma: Array) -> Array:
         return evaluate(design, self._at(gamma), *self._split(unknowns)).free_energy

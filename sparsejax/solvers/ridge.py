@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import check_choice, check_count
+from sparsejax.core.arguments import Matrix, check_choice, check_count
 from sparsejax.core.batch import Batch, prepare, sparse_fields
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
@@ -40,7 +40,7 @@ class RidgePath(Path):
 
 
 def ridge_path(
-    X: ArrayLike,
+    X: Matrix,
     y: ArrayLike,
     alphas: ArrayLike | None = None,
     *,

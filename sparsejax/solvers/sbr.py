@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import check_count
+from sparsejax.core.arguments import Matrix, check_count
 from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.fitting import fit_path
@@ -32,7 +32,7 @@ class SBRPath(GreedyPath):
 
 
 def sbr_path(
-    X: ArrayLike,
+    X: Matrix,
     y: ArrayLike,
     alphas: ArrayLike | None = None,
     *,

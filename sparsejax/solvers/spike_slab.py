@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from sparsejax.core.arguments import Matrix
 from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.fitting import fit_path
@@ -45,7 +46,7 @@ class SpikeSlabPath(Path):
 
 
 def spike_slab_path(
-    X: ArrayLike,
+    X: Matrix,
     y: ArrayLike,
     gammas: ArrayLike | None = None,
     *,

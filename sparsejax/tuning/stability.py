@@ -6,6 +6,7 @@ Meinshausen and Bühlmann (JRSS B 72, 2010), with the pairs of Shah and Samworth
 import math
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from sparsejax.core.batch import Batch, Data, Solver, pad_to
@@ -111,7 +112,7 @@ def refit(batch: Batch, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for target, index in enumerate(map(np.flatnonzero, support)):
         rows = data.weights[target] > 0
         weights = data.weights[target, rows].astype(np.float64)
-        columns = np.asarray(batch.design.columns(index, means[target]), np.float64)[:, rows]
+        columns = np.asarray(batch.design.columns(jnp.asarray(index), means[target]), np.float64)[:, rows]
         table = np.vstack([columns, data.y[target, rows]])
         centres = data.fit_intercept * np.average(table, axis=1, weights=weights)
         table = (table - centres[:, None]) * np.sqrt(weights)

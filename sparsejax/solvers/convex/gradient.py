@@ -63,11 +63,13 @@ def solve_without_gram(design: Design, tasks: Task, start: Array | None, sparse:
     features = design.shape[1]
 
     def advance(capacity: int, state: _State) -> _State:
-        answer, *rest = _work(design, tasks, state.progress.window, state.motion, state.position, capacity)
-        return _State(check(design, tasks, state.progress, answer, None), *rest)
+        answer, motion, position = _work(
+            design, tasks, state.progress.window, state.motion, state.position, capacity
+        )
+        return _State(check(design, tasks, state.progress, answer, None), motion, position)
 
-    progress, answer, *rest = _init(design, tasks, start)
-    state = _State(check(design, tasks, progress, answer, None), *rest)
+    progress, answer, motion, position = _init(design, tasks, start)
+    state = _State(check(design, tasks, progress, answer, None), motion, position)
     for size in (*(size for size in CAPACITIES if sparse and 2 * size <= features), features):
         if is_traced(state) or int(state.progress.demand) >= 0:
             room = features if size == features else 7 * size // 8

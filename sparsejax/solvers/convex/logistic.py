@@ -28,7 +28,9 @@ class Logistic(NamedTuple):
 
     labels: Array  # (N,) from 0 to 1.
 
-    shares_gram = False
+    @property
+    def shares_gram(self) -> bool:
+        return False
 
     def null(self, problem: Problem) -> tuple[Array, Array]:
         def linear(offset: Array) -> Array:
@@ -62,7 +64,7 @@ class Logistic(NamedTuple):
         self, task: Task, working: WorkingSet, window: Window, start: Iterate, target: Array, budget: Array
     ) -> Trial:
         problem, columns, level = task.problem, working.columns, window.level
-        assert columns is not None
+        assert columns is not None and window.fitted is not None
         penalty, shares = task.penalty.restrict(working.members), problem.root_weight**2
         linear = _linear(problem, window.fitted, window.offset.T)
 

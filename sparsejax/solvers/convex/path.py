@@ -79,7 +79,8 @@ def _init(
         admm = task.loss.shares_gram and task.method == "proximal"
         if whole:
             working = working_set.whole(design, task.problem, capacity)
-            working = working._replace(inverse=working_set.shifted_inverse(working.gram) if admm else None)
+            if admm and working.gram is not None:
+                working = working._replace(inverse=working_set.shifted_inverse(working.gram))
         else:
             square = zeros((0, 0))
             empty = WorkingSet(

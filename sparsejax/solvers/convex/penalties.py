@@ -45,8 +45,8 @@ class ElasticNet(NamedTuple):
     mostly_ridge: Array
 
     def restrict(self, members: Array) -> Self:
-        columns = (jnp.take(column, members, axis=0, fill_value=0) for column in self[:4])
-        return type(self)(*columns, self.mostly_ridge)
+        l1, l2, lower, upper = (jnp.take(column, members, axis=0, fill_value=0) for column in self[:4])
+        return type(self)(l1, l2, lower, upper, self.mostly_ridge)
 
     def prox(self, point: Array, level: Array, step: Array | float) -> Array:
         threshold = step * level * self.l1

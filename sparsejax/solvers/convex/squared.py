@@ -16,7 +16,9 @@ from sparsejax.solvers.convex.working_set import WorkingSet
 class Squared(NamedTuple):
     """Half the RSS. The intercept and kept columns are already projected out, so the offsets stay 0."""
 
-    shares_gram = True
+    @property
+    def shares_gram(self) -> bool:
+        return True
 
     def null(self, problem: Problem) -> tuple[Array, Array]:
         return jnp.zeros_like(problem.target_loadings), jnp.full_like(problem.samples, 0.5)

@@ -48,7 +48,8 @@ def make_task(
     _, levels, order, skip = jax.lax.sort(
         (density, jnp.where(skip, 1, levels), jnp.arange(len(levels)), skip), is_stable=True
     )
-    return Task(problem, loss, penalty, levels, order, skip, *loss.null(problem), limits, method)
+    offset, null_loss = loss.null(problem)
+    return Task(problem, loss, penalty, levels, order, skip, offset, null_loss, limits, method)
 
 
 class Window(NamedTuple):
