@@ -9,13 +9,16 @@ CUDA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,n
 comma = ,
 EXTRAS = test,lint$(if $(CUDA),$(comma)$(CUDA))
 
-.PHONY: demo test lint benchmark peers
+.PHONY: demo test thorough lint benchmark peers
 
 demo: $(VENV)/installed
 	$(BIN)/python -m sparsejax.demo
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+thorough: $(VENV)/installed
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -m thorough
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import contextlib
 
 import jax
 import numpy as np
+import pytest
 
 a, b, c = np.array([[1.0, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]])
 H = np.column_stack([a, b, c])
@@ -30,3 +31,8 @@ def compilations():
         yield seen
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def quick(values, *chosen):
+    """Parameters of which all but the `chosen` are left to `make thorough`."""
+    return [pytest.param(value, marks=() if value in chosen else pytest.mark.thorough) for value in values]

@@ -16,7 +16,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: make test JAX="${{ matrix.jax }}"
+      - run: make test thorough JAX="${{ matrix.jax }}"
 
   lint-and-wheel:
     runs-on: ubuntu-latest

@@ -1,12 +1,11 @@
 """Whole fits on packed, sparse and sharded X against dense ones.
 
 Nearly all the cost is compiling, so by default each of the five engines meets one kind of X.
-SPARSEJAX_EVERY_DESIGN=1 runs every method on every kind.
+`make thorough` runs every method on every kind.
 """
 
 import functools
 import itertools
-import os
 
 import jax
 import numpy as np
@@ -41,11 +40,11 @@ METHODS = {
         X, y > np.median(Y), [0.12, 0.08], loss="logistic", tol=1e-5, keep=keep
     ),
 }
-PAIRS = list(zip(METHODS, KINDS, strict=False))
-EVERY_DESIGN = bool(os.environ.get("SPARSEJAX_EVERY_DESIGN"))
-thorough = pytest.mark.skipif(not EVERY_DESIGN, reason="SPARSEJAX_EVERY_DESIGN is not set")
-if EVERY_DESIGN:
-    PAIRS = list(itertools.product(METHODS, KINDS))
+QUICK = list(zip(METHODS, KINDS, strict=False))
+PAIRS = [
+    pytest.param(*pair, marks=() if pair in QUICK else pytest.mark.thorough)
+    for pair in itertools.product(METHODS, KINDS)
+]
 
 
 @functools.cache
@@ -83,14 +82,14 @@ def test_genotypes_are_an_argument_of_jit_and_the_result_predicts_missing_calls(
     np.testing.assert_allclose(jax.jit(type(path).predict)(path, G), path.predict(DENSE), atol=1e-4)
 
 
-@thorough
+@pytest.mark.thorough
 def test_the_evidence_of_a_packed_model():
     support = np.isin(np.arange(520), [3, 300, 518])
     found = sj.log_evidence(convert("packed", CALLS, AGE), Y, support, g=60)
     np.testing.assert_allclose(found, sj.log_evidence(DENSE, Y, support, g=60, keep=[519]), rtol=1e-4)
 
 
-@thorough
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", ["packed", "packed by both", "dense by samples"])
 def test_gradients_in_the_weights_match_finite_differences(kind, x64):
     X, (weights, tangent) = (
@@ -127,7 +126,7 @@ def fitted(name, kind):
     return sklearn.clone(ESTIMATORS[name]).fit(X, y > np.median(y) if name == "logistic" else y), X
 
 
-@thorough
+@pytest.mark.thorough
 @pytest.mark.filterwarnings(DENSEST)
 @pytest.mark.parametrize("kind", ["packed by both", "sparse"])
 @pytest.mark.parametrize("name", ESTIMATORS)

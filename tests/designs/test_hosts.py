@@ -13,9 +13,10 @@ import pytest
 
 from tests.designs.kinds import impute
 from tests.designs.on_two_hosts import CALLS, Y
+from tests.support import quick
 
 SETTINGS = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-FORMS = ["dense", "packed"] if os.environ.get("SPARSEJAX_EVERY_DESIGN") else ["dense"]
+FORMS = quick(["dense", "packed"], "dense")
 
 
 @pytest.mark.parametrize("form", FORMS)

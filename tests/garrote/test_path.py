@@ -14,7 +14,7 @@ import sparsejax as sj
 from benchmarks import workloads
 from benchmarks.garrote_accuracy import compare_on_example, compare_with_lasso
 from benchmarks.published_garrote import PublishedGarrote
-from tests.support import compilations
+from tests.support import compilations, quick
 
 GAMMAS = np.array([-6.0, -30, -4, -10])
 
@@ -105,6 +105,7 @@ def test_kept_columns_are_projected_out():
     assert (path.inclusion[:, 7] == 1).all()
 
 
+@pytest.mark.thorough
 def test_jit_vmap_and_many_targets_match_a_loop():
     X, y, _ = small()
     targets = np.stack([y, np.full(60, 7.0), y * np.nan, y + 2 * X[:, 0]])
@@ -173,7 +174,7 @@ def test_the_one_feature_curve():
     assert (shrinkage[rho > 0.25] > 0.99).all()
 
 
-@pytest.mark.parametrize("example", [1, 2])
+@pytest.mark.parametrize("example", quick([1, 2], 2))
 def test_no_worse_than_the_published_algorithm(optimized, example):
     ours, published = compare_on_example(example, draws=100)
     excess = (ours - published)[:, [0, 2]]

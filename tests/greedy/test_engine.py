@@ -48,6 +48,7 @@ def test_max_rss_needs_the_memory_of_the_answer_and_not_of_the_path():
     assert scratch(10_000) == 10_000 * 512
 
 
+@pytest.mark.thorough
 def test_jit_and_vmap_give_the_eager_answer():
     X, y = correlated(dtype=np.float32)
     targets, alphas = np.stack([y, y[::-1]]), np.geomspace([1, 2], 1e-3, 13, axis=1)
@@ -58,6 +59,7 @@ def test_jit_and_vmap_give_the_eager_answer():
         assert_allclose(mapped.coef[lane], eager.coef, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_vmap_over_max_rss_alone():
     X, y = correlated(dtype=np.float32)
     rss = np.asarray(sj.omp_path(X, y).rss)

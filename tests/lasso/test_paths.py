@@ -108,6 +108,7 @@ def test_nearly_identical_columns(dtype):
     assert recomputed_gap(X, y, jax.tree.map(lambda field: field[path.converged], path)) <= 1e-4
 
 
+@pytest.mark.thorough
 def test_jit_gives_the_same_path_and_new_values_compile_nothing():
     X, y = wide()
     fit = jax.jit(sj.lasso_path)
@@ -119,6 +120,7 @@ def test_jit_gives_the_same_path_and_new_values_compile_nothing():
     assert not seen
 
 
+@pytest.mark.thorough
 def test_vmap_with_traced_options_and_a_failed_lane():
     X, y = small()
     ys, factors = np.stack([y, y * np.nan, -y]), np.ones((3, 60))

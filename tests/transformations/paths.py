@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 import sparsejax as sj
+from tests.support import quick
 
 ROWS, FEATURES = 24, 8
 DIAGNOSTICS = ("gap", "change", "steps", "degrees_of_freedom")
@@ -65,6 +66,8 @@ PATHS = {
         sj.spike_slab_path, lambda levels: [-3 * levels], lambda given: {"gamma_offset": given["factors"]}
     ),
 }
+# One for each path function. The other two are options of these.
+EVERY_FUNCTION = quick(PATHS, *PATHS.keys() - {"logistic", "signal"})
 DIRECT = ("ridge", "signal", "omp", "forward", "sbr")
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import sparsejax as sj
 from tests.support import H, Y, a, b, c
-from tests.transformations.paths import PATHS, answers, exact, inputs
+from tests.transformations.paths import EVERY_FUNCTION, answers, exact, inputs
 
 
 def random_like(tree, rng):
@@ -40,7 +40,7 @@ def check_derivatives(function, given, step=1e-4, tolerance=2e-3):
     return gradient
 
 
-@pytest.mark.parametrize("name", PATHS)
+@pytest.mark.parametrize("name", EVERY_FUNCTION)
 def test_every_field_in_every_input(x64, name):
     given, path = inputs(), exact(name)
     found = path(given)
@@ -56,7 +56,7 @@ def test_every_field_in_every_input(x64, name):
         lambda X, y, alphas: sj.ridge_path(X.T, y[:8], alphas - 0.29999),
         lambda X, y, alphas: sj.bridge_path(X, y, alphas, q=1.5, tol=1e-15),
         lambda X, y, alphas: sj.bridge_path(X, y, alphas, q=2),
-        lambda X, y, alphas: sj.fused_lasso_path(X, y, tol=1e-12),
+        lambda X, y, alphas: sj.fused_lasso_path(X, y, tol=1e-14),
         lambda X, y, alphas: sj.lasso_path(X, jnp.stack([y, X[:, 0] * y], axis=1), tol=1e-12),
     ],
     ids=[
@@ -67,6 +67,7 @@ def test_every_field_in_every_input(x64, name):
         "default grid of two targets",
     ],
 )
+@pytest.mark.thorough
 def test_other_branches(x64, path):
     given = {name: inputs()[name] for name in ("X", "y", "levels")}
     # The first point of a default grid is on a kink.
@@ -103,6 +104,7 @@ def test_ridge_responds_to_a_constant_y():
     assert_allclose(slope, H.T / 8, atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_row_of_weight_zero_is_gone():
     X, y, weights = np.vstack([H, 5 * c[:3]]), np.append(Y, np.nan), np.append(np.ones(4), 0)
     gradients = jax.grad(

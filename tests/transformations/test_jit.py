@@ -7,11 +7,11 @@ import pytest
 
 import sparsejax as sj
 from sparsejax.core.lanes import once
-from tests.support import H, Y, compilations
-from tests.transformations.paths import DIRECT, PATHS, assert_same, exact, inputs
+from tests.support import H, Y, compilations, quick
+from tests.transformations.paths import DIRECT, EVERY_FUNCTION, PATHS, assert_same, exact, inputs
 
 
-@pytest.mark.parametrize("name", PATHS)
+@pytest.mark.parametrize("name", EVERY_FUNCTION)
 def test_an_exported_program_serves_new_values_and_nothing_compiles_again(x64, name):
     path = exact(name)
     stored = jax.export.export(jax.jit(path))(inputs()).serialize()
@@ -25,7 +25,7 @@ def test_an_exported_program_serves_new_values_and_nothing_compiles_again(x64, n
     assert_same(found, expected)
 
 
-@pytest.mark.parametrize("name", [name for name in PATHS if name not in DIRECT])
+@pytest.mark.parametrize("name", quick([name for name in PATHS if name not in DIRECT], "lasso", "garrote"))
 def test_warm_starts_save_steps_inside_a_scan(x64, name):
     given = inputs()
 

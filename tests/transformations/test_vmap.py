@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import sparsejax as sj
-from tests.transformations.paths import PATHS, answers, assert_same, exact, inputs
+from tests.support import quick
+from tests.transformations.paths import EVERY_FUNCTION, answers, assert_same, exact, inputs
 
 
 def lanes_with_nan(field):
@@ -14,7 +15,7 @@ def lanes_with_nan(field):
     return lanes, jax.tree.map(lambda *values: np.stack(values), *lanes)
 
 
-@pytest.mark.parametrize("name", PATHS)
+@pytest.mark.parametrize("name", EVERY_FUNCTION)
 def test_lanes_match_a_loop_and_a_nan_harms_no_other(x64, name):
     path = exact(name)
     mapped = jax.jit(jax.vmap(path))
@@ -28,7 +29,7 @@ def test_lanes_match_a_loop_and_a_nan_harms_no_other(x64, name):
             assert_same(jax.tree.map(lambda value, lane=lane: value[lane], together), path(lanes[lane]))
 
 
-@pytest.mark.parametrize("name", ["lasso", "garrote", "forward"])
+@pytest.mark.parametrize("name", quick(["lasso", "garrote", "forward"], "lasso"))
 def test_a_nan_lane_adds_nothing_to_a_shared_gradient(x64, name):
     def gradient(weights, X):
         fit = jax.vmap(lambda X, weights: exact(name)(inputs() | {"X": X, "weights": weights}), (0, None))

@@ -121,7 +121,9 @@ def _work(
         coef, gradient = (
             jnp.take(part, working.members, axis=0, fill_value=0) for part in (window.coef, window.gradient)
         )
-        dual = jnp.where((working.members == before)[:, None], dual[:, window.source], gradient)
+        # A feature that is new, as all are in the first round, has no better dual estimate than its gradient.
+        known = (working.members == before) & dual.any()
+        dual = jnp.where(known[:, None], dual[:, window.source], gradient)
         trial = _improve(task, window, working, Iterate(coef, gradient, dual, window.loss))
 
         inside = slot < len(coef)
