@@ -10,12 +10,14 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 import sparsejax as sj
 from benchmarks import lasso_peers
 from benchmarks.cohort import BLOCK, imputed, make_traits, write_cohort
 from benchmarks.measure import Settings, Timing, in_turns, peak_megabytes, table
+from sparsejax.estimators.reporting import progress_bar
 
 STUDY = (10_000, 500_000)
 GAMMAS = -np.geomspace(100, 8, 10)
@@ -36,7 +38,7 @@ def run(settings: Settings) -> None:
 
 
 def study(prefix: Path, repeats: int) -> None:
-    """From files to a table of variants, each method once, in a new process."""
+    """From files to a path, each method once, in a new process."""
     write_cohort(prefix, *STUDY)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         rows = [pool.submit(_analyse, prefix, name).result() for name in PATHS]
@@ -130,20 +132,23 @@ def _adelie(file: Path, tol: float) -> Timing:
 
 
 def _analyse(prefix: Path, method: str) -> list[Any]:
-    """The lasso fits one path. The garrote has no criterion, so it fits a second on a hold-out split."""
+    """One path with the estimators' progress bar. What it selects is read at its middle point."""
     start = time.perf_counter()
     G = sj.read_plink(prefix)
     reading = time.perf_counter() - start
     Y, causal = make_traits(G, 1)
-    rows = np.arange(len(G))
-    model = (
-        sj.Lasso(alphas=ALPHAS, select="ebic", standardize=True)
-        if method == "lasso"
-        else sj.VariationalGarrote(gammas=GAMMAS, cv=(rows[rows % 5 > 0], rows[::5]), select="cv_1se")
-    )
     start, cpu = time.perf_counter(), time.process_time()
-    selected = len(model.fit(G, Y[:, 0]).summary())
+    with progress_bar(method, True):
+        path = jax.block_until_ready(PATHS[method](G, Y[:, 0]))
     times = [reading, time.perf_counter() - start, time.process_time() - cpu]
-    found = np.isin(causal // BLOCK, np.flatnonzero(model.support_) // BLOCK)
-    converged = f"{model.path_.converged.sum()} of {len(model.path_.status)}"
-    return [method, *times, peak_megabytes() / 1e3, converged, selected, f"{found.sum()} of {found.size}"]
+    support = np.asarray(path.support[len(path.status) // 2])
+    found = np.isin(causal // BLOCK, np.flatnonzero(support) // BLOCK)
+    converged = f"{path.converged.sum()} of {len(path.status)}"
+    return [
+        method,
+        *times,
+        peak_megabytes() / 1e3,
+        converged,
+        support.sum(),
+        f"{found.sum()} of {found.size}",
+    ]

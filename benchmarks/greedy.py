@@ -102,7 +102,7 @@ def _beside_abess(settings: Settings) -> None:
 
 
 def _first_calls(settings: Settings) -> None:
-    names = ("omp_path", "forward_path", "sbr_path", "GreedySubset", "signals")
+    names = ("omp_path", "sbr_path", "signals")
     rows = [[name, *first_call(_job, name, settings.data)] for name in names]
     table("First calls, on wide or the signals", ["call", "first call adds (s)", "peak (MB)"], rows)
 
@@ -135,5 +135,4 @@ def _job(name: str, data: Path | None) -> Job:
         atoms, signals, max_rss = _signals()
         return functools.partial(sj.omp_path, atoms, signals, max_rss=max_rss, fit_intercept=False)
     _, X, y, _ = workloads.load("wide", data)
-    fit = sj.GreedySubset(progress=False).fit if name == "GreedySubset" else getattr(sj, name)
-    return functools.partial(fit, X.astype(np.float32), y)
+    return functools.partial(getattr(sj, name), X.astype(np.float32), y)

@@ -35,6 +35,7 @@ TOLERANCES = {
     "cv": {"adelie": 5e-11, "glmnet": 5e-11},
     "groups": {"adelie": 2e-11},
 }
+VARIANTS = {"mice": ["proximal", "cd"], "logistic": ["auto"], "cv": ["auto"], "groups": ["auto"]}
 GROUP_SIZE = 10
 
 
@@ -45,7 +46,7 @@ def run(settings: Settings) -> None:
 
 def _compare(name: str, settings: Settings) -> None:
     label, task = _task(name, settings.data)
-    variants = ["auto"] if name in ("cv", "groups") else ["proximal", "proximal, jit", "cd", "cd, jit"]
+    variants = VARIANTS.get(name, ["proximal", "proximal, jit", "cd", "cd, jit"])
     jobs = {f"sparsejax {variant}": _our_job(task, variant) for variant in variants} | dict(
         _peer_jobs(name, task)
     )

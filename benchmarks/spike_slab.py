@@ -33,19 +33,18 @@ JOBS = {
 
 
 def run(settings: Settings) -> None:
-    _poster(settings)
-    _enumeration(settings)
+    parts = {"poster": _poster, "exact": _enumeration}
+    for name in settings.parts(parts):
+        parts[name](settings)
 
 
 def _poster(settings: Settings) -> None:
     label, X, y, _ = workloads.load("poster", settings.data)
     times = in_turns({kind: _poster_job(kind, settings.data) for kind in JOBS}, settings.repeats)
-    rows = [
-        [name, times[kind].seconds, *first_call(_poster_job, kind, settings.data)]
-        for kind, name in JOBS.items()
-    ]
-    header = ["call", "warm (s)", "first call adds (s)", "peak (MB)"]
-    table(f"20 values of γ on {label}, both variances learnt", header, rows)
+    rows = [[name, times[kind].seconds] for kind, name in JOBS.items()]
+    table(f"20 values of γ on {label}, both variances learnt", ["call", "warm (s)"], rows)
+    extra, megabytes = first_call(_poster_job, "path", settings.data)
+    print(f"\nThe path's first call adds {extra:.1f} s, and the peak is {megabytes:.0f} MB.")
     if seconds := _varbvs_seconds(X, y, settings.repeats):
         print(
             f"\nvarbvs takes {seconds:.3g} s: {seconds / times['path'].seconds:.1f}x spike_slab_path's time."

@@ -17,8 +17,9 @@ DRAWS = 30
 
 
 def run(settings: Settings) -> None:
-    _speed(settings)
-    _false_selections()
+    parts = {"speed": _speed, "false": _false_selections}
+    for name in settings.parts(parts):
+        parts[name](settings)
 
 
 def _speed(settings: Settings) -> None:
@@ -67,7 +68,7 @@ def _lars(task: Task, size: int) -> Timing:
     return Timing(time.perf_counter() - start, None)
 
 
-def _false_selections() -> None:
+def _false_selections(settings: Settings) -> None:
     rows = []
     for method in (sj.Lasso(), sj.VariationalGarrote(), sj.GreedySubset()):
         counts = []
