@@ -1,8 +1,12 @@
 """What a fit tells its user: progress, and warnings with their remedies."""
 
 import contextlib
+import inspect
+import itertools
+import traceback
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -34,7 +38,12 @@ def progress_bar(label: str, enabled: bool) -> Iterator[None]:
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    warnings.warn(message, category, stacklevel=4)
+    # The warning points at the first line outside this folder, which is the caller's.
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    inside = sum(
+        1 for _ in itertools.takewhile(lambda file: Path(file).parent == Path(__file__).parent, files)
+    )
+    warnings.warn(message, category, stacklevel=1 + inside)
 
 
 def warn_unfinished(status: np.ndarray, distance: np.ndarray | None, tol: float, max_steps: int) -> None:

@@ -202,3 +202,9 @@ def test_bad_options(model, y, message):
 @parametrize_with_checks([sj.Lasso(), sj.LogisticLasso(), sj.Ridge()])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(UserWarning, match="standardize") as caught:
+        sj.Lasso(0.5).fit(H * [1, 1, 1000], Y)
+    assert [warning.filename for warning in caught] == [__file__]
