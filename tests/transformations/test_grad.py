@@ -56,7 +56,7 @@ def test_every_field_in_every_input(x64, name):
         lambda X, y, alphas: sj.ridge_path(X.T, y[:8], alphas - 0.29999),
         lambda X, y, alphas: sj.bridge_path(X, y, alphas, q=1.5, tol=1e-15),
         lambda X, y, alphas: sj.bridge_path(X, y, alphas, q=2),
-        lambda X, y, alphas: sj.fused_lasso_path(X, y, tol=1e-14),
+        lambda X, y, alphas: sj.fused_lasso_path(X, y, tol=1e-12),
         lambda X, y, alphas: sj.lasso_path(X, jnp.stack([y, X[:, 0] * y], axis=1), tol=1e-12),
     ],
     ids=[
@@ -68,7 +68,7 @@ def test_every_field_in_every_input(x64, name):
     ],
 )
 @pytest.mark.thorough
-def test_other_branches(x64, path):
+def test_other_branches(x64, path, request):
     given = {name: inputs()[name] for name in ("X", "y", "levels")}
     # The first point of a default grid is on a kink.
     check_derivatives(
@@ -77,7 +77,8 @@ def test_other_branches(x64, path):
             for name, value in answers(path(*(given[name] for name in ("X", "y", "levels")))).items()
         },
         given,
-        step=1e-6,
+        # A certified fused fit may be 4e-9 off, which a shorter step would magnify past the tolerance.
+        step=1e-5 if "fused" in request.node.name else 1e-6,
     )
 
 
