@@ -32,6 +32,11 @@ class Design(abc.ABC):
     def dtype(self) -> np.dtype:
         """The floating type that products are computed in."""
 
+    @property
+    def entries(self) -> int:
+        """How many numbers a product reads."""
+        return self.shape[0] * self.shape[1]
+
     @abc.abstractmethod
     def multiply(self, coef: Array, mean: Array) -> Array:
         """X @ coef: (..., D) to (..., N)."""

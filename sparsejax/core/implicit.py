@@ -14,10 +14,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Dense, Design
+from sparsejax.core.design import Design
 from sparsejax.core.krylov import solve_symmetric
 from sparsejax.core.lanes import once
-from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 
 SMALL_SUPPORT = 256
@@ -71,12 +70,6 @@ def differentiate(
     unknowns, freedom = _locate(posed, path, valid)
     imbalance, direct = jax.jvp(at_solution, inputs, changes)[1]
     return _respond(posed, unknowns, freedom, valid, imbalance, direct)
-
-
-def restrict(design: Design, problem: Problem, members: Array) -> tuple[Design, Problem]:
-    """A design of some columns, and enough of its problem to multiply by it. An index of D is padding."""
-    columns = Dense(design.columns(jnp.minimum(members, design.shape[1] - 1), problem.mean))
-    return columns, problem._replace(scale=jnp.take(problem.scale, members, fill_value=0))
 
 
 def _usable(posed: Posed, valid: Array) -> Posed:

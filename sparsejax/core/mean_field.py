@@ -45,6 +45,7 @@ class Model(NamedTuple):
     prior: Array  # (D,) log-odds of inclusion.
     known_noise: Array  # The noise variance, or 0 to learn it.
     slab: Slab | None
+    error_elsewhere: Array | None = None  # What features left out of a working set add to the error.
 
     def inclusion(self, effect: Array, variances: Variances) -> Array:
         return jax.nn.sigmoid(self.log_odds(effect, variances)) * self.problem.free
@@ -97,6 +98,7 @@ class Point(NamedTuple):
     variances: Variances
     wanted: Variances  # Their undamped update.
     slopes: Variances  # The derivatives of the free energy in their logarithms, with w held still.
+    residual: Array  # (N,) r.
     pull: Array  # (D,) the undamped change in w.
     metric: Array  # (D,) (1 + λ) d(m w)/dw.
     error: Array  # The expected squared error, ‖r‖² + Σ m (1 − m + λ) w².
@@ -125,6 +127,8 @@ def evaluate(design: Design, model: Model, effect: Array, variances: Variances) 
 
     residual = problem.target - problem.multiply(design, inclusion * effect)
     error = jnp.sum(residual**2) + jnp.sum(variance)
+    if model.error_elsewhere is not None:
+        error += model.error_elsewhere
     pull = problem.correlate(design, problem.project(residual)) - (1 - inclusion) * effect
     precision, stiffness, width_slope = problem.samples / noise, model.stiffness(variances), None
     if model.slab is not None:
@@ -141,6 +145,7 @@ def evaluate(design: Design, model: Model, effect: Array, variances: Variances) 
         variances=variances,
         wanted=model.variances_for(error, inclusion, effect, variances),
         slopes=Variances(precision / 2 * (noise - error + unsettled), width_slope),
+        residual=residual,
         pull=pull,
         metric=stiffness * (inclusion + stiffness * variance * precision),
         error=error,
@@ -175,10 +180,10 @@ def energy_rounding(model: Model, point: Point) -> Array:
     return 4 * epsilon(size) * size
 
 
-def begin_descent(effect: Array, variances: Variances, gain: Array) -> Descent:
+def begin_descent(model: Model, effect: Array, variances: Variances, gain: Array) -> Descent:
     """A descent whose first step only evaluates its start."""
     zero, one = jnp.zeros_like(effect), jnp.ones_like(gain)
-    point = Point(effect, variances, variances, variances, zero, zero, one, one, free_energy=jnp.inf * one)
+    point = Point(effect, *[variances] * 3, model.problem.target, zero, zero, one, one, jnp.inf * one)
     no_pairs = jnp.zeros((MEMORY, len(effect)), effect.dtype)
     return Descent(point, no_pairs, no_pairs, gain, one)
 

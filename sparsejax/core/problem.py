@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Design
+from sparsejax.core.design import Dense, Design
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, orthonormalize, root
 
 
@@ -59,6 +59,11 @@ class Problem(NamedTuple):
         """The plain problem's columns at `index` (...), as rows: (..., N)."""
         scaled = design.columns(index, self.mean) * divide(1.0, self.scale[index])[..., None]
         return self.project(self.root_weight * scaled)
+
+    def restrict(self, design: Design, members: Array) -> tuple[Design, "Problem"]:
+        """A design of some columns, and enough of its problem to multiply by it. Index D is padding."""
+        columns = Dense(design.columns(jnp.minimum(members, design.shape[1] - 1), self.mean))
+        return columns, self._replace(scale=jnp.take(self.scale, members, fill_value=0))
 
     def standardize(self, coef: Array) -> Array:
         """From coefficients (..., D) in the caller's units to the plain problem's."""

@@ -6,7 +6,6 @@ all have settled each γ can score every other lane's state for free, adopt a be
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 import jax
@@ -16,12 +15,14 @@ from jax import Array, lax
 
 from sparsejax.core.compiling import kernel, on_cpu
 from sparsejax.core.design import Design
-from sparsejax.core.lanes import drive, put, select, take
-from sparsejax.core.mean_field import Descent, Model, Variances, begin_descent, descend, undamped_change
+from sparsejax.core.focus import focus, focus_capacity
+from sparsejax.core.lanes import drive, once, put, select, take
+from sparsejax.core.mean_field import Descent, Model, Point, Variances, begin_descent, descend, undamped_change
 from sparsejax.core.status import Status
 
 RUNNING = -1
 STEPS_PER_BLOCK = 16
+STEPS_BETWEEN_FOCUSES = 4
 ADOPTIONS = 3
 
 
@@ -80,7 +81,7 @@ def _advance(design: Design, grid: Grid, pool: _Pool) -> _Pool:
     problems, points = grid.gammas.shape
     # On a CPU, four lanes cost little more than one, and a wider block idles behind its slowest lane.
     # Many problems do fill a wider one, which pays once X is too large for the cache.
-    widest = min(max(problems, 8), 64) if math.prod(design.shape) >= 2**22 else 8
+    widest = min(max(problems, 8), 64) if design.entries >= 2**22 else 8
     width = min(problems * points, min(4 * problems, widest) if on_cpu() else 512)
     # Densest first, and the same γ of different problems together: neighbours need similar numbers of steps.
     _, chosen = lax.top_k(jnp.where(pool.finished, -jnp.inf, grid.gammas).ravel().astype(jnp.float32), width)
@@ -109,11 +110,27 @@ def _run_block(design: Design, grid: Grid, index: tuple[Array, Array], lanes: La
         )
         return count + 1, descent, select(lanes.status == RUNNING, stepped, lanes)
 
-    return lax.while_loop(
-        lambda carry: (carry[0] < STEPS_PER_BLOCK) & jnp.any(carry[2].status == RUNNING),
-        step,
-        (0, jax.vmap(begin_descent)(lanes.effect, lanes.variances, lanes.gain), lanes),
-    )[2]
+    def slow(lanes: Lanes) -> Array:
+        return (lanes.status == RUNNING) & (lanes.steps >= STEPS_PER_BLOCK)
+
+    def proceed(carry: tuple[int, Descent, Lanes]) -> Array:
+        count, _, lanes = carry
+        length = jnp.where(capacity > 0 and slow(lanes).any(), STEPS_BETWEEN_FOCUSES, STEPS_PER_BLOCK)
+        return (count < length) & jnp.any(lanes.status == RUNNING)
+
+    capacity = focus_capacity(design)
+    start = jax.vmap(begin_descent)(models, lanes.effect, lanes.variances, lanes.gain)
+    _, descent, lanes = lax.while_loop(proceed, step, (0, start, lanes))
+    if not capacity:
+        return lanes
+
+    def hurry(lane: tuple[Model, Point, Array, Lanes]) -> tuple[Array, Variances]:
+        *arguments, state = lane
+        unchanged = state.effect, state.variances
+        return once(slow(state), lambda: focus(design, *arguments, state.change, capacity), unchanged)
+
+    effect, variances = lax.map(hurry, (models, descent.point, mass_limit, lanes))
+    return lanes._replace(effect=effect, variances=variances)
 
 
 def _adopt(gammas: Array, pool: _Pool) -> _Pool:

@@ -69,6 +69,10 @@ class Sparse(Design):
     def dtype(self) -> np.dtype:
         return self.unit.dtype
 
+    @property
+    def entries(self) -> int:
+        return self.by_column.value.size
+
     def multiply(self, coef: Array, mean: Array) -> Array:
         return self.by_row.product(coef, self.rows)
 

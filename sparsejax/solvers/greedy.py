@@ -15,7 +15,6 @@ from sparsejax.core.batch import Batch, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
 from sparsejax.core.fitting import fit_path
-from sparsejax.core.implicit import restrict
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import Path, result
 from sparsejax.core.status import Status
@@ -106,7 +105,7 @@ class Refit(NamedTuple):
         return {"coef": coef, "intercept": intercept, "rss": rss}
 
     def restrict(self, design: Design, members: Array) -> tuple[Design, Self]:
-        design, problem = restrict(design, self.problem, members)
+        design, problem = self.problem.restrict(design, members)
         return design, type(self)(problem)
 
 

@@ -69,10 +69,10 @@ def test_a_path_equals_the_dense_one(method, kind):
     np.testing.assert_allclose(path.predict(X), expected.predict(DENSE), atol=1e-2)
 
 
-@pytest.mark.parametrize("loss", ["squared", "logistic"])
-def test_a_lasso_that_builds_its_matrices_in_blocks_is_well_typed_on_a_mesh(loss):
-    X = convert("dense by both", CALLS[:, :299], AGE)
-    assert jax.eval_shape(functools.partial(sj.lasso_path, loss=loss), X, Y).coef.shape == (100, 300)
+@pytest.mark.parametrize(("loss", "features"), [("squared", 300), ("logistic", 300), ("logistic", 520)])
+def test_a_lasso_that_builds_its_matrices_in_blocks_is_well_typed_on_a_mesh(loss, features):
+    X = convert("dense by both", CALLS[:, : features - 1], AGE)
+    assert jax.eval_shape(functools.partial(sj.lasso_path, loss=loss), X, Y).coef.shape == (100, features)
 
 
 def test_genotypes_are_an_argument_of_jit_and_the_result_predicts_missing_calls():

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.design import Design
-from sparsejax.core.implicit import restrict
 from sparsejax.core.linalg import divide, inner
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path
@@ -40,7 +39,7 @@ class Penalized(NamedTuple):
         return {"coef": coef, "intercept": intercept}
 
     def restrict(self, design: Design, members: Array) -> tuple[Design, Self]:
-        columns, problem = restrict(design, self.problem, members)
+        columns, problem = self.problem.restrict(design, members)
         return columns, self._replace(problem=problem, penalty=self.penalty.restrict(members))
 
     def _split(self, unknowns: Array, level: Array) -> tuple[Array, Array]:

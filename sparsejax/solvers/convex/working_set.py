@@ -107,15 +107,15 @@ def swap(design: Design, problem: Problem, working: WorkingSet, slot: Array, pri
 def shifted_inverse(gram: Array) -> Array:
     """(gram + SHIFT × I)⁻¹, by block Gauss-Jordan elimination."""
     size = next(size for size in (128, 64, ALIGNMENT) if len(gram) % size == 0)
-    identity = jnp.eye(size, dtype=gram.dtype)
+    position = jnp.arange(len(gram))
+    identities = (position % size == jnp.arange(size)[:, None]).astype(gram.dtype)
 
     def eliminate(block: Array, matrix: Array) -> Array:
         start = block * size
         rows = lax.dynamic_slice_in_dim(matrix, start, size)
         pivot = lax.dynamic_slice_in_dim(rows, start, size, axis=1)
-        # On a mesh, an update must be typed like its operand, so the identity is made from the pivot.
-        rows = lax.dynamic_update_slice_in_dim(rows, jnp.zeros_like(pivot) - identity, start, axis=1)
-        others = (jnp.arange(len(gram)) // size != block).astype(gram.dtype)
+        others = position // size != block
+        rows = jnp.where(others, rows, -identities)
         return matrix * others * others[:, None] - matmul(rows.T, matmul(_small_inverse(pivot), rows))
 
     return -lax.fori_loop(
