@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 import jax
@@ -61,6 +61,17 @@ def drive(
         if not (proceed(state) if proceed else not finished.all()):
             return state
         state = advance(state)
+
+
+def crew_size(finished: Array, sizes: Sequence[int]) -> int:
+    """How many lanes a block should run: the first of the falling `sizes` that would be over a third full.
+
+    Each size is compiled when it is first needed, so under a trace it is always the largest.
+    """
+    if is_traced(finished):
+        return sizes[0]
+    waiting = np.count_nonzero(~np.asarray(finished))
+    return next((size for size in sizes if 3 * waiting > size), sizes[-1])
 
 
 def once(needed: Array, function: Callable[[], Tree], otherwise: Tree) -> Tree:

@@ -16,7 +16,7 @@ from jax import Array, lax
 from sparsejax.core.compiling import kernel, on_cpu
 from sparsejax.core.design import Design
 from sparsejax.core.focus import focus, focus_capacity
-from sparsejax.core.lanes import drive, once, put, select, take
+from sparsejax.core.lanes import crew_size, drive, once, put, select, take
 from sparsejax.core.mean_field import Descent, Model, Point, Variances, begin_descent, descend, undamped_change
 from sparsejax.core.status import Status
 
@@ -65,7 +65,23 @@ def settle(
 
     Lanes that are not `valid` (P, L) stay put. Only those marked in `adopts` (L,) take on others' states.
     """
-    return drive(functools.partial(_advance, design, grid), _init(effect, variances, valid, adopts)).best
+    widths = _widths(design, *valid.shape)
+
+    def advance(pool: _Pool) -> _Pool:
+        return _advance(design, grid, pool, crew_size(pool.finished, widths))
+
+    return drive(advance, _init(effect, variances, valid, adopts)).best
+
+
+def _widths(design: Design, problems: int, points: int) -> list[int]:
+    """The lanes in a block, and then in one for stragglers if that is worth compiling."""
+    if not on_cpu():
+        return [min(problems * points, 512)]
+    # Four lanes cost little more than one, and a wider block idles behind its slowest lane. Many problems do
+    # fill a wider one, which pays once X is too large for the cache.
+    widest = min(max(problems, 8), 64) if design.entries >= 2**22 else 8
+    width = min(problems * points, 4 * problems, widest)
+    return [width, 4] if width >= 16 else [width]
 
 
 @kernel(donate=("effect",))
@@ -76,16 +92,11 @@ def _init(effect: Array, variances: Variances, valid: Array, adopts: np.ndarray)
     return _Pool(lanes, lanes, jnp.where(adopts, never, -never), jnp.int32(ADOPTIONS), ~valid)
 
 
-@kernel(donate=("pool",))
-def _advance(design: Design, grid: Grid, pool: _Pool) -> _Pool:
-    problems, points = grid.gammas.shape
-    # On a CPU, four lanes cost little more than one, and a wider block idles behind its slowest lane.
-    # Many problems do fill a wider one, which pays once X is too large for the cache.
-    widest = min(max(problems, 8), 64) if design.entries >= 2**22 else 8
-    width = min(problems * points, min(4 * problems, widest) if on_cpu() else 512)
+@kernel(static=("width",), donate=("pool",))
+def _advance(design: Design, grid: Grid, pool: _Pool, width: int) -> _Pool:
     # Densest first, and the same γ of different problems together: neighbours need similar numbers of steps.
     _, chosen = lax.top_k(jnp.where(pool.finished, -jnp.inf, grid.gammas).ravel().astype(jnp.float32), width)
-    index = jnp.divmod(chosen, points)
+    index = jnp.divmod(chosen, grid.gammas.shape[1])
     running = put(pool.running, index, _run_block(design, grid, index, take(pool.running, index)))
     pool = pool._replace(running=running, finished=running.status != RUNNING)
     return lax.cond(pool.finished.all(), functools.partial(_adopt, grid.gammas), lambda pool: pool, pool)

@@ -18,7 +18,7 @@ from jax import Array, lax
 
 from sparsejax.core.compiling import kernel, on_cpu
 from sparsejax.core.design import Design
-from sparsejax.core.lanes import drive, put, select, stage, take
+from sparsejax.core.lanes import crew_size, drive, put, select, stage, take
 from sparsejax.core.linalg import inner
 from sparsejax.core.mean_field import Model
 from sparsejax.core.subset import Move, Subset, aim, apply, empty_subset, move
@@ -26,6 +26,7 @@ from sparsejax.core.subset import Move, Subset, aim, apply, empty_subset, move
 CAPACITY = 128  # Larger models grow from the largest start.
 MOVES_PER_BLOCK = 16
 PATIENCE = 8
+STRAGGLERS = 4  # The last few searches of a large batch go on without the rest.
 POOL = 512
 VECTORS_PER_PASS = 64
 HUGE_DESIGN = 2**26  # Entries. On a smaller X, planning saves less time than it takes to compile.
@@ -57,10 +58,16 @@ class _Search(NamedTuple):
 
 def find_starts(design: Design, models: Model, gamma: Array, size_limit: Array) -> Starts:
     """Search each of P models, whose `prior` is the offset alone, for subsets that pay at `gamma` (P,)."""
-    (rows, features), depth = design.shape, min(MOVES_PER_BLOCK, VECTORS_PER_PASS // len(gamma))
-    advance = functools.partial(_advance, design, models, gamma, size_limit)
-    if on_cpu() and rows * features >= HUGE_DESIGN and features >= 4 * POOL and depth >= 4:
-        advance = functools.partial(_advance_by_plan, depth, design, models, gamma, size_limit)
+    problems, arguments = len(gamma), (design, models, gamma, size_limit)
+    depth = min(MOVES_PER_BLOCK, VECTORS_PER_PASS // problems)
+    planning = on_cpu() and design.entries >= HUGE_DESIGN and design.shape[1] >= 4 * POOL and depth >= 4
+    crews = [problems, STRAGGLERS] if on_cpu() and problems >= 4 * STRAGGLERS else [problems]
+
+    def advance(searches: _Search) -> _Search:
+        if planning:
+            return _advance_by_plan(depth, *arguments, searches)
+        return _advance(crew_size(searches.finished, crews), *arguments, searches)
+
     with stage(0, 0):
         return drive(advance, _init(design, models)).starts
 
@@ -79,14 +86,22 @@ def _init(design: Design, model: Model) -> _Search:
     return _Search(subset, starts, jnp.int32(0), jnp.bool_(False))
 
 
-@kernel(donate=("searches",))
-def _advance(design: Design, models: Model, gamma: Array, size_limit: Array, searches: _Search) -> _Search:
-    step = jax.vmap(functools.partial(_step, design))
-    return lax.while_loop(
-        lambda carry: (carry[0] < MOVES_PER_BLOCK) & ~carry[1].finished.all(),
-        lambda carry: (carry[0] + 1, step(models, gamma, size_limit, carry[1])),
-        (0, searches),
-    )[1]
+@kernel(static=("crew",), donate=("searches",))
+def _advance(
+    crew: int, design: Design, models: Model, gamma: Array, size_limit: Array, searches: _Search
+) -> _Search:
+    def run_block(models: Model, gamma: Array, size_limit: Array, searches: _Search) -> _Search:
+        step = jax.vmap(functools.partial(_step, design))
+        return lax.while_loop(
+            lambda carry: (carry[0] < MOVES_PER_BLOCK) & ~carry[1].finished.all(),
+            lambda carry: (carry[0] + 1, step(models, gamma, size_limit, carry[1])),
+            (0, searches),
+        )[1]
+
+    if crew == len(gamma):
+        return run_block(models, gamma, size_limit, searches)
+    chosen = jnp.argsort(searches.finished)[:crew]
+    return put(searches, chosen, run_block(*take((models, gamma, size_limit, searches), chosen)))
 
 
 @kernel(static=("depth",), donate=("searches",))

@@ -8,7 +8,7 @@ more accurate than updating G⁻¹ itself. All quantities belong to the plain pr
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from sparsejax.core.design import Design
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, root
@@ -111,12 +111,18 @@ def apply(subset: Subset, change: Move, cosines: Array) -> Subset:
     sign, moving = change.sign, change.sign != 0
     here = moving & (jnp.arange(len(subset.dual)) == change.slot)
     stays = 1 + jnp.minimum(sign, 0) * here  # A factor, since `where` does not vectorise as well.
-    dual = stays[:, None] * subset.dual - jnp.outer(stays * moving * change.overlap, change.direction)
+    # Fused into the update, the work behind these vectors would be repeated for each entry of the basis.
+    stays, shares, direction = lax.optimization_barrier(
+        (stays, stays * moving * change.overlap, change.direction)
+    )
+    dual = stays[:, None] * subset.dual - jnp.outer(shares, direction)
     along = moving * change.along
+    # `along` comes of reading `columns`. Unless the write waits for it too, XLA copies them at every move.
+    entering = (sign > 0) & jnp.isfinite(along)
     return Subset(
         members=jnp.where(here, change.entry, subset.members),
         filled=subset.filled ^ here,
-        columns=subset.columns.at[jnp.where(sign > 0, change.slot, len(here))].set(change.column),
+        columns=subset.columns.at[jnp.where(entering, change.slot, len(here))].set(change.column),
         dual=dual,
         residual=subset.residual - along * change.direction,
         correlation=subset.correlation - along * cosines,
