@@ -21,6 +21,7 @@ from sparsejax.core.linalg import divide, inner, matmul, root
 
 MISSING = 3
 PER_BYTE = 4
+SHIFTS = (0, 2, 4, 6)
 
 Planes = list[Array]  # Plane k holds the samples k, k + 4, k + 8 and so on.
 
@@ -35,7 +36,7 @@ def pack(calls: np.ndarray) -> np.ndarray:
 
 def unpack(packed: np.ndarray, samples: int) -> np.ndarray:
     """The inverse of `pack`, with −1 for a missing call."""
-    codes = (np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3
+    codes = (np.arange(256)[:, None] >> SHIFTS) & 3
     table = np.where(codes == MISSING, -1, codes).astype(np.int8).view(np.uint32)[:, 0]
     return np.ascontiguousarray(table[packed]).view(np.int8)[:, :samples]
 
@@ -87,7 +88,8 @@ class Packed(Divisible):
         return self._map(of_block, vectors.shape[:-1])
 
     def columns(self, index: Array, mean: Array) -> Array:
-        return _interleave(self._decode(self.calls[index], self.origin[index], mean[index][..., None])[0])
+        codes = (self.calls[index].astype(jnp.int32)[..., None] >> np.array(SHIFTS, np.int32)) & 3
+        return self._values(lax.collapse(codes, codes.ndim - 2), self.origin[index], mean[index][..., None])
 
     def partial_moments(self, weights: Array) -> Array:
         parts, total = _split(weights), jnp.sum(weights)
@@ -114,16 +116,16 @@ class Packed(Divisible):
     def _slice(self, array: Array, start: Array, axis: int = 0) -> Array:
         return lax.dynamic_slice_in_dim(array, start, self._block_size, axis)
 
-    def _decode(self, calls: Array, origin: Array, fill: Any) -> tuple[Planes, Planes]:
-        """The values, with `fill` for a missing call, and the indicator of those."""
-        codes = [(calls.astype(jnp.int32) >> shift) & 3 for shift in range(0, 8, 2)]
-        values = [code.astype(self.dtype) - origin[..., None] for code in codes]
-        if self.has_missing:
-            values = [jnp.where(code == MISSING, fill, x) for code, x in zip(codes, values, strict=True)]
-        return values, [(code == MISSING).astype(self.dtype) for code in codes]
+    def _values(self, codes: Array, origin: Array, fill: Any) -> Array:
+        values = codes.astype(self.dtype) - origin[..., None]
+        return jnp.where(codes == MISSING, fill, values) if self.has_missing else values
 
     def _block(self, start: Array, fill: Any = 0) -> tuple[Planes, Planes]:
-        return self._decode(self._slice(self.calls, start), self._slice(self.origin, start), fill)
+        """The values, with `fill` for a missing call, and the indicator of those."""
+        calls, origin = self._slice(self.calls, start).astype(jnp.int32), self._slice(self.origin, start)
+        planes = [(calls >> shift) & 3 for shift in SHIFTS]
+        missing = [(codes == MISSING).astype(self.dtype) for codes in planes]
+        return [self._values(codes, origin, fill) for codes in planes], missing
 
     def _terms(self, mean: Array, start: Array) -> list[tuple[Any, Planes]]:
         """A block with its missing calls filled in, as a sum of matrices with a factor for each variant."""

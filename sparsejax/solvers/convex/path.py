@@ -19,6 +19,8 @@ from sparsejax.solvers.convex.working_set import WorkingSet, capacities, swap_si
 
 SWAPS_PER_ROUND = 2
 STEPS_PER_ROUND = {"proximal": 40, "cd": 10}  # About what a round's other work costs.
+LONG_ROUND = 500
+CHEAP_CHECK = 64  # Steps. A dearer check is put off until the lanes may be finished.
 PATIENCE = 5  # Rounds, after which a lane's rounds grow with its age.
 
 
@@ -124,7 +126,7 @@ def _work(
         # A feature that is new, as all are in the first round, has no better dual estimate than its gradient.
         known = (working.members == before) & dual.any()
         dual = jnp.where(known[:, None], dual[:, window.source], gradient)
-        trial = _improve(task, window, working, Iterate(coef, gradient, dual, window.loss))
+        trial = _improve(design, task, window, working, Iterate(coef, gradient, dual, window.loss))
 
         inside = slot < len(coef)
         coef = jnp.where(inside[:, None], trial.coef[slot], window.coef)
@@ -157,12 +159,15 @@ def _admit(
     return lax.while_loop(wanted, swap, (working, slot, 0))[:2]
 
 
-def _improve(task: Task, window: Window, working: WorkingSet, start: Iterate) -> Trial:
-    budget: Array | int = 500
+def _improve(design: Design, task: Task, window: Window, working: WorkingSet, start: Iterate) -> Trial:
+    capacity = len(start.coef)
+    check_cost = design.entries // capacity**2  # In steps.
+    budget: Array | int = LONG_ROUND
     if working.columns is not None:
-        budget = STEPS_PER_ROUND[task.method] * (2 if len(start.coef) <= working_set.WHOLE else 1)
+        budget = STEPS_PER_ROUND[task.method] * (2 if capacity <= working_set.WHOLE else 1)
+        budget = max(budget, min(check_cost, LONG_ROUND))
         # On a hard problem a short round is a poor guide to the next working set, and undoes its own work.
         budget = jnp.where(window.age > PATIENCE * budget, window.age // 2, budget)
-    target = round_target(task, window, partial=working.columns is not None)
+    target = round_target(task, window, partial=working.columns is not None and check_cost < CHEAP_CHECK)
     budget = jnp.minimum(budget, task.limits.max_steps - window.age)
     return task.loss.improve(task, working, window, start, target, budget)

@@ -82,7 +82,7 @@ def swap(design: Design, problem: Problem, working: WorkingSet, slot: Array, pri
     size = min(swap_size(capacity), features)
     priority = priority.astype(jnp.float32)  # top_k is very slow in float64.
     _, slots = lax.top_k(-jnp.take(priority, working.members, fill_value=-1), size)
-    # Scatters are slow to compile, so the block is written by selecting.
+    # Scatters are slow to compile, so all but the columns are written by selecting.
     placement = jnp.arange(capacity)[:, None] == slots
     rank = jnp.sum(placement * jnp.arange(1, size + 1, dtype=jnp.int32), axis=1) - 1
     offered = rank >= 0
@@ -91,11 +91,8 @@ def swap(design: Design, problem: Problem, working: WorkingSet, slot: Array, pri
     new = problem.columns(design, entering) * (bids > 0)[:, None]
 
     assert working.columns is not None
-    columns, gram, inverse = (
-        jnp.where(offered[:, None], new[rank], working.columns),
-        working.gram,
-        working.inverse,
-    )
+    columns = working.columns.at[slots].set(new, unique_indices=True, mode="promise_in_bounds")
+    gram, inverse = working.gram, working.inverse
     if gram is not None:
         cross = inner(columns, new)
         gram = jnp.where(offered[:, None], cross.T[rank], jnp.where(offered, cross[:, rank], gram))
