@@ -109,6 +109,34 @@ class Dense(Divisible):
         return parts[:, 0].sum(axis=0), norm(parts[:, 1].T)
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Upright(Design):
+    """A few columns, held as they stand so that the reverse derivative of `multiply` need not copy them."""
+
+    matrix: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape[0], self.matrix.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.matrix.dtype
+
+    def multiply(self, coef: Array, mean: Array) -> Array:
+        return jnp.moveaxis(inner(self.matrix, coef), 0, -1)
+
+    def correlate(self, vectors: Array, mean: Array) -> Array:
+        return matmul(vectors, self.matrix)
+
+    def columns(self, index: Array, mean: Array) -> Array:
+        return self.matrix.T[index]
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        return Dense(self.matrix.T).moments(weights)
+
+
 def as_design(X: Any, dtype: DTypeLike, anchors: Any | None) -> tuple[Design, Any]:
     """Put X on the device, and return it with the `origin` (D,) that was subtracted from its rows.
 

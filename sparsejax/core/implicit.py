@@ -11,15 +11,17 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from sparsejax.core.compiling import kernel
+from sparsejax.core.compiling import kernel, on_cpu
 from sparsejax.core.design import Design
 from sparsejax.core.krylov import solve_symmetric
-from sparsejax.core.lanes import once
+from sparsejax.core.lanes import once, take
 from sparsejax.core.status import Status
 
 SMALL_SUPPORT = 256
+POINTS_PER_TURN = 16
 
 
 class Optimum(Protocol):
@@ -112,7 +114,7 @@ def _respond(
     move = freedom * lax.custom_linear_solve(
         multiply,
         -freedom * imbalance,
-        lambda _, vectors: _solve(posed, unknowns, freedom, vectors),
+        lambda _, vectors: _solve_in_turns(posed, unknowns, freedom, vectors),
         symmetric=True,
     )
     indirect = jax.jvp(functools.partial(_fields, posed), [unknowns], [move])[1]
@@ -127,6 +129,21 @@ def _hessian(
     return lambda vector: jnp.where(freedom > 0, freedom * linear(freedom * vector), 0)
 
 
+def _solve_in_turns(posed: Posed, *lanes: Array) -> Array:
+    """`_solve`, a few neighbouring points at a time: sparse ones need far fewer columns and steps."""
+    problems, points = posed.levels.shape
+    turns = -(-points // POINTS_PER_TURN)
+    if turns == 1 or not on_cpu():
+        return _solve(posed, *lanes)
+
+    def solve(index: Array) -> Array:
+        levels, *chosen = take((posed.levels, *lanes), np.s_[:, index])
+        return _solve(posed._replace(levels=levels), *chosen)
+
+    index = np.arange(turns * -(-points // turns)).clip(max=points - 1).reshape(turns, -1)
+    return jnp.moveaxis(lax.map(solve, index), 0, 1).reshape(problems, index.size, -1)[:, :points]
+
+
 def _solve(posed: Posed, unknowns: Array, freedom: Array, vectors: Array) -> Array:
     """Apply the Hessians' pseudo-inverses, on just the columns in use if those are few."""
     rows, features = posed.design.shape
@@ -136,7 +153,8 @@ def _solve(posed: Posed, unknowns: Array, freedom: Array, vectors: Array) -> Arr
         return posed.each(lambda *lane: solve_symmetric(_hessian(*lane[:-1]), lane[-1]), *lanes)
 
     def within(capacity: int, optimum: Any, levels: Array, used: Array, *lanes: Array) -> Array:
-        members = jnp.flatnonzero(used, size=capacity, fill_value=features)
+        found, members = lax.top_k(used.astype(jnp.float32), capacity)  # Far quicker than `flatnonzero`.
+        members = jnp.where(found > 0, members, features)
         index = jnp.concatenate([members, jnp.arange(features, unknowns.shape[-1])])
         present = jnp.pad(members < features, (0, len(index) - capacity), constant_values=True)
         design, optimum = optimum.restrict(posed.design, members)

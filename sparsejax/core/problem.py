@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Dense, Design
+from sparsejax.core.design import Design, Upright
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, orthonormalize, root
 
 
@@ -62,7 +62,7 @@ class Problem(NamedTuple):
 
     def restrict(self, design: Design, members: Array) -> tuple[Design, "Problem"]:
         """A design of some columns, and enough of its problem to multiply by it. Index D is padding."""
-        columns = Dense(design.columns(jnp.minimum(members, design.shape[1] - 1), self.mean))
+        columns = Upright(design.columns(jnp.minimum(members, design.shape[1] - 1), self.mean).T)
         return columns, self._replace(scale=jnp.take(self.scale, members, fill_value=0))
 
     def standardize(self, coef: Array) -> Array:
