@@ -18,9 +18,7 @@ RATIOS = (0.1, 0.02)  # Of α to the largest useful one.
 
 
 def run(settings: Settings) -> None:
-    parts = {"vmap": _small_lassos, "gradient": _gradients}
-    for name in settings.parts(parts):
-        parts[name](settings)
+    settings.run(vmap=_small_lassos, gradient=_gradients)
 
 
 def _small_lassos(settings: Settings) -> None:

@@ -16,9 +16,7 @@ SIZES = {"base": (928, 2399), "10x the samples": (9280, 2399), "10x the features
 
 
 def run(settings: Settings) -> None:
-    parts = {"published": _beside_published, "cv": _cross_validation, "scaling": _scaling}
-    for name in settings.parts(parts):
-        parts[name](settings)
+    settings.run(published=_beside_published, cv=_cross_validation, scaling=_scaling)
 
 
 def _beside_published(settings: Settings) -> None:

@@ -17,9 +17,7 @@ EXAMPLES = {1: ([0], 0.0), 2: ([0, 1, 4, 9, 49], 0.5)}
 
 
 def run(settings: Settings) -> None:
-    parts = {"examples": _examples, "lasso": _beside_lasso}
-    for name in settings.parts(parts):
-        parts[name](settings)
+    settings.run(examples=_examples, lasso=_beside_lasso)
 
 
 def _examples(settings: Settings) -> None:

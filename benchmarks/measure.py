@@ -30,6 +30,10 @@ class Settings(NamedTuple):
             raise SystemExit(f"The suite has no part {self.only!r}. Choose from {', '.join(names)}.")
         return [self.only] if self.only else list(names)
 
+    def run(self, **parts: Callable[["Settings"], None]) -> None:
+        for name in self.parts(parts):
+            parts[name](self)
+
 
 class Timing(NamedTuple):
     seconds: float

@@ -33,9 +33,7 @@ JOBS = {
 
 
 def run(settings: Settings) -> None:
-    parts = {"poster": _poster, "exact": _enumeration}
-    for name in settings.parts(parts):
-        parts[name](settings)
+    settings.run(poster=_poster, exact=_enumeration)
 
 
 def _poster(settings: Settings) -> None:

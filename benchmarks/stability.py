@@ -17,9 +17,7 @@ DRAWS = 30
 
 
 def run(settings: Settings) -> None:
-    parts = {"speed": _speed, "false": _false_selections}
-    for name in settings.parts(parts):
-        parts[name](settings)
+    settings.run(speed=_speed, false=_false_selections)
 
 
 def _speed(settings: Settings) -> None:

@@ -183,7 +183,8 @@ def energy_rounding(model: Model, point: Point) -> Array:
 def begin_descent(model: Model, effect: Array, variances: Variances, gain: Array) -> Descent:
     """A descent whose first step only evaluates its start."""
     zero, one = jnp.zeros_like(effect), jnp.ones_like(gain)
-    point = Point(effect, *[variances] * 3, model.problem.target, zero, zero, one, one, jnp.inf * one)
+    residual = model.problem.target
+    point = Point(effect, variances, variances, variances, residual, zero, zero, one, one, jnp.inf * one)
     no_pairs = jnp.zeros((MEMORY, len(effect)), effect.dtype)
     return Descent(point, no_pairs, no_pairs, gain, one)
 

@@ -17,13 +17,22 @@ from sparsejax.core.compiling import kernel, on_cpu
 from sparsejax.core.design import Design
 from sparsejax.core.focus import focus, focus_capacity
 from sparsejax.core.lanes import crew_size, drive, once, put, select, take
-from sparsejax.core.mean_field import Descent, Model, Point, Variances, begin_descent, descend, undamped_change
+from sparsejax.core.mean_field import (
+    Descent,
+    Model,
+    Point,
+    Variances,
+    begin_descent,
+    descend,
+    undamped_change,
+)
 from sparsejax.core.status import Status
 
 RUNNING = -1
 STEPS_PER_BLOCK = 16
 STEPS_BETWEEN_FOCUSES = 4
 ADOPTIONS = 3
+LARGE_DESIGN = 2**22  # Entries.
 
 
 class Grid(NamedTuple):
@@ -79,7 +88,7 @@ def _widths(design: Design, problems: int, points: int) -> list[int]:
         return [min(problems * points, 512)]
     # Four lanes cost little more than one, and a wider block idles behind its slowest lane. Many problems do
     # fill a wider one, which pays once X is too large for the cache.
-    widest = min(max(problems, 8), 64) if design.entries >= 2**22 else 8
+    widest = min(max(problems, 8), 64) if design.entries >= LARGE_DESIGN else 8
     width = min(problems * points, 4 * problems, widest)
     return [width, 4] if width >= 16 else [width]
 
@@ -136,9 +145,9 @@ def _run_block(design: Design, grid: Grid, index: tuple[Array, Array], lanes: La
         return lanes
 
     def hurry(lane: tuple[Model, Point, Array, Lanes]) -> tuple[Array, Variances]:
-        *arguments, state = lane
-        unchanged = state.effect, state.variances
-        return once(slow(state), lambda: focus(design, *arguments, state.change, capacity), unchanged)
+        model, point, limit, state = lane
+        focused = functools.partial(focus, design, model, point, limit, state.change, capacity)
+        return once(slow(state), focused, (state.effect, state.variances))
 
     effect, variances = lax.map(hurry, (models, descent.point, mass_limit, lanes))
     return lanes._replace(effect=effect, variances=variances)

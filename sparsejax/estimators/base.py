@@ -104,7 +104,8 @@ class PathEstimator(BaseEstimator, abc.ABC):
         table = pd.DataFrame({name: values[target, feature] for name, values in columns.items()}, index)
         table = table.assign(**{name: values[feature] for name, values in self._summary_columns().items()})
         if hasattr(self, "_variants"):
-            table = pd.concat([self.variants_.iloc[feature, 1:].set_axis(index), table], axis=1)
+            variants = cohorts.variant_frame(self, feature).drop(columns="id")
+            table = pd.concat([variants.set_axis(index), table], axis=1)
         if self.coef_.ndim == 2:
             table.insert(0, "target", target if self._target_names is None else self._target_names[target])
         return table
@@ -112,7 +113,7 @@ class PathEstimator(BaseEstimator, abc.ABC):
     @property
     def variants_(self) -> pd.DataFrame:
         """After a fit on genotypes, each coefficient's variant. The frame is not part of a pickle."""
-        return cohorts.variant_frame(self)
+        return cohorts.variant_frame(self, np.arange(len(self.feature_names_in_)))
 
     def _summary_columns(self) -> dict[str, np.ndarray]:
         """Any further columns of `summary`, each with a value for every feature."""

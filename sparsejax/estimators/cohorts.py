@@ -16,13 +16,15 @@ def remember(G: Genotypes, means: np.ndarray) -> dict[str, Any]:
     return {"_variants": G._labels.variants, "_fill": means, "feature_names_in_": G._labels.names}
 
 
-def variant_frame(model: Any) -> pd.DataFrame:
-    """A row for every coefficient. A covariate's holds only its name."""
+def variant_frame(model: Any, features: np.ndarray) -> pd.DataFrame:
+    """A row for each of these features. A covariate's holds only its name."""
+    rows = np.flatnonzero(features < len(model._variants["id"]))
     table = {
-        name: pd.Series(column, dtype="Int64" if name == "position" else object)
+        name: pd.Series(column[features[rows]], rows, "Int64" if name == "position" else object)
         for name, column in model._variants.items()
     }
-    return pd.DataFrame(table | {"id": pd.Series(model.feature_names_in_, dtype=object)})
+    table["id"] = pd.Series(model.feature_names_in_[features], dtype=object)
+    return pd.DataFrame(table, pd.RangeIndex(len(features)))
 
 
 def locate_columns(model: Any, G: Genotypes, selected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

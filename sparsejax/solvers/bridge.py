@@ -22,7 +22,7 @@ from sparsejax.core.limits import SHARP_STEPS, Limits
 from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
-from sparsejax.solvers.convex.gradient import solve_by_gradients
+from sparsejax.solvers.convex.dispatch import solve_dense_path, solve_path
 from sparsejax.solvers.convex.grid import (
     GRID_POINTS,
     add_least_squares,
@@ -31,7 +31,6 @@ from sparsejax.solvers.convex.grid import (
     unusable,
 )
 from sparsejax.solvers.convex.optimum import Penalized
-from sparsejax.solvers.convex.path import solve_path
 from sparsejax.solvers.convex.penalties import ElasticNet
 from sparsejax.solvers.convex.rounds import path_fields
 from sparsejax.solvers.convex.squared import Squared
@@ -109,7 +108,7 @@ class Bridge:
         tasks = self._tasks(batch, grid)
         start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
         if self.q > 1:
-            record = solve_by_gradients(batch.design, tasks, start, sparse=False)
+            record = solve_dense_path(batch.design, tasks, start, sparse=False)
         else:
             record = drive(functools.partial(_reweight, batch.design, tasks), _begin(tasks, start)).record
         if may_hold_zero(self.alphas):

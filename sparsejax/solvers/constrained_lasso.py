@@ -16,8 +16,8 @@ from sparsejax.core.limits import Limits
 from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
+from sparsejax.solvers.convex.dispatch import solve_path
 from sparsejax.solvers.convex.optimum import Constrained
-from sparsejax.solvers.convex.path import solve_path
 from sparsejax.solvers.convex.penalties import L1Ball
 from sparsejax.solvers.convex.rounds import path_fields
 from sparsejax.solvers.convex.squared import Squared

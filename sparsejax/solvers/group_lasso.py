@@ -20,7 +20,7 @@ from sparsejax.core.lanes import is_traced
 from sparsejax.core.limits import Limits
 from sparsejax.core.linalg import divide, root
 from sparsejax.core.problem import Problem
-from sparsejax.solvers.convex.gradient import solve_by_gradients
+from sparsejax.solvers.convex.dispatch import solve_dense_path
 from sparsejax.solvers.convex.grid import (
     GRID_POINTS,
     add_least_squares,
@@ -114,7 +114,7 @@ class GroupSolver:
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
         tasks = self._tasks(batch, grid)
         start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
-        record = solve_by_gradients(batch.design, tasks, start, sparse=True)
+        record = solve_dense_path(batch.design, tasks, start, sparse=True)
         if may_hold_zero(self.alphas):
             record = add_least_squares(batch.design, tasks, grid, tasks.problem.free, record)
         return LassoPath(**path_fields(tasks, record, self.max_size), alphas=grid)

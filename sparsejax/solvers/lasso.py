@@ -21,6 +21,7 @@ from sparsejax.core.limits import Limits
 from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
+from sparsejax.solvers.convex.dispatch import solve_path
 from sparsejax.solvers.convex.grid import (
     GRID_POINTS,
     add_least_squares,
@@ -33,7 +34,6 @@ from sparsejax.solvers.convex.optimum import Penalized
 from sparsejax.solvers.convex.penalties import ElasticNet
 from sparsejax.solvers.convex.rounds import path_fields
 from sparsejax.solvers.convex.squared import Squared
-from sparsejax.solvers.convex.stacked import solve_stackable
 from sparsejax.solvers.convex.window import Task, make_task
 
 TRACED_UNPENALIZED = 16
@@ -164,7 +164,7 @@ class LassoSolver:
         tasks = self.tasks(batch, grid)
         start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
         may_try = self.solver == "auto" and self.loss == "squared" and not batch.sharp
-        record = solve_stackable(batch.design, tasks, start, may_try)
+        record = solve_path(batch.design, tasks, start, may_try)
         if self._is_direct() and may_hold_zero(self.alphas):
             record = add_least_squares(batch.design, tasks, grid, tasks.penalty.upper[..., 0] > 0, record)
         return LassoPath(**path_fields(tasks, record, self.max_size), alphas=grid)

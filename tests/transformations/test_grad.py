@@ -51,13 +51,14 @@ def test_every_field_in_every_input(x64, name):
 
 
 @pytest.mark.parametrize(
-    "path",
+    ("path", "step"),
     [
-        lambda X, y, alphas: sj.ridge_path(X.T, y[:8], alphas - 0.29999),
-        lambda X, y, alphas: sj.bridge_path(X, y, alphas, q=1.5, tol=1e-15),
-        lambda X, y, alphas: sj.bridge_path(X, y, alphas, q=2),
-        lambda X, y, alphas: sj.fused_lasso_path(X, y, tol=1e-12),
-        lambda X, y, alphas: sj.lasso_path(X, jnp.stack([y, X[:, 0] * y], axis=1), tol=1e-12),
+        (lambda X, y, alphas: sj.ridge_path(X.T, y[:8], alphas - 0.29999), 1e-6),
+        (lambda X, y, alphas: sj.bridge_path(X, y, alphas, q=1.5, tol=1e-15), 1e-6),
+        (lambda X, y, alphas: sj.bridge_path(X, y, alphas, q=2), 1e-6),
+        # A certified fused fit may be 4e-9 off, which a shorter step would magnify past the tolerance.
+        (lambda X, y, alphas: sj.fused_lasso_path(X, y, tol=1e-12), 1e-5),
+        (lambda X, y, alphas: sj.lasso_path(X, jnp.stack([y, X[:, 0] * y], axis=1), tol=1e-12), 1e-6),
     ],
     ids=[
         "wide ridge",
@@ -68,7 +69,7 @@ def test_every_field_in_every_input(x64, name):
     ],
 )
 @pytest.mark.thorough
-def test_other_branches(x64, path, request):
+def test_other_branches(x64, path, step):
     given = {name: inputs()[name] for name in ("X", "y", "levels")}
     # The first point of a default grid is on a kink.
     check_derivatives(
@@ -77,8 +78,7 @@ def test_other_branches(x64, path, request):
             for name, value in answers(path(*(given[name] for name in ("X", "y", "levels")))).items()
         },
         given,
-        # A certified fused fit may be 4e-9 off, which a shorter step would magnify past the tolerance.
-        step=1e-5 if "fused" in request.node.name else 1e-6,
+        step=step,
     )
 
 
@@ -140,3 +140,16 @@ def test_float32_defaults_on_wide_genotypes_with_duplicates():
         assert (support[::10] & support[1::10]).any()
         sizes.append(int(support.sum()))
     assert sizes[1] <= 256 < sizes[2] <= 300 < sizes[3]
+
+
+@pytest.mark.thorough
+def test_every_point_of_a_long_path_on_wide_data(x64):
+    """The points are solved in uneven turns, each on its own columns."""
+    X, y, _ = sj.datasets.make_regression(30, 600, effects=4)
+    centred, alphas = X - X.mean(axis=0), np.geomspace(1, 0.05, 19)
+    path, slopes = jax.jvp(lambda alphas: sj.lasso_path(X, y, alphas), [alphas], [np.ones(19)])
+    assert path.support[-1].sum() > 15
+    for coef, slope in zip(np.asarray(path.coef), np.asarray(slopes.coef), strict=True):
+        columns, expected = centred[:, coef != 0], np.zeros(600)
+        expected[coef != 0] = -np.linalg.solve(columns.T @ columns / 30, np.sign(coef[coef != 0]))
+        assert_allclose(slope, expected, atol=1e-6)

@@ -12,16 +12,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sparsejax.core.compiling import kernel
+from sparsejax.core.compiling import kernel, on_cpu
 from sparsejax.core.design import Design
 from sparsejax.core.lanes import drive, is_traced, over_problems
 from sparsejax.core.linalg import divide, inner, matmul
-from sparsejax.solvers.convex.path import solve_path
 from sparsejax.solvers.convex.penalties import Penalty
 from sparsejax.solvers.convex.quadratic import squared_gap
 from sparsejax.solvers.convex.rounds import Answer, Progress, begin, check, fits, round_target
 from sparsejax.solvers.convex.window import Record, Task, Window
-from sparsejax.solvers.convex.working_set import WHOLE
 
 CAPACITIES = (1024, 2560, 6144, 16384)
 CHUNK = 10
@@ -50,13 +48,6 @@ class _Columns(NamedTuple):
     multiply: Callable[[Array], Array]  # (K, W) to (W, N),
     correlate: Callable[[Array], Array]  # and back.
     penalty: Penalty
-
-
-def solve_by_gradients(design: Design, tasks: Task, start: Array | None, sparse: bool) -> Record:
-    """`solve_path` for the squared loss. Unless the penalty is `sparse`, a working set would save nothing."""
-    if design.shape[1] <= WHOLE:
-        return solve_path(design, tasks, start)
-    return solve_without_gram(design, tasks, start, sparse)
 
 
 def solve_without_gram(design: Design, tasks: Task, start: Array | None, sparse: bool) -> Record:
@@ -104,13 +95,7 @@ def _work(
         priority = jnp.where(window.used, jnp.inf, window.claim).astype(jnp.float32)
         members = lax.top_k(priority, capacity)[1]
         rows = problem.columns(design, members)
-        # A CPU multiplies twice as fast with the large operand on the left, which repays a transposed copy.
-        upright = lax.optimization_barrier(lax.optimization_barrier(rows).T)
-        columns = _Columns(
-            lambda coef: lax.optimization_barrier(matmul(upright, coef)).T,
-            functools.partial(inner, rows),
-            task.penalty.restrict(members),
-        )
+        columns = _Columns(_multiplier(rows), functools.partial(inner, rows), task.penalty.restrict(members))
         motion = motion._replace(velocity=motion.velocity[members])
         answer, motion = _descend(task, window, columns, window.coef[members], motion)
         coef, velocity = (
@@ -119,6 +104,14 @@ def _work(
         return answer._replace(coef=coef), motion._replace(velocity=velocity), window.position
 
     return over_problems(work)(tasks, windows, motions, positions)
+
+
+def _multiplier(rows: Array) -> Callable[[Array], Array]:
+    """A CPU multiplies twice as fast with the large operand on the left, which repays a transposed copy."""
+    if not on_cpu():
+        return lambda coef: matmul(coef.T, rows)
+    upright = lax.optimization_barrier(lax.optimization_barrier(rows).T)
+    return lambda coef: lax.optimization_barrier(matmul(upright, coef)).T
 
 
 def _descend(

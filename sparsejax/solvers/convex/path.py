@@ -40,7 +40,7 @@ class _State(NamedTuple):
         return self.progress.finished
 
 
-def solve_path(design: Design, tasks: Task, start: Array | None = None) -> Record:
+def solve_with_gram(design: Design, tasks: Task, start: Array | None) -> Record:
     """Solve P paths, from nothing or from a `start` (P, L, D) for every point."""
     rows, features = design.shape
     sizes = capacities(rows, features)

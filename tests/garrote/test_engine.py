@@ -1,0 +1,62 @@
+"""Short cuts on large problems: working sets for slow lanes, and narrow blocks for stragglers."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import sparsejax as sj
+from sparsejax.core import focus, settle
+from sparsejax.core.batch import prepare
+from sparsejax.core.lanes import take
+from sparsejax.core.mean_field import Variances, evaluate
+from sparsejax.solvers.mean_field_path import SlabOption, make_model
+from tests.designs.kinds import convert, random_calls
+from tests.garrote.test_path import assert_fixed_points
+from tests.support import quick
+
+X, Y, _ = sj.datasets.make_regression(80, 4200, effects=4)
+
+
+def test_slow_lanes_on_a_wide_x_end_at_fixed_points():
+    path = sj.garrote_path(X, Y, np.linspace(-8, -6.5, 4), tol=1e-4)
+    assert np.sum(path.converged & (path.steps > settle.STEPS_PER_BLOCK)) >= 2
+    assert_fixed_points(X, Y, path, 5e-4)
+
+
+@pytest.mark.parametrize("width", quick([None, 20.0], 20.0))
+def test_a_working_set_lowers_the_whole_free_energy_and_settles_its_members(x64, width):
+    batch = prepare(X, Y, None, [7], True).batch()
+    slab = width and SlabOption(np.float64(1), np.False_)
+
+    @jax.jit
+    def before_and_after(design, problem):
+        model = make_model(problem, np.full(4200, -7.0), None, slab)
+        variances = Variances(0.8, slab and model.slab.known_width)
+        before = evaluate(design, model, problem.correlate(design, problem.target) / 2, variances)
+        return before, evaluate(design, model, *focus.focus(design, model, before, np.inf, 1e-6, 512))
+
+    before, after = jax.device_get(before_and_after(batch.design, take(batch.problems, 0)))
+    moved = after.effect != before.effect
+    assert moved.sum() == 512
+    assert after.free_energy < before.free_energy - 1
+    # The other features' inclusion follows the noise, which is all that the working set does not see.
+    assert np.abs(after.pull[moved]).max() < 0.05 * np.abs(before.pull[moved]).max()
+
+
+def test_working_sets_are_well_typed_on_a_mesh():
+    G = convert("packed by both", random_calls(80, 4200), Y)
+    assert jax.eval_shape(sj.spike_slab_path, G, Y).coef.shape[1] == 4201
+
+
+@pytest.mark.thorough
+def test_the_stragglers_of_a_large_batch_end_as_they_would_alone(monkeypatch):
+    monkeypatch.setattr(settle, "LARGE_DESIGN", 0)
+    generator, columns, gammas = np.random.default_rng(0), X[:, :60], [-12.0, -6.0]
+    coef = (np.arange(60)[:, None] < np.array([2] * 14 + [20, 25])) * 0.85 ** np.arange(60)[:, None]
+    targets = columns @ coef + 0.005 * generator.normal(size=(80, 16))
+    together = sj.garrote_path(columns, targets, gammas)
+    assert (together.support[:, 0] == (coef.T > 0)).all()
+    for target in (0, 14, 15):
+        alone = sj.garrote_path(columns, targets[:, target], gammas)
+        assert_allclose(together.coef[target], alone.coef, atol=1e-4)
