@@ -3,52 +3,68 @@
 import functools
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 import sparsejax as sj
 from benchmarks import genotypes, lasso_peers, workloads
-from benchmarks.measure import Settings, clock, in_turns, table
+from benchmarks.measure import Settings, Timing, clock, in_turns, table
 
-HEADER = ["path", "first call s", "X on the device: s", "X on the host: s", "converged"]
+
+class Row(NamedTuple):
+    name: str
+    first: float
+    device: float
+    host: float
+    peak: float
+    path: Any
 
 
 def run(settings: Settings) -> None:
     if jax.default_backend() == "cpu":
         print("\nJAX finds no GPU or TPU, so the gpu suite is skipped. Install a cuda extra to run it.")
         return
-    parts: dict[str, Any] = {"large": large, "packed": packed}
-    for part in settings.parts(parts):
-        parts[part](settings.repeats)
+    settings.run(large=large, packed=packed)
 
 
-def large(repeats: int, name: str = "large") -> None:
+def large(settings: Settings, name: str = "large") -> None:
     _, X, y, _ = workloads.load(name, None)
     alphas = np.abs(y @ X).max() / len(y) * np.geomspace(1, 0.05, 100)
     paths = {"lasso": functools.partial(sj.lasso_path, alphas=alphas), "garrote": sj.garrote_path}
-    rows = [_time(method, path, X.astype(np.float32), y, repeats) for method, path in paths.items()]
-    table(f"`{name}`, dense", HEADER, rows)
+    single = X.astype(np.float32)
+    rows = [_time(method, path, single, y, settings.repeats) for method, path in paths.items()]
+    _report(f"`{name}`, dense", rows)
 
-    # A peer takes minutes here, so each runs once. At their defaults they are less accurate than we are.
-    task, ours, peers = lasso_peers.Task(X, y, alphas), rows[0][2], []
-    for tool, peer in lasso_peers.installed().items():
-        seconds, result = peer(task, None)
-        peers.append([tool, seconds, seconds / ours, lasso_peers.worst_gap(task, *result)])
+    # The others would take many minutes. At their defaults these two are less accurate than we are.
+    peers = {tool: peer for tool, peer in lasso_peers.installed().items() if tool in ("adelie", "glmnet")}
+    task, ours = lasso_peers.Task(X, y, alphas), rows[0]
+    timings = {"sparsejax": Timing(ours.device, (ours.path.coef, ours.path.intercept))}
+    timings |= {tool: peer(task, None) for tool, peer in peers.items()}
     table(
-        "The lasso on this host's CPU, at default tolerances", ["tool", "s", "over ours", "worst gap"], peers
+        "The lasso beside this host's CPU, at default tolerances",
+        ["tool", "s", "over ours", "worst gap"],
+        [[tool, s, s / ours.device, lasso_peers.worst_gap(task, *fit)] for tool, (s, fit) in timings.items()],
     )
 
 
-def packed(repeats: int, shape: tuple[int, int] = genotypes.STUDY) -> None:
+def packed(settings: Settings, shape: tuple[int, int] = genotypes.STUDY) -> None:
     with tempfile.TemporaryDirectory() as folder:
         G, y = genotypes.simulate(Path(folder, "cohort"), *shape)
-    table(str(G), HEADER, [_time(name, path, G, y, repeats) for name, path in genotypes.PATHS.items()])
+    _report(str(G), [_time(name, path, G, y, settings.repeats) for name, path in genotypes.PATHS.items()])
 
 
-def _time(name: str, path: Any, X: Any, y: np.ndarray, repeats: int) -> list[Any]:
+def _time(name: str, path: Any, X: Any, y: np.ndarray, repeats: int) -> Row:
     jobs: Any = {"device": functools.partial(path, jax.device_put(X), y), "host": lambda: path(X, y)}
     first = clock(jobs["device"])
-    warm = [timing.seconds for timing in in_turns(jobs, repeats).values()]
-    return [name, first.seconds, *warm, f"{first.result.converged.sum()} of {first.result.status.size}"]
+    device, host = (timing.seconds for timing in in_turns(jobs, repeats).values())
+    peak = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", np.nan) / 1e9
+    return Row(name, first.seconds, device, host, peak, first.result)
+
+
+def _report(title: str, rows: list[Row]) -> None:
+    header = ["path", "first call s", "X on the device: s", "X on the host: s", "peak so far GB", "converged"]
+    table(
+        title, header, [[*row[:-1], f"{row.path.converged.sum()} of {row.path.status.size}"] for row in rows]
+    )
