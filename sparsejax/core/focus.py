@@ -21,7 +21,7 @@ from sparsejax.core.mean_field import (
 )
 
 SMALLEST, LARGEST = 512, 4096
-SAVING = 8  # How many times cheaper a step must be.
+SAVING = 16  # How many times cheaper a step must be. At 10, a working set only breaks even.
 MAX_STEPS = 64
 REDUCTION = 0.03  # Of the change. By then, the features held still have fallen behind.
 

@@ -15,11 +15,11 @@ from tests.designs.kinds import convert, random_calls
 from tests.garrote.test_path import assert_fixed_points
 from tests.support import quick
 
-X, Y, _ = sj.datasets.make_regression(80, 4200, effects=4)
+X, Y, _ = sj.datasets.make_regression(80, 8200, effects=4)
 
 
 def test_slow_lanes_on_a_wide_x_end_at_fixed_points():
-    path = sj.garrote_path(X, Y, np.linspace(-8, -6.5, 4), tol=1e-4)
+    path = sj.garrote_path(X, Y, np.linspace(-8.7, -7.2, 4), tol=1e-4)
     assert np.sum(path.converged & (path.steps > settle.STEPS_PER_BLOCK)) >= 2
     assert_fixed_points(X, Y, path, 5e-4)
 
@@ -31,7 +31,7 @@ def test_a_working_set_lowers_the_whole_free_energy_and_settles_its_members(x64,
 
     @jax.jit
     def before_and_after(design, problem):
-        model = make_model(problem, np.full(4200, -7.0), None, slab)
+        model = make_model(problem, np.full(8200, -7.0), None, slab)
         variances = Variances(0.8, slab and model.slab.known_width)
         before = evaluate(design, model, problem.correlate(design, problem.target) / 2, variances)
         return before, evaluate(design, model, *focus.focus(design, model, before, np.inf, 1e-6, 512))
@@ -45,8 +45,8 @@ def test_a_working_set_lowers_the_whole_free_energy_and_settles_its_members(x64,
 
 
 def test_working_sets_are_well_typed_on_a_mesh():
-    G = convert("packed by both", random_calls(80, 4200), Y)
-    assert jax.eval_shape(sj.spike_slab_path, G, Y).coef.shape[1] == 4201
+    G = convert("packed by both", random_calls(80, 8200), Y)
+    assert jax.eval_shape(sj.spike_slab_path, G, Y).coef.shape[1] == 8201
 
 
 @pytest.mark.thorough
