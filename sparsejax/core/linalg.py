@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 
@@ -75,12 +76,9 @@ def map_blocks(function: Callable[[Array], Any], rows: Array, size: int) -> Any:
     if total <= size:
         return function(rows)
 
-    def fill(block: Array, outputs: Any) -> Any:
-        start = jnp.minimum(block * size, total - size)  # The last block overlaps the one before it.
-        parts = function(lax.dynamic_slice_in_dim(rows, start, size))
-        return jax.tree.map(
-            lambda out, part: lax.dynamic_update_slice_in_dim(out, part, start, 0), outputs, parts
-        )
+    def join(blocks: Array) -> Array:
+        return jnp.concatenate([lax.collapse(blocks[:-1], 0, 2), blocks[-1, -total % size :]])
 
-    outputs = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows))  # This keeps their mesh.
-    return lax.fori_loop(0, -(-total // size), fill, outputs)
+    starts = np.arange(0, total, size).clip(max=total - size)  # The last block overlaps the one before it.
+    blocks = lax.map(lambda start: function(lax.dynamic_slice_in_dim(rows, start, size)), starts)
+    return jax.tree.map(join, blocks)

@@ -172,10 +172,11 @@ def test_logistic_lasso():
 def test_logistic_lasso_without_a_penalty():
     labels = y > np.median(y)
     model = sj.LogisticLasso(0, keep=[0], tol=1e-10).fit(X[:, :5], labels)
-    peer = linear_model.LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(
-        X[:, :5], labels
-    )
-    assert_allclose(model.decision_function(X[:, :5]), peer.decision_function(X[:, :5]), atol=1e-6)
+    columns, coef = np.column_stack([X[:, :5], np.ones(len(y))]), np.zeros(6)
+    for _ in range(30):  # Newton's method.
+        chance = 1 / (1 + np.exp(-columns @ coef))
+        coef += np.linalg.solve(columns.T * (chance * (1 - chance)) @ columns, (labels - chance) @ columns)
+    assert_allclose(model.decision_function(X[:, :5]), columns @ coef, atol=1e-6)
     separable = sj.LogisticLasso(0).fit(H, a > 0)
     assert np.isfinite(separable.coef_).all()
     assert_array_equal(separable.predict(H), a > 0)
