@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from sparsejax.core.compiling import tracing
+from sparsejax.core.tables import as_numbers
 
 Matrix: TypeAlias = Any  # What X may be: an array, a frame, a SciPy sparse matrix or `Genotypes`.
 
@@ -17,7 +18,7 @@ def as_array(name: str, value: Any) -> Any:
     """A real NumPy or JAX array, left where it is."""
     if not isinstance(value, Array):
         traced = isinstance(value, list | tuple) and any(isinstance(x, Array) for x in jax.tree.leaves(value))
-        value = jax.numpy.asarray(value) if traced else np.asarray(value)
+        value = jax.numpy.asarray(value) if traced else as_numbers(value)
     if not (jax.numpy.issubdtype(value.dtype, np.floating) or value.dtype.kind in "biu"):
         raise TypeError(f"{name} has dtype {value.dtype}. Pass an array of real numbers.")
     return value

@@ -9,8 +9,9 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
+from sparsejax.core.alignment import by_name
 from sparsejax.core.arguments import as_array, cast, check_choice, kept_indices, shaped, unsharded
-from sparsejax.core.design import Design, anchor_rows
+from sparsejax.core.design import Design
 from sparsejax.core.genotypes import Genotypes
 from sparsejax.core.labels import check_order
 from sparsejax.core.lanes import is_traced
@@ -44,6 +45,8 @@ class Data:
     origin: Any  # (D,)
     y_origin: Any  # (T,)
     target_shape: tuple[int, ...]  # (T,), or () for a vector y.
+    names: Any  # The labels of the columns of X, if it has any,
+    target_names: Any  # and of y.
 
     def batch(self, targets: np.ndarray | None = None, row_weights: Any = 1) -> "Batch":
         """One problem for each entry of `targets` (P,), its weights multiplied by `row_weights` (P, N)."""
@@ -52,6 +55,14 @@ class Data:
         problems = make_problems(self.design, self.y[targets], weights, self.kept, self.fit_intercept)
         same_rows = len(weights) == 1 or (not is_traced(weights) and bool((weights == weights[0]).all()))
         return Batch(self, problems, targets, same_rows=same_rows)
+
+    def by_feature(self, name: str, value: Any) -> Any:
+        """An option for each feature, in the order of the columns if it has labels."""
+        return by_name(name, value, self.names, self.shape[1])
+
+    def by_target(self, name: str, value: Any) -> Any:
+        """Likewise for each target."""
+        return by_name(name, value, self.target_names, len(self.y), "y") if self.target_shape else value
 
     def unpad(self, path: P) -> P:
         """Drop the padding from a result's fields of shape (P, L, D)."""
@@ -90,6 +101,10 @@ class Batch:
             "Pass a shorter grid or fewer targets at a time. An estimator takes targets in turns.",
         )
 
+    def checked(self, status: Any) -> Any:
+        """Statuses (P, L) in NumPy, with no point called a solution if its problem has lost its digits."""
+        return mark_imprecise(np.asarray(status), np.asarray(self.problems.precise))
+
     def with_fill(self, path: P) -> P:
         """Give a finished result the training means, if it may have to predict for missing calls."""
         if not isinstance(self.design, Cohort):
@@ -100,17 +115,17 @@ class Batch:
     def per_feature(self, name: str, value: Any, default: float) -> Any:
         """An option with a value for each feature: (D,)."""
         shape, dtype = self.data.shape[1:], self.design.dtype
-        value = np.full(shape, default, dtype) if value is None else shaped(name, value, dtype, shape)
-        return pad_to(value, self.design.shape[1:], default)
+        value = np.full(shape, default, dtype) if value is None else self.data.by_feature(name, value)
+        return pad_to(shaped(name, value, dtype, shape), self.design.shape[1:], default)
 
     def per_target(self, name: str, value: Any) -> Any:
         """An option that is a scalar or has a value for each target: (P,)."""
-        value = shaped(name, value, self.design.dtype, (), self.data.target_shape)
+        value = shaped(name, self.data.by_target(name, value), self.design.dtype, (), self.data.target_shape)
         return value.reshape(-1)[self.targets % value.size]
 
     def per_point(self, name: str, value: Any) -> Any:
         """A grid that is a scalar, (L,) or (T, L): (P, L)."""
-        value = as_array(name, value)
+        value = as_array(name, self.data.by_target(name, value) if hasattr(value, "columns") else value)
         points = max(1, value.shape[-1]) if value.ndim else 1
         value = shaped(name, value, self.design.dtype, (), (points,), (*self.data.target_shape, points))
         rows = value.reshape(-1, points)
@@ -149,6 +164,8 @@ def prepare(
     if isinstance(X, Genotypes):
         check_order("y", y, X._labels)
         check_order("sample_weight", sample_weight, X._labels)
+    names, target_names = column_labels(X), column_labels(y)
+    sample_weight = in_target_order(sample_weight, y)
     X, y = as_matrix(X), unsharded(as_array("y", y))
     if len(X.shape) != 2 or 0 in X.shape:
         raise ValueError(f"X has shape {X.shape}. Pass (samples, features), with at least one of each.")
@@ -172,19 +189,38 @@ def prepare(
     if small and isinstance(X, np.ndarray):
         X, targets, weights = pad_to(X, SMALL), pad_to(targets, SMALL[:1]), pad_to(weights, SMALL[:1])
 
-    design, origin = place(X, dtype, (weights > 0).any(axis=0) if fit_intercept else None)
+    design, origin = place(X, dtype, (weights > 0).sum(axis=0) if fit_intercept else None)
     y_origin = np.zeros(len(targets))
     if fit_intercept and isinstance(targets, np.ndarray) and isinstance(weights, np.ndarray):
         # As for X, a large offset must go before y is rounded.
-        y_origin = np.array(
-            [row[anchor_rows(w > 0)[1]] for row, w in zip(targets, weights, strict=True)], float
-        )
-        y_origin = np.where(np.isfinite(y_origin), y_origin, 0)
+        counted = np.sort(np.where((weights > 0) & np.isfinite(targets), targets, np.inf))
+        medians = counted[np.arange(len(counted)), (np.isfinite(counted).sum(axis=1) - 1) // 2]
+        y_origin = np.where(np.isfinite(medians), medians, 0).astype(float)
         targets = targets - y_origin[:, None]
     targets = cast(targets, dtype)
-    return Data(
-        (rows, features), design, targets, weights, kept, bool(fit_intercept), origin, y_origin, y.shape[1:]
-    )
+    arrays = (design, targets, weights, kept, bool(fit_intercept), origin, y_origin)
+    return Data((rows, features), *arrays, y.shape[1:], names, target_names)
+
+
+def column_labels(table: Any) -> np.ndarray | None:
+    """The labels of the columns of a frame or of genotypes."""
+    if isinstance(table, Genotypes):
+        return table._labels.names
+    return np.fromiter(table.columns, object) if hasattr(table, "columns") else None
+
+
+def in_target_order(weights: Any, y: Any) -> Any:
+    """A frame of weights for the same targets as the frame y, with its columns in their order."""
+    names, wanted = column_labels(weights), column_labels(y)
+    if names is None or wanted is None or len(names) != len(set(names)) or set(names) != set(wanted):
+        return weights
+    return weights[list(wanted)]
+
+
+def mark_imprecise(status: Any, precise: Any) -> Any:
+    """`status` (P, L) in NumPy or JAX, where `precise` (P,) is the problems' flag."""
+    doubted = ~precise[:, None] & (status <= Status.MAX_STEPS.value)
+    return status + doubted * (Status.ILL_CONDITIONED.value - status)
 
 
 def pad_to(array: Any, shape: tuple[int, ...], value: float = 0) -> Any:

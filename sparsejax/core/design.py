@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from sparsejax.core.compiling import kernel, on_cpu
-from sparsejax.core.linalg import divide, inner, map_blocks, matmul, norm, root
+from sparsejax.core.linalg import banded_root, banded_squares, inner, map_blocks, matmul, norm
 from sparsejax.core.memory import aligned_empty
 
 
@@ -95,9 +95,8 @@ class Dense(Divisible):
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         def of_block(block: Array) -> tuple[Array, Array]:
-            unit = jax.lax.stop_gradient(jnp.max(jnp.abs(block), axis=1))  # Keeps the squares in range.
-            squares = (block * divide(1.0, unit)[:, None]) ** 2
-            return inner(block, weights), unit * root(inner(squares, weights))
+            sums = jnp.stack([inner(squares, weights) for squares in banded_squares(block)], axis=-1)
+            return inner(block, weights), banded_root(sums)
 
         entries = 2**18 if on_cpu() else 2**26
         return map_blocks(of_block, self.transposed, max(1, entries // self.shape[0]))
@@ -137,12 +136,13 @@ class Upright(Design):
         return Dense(self.matrix.T).moments(weights)
 
 
-def as_design(X: Any, dtype: DTypeLike, anchors: Any | None) -> tuple[Design, Any]:
+def as_design(X: Any, dtype: DTypeLike, anchors: Any | None, absent: Any = ()) -> tuple[Design, Any]:
     """Put X on the device, and return it with the `origin` (D,) that was subtracted from its rows.
 
     Centring only inside products would lose every digit of a float32 column such as a date. So the origin
     is a typical value of each column, its median over the three rows `anchors`, and it is subtracted
-    before any rounding to `dtype`. With no anchors the origin is zero.
+    before any rounding to `dtype`. With no anchors the origin is zero. Rows that are `absent` from every
+    fit need not be in the range of `dtype`.
     """
     if isinstance(X, Design):
         return X, np.zeros(X.shape[1], dtype)
@@ -150,12 +150,15 @@ def as_design(X: Any, dtype: DTypeLike, anchors: Any | None) -> tuple[Design, An
         transposed, origin = _shift(jnp.asarray(X), anchors, dtype)
         return Dense(transposed), origin
     typical = np.zeros(X.shape[1]) if anchors is None else np.median(X[anchors].astype(np.float64), axis=0)
-    return Dense(jax.device_put(_shift_on_host(X, typical, np.dtype(dtype)))), typical
+    shifted = _shift_on_host(X, typical, np.dtype(dtype))
+    if len(absent) and X.dtype.itemsize > shifted.dtype.itemsize:
+        shifted[:, absent] = np.where(np.isfinite(X[absent]), 0, np.nan).T
+    return Dense(jax.device_put(shifted)), typical
 
 
-def anchor_rows(present: Any) -> Any:
-    """Three rows spread over those that are `present`, a mask of NumPy or JAX."""
-    rank = present.cumsum()
+def anchor_rows(uses: Any) -> Any:
+    """Three rows spread over those that count for the most targets. `uses` (N,) is of NumPy or JAX."""
+    rank = (uses == uses.max()).cumsum()
     return (rank > (rank[-1] * np.array([[1], [3], [5]], np.int32)) // 6).argmax(axis=1)
 
 

@@ -12,10 +12,10 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from sparsejax.core.arguments import cast
-from sparsejax.core.batch import Batch, Data, P, P_co, Solver
+from sparsejax.core.batch import Batch, Data, P, P_co, Solver, mark_imprecise
 from sparsejax.core.compiling import kernel
 from sparsejax.core.implicit import Optimum, Posed, differentiate
-from sparsejax.core.lanes import is_traced, select
+from sparsejax.core.lanes import is_traced, select, wait
 from sparsejax.core.linalg import inner, matmul
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
@@ -43,7 +43,8 @@ def fit_path(solver: Differentiable[P], data: Data) -> P:
         batch = data.batch()
         path = _solve(solver, batch)
     origin, y_origin = cast(data.origin, data.design.dtype), cast(data.y_origin, data.design.dtype)
-    return batch.with_fill(_present(path, origin, y_origin, single=not data.target_shape))
+    path = _present(path, batch.problems.precise, origin, y_origin, single=not data.target_shape)
+    return batch.with_fill(wait(path))
 
 
 def _solve(solver: Solver[P], batch: Batch) -> P:
@@ -110,9 +111,9 @@ def _unscale_constant_targets(problem: Problem, y: Array) -> Problem:
 
 
 @kernel(static=("single",))
-def _present(path: P, origin: Array, y_origin: Array, single: bool) -> P:
+def _present(path: P, precise: Array, origin: Array, y_origin: Array, single: bool) -> P:
     valid = path.status != Status.INVALID_INPUT
     origin = jnp.where(valid.any(), origin, 0)
     intercept = jnp.where(valid, path.intercept + y_origin[:, None] - matmul(path.coef, origin), 0)
-    path = dataclasses.replace(path, intercept=intercept)
+    path = dataclasses.replace(path, intercept=intercept, status=mark_imprecise(path.status, precise))
     return jax.tree.map(lambda field: field[0], path) if single else path

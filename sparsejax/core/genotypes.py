@@ -1,6 +1,7 @@
 """The public matrix of genotype calls. Pickles name the class by this module, so it may not move."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -8,11 +9,13 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding
 
+from sparsejax.core.alignment import by_name, index_of, is_default
 from sparsejax.core.arguments import as_array
-from sparsejax.core.labels import Labels, check_order, locate, sample_table, variant_table
+from sparsejax.core.labels import Labels, check_frame, check_order, locate, sample_table, variant_table
 from sparsejax.core.memory import aligned_empty, require_memory
 from sparsejax.core.packed import PER_BYTE, any_missing, pack, unpack
 from sparsejax.core.sharded import Layout
+from sparsejax.core.tables import as_numbers, is_missing, missing_code
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +32,8 @@ class Genotypes:
     `numpy.asarray(G)` expands the matrix, with NaN for a missing call.
 
     Args:
-        calls: (samples, variants), each 0, 1 or 2. Anything negative, and NaN, is missing.
+        calls: (samples, variants), each 0, 1 or 2. Anything negative, NaN or masked is missing.
+            A frame's labels serve as ids where no table is given.
         variants: a frame or dictionary with `id`, and any of `chromosome`, `position`, `counted_allele` and
             `other_allele`; or just the ids.
         samples: likewise with `iid`, and perhaps `fid`.
@@ -49,12 +53,20 @@ class Genotypes:
     _layout: Layout | None
 
     def __init__(self, calls: Any, variants: Any = None, samples: Any = None) -> None:
-        calls = as_array("calls", calls)
+        index, columns, calls = index_of(calls), getattr(calls, "columns", None), as_array("calls", calls)
         if calls.ndim != 2 or not calls.size:
             raise ValueError(
                 f"calls has shape {calls.shape}. Pass (samples, variants), at least one of each."
             )
+        if variants is None and columns is not None and not is_default(columns):
+            variants = list(columns)
+        if samples is None and index is not None and index.nlevels == 1 and index.dtype.kind == "O":
+            samples = list(index)
         labels = make_labels(calls.shape, variants, samples)
+        if columns is not None:
+            check_frame("The columns of calls", columns, labels.variants["id"])
+        if index is not None and samples is not None:
+            check_frame("The rows of calls", index, labels.samples["iid"])
         packed = from_bands(labels, lambda band: _checked(np.asarray(calls[:, band]), band.start).T)
         self.__dict__ = packed.__dict__
 
@@ -129,6 +141,8 @@ class Genotypes:
         old, calls = self._labels, self._on_host()
         if getattr(rows, "dtype", None) == np.dtype(bool):
             check_order("mask", rows, old)
+        if getattr(columns, "dtype", None) == np.dtype(bool):
+            columns = by_name("mask", columns, old.variants["id"], len(old.variants["id"]), "G")
         rows = locate(rows, old.samples["iid"], "sample", old.samples["fid"])
         columns = locate(columns, old.variants["id"], "variant")
         if not len(rows) or not len(columns):
@@ -223,7 +237,9 @@ def _covariate(name: str, column: Any, ids: np.ndarray) -> np.ndarray:
     if name.lower().lstrip("#") in ("fid", "iid"):
         raise ValueError(f"The column {name!r} holds sample ids. Make it the table's index, or drop it.")
     try:
-        values = np.asarray(column, np.float64)
+        values = as_numbers(column)
+        values = np.asarray(values if values.dtype.kind in "biuf" else column, np.float64)  # Dates too.
+        values = np.where(is_missing(column), np.nan, values)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"The covariate {name!r} is not numeric ({error}). Encode it, as pandas.get_dummies does."
@@ -238,4 +254,6 @@ def _covariate(name: str, column: Any, ids: np.ndarray) -> np.ndarray:
             f"The covariate {name!r} holds {values[bad[0]]} at row {bad[0]}, sample {ids[bad[0]]!r}. "
             "Impute it, or drop that sample."
         )
+    if warning := missing_code(f"The covariate {name!r}", values):
+        warnings.warn(warning, stacklevel=3)
     return values

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sparsejax.core.linalg import divide, epsilon
+from sparsejax.core.linalg import divide, epsilon, norm
 
 MAX_STEPS = 3000
+USABLE = 1e-4  # The most of its residual that a solve which runs out of steps may leave.
 
 
 class _State(NamedTuple):
@@ -28,6 +29,8 @@ def solve_symmetric(apply: Callable[[Array], Array], vector: Array) -> Array:
     Duplicate columns make a Hessian singular, and a cotangent need not lie in its range. Conjugate gradients
     then diverge. Conjugate residuals stop at a least-squares solution, whose part in the null space is a
     multiple of the last residual, and so can be removed (Liu, Milzarek and Roosta, 2023).
+
+    A derivative has no status to carry a failure, so a solve that ends far from its answer gives NaN.
     """
     rounding, unit = epsilon(vector), jnp.max(jnp.abs(vector))
     tolerance, cutoff = rounding ** (2 / 3), 30 * rounding
@@ -57,4 +60,9 @@ def solve_symmetric(apply: Callable[[Array], Array], vector: Array) -> Array:
     state = _State(zero, divide(vector, unit), zero, zero, 0 * one, one, jnp.bool_(False), jnp.int32(0))
     state = lax.while_loop(proceed, step, state)
     null = state.singular * state.residual
-    return unit * (state.solution - null * divide(jnp.sum(null * state.solution), jnp.sum(null**2)))
+    failed = proceed(state._replace(steps=0 * state.steps)) & (
+        norm(state.residual) > USABLE * norm(divide(vector, unit))
+    )
+    return jnp.where(failed, jnp.nan, unit) * (
+        state.solution - null * divide(jnp.sum(null * state.solution), jnp.sum(null**2))
+    )

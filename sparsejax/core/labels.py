@@ -1,4 +1,4 @@
-"""The names of a cohort's variants and samples: checking them, finding them, and matching two cohorts'.
+"""The names of a cohort's variants and samples: checking them and finding them.
 
 Tables are held as dictionaries of NumPy columns, which pickle plainly and need no pandas.
 """
@@ -6,16 +6,19 @@ Tables are held as dictionaries of NumPy columns, which pickle plainly and need 
 import collections
 import dataclasses
 import numbers
+import re
 from typing import Any
 
 import numpy as np
+
+from sparsejax.core.alignment import index_of, is_default
+from sparsejax.core.tables import as_numbers, is_missing
 
 Table = dict[str, np.ndarray]
 
 ALLELES = ("counted_allele", "other_allele")
 VARIANT_COLUMNS = ("id", "chromosome", "position", *ALLELES)
 UNKNOWN = "."
-UNSEEN_ALLELES = ("0", UNKNOWN)  # What PLINK 1 and 2 write for an allele that nobody in the file carries.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,20 +38,24 @@ class Labels:
 
 def variant_table(table: Any, count: int) -> Table:
     """The five columns, from a frame, a dictionary, a list of ids or None."""
-    given = _columns(
-        "variants", table, count, "id", [f"x{j}" for j in range(count)] if table is None else None
-    )
-    position = np.asarray(given.get("position", np.arange(count)))
+    given = _columns("variants", table, count, "id", made_up_ids(count) if table is None else None)
+    position = as_numbers(given.get("position", np.arange(count)))
     if position.dtype.kind not in "iuf" or not np.all(np.isfinite(position) & (position == position.round())):
         raise ValueError(
             "variants has a position that is not a whole number. Pass base pairs, or 0 if unknown."
         )
     defaults = {"chromosome": "0"} | dict.fromkeys(ALLELES, UNKNOWN)
-    given = {name: np.full(count, value, object) for name, value in defaults.items()} | given
+    for name, default in (defaults | {"id": UNKNOWN}).items():
+        column = given.get(name, np.full(count, None))
+        given[name] = np.where(is_missing(column), default, np.asarray(column, object))
     return {
         name: position.astype(np.int64) if name == "position" else as_text(given[name])
         for name in VARIANT_COLUMNS
     }
+
+
+def made_up_ids(count: int) -> list[str]:
+    return [f"x{j}" for j in range(count)]
 
 
 def sample_table(table: Any, count: int) -> Table:
@@ -64,9 +71,9 @@ def as_text(values: Any) -> np.ndarray:
 def _columns(name: str, table: Any, count: int, key: str, default: Any) -> Table:
     names = list(table) if isinstance(table, dict) else getattr(table, "columns", None)
     if names is None:
-        given = {key: np.asarray(default if table is None else table)}
+        given = {key: np.asanyarray(default if table is None else table)}
     else:
-        given = {column: np.asarray(table[column]) for column in names}
+        given = {column: np.asanyarray(table[column]) for column in names}
     if key not in given:
         raise ValueError(
             f"{name} has the columns {list(given)}, but no {key!r}. Add it, or pass a list of ids."
@@ -85,6 +92,8 @@ def locate(key: Any, ids: np.ndarray, kind: str, families: np.ndarray | None = N
     everything = np.arange(len(ids))
     if key is Ellipsis or isinstance(key, slice):
         return everything[key]
+    if np.ma.is_masked(key):
+        raise IndexError(f"The choice of {kind}s has masked entries. Fill them, as with mask.filled(False).")
     key = np.atleast_1d(key)
     if key.dtype == object and all(isinstance(entry, numbers.Integral | np.bool_) for entry in key.flat):
         key = np.array(key.tolist())
@@ -112,23 +121,27 @@ def locate(key: Any, ids: np.ndarray, kind: str, families: np.ndarray | None = N
 
 def check_order(name: str, value: Any, labels: Labels) -> None:
     """Refuse a pandas object whose index names the samples, but not in their order."""
-    index = getattr(value, "index", None)
-    if not labels.samples_named or not hasattr(index, "nlevels") or index is None or index.nlevels > 2:
+    index = index_of(value)
+    if not labels.samples_named or index is None:
         return
-    columns = ("fid", "iid")[-index.nlevels :]
-    given = list(
-        zip(*(as_text(index.get_level_values(level)) for level in range(index.nlevels)), strict=True)
-    )
-    ids = list(zip(*(labels.samples[column] for column in columns), strict=True))
+    named = {str(level).lower().lstrip("#"): position for position, level in enumerate(index.names)}
+    levels: dict[str, int]
+    if "iid" in named:
+        levels = {column: named[column] for column in ("fid", "iid") if column in named}
+    else:
+        levels = dict(zip(("fid", "iid")[-index.nlevels :], range(index.nlevels), strict=False))
+    pairs = [comparable(index.get_level_values(level), labels.samples[key]) for key, level in levels.items()]
+    given, ids = (list(zip(*side, strict=True)) for side in zip(*pairs, strict=True))
     shared = set(given) & set(ids)
-    if index.dtype.kind in "iu" and len(shared) < min(len(set(given)), len(set(ids))):
-        return  # Row numbers, which only happen to overlap numeric ids.
-    if index.dtype.kind in "iu" and len(given) == len(ids) and set(given) != set(ids):
-        return
+    if index.dtype.kind in "iu" and "iid" not in named:
+        # Row numbers may happen to overlap numeric ids.
+        nested = len(shared) == min(len(set(given)), len(set(ids)))
+        if not nested or (len(given) == len(ids) and set(given) != set(ids)):
+            return
     for position, (found, wanted) in enumerate(zip(given, ids, strict=False)):
         if found != wanted and (found in shared or wanted in shared):
             keys = "G.samples['iid']"
-            if index.nlevels == 2 or len(set(ids)) < len(ids):
+            if len(levels) == 2 or len(set(ids)) < len(ids):
                 keys = "pandas.MultiIndex.from_frame(G.samples)"
             raise ValueError(
                 f"{name} is indexed by sample ids, but not in the genotypes' order: its row {position} is "
@@ -137,57 +150,19 @@ def check_order(name: str, value: Any, labels: Labels) -> None:
             )
 
 
-def match_variants(fitted: Table, new: Table, selected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each fitted variant is among the `new` ones, or −1, and whether they count its other allele.
-
-    Raises if one that is `selected` is absent or has other alleles.
-    """
-    count = len(fitted["id"])
-    if all(np.array_equal(fitted[name], new[name]) for name in VARIANT_COLUMNS):
-        return np.arange(count), np.zeros(count, bool)
-    vague = {UNKNOWN}
-    for table in (fitted, new):
-        vague |= {name for name, times in collections.Counter(table["id"]).items() if times > 1}
-    places = {key: place for place, key in enumerate(_keys(new, vague))}
-    place = np.array([places.get(key, -1) for key in _keys(fitted, vague)])
-
-    ours, theirs = (np.stack([table[name] for name in ALLELES]) for table in (fitted, new))
-    theirs = theirs[:, place]
-    same, swapped = (ours == theirs).all(axis=0), (ours == theirs[::-1]).all(axis=0)
-    # A variant that does not vary in the new cohort has one allele named, which must then tell the way round.
-    unseen, inexact = np.isin(theirs, UNSEEN_ALLELES), ~same & ~swapped
-    same |= inexact & ((ours == theirs) | unseen).all(axis=0) & ~unseen.all(axis=0)
-    swapped |= inexact & ((ours == theirs[::-1]) | unseen[::-1]).all(axis=0) & ~unseen.all(axis=0)
-
-    if len(absent := np.flatnonzero(selected & (place < 0))):
-        raise ValueError(
-            f"X lacks {len(absent)} of the selected variants: {_describe(fitted, absent)}. "
-            "Impute them, or fit on the variants that both cohorts have."
-        )
-    if len(other := np.flatnonzero(selected & ~same & ~swapped)):
-        first = other[0]
-        raise ValueError(
-            f"{len(other)} of the selected variants have other alleles in X: {_describe(fitted, other[:1])} "
-            f"was fitted as {'/'.join(ours[:, first])} and is now {'/'.join(theirs[:, first])}. "
-            "Put both cohorts on one strand and build, or fit without those variants."
-        )
-    return np.where(same | swapped, place, -1), swapped & ~same
+def comparable(index: Any, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both as text. If a table's reader took the ids for numbers, then 7, 7.0 and "007" are one id."""
+    given = as_text(index)
+    if not all(isinstance(label, numbers.Real) for label in index):
+        return given, ids
+    number = re.compile(r"^0*(\d+)(\.0)?$")
+    return as_text([number.sub(r"\1", text) for text in given]), as_text(
+        [number.sub(r"\1", text) for text in ids]
+    )
 
 
-def _keys(table: Table, vague: set[str]) -> list[Any]:
-    """Each id, and if that does not single a variant out, its place, alleles and rank among its likes."""
-    keys, seen = table["id"].tolist(), collections.Counter[Any]()
-    for row, name in enumerate(keys):
-        if name in vague:
-            alleles = frozenset(table[column][row] for column in ALLELES)
-            key = (name, table["chromosome"][row], table["position"][row], alleles)
-            keys[row] = (key, seen[key])
-            seen[key] += 1
-    return keys
-
-
-def _describe(table: Table, rows: np.ndarray) -> str:
-    names = [
-        f"{table['id'][row]!r} at {table['chromosome'][row]}:{table['position'][row]}" for row in rows[:3]
-    ]
-    return ", ".join(names) + ", ..." * (len(rows) > 3)
+def check_frame(name: str, index: Any, ids: np.ndarray) -> None:
+    """Refuse an axis of a pandas object whose labels are these ids in another order."""
+    given, wanted = comparable(index, ids)
+    if not is_default(index) and sorted(given) == sorted(wanted) and (given != wanted).any():
+        raise ValueError(f"{name} are the ids in another order. Align them with reindex, or use to_numpy().")

@@ -44,6 +44,11 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def wait(tree: Tree) -> Tree:
+    """Wait for the device in a way that Ctrl-C interrupts, which converting to NumPy is not."""
+    return tree if is_traced(tree) else jax.block_until_ready(tree)
+
+
 def drive(
     advance: Callable[[State], State], state: State, proceed: Callable[[State], Any] | None = None
 ) -> State:
@@ -56,7 +61,7 @@ def drive(
     if is_traced(state):
         return lax.while_loop(proceed or (lambda state: ~state.finished.all()), advance, state)
     while True:
-        finished = np.asarray(state.finished)
+        finished = np.asarray(wait(state.finished))
         _listener.get()(float(finished.mean()))
         if not (proceed(state) if proceed else not finished.all()):
             return state

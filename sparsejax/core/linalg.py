@@ -45,6 +45,23 @@ def norm(x: Array) -> Array:
     return unit * root(jnp.sum(divide(x, unit[..., None]) ** 2, axis=-1))
 
 
+def banded_squares(x: Array) -> list[Array]:
+    """The squares of the tiny, the ordinary and the huge entries, each scaled into range (Blue, 1978).
+
+    Scaling by the largest entry would not do for a weighted sum, in which that one may have no weight.
+    """
+    edge, size = 2.0 ** (jnp.finfo(x.dtype).maxexp // 3), jnp.abs(x)
+    tiny, huge = size < 1 / edge, size > edge
+    bands = jnp.where(tiny, x, 0) * edge**2, jnp.where(tiny | huge, 0, x), jnp.where(huge, x, 0) / edge**2
+    return [band**2 for band in bands]
+
+
+def banded_root(sums: Array) -> Array:
+    """The root of a sum of squares, from the sums (..., 3) of `banded_squares`."""
+    edge = 2.0 ** (jnp.finfo(sums.dtype).maxexp // 3)
+    return norm(root(sums) * np.array([edge**-2, 1, edge**2], sums.dtype))
+
+
 def orthonormalize(rows: Array) -> tuple[Array, Array]:
     """Gram-Schmidt on `rows` (K, N): `basis` (K, N) and `mixing` (K, K), with `basis = mixing @ rows`.
 

@@ -1,16 +1,35 @@
 """Refusing a request that cannot fit in memory, before any of it is allocated."""
 
+import functools
 import math
 import os
+from pathlib import Path
 
 import jax
 import numpy as np
 from jax.typing import DTypeLike
 
 
+@functools.cache
 def host_bytes() -> float:
-    """The machine's physical memory. Windows does not report it this way, and nothing is refused there."""
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    """The machine's memory, or a container's or a job's share of it. On Windows nothing is refused."""
+    physical = (
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    )
+    return min(physical, control_group_bytes(Path("/")))
+
+
+def control_group_bytes(root: Path) -> float:
+    """The least limit on this process's Linux control group and those above it, in either version."""
+    membership, limits = root / "proc/self/cgroup", [math.inf]
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        for folder in (Path(group), *Path(group).parents):
+            file = root / "sys/fs/cgroup" / controllers / folder.relative_to("/") / name
+            if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
+                limits.append(int(text))
+    return min(limits)
 
 
 def device_bytes() -> float:

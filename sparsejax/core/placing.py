@@ -21,10 +21,12 @@ from sparsejax.core.memory import require_memory
 from sparsejax.core.packed import Cohort, Packed
 from sparsejax.core.sharded import Layout, Sharded, layout_of, shard_dense
 from sparsejax.core.sparse import sparse_design
+from sparsejax.core.tables import sparse_columns
 
 
 def as_matrix(X: Any) -> Any:
     """X as a design, genotypes, a sparse matrix or an array, of real numbers and never expanded."""
+    X = sparse_columns(X)
     if scipy.sparse.issparse(X):
         as_array("X", np.zeros(0, X.dtype))
         return X
@@ -37,15 +39,19 @@ def covariate_columns(X: Any) -> np.ndarray:
     return np.arange(X.shape[1] - count, X.shape[1], dtype=np.int32)
 
 
-def place(X: Any, dtype: Any, present: Any | None) -> tuple[Design, Any]:
-    """The design, and the origin (D,) subtracted from it: typical of the rows that are `present`, or 0."""
+def place(X: Any, dtype: Any, uses: Any | None) -> tuple[Design, Any]:
+    """The design, and the origin (D,) subtracted from it, which is typical of the rows that count.
+
+    `uses` (N,) is how many targets each row counts for. Without it the origin is 0.
+    """
     if isinstance(X, Design):
         return as_design(X, dtype, None)
     if isinstance(X, Genotypes):
-        return _cohort(X, dtype, present)
+        return _cohort(X, dtype, uses)
     if scipy.sparse.issparse(X):
-        return sparse_design(X, dtype, np.ones(X.shape[0], bool) if is_traced(present) else present)
-    anchors, layout = None if present is None else anchor_rows(present), layout_of(X)
+        return sparse_design(X, dtype, np.ones(X.shape[0], int) if is_traced(uses) else uses)
+    anchors, layout = None if uses is None else anchor_rows(uses), layout_of(X)
+    absent = np.flatnonzero(uses == 0) if isinstance(uses, np.ndarray) else ()
     require_memory(
         math.prod(X.shape) / math.prod(layout.counts if layout else ()),
         dtype,
@@ -53,7 +59,9 @@ def place(X: Any, dtype: Any, present: Any | None) -> tuple[Design, Any]:
         "Pass allele counts as sj.Genotypes, or mostly zeros as a SciPy sparse matrix, or shard X over more "
         "devices.",
     )
-    return shard_dense(X, anchors, layout, np.dtype(dtype)) if layout else as_design(X, dtype, anchors)
+    return (
+        shard_dense(X, anchors, layout, np.dtype(dtype)) if layout else as_design(X, dtype, anchors, absent)
+    )
 
 
 def product(X: Any, coef: Any, fill: Any | None) -> Any:
@@ -122,16 +130,16 @@ def _split(origin: Array, layout: Layout) -> Array:
     return jax.device_put(origin, NamedSharding(layout.mesh, layout.transposed(1)))
 
 
-def _cohort(G: Genotypes, dtype: Any, present: Any | None) -> tuple[Cohort, Any]:
+def _cohort(G: Genotypes, dtype: Any, uses: Any | None) -> tuple[Cohort, Any]:
     design = _calls(G, dtype)
     origin: Any = np.zeros(design.variants, dtype)
-    if present is not None:
+    if uses is not None:
         # A rare variant whose common allele is counted is nearly all 2s, and must be shifted like a date.
         packed: Any = design.calls.whole if isinstance(design.calls, Sharded) else design.calls
-        padded = _typical_call(design, present)
+        padded = _typical_call(design, uses > 0)
         design, origin = _shifted(packed.calls, padded, G), padded[: design.variants]
     if G._labels.covariates:
-        covariates, more = as_design(G._covariates, dtype, None if present is None else anchor_rows(present))
+        covariates, more = as_design(G._covariates, dtype, None if uses is None else anchor_rows(uses))
         design = dataclasses.replace(design, covariates=covariates)
         origin = (jnp if is_traced((origin, more)) else np).concatenate([origin, more])
     return design, origin

@@ -9,17 +9,23 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design, Upright
-from sparsejax.core.linalg import divide, epsilon, inner, matmul, orthonormalize, root
+from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root
+
+# In rounding units, of what was there before projecting. Less than the first is rounding error, and less than
+# the second has lost too many digits to be trusted.
+NOTHING, TOO_LITTLE = 100, 10_000
+COLUMNS_PER_MEASUREMENT = 16
 
 
 class Problem(NamedTuple):
     """One target under one vector of weights. K is the number of kept columns."""
 
     valid: Array  # Whether X, y and the weights are usable. If not, the problem is empty.
+    precise: Array  # False if projecting leaves a column, or y, too few digits.
     samples: Array  # N in every formula: the sum of the weights.
     root_weight: Array  # (N,), with squares that sum to 1.
     target: Array  # (N,), of unit length, or zero if nothing is left to explain.
@@ -49,16 +55,18 @@ class Problem(NamedTuple):
 
     def multiply(self, design: Design, coef: Array) -> Array:
         """The plain problem's X @ coef: (..., D) to (..., N)."""
-        return self.project(self.root_weight * design.multiply(coef * divide(1.0, self.scale), self.mean))
+        return self.project(
+            weigh(self.root_weight, design.multiply(coef * divide(1.0, self.scale), self.mean))
+        )
 
     def correlate(self, design: Design, vectors: Array) -> Array:
         """The plain problem's X.T @ vectors, for vectors (..., N) that are already projected."""
-        return design.correlate(self.root_weight * vectors, self.mean) * divide(1.0, self.scale)
+        return design.correlate(weigh(self.root_weight, vectors), self.mean) * divide(1.0, self.scale)
 
     def columns(self, design: Design, index: Array) -> Array:
         """The plain problem's columns at `index` (...), as rows: (..., N)."""
         scaled = design.columns(index, self.mean) * divide(1.0, self.scale[index])[..., None]
-        return self.project(self.root_weight * scaled)
+        return self.project(weigh(self.root_weight, scaled))
 
     def restrict(self, design: Design, members: Array) -> tuple[Design, "Problem"]:
         """A design of some columns, and enough of its problem to multiply by it. Index D is padding."""
@@ -74,6 +82,11 @@ class Problem(NamedTuple):
         coef = coef * divide(self.target_scale, self.scale)
         unpenalized = matmul(self.target_loadings - inner(coef, self.loadings), self.mixing)
         return coef.at[..., self.kept].add(unpenalized[..., 1:]), unpenalized[..., 0] + self.target_origin
+
+
+def weigh(root_weight: Array, vectors: Array) -> Array:
+    """Scale the rows of (..., N). One of weight 0 becomes 0, even if its value has overflowed."""
+    return root_weight * jnp.where(root_weight > 0, vectors, 0)
 
 
 @kernel(static=("fit_intercept",))
@@ -98,31 +111,55 @@ def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_int
     if len(kept):
         kept_columns = jnp.where(valid & (kept < len(mean))[:, None], design.columns(kept, mean), 0)
         basis, mixing = orthonormalize(jnp.concatenate([basis, root_weight * kept_columns]))
-        loadings = design.correlate(root_weight * basis, mean)
+        loadings = design.correlate(weigh(root_weight, basis), mean)
+
+    constant_loadings = inner(root_weight, basis)
+    has_constant = fit_intercept | (norm(root_weight - matmul(constant_loadings, basis)) < NOTHING * rounding)
 
     def length_after(removed: Array) -> Array:
-        left = 1 - jnp.sum(divide(removed, magnitude) ** 2, axis=0)
-        return jnp.where(valid & (left > 100 * rounding), magnitude * root(left), 0)
+        return jnp.where(valid, magnitude * root(1 - jnp.sum(divide(removed, magnitude) ** 2, axis=0)), 0)
+
+    # Pythagoras loses twice the digits that projecting does, so columns of which little is left are measured.
+    lengths = jnp.stack([length_after(mean[None]), length_after(loadings)])
+    doubtful = valid & (lengths.min(axis=0) < rounding ** (1 / 6) * magnitude)
+    measured = _measure(
+        *lax.stop_gradient((design, mean, root_weight, basis, lengths)), has_constant, doubtful
+    )
+    spread, scale = measured + (lengths - lax.stop_gradient(lengths))
+    spread, scale = (
+        jnp.where(measured[0] > 0, spread, 0),
+        jnp.where(measured[1] > 0, scale, 0).at[kept].set(0),
+    )
+
+    # With no constant to project out, columns that share a large offset are nearly one column.
+    flat = spread < jnp.where(has_constant, TOO_LITTLE * rounding, 3 * rounding ** (1 / 3)) * magnitude
+    lost = flat & (spread > 0) & (has_constant | (flat.sum() > 1))
+    lost |= (scale > 0) & (scale < TOO_LITTLE * rounding * magnitude)
+    lost |= fit_intercept & flat & (magnitude * rounding > 1)  # The origin came from far-off rows.
 
     # The columns' side is done. It never saw y, so that `vmap` over y alone computes it once.
-    spread, scale = length_after(mean[None]), length_after(loadings).at[kept].set(0)
     mean, loadings = jnp.where(valid, mean, 0), jnp.where(valid, loadings, 0)
     y = jnp.where(weights > 0, y, 0)
     valid &= jnp.all(jnp.isfinite(y))
     y = jnp.where(valid, y, 0)
 
     # Subtracting one of its own values makes a constant y exactly zero, and dividing keeps squares in range.
-    origin = jax.lax.stop_gradient(y[jnp.argmax(weights)]) * fit_intercept
+    origin = lax.stop_gradient(y[jnp.argmax(weights)]) * has_constant
     weighted = root_weight * (y - origin)
-    unit = jax.lax.stop_gradient(jnp.max(jnp.abs(weighted)))
+    unit = lax.stop_gradient(jnp.max(jnp.abs(weighted)))
     target_loadings = inner(weighted, basis)
     target = divide(weighted - matmul(target_loadings, basis), unit)
     target -= matmul(inner(target, basis), basis)  # Removes the rounding error of the first projection.
     length = root(jnp.sum(target**2))
-    length *= valid & (length > 4 * rounding * root(jnp.sum(divide(target_loadings, unit) ** 2)))
+    explained = norm(divide(target_loadings, unit))
+    length *= valid & (length > 4 * rounding * explained)
+    if not fit_intercept:
+        target_loadings, origin = target_loadings + origin * constant_loadings, 0 * origin
+    faint = length * unit < TOO_LITTLE * rounding * norm(target_loadings)
 
     return Problem(
         valid=valid,
+        precise=~lost.any() & ~(faint & (length > 16 * rounding * explained)),
         samples=count,
         root_weight=root_weight,
         target=divide(target, length),
@@ -137,6 +174,34 @@ def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_int
         loadings=loadings,
         target_loadings=target_loadings,
     )
+
+
+def _measure(
+    design: Design,
+    mean: Array,
+    root_weight: Array,
+    basis: Array,
+    lengths: Array,
+    has_constant: Array,
+    which: Array,
+) -> Array:
+    """`lengths` (2, D) after centring and after projecting, with those of `which` taken from the columns."""
+
+    def remove(vectors: Array, basis: Array) -> Array:
+        return vectors - matmul(inner(vectors, basis), basis)
+
+    def measure(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        lengths, which = state
+        index = lax.top_k(which.astype(jnp.float32), min(len(which), COLUMNS_PER_MEASUREMENT))[1]
+        columns = design.columns(index, mean)
+        shifted = weigh(root_weight, columns - columns[:, jnp.argmax(root_weight), None])
+        before = jnp.where(has_constant, shifted, weigh(root_weight, columns))
+        left = norm(remove(remove(before, basis), basis))
+        left = jnp.where(left > NOTHING * epsilon(left) * norm(before), left, 0)
+        found = jnp.stack([norm(remove(shifted, root_weight[None])), left])
+        return lengths.at[:, index].set(found), which.at[index].set(False)
+
+    return lax.while_loop(lambda state: state[1].any(), measure, (lengths, which))[0]
 
 
 def support_limit(design: Design, problem: Problem) -> Array:

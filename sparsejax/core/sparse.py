@@ -17,7 +17,7 @@ from jax import Array, lax
 from sparsejax.core.arguments import cast
 from sparsejax.core.compiling import on_cpu
 from sparsejax.core.design import Design
-from sparsejax.core.linalg import divide, root
+from sparsejax.core.linalg import banded_root, banded_squares
 
 WIDEST = 256
 
@@ -57,17 +57,16 @@ class Sparse(Design):
     by_column: Strips
     by_row: Strips
     first_strip: Array  # (D + 1,) where each column starts in `by_column`, counting through the blocks.
-    unit: Array  # (D,) each column's largest magnitude, which keeps its squares in range.
     rows: int = dataclasses.field(metadata={"static": True})
     longest: int = dataclasses.field(metadata={"static": True})  # No column has more strips.
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.rows, len(self.unit)
+        return self.rows, len(self.first_strip) - 1
 
     @property
     def dtype(self) -> np.dtype:
-        return self.unit.dtype
+        return self.by_column.value.dtype
 
     @property
     def entries(self) -> int:
@@ -91,15 +90,15 @@ class Sparse(Design):
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         def terms(block: Strips) -> Array:
-            scaled = divide(block.value, self.unit[block.line][:, None])
-            return weights[block.position][..., None] * jnp.stack([block.value, scaled**2], axis=-1)
+            powers = jnp.stack([block.value, *banded_squares(block.value)], axis=-1)
+            return weights[block.position][..., None] * powers
 
-        mean, squares = self.by_column.totals(terms, self.shape[1], (2,)).T
-        return mean, self.unit * root(squares)
+        sums = self.by_column.totals(terms, self.shape[1], (4,))
+        return sums[:, 0], banded_root(sums[:, 1:])
 
 
-def sparse_design(X: Any, dtype: Any, present: np.ndarray | None) -> tuple[Sparse, np.ndarray]:
-    """Put a SciPy matrix on the device, with the origin (D,) subtracted from the rows that are `present`.
+def sparse_design(X: Any, dtype: Any, uses: np.ndarray | None) -> tuple[Sparse, np.ndarray]:
+    """Put a SciPy matrix on the device, with the origin (D,) subtracted from the rows that have `uses`.
 
     A column that is at least half zeros has a mean no larger than its standard deviation, so centring it
     inside products loses no digits. Any other is shifted by its median, which at most doubles its entries.
@@ -107,15 +106,15 @@ def sparse_design(X: Any, dtype: Any, present: np.ndarray | None) -> tuple[Spars
     X = scipy.sparse.csc_array(X, dtype=np.promote_types(X.dtype, dtype), copy=True)
     X.sum_duplicates()
     origin = np.zeros(X.shape[1])
-    if present is not None and present.any():
-        full = np.flatnonzero((X != 0).T @ present.astype(np.int64) > present.sum() / 2)
-        origin[full] = np.median(X[:, full][present].toarray(), axis=0)
+    if uses is not None and uses.any():
+        present, typical = uses > 0, uses == uses.max()
+        full = np.flatnonzero((X != 0).T @ typical.astype(np.int64) > typical.sum() / 2)
+        origin[full] = np.median(X[:, full][typical].toarray(), axis=0)
         origin = np.where(np.isfinite(origin), origin, 0).astype(X.dtype)
         X = (X - scipy.sparse.csc_array(present[:, None]) @ scipy.sparse.csc_array(origin[None])).tocsc()
     by_column, first_strip = _cut(X, dtype)
-    unit = cast(abs(X).max(axis=0).toarray().ravel(), dtype)
     longest = _round_up(int(np.diff(first_strip).max()))
-    design = Sparse(by_column, _cut(X.tocsr(), dtype)[0], first_strip, unit, X.shape[0], longest)
+    design = Sparse(by_column, _cut(X.tocsr(), dtype)[0], first_strip, X.shape[0], longest)
     return jax.device_put(design), origin.astype(np.float64)
 
 

@@ -24,3 +24,6 @@ class Status(enum.IntEnum):
 
     MAX_SIZE = 4
     """The point needs more than `max_size` features. It holds no more than that, and is not a solution."""
+
+    ILL_CONDITIONED = 5
+    """The dtype has too few digits for these columns. Centre and scale them, or use float64."""

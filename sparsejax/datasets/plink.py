@@ -1,17 +1,21 @@
 """PLINK 1 binary files: a .bed of calls, a .bim of variants and a .fam of samples."""
 
 import os
+import re
+import warnings
 from pathlib import Path
 
 import numpy as np
 
 from sparsejax.core.genotypes import Genotypes, from_bands, make_labels
 from sparsejax.core.labels import Table
-from sparsejax.core.packed import PER_BYTE
+from sparsejax.core.packed import PER_BYTE, SHIFTS
 
 SUFFIXES = (".bed", ".bim", ".fam")
 HEADER = b"\x6c\x1b\x01"  # Two magic bytes, and the mark of a file that is ordered by variant.
-PADDING_CHECKS = 10_000  # Variants. Looking at all would read the file twice.
+HETEROZYGOUS, FIRST_ALLELE, SECOND_ALLELE = 0b10, 0b00, 0b11
+ENOUGH_VARIANTS = 100  # For one code throughout to be no accident.
+SEXES = ("0", "1", "2", "-9", ".", "na", "nan", "m", "f", "male", "female", "u", "unknown")
 BIM = ("chromosome", "id", "centimorgans", "position", "counted_allele", "other_allele")
 FAM = ("fid", "iid", "father", "mother", "sex", "phenotype")
 
@@ -20,7 +24,8 @@ def read_plink(prefix: str | os.PathLike[str]) -> Genotypes:
     """Read `prefix`.bed, .bim and .fam, a band of variants at a time, so that the calls are never expanded.
 
     The counted allele is the .bim's first (A1). Ids, chromosomes and alleles are kept as the text in the
-    files. This needs bed-reader: `pip install 'sparsejax[plink]'`.
+    files. As in PLINK, variants with a negative position are dropped.
+    This needs bed-reader: `pip install 'sparsejax[plink]'`.
 
     Args:
         prefix: the path without its suffix, or the path of any of the three files.
@@ -35,9 +40,16 @@ def read_plink(prefix: str | os.PathLike[str]) -> Genotypes:
     variants["position"] = _positions(bim, variants)
     shape = (len(samples["iid"]), len(variants["id"]))
     _check_bed(bed, bim, fam, shape)
+    kept = np.flatnonzero(variants["position"] >= 0)
+    if not len(kept):
+        raise ValueError(f"Every position in {bim} is negative, which marks a variant to drop. Correct them.")
+    if dropped := shape[1] - len(kept):
+        warnings.warn(f"{dropped} variants in {bim} have a negative position, and are dropped.", stacklevel=2)
+    labels = make_labels(
+        (shape[0], len(kept)), {name: column[kept] for name, column in variants.items()}, samples
+    )
     with open_bed(bed, iid_count=shape[0], sid_count=shape[1], count_A1=True) as reader:
-        labels = make_labels(shape, variants, samples)
-        return from_bands(labels, lambda band: reader.read(np.s_[:, band], dtype="int8", order="F").T)
+        return from_bands(labels, lambda band: reader.read(np.s_[:, kept[band]], dtype="int8", order="F").T)
 
 
 def _files(prefix: Path) -> list[Path]:
@@ -61,17 +73,31 @@ def _read_table(file: Path, columns: tuple[str, ...]) -> Table:
     rows = []
     for number, line in enumerate(lines, 1):
         fields = line.split()
-        if not fields or line.startswith("#"):
+        # A sample's line keeps its place in the .bed, even if its family id starts with #.
+        is_sample = columns == FAM and len(fields) == len(FAM) and not _is_header(fields)
+        if not fields or (line.startswith("#") and not is_sample):
             continue
         if len(fields) != len(columns):
             raise ValueError(
                 f"Line {number} of {file} has {len(fields)} fields: {line[:80]!r}. It needs {len(columns)}, "
                 f"between tabs or spaces: {', '.join(columns)}."
             )
+        if columns == FAM and not is_sample:
+            raise ValueError(
+                f"Line {number} of {file} is a header, not a sample: {line[:80]!r}. It would give everyone "
+                "after it a neighbour's calls. Delete it: a .fam has none."
+            )
         rows.append(fields)
     if not rows:
         raise ValueError(f"{file} is empty. Copy or export the data set again.")
     return dict(zip(columns, np.array(rows, object).T, strict=True))
+
+
+def _is_header(fields: list[str]) -> bool:
+    """Whether a line of a .fam names its columns, or numbers them as pandas does."""
+    _, _, father, mother, sex, phenotype = (field.strip('"').lower() for field in fields)
+    has_value = phenotype in SEXES or re.fullmatch(r"[-+.\d][-+.\de]*", phenotype)
+    return fields == list("012345") or not (sex in SEXES or has_value or father == mother)
 
 
 def _positions(bim: Path, variants: Table) -> np.ndarray:
@@ -109,12 +135,24 @@ def _check_bed(bed: Path, bim: Path, fam: Path, shape: tuple[int, int]) -> None:
             f"{bed} has {size:,} bytes, but the {samples:,} samples in {fam} and the {variants:,} variants "
             f"in {bim} need {expected:,}. {cause} counts disagree: the three files must come from one export."
         )
-    # Up to three lines lost from the .fam leave the size right, but calls where there should be padding.
-    if spare := -samples % PER_BYTE:
-        last = np.memmap(bed, np.uint8, "r", len(HEADER), (variants, width))[:PADDING_CHECKS, -1]
-        # Writers differ in what they pad with, but none uses three different codes.
-        if len(np.unique((last >> 2 * (PER_BYTE - spare)) & 3)) > 2:
-            raise ValueError(
-                f"{bed} holds calls for more than the {samples:,} samples in {fam}. The counts disagree: the "
-                "three files must come from one export."
-            )
+    _check_padding(np.memmap(bed, np.uint8, "r", len(HEADER), (variants, width)), samples, bed, fam)
+
+
+def _check_padding(calls: np.ndarray, samples: int, bed: Path, fam: Path) -> None:
+    """A .bed does not count its samples. Up to three too few or too many show only in the last bytes."""
+    codes = np.asarray(calls[:, -1:]) >> np.array(SHIFTS, np.uint8) & 3
+    last = (samples - 1) % PER_BYTE
+    padding = codes[:, last + 1 :]
+    found = set(np.unique(padding).tolist())
+    remedy = "The three files must come from one export; if they do, rewrite them with plink2 --make-bed."
+    # Writers differ in what they pad with, and one that swaps alleles may swap the padding too.
+    if found == {FIRST_ALLELE, SECOND_ALLELE} and (padding == padding[:, :1]).all():
+        warnings.warn(f"{bed} may hold more than the {samples:,} samples in {fam}. {remedy}", stacklevel=4)
+    elif len(found) > 1 or HETEROZYGOUS in found:
+        raise ValueError(f"{bed} holds calls for more than the {samples:,} samples in {fam}. {remedy}")
+    elif last and len(codes) >= ENOUGH_VARIANTS and np.ptp(codes[:, last:]) == 0 < np.ptp(calls[:, 0] & 3):
+        warnings.warn(
+            f"The last sample in {fam} has the same call at every variant, as the padding of {bed} would "
+            f"if the .fam had a line too many. {remedy}",
+            stacklevel=4,
+        )

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import numbers
 from typing import Any, ClassVar, Self
 
 import jax
@@ -9,14 +10,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sparsejax.core.arguments import check_choice, unsharded
-from sparsejax.core.batch import Data, Solver, prepare
+from sparsejax.core.batch import Data, Solver, in_target_order, prepare
 from sparsejax.core.genotypes import Genotypes
-from sparsejax.core.labels import check_order
-from sparsejax.estimators import cohorts, inputs, reporting
+from sparsejax.estimators import cohorts, inputs, labels, reporting
 from sparsejax.tuning.criteria import CRITERIA, criterion
 from sparsejax.tuning.cross_validation import Fits, eligible, fit_folds, held_out_scores, squared_error
 from sparsejax.tuning.folds import make_folds
@@ -34,7 +35,6 @@ class PathEstimator(BaseEstimator, abc.ABC):
     _tuned: ClassVar[str]  # The parameter that is chosen when it is None.
     _denser: ClassVar[int]  # 1 if a larger value of it gives a denser model, else -1.
     _rules: ClassVar[tuple[str, ...]] = CROSS_VALIDATION + CRITERIA
-    _distance: ClassVar[str | None] = None  # The field of the path that is compared with `tol`.
     _counts_rows: ClassVar[bool] = False  # Whether the fit depends on N, the sum of the weights.
     _loss = staticmethod(squared_error)
 
@@ -45,6 +45,8 @@ class PathEstimator(BaseEstimator, abc.ABC):
     fit_intercept: bool
     dtype: Any
     progress: bool
+    tol: float
+    max_steps: int
 
     @abc.abstractmethod
     def _solver(self, grid: np.ndarray | None) -> Solver:
@@ -61,28 +63,60 @@ class PathEstimator(BaseEstimator, abc.ABC):
         """
         check_choice("select", self.select, self._rules)
         matrix, target, weights, groups, fitted = self._check_data(X, y, sample_weight, groups)
+        method = labels.with_options_matched(self, X, matrix.shape[1], y, target.shape)
+        keep = inputs.column_indices(self.keep, inputs.column_names(X))
+        return self._store(X, fitted | method._fit(matrix, target, weights, groups, keep))
+
+    def _fit(self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any, keep: Any) -> dict[str, Any]:
+        """The fitted attributes, from checked arrays."""
         value = getattr(self, self._tuned)
         rule = self.select if value is None else None
-        solver = self._solver(None if value is None else self._one_point(value, target.shape[1:]))
-        if (self._counts_rows or rule in CRITERIA) and (weights % 1).any():
-            reporting.warn(
-                "sample_weight is not whole numbers. Weights count as repeated rows, so their sum is taken "
-                "as the number of samples: scale them to sum to the number that you have."
-            )
+        solver = self._solver(None if value is None else self._one_point(value, y.shape[1:]))
+        self._warn_of_options(weights, rule)
         folds = None
         if rule in CROSS_VALIDATION:
             if getattr(self, "init", None) is not None:
                 raise ValueError(f"init has seen the held-out rows. Drop it, or give {self._tuned} as well.")
             present = weights.reshape(len(weights), -1).sum(axis=1) > 0
-            folds = make_folds(self.cv, target, present, groups, self.random_state, is_classifier(self))
+            folds = make_folds(self.cv, y, present, groups, self.random_state, is_classifier(self))
 
-        dtype = inputs.choose_dtype(matrix, self.dtype)
-        keep = inputs.column_indices(self.keep, inputs.column_names(X))
-        with jax.enable_x64(dtype == np.float64), reporting.progress_bar(type(self).__name__, self.progress):
-            data = self._prepare(matrix, target, weights, keep, dtype)
-            fits = fit_folds(solver, data, folds, self._loss, degrees=rule in CRITERIA, single=rule is None)
-            fitted |= self._choose(fits, data, rule)
-        return self._store(X, fitted, fits.mean)
+        dtypes = inputs.dtypes_to_try(X, self.dtype)
+        for dtype in dtypes:
+            with (
+                jax.enable_x64(dtype == np.float64),
+                reporting.progress_bar(type(self).__name__, self.progress),
+            ):
+                data = self._prepare(X, y, weights, keep, dtype)
+                fits = fit_folds(
+                    solver,
+                    data,
+                    folds,
+                    self._loss,
+                    rule in CRITERIA,
+                    single=rule is None,
+                    strict=dtype != dtypes[-1],
+                )
+                if fits is not None:
+                    return self._choose(fits, data, rule) | {"_fill": fits.mean}
+        raise AssertionError("The last dtype is never given up.")
+
+    def _warn_of_options(self, weights: np.ndarray, rule: str | None) -> None:
+        if (self._counts_rows or rule in CRITERIA) and (weights % 1).any():
+            reporting.warn(
+                "sample_weight is not whole numbers. Weights count as repeated rows, so their sum is taken "
+                "as the number of samples: scale them to sum to the number that you have."
+            )
+        for name, spacing in {
+            "alphas": "geomspace(largest, smallest",
+            "gammas": "linspace(sparsest, densest",
+        }.items():
+            grid = getattr(self, name, None)
+            if isinstance(grid, numbers.Integral) and int(grid) > 1:
+                reporting.warn(
+                    f"{name}={grid} is one penalty of {grid}, not a grid of that many. For a grid of {grid}, "
+                    f"pass {name}=numpy.{spacing}, {grid}), or None for the default. For one value, pass "
+                    f"{name[:-1]}={grid}."
+                )
 
     def summary(self) -> pd.DataFrame:
         """The selected features, indexed by name, with the largest effect first.
@@ -124,24 +158,23 @@ class PathEstimator(BaseEstimator, abc.ABC):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         matrix = inputs.check_matrix(X)
-        if isinstance(X, Genotypes):
-            for name, value in {"y": y, "sample_weight": sample_weight, "groups": groups}.items():
-                check_order(name, value, X._labels)
+        labels.check_rows(X, y=y, sample_weight=sample_weight, groups=groups)
+        sample_weight = in_target_order(sample_weight, y)
         y, sample_weight, groups = map(unsharded, (y, sample_weight, groups))
         target, weights, fitted = self._check_target(y, matrix.shape[0], sample_weight)
-        if groups is not None:
-            groups = np.asarray(groups)
-            inputs.check_length("groups", groups, len(target))
+        groups = None if groups is None else inputs.check_groups(groups, weights)
         return matrix, target, weights, groups, fitted
 
-    def _store(self, X: Any, fitted: dict[str, Any], means: np.ndarray) -> Self:
-        """Replace any earlier fit. `means` (T, D) are those of each target's training rows."""
+    def _store(self, X: Any, fitted: dict[str, Any]) -> Self:
+        """Replace any earlier fit. `_fill` (T, D) holds the means of each target's training rows."""
         if isinstance(X, Genotypes):
-            fitted = fitted | cohorts.remember(X, means)
+            fitted |= cohorts.remember(X)
             if "path_" in fitted:
-                fill = means.reshape(fitted["coef_"].shape)
+                fill = fitted["_fill"].reshape(fitted["coef_"].shape)
                 fitted["path_"] = dataclasses.replace(fitted["path_"], _fill=fill)
-        validate_data(self, X, skip_check_array=True)
+        else:
+            del fitted["_fill"]
+        validate_data(self, X if isinstance(X, Genotypes) else inputs.header(X), skip_check_array=True)
         stale = {name for name in vars(self) if name.endswith("_")} - {"n_features_in_", "feature_names_in_"}
         for name in stale | {"_variants", "_fill"}:
             self.__dict__.pop(name, None)
@@ -152,7 +185,9 @@ class PathEstimator(BaseEstimator, abc.ABC):
         self, y: Any, rows: int, sample_weight: Any
     ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
         """y as numbers, its weights, and the fitted attributes that describe it."""
-        return *inputs.check_target(y, rows, sample_weight), {"_target_names": inputs.column_names(y)}
+        target, weights = inputs.check_target(y, rows, sample_weight)
+        inputs.warn_of_missing_code(target, weights)
+        return target, weights, {"_target_names": inputs.column_names(y)}
 
     def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, keep: Any, dtype: np.dtype) -> Data:
         return prepare(X, y, weights, keep, self.fit_intercept, dtype, pad=True)
@@ -188,8 +223,8 @@ class PathEstimator(BaseEstimator, abc.ABC):
     def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
         """The fitted attributes, after any warnings about them."""
         if hasattr(self, "max_steps"):
-            distance = getattr(fits.path, self._distance) if self._distance else None
-            reporting.warn_unfinished(fits.status, distance, getattr(self, "tol", 0), self.max_steps)
+            reporting.warn_unfinished(fits, self.tol, self.max_steps)
+        reporting.warn_imprecise(fits.status, data.design.dtype)
         scores = errors = None
         choices = np.zeros(len(fits.grid), int)
         if rule is not None:
@@ -238,9 +273,8 @@ class PathEstimator(BaseEstimator, abc.ABC):
         names = inputs.column_names(X)
         inputs.check_columns(names, getattr(self, "feature_names_in_", None))
         if names is not None:  # Wrong names explain wrong values, so they come first.
-            # scikit-learn reads names only from a frame.
-            named = isinstance(X, Genotypes) and hasattr(self, "feature_names_in_")
-            header = pd.DataFrame(columns=names) if named else X
+            named = not isinstance(X, Genotypes) or hasattr(self, "feature_names_in_")
+            header = inputs.header(X) if named else X
             validate_data(self, header, skip_check_array=True, reset=False)
         matrix = inputs.check_matrix(X)
         if names is None:
@@ -259,6 +293,19 @@ class PathRegressor(RegressorMixin, PathEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Predictions for the rows of X: (rows,), or (rows, T)."""
         return self._linear_predictor(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² on these rows, averaged over targets. y and the weights are read as in `fit`."""
+        labels.check_rows(X, y=y, sample_weight=sample_weight)
+        names = getattr(self, "_target_names", None)
+        y = y if names is None else in_target_order(y, pd.DataFrame(columns=names))
+        predictions = self.predict(X)
+        observed, weights = inputs.check_target(y, len(predictions), in_target_order(sample_weight, y))
+        columns = (np.reshape(array, (len(observed), -1)).T for array in (observed, predictions, weights))
+        scores = [
+            r2_score(y[w > 0], fit[w > 0], sample_weight=w[w > 0]) for y, fit, w in zip(*columns, strict=True)
+        ]
+        return float(np.mean(scores))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

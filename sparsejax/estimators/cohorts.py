@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 
 from sparsejax.core.genotypes import Genotypes
-from sparsejax.core.labels import match_variants
+from sparsejax.core.matching import match_variants
 from sparsejax.core.placing import product
 from sparsejax.estimators import reporting
 
 
-def remember(G: Genotypes, means: np.ndarray) -> dict[str, Any]:
-    """The fitted attributes, given each target's training `means` (T, D)."""
-    return {"_variants": G._labels.variants, "_fill": means, "feature_names_in_": G._labels.names}
+def remember(G: Genotypes) -> dict[str, Any]:
+    """The fitted attributes that name the columns."""
+    return {"_variants": G._labels.variants, "feature_names_in_": G._labels.names}
 
 
 def variant_frame(model: Any, features: np.ndarray) -> pd.DataFrame:

@@ -41,7 +41,6 @@ class FusedLasso(PathRegressor):
 
     _tuned = "alpha"
     _denser = -1
-    _distance = "gap"
     _signal: bool  # Whether X was None.
 
     def __init__(

@@ -44,7 +44,6 @@ class VariationalGarrote(PathRegressor):
     _tuned = "gamma"
     _denser = 1
     _rules = CROSS_VALIDATION  # Its coefficients are never exactly zero, so it has no k for a criterion.
-    _distance = "change"
     _counts_rows = True
 
     def __init__(

@@ -29,7 +29,6 @@ class GroupLasso(Penalized, PathRegressor):
     """
 
     _rules = CROSS_VALIDATION
-    _distance = "gap"
     _group_labels: np.ndarray
 
     def __init__(

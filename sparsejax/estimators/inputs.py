@@ -6,12 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from sklearn.utils import check_array
 
 from sparsejax.core import placing
+from sparsejax.core.batch import column_labels
 from sparsejax.core.genotypes import Genotypes
 from sparsejax.core.sharded import layout_of
+from sparsejax.core.tables import as_numbers, is_missing, missing_code, sparse_columns
+from sparsejax.estimators import reporting
 from sparsejax.estimators.cohorts import warn_of_bare_calls
 
 _IMPUTE = "Drop or impute it, for example with sklearn.impute.SimpleImputer."
@@ -19,21 +23,28 @@ _IMPUTE = "Drop or impute it, for example with sklearn.impute.SimpleImputer."
 
 def column_names(table: Any) -> np.ndarray | None:
     """The names of a frame's columns, if they are all strings."""
-    if isinstance(table, Genotypes):
-        return table._labels.names
-    names = list(getattr(table, "columns", ()))
-    return np.array(names, object) if names and all(isinstance(name, str) for name in names) else None
+    names = column_labels(table)
+    return (
+        names if names is not None and len(names) and all(isinstance(name, str) for name in names) else None
+    )
+
+
+def header(X: Any) -> Any:
+    """What scikit-learn should read the names of X from. Not all its versions know every kind of frame."""
+    names = column_names(X)
+    return X if names is None or isinstance(X, pd.DataFrame) else pd.DataFrame(columns=names)
 
 
 def check_matrix(X: Any) -> Any:
     """X as a matrix of finite numbers, copied only if it must be."""
     if isinstance(X, Genotypes):
         return X
+    names, X = column_names(X), sparse_columns(X)
     if scipy.sparse.issparse(X):
-        return _check_sparse(X)
+        return _check_sparse(X, names)
     if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind != "c":
         return _check_on_device(X)
-    names, X = column_names(X), _numbers("X", X, ensure_2d=True)
+    X = _numbers("X", X, ensure_2d=True)
     warn_of_bare_calls(X)
     if X.dtype.kind == "f":
         with np.errstate(over="ignore", invalid="ignore"):
@@ -43,12 +54,12 @@ def check_matrix(X: Any) -> Any:
     return X
 
 
-def _check_sparse(X: Any) -> Any:
+def _check_sparse(X: Any, names: np.ndarray | None) -> Any:
     X = check_array(X, accept_sparse=("csr", "csc"), ensure_all_finite=False, input_name="X")
     if not np.isfinite(X.data).all():
         entries = X.tocoo()
         first = np.argmin(np.isfinite(entries.data))
-        raise _bad_entry("X", entries.data[first], [axis[first] for axis in entries.coords], None, _IMPUTE)
+        raise _bad_entry("X", entries.data[first], [axis[first] for axis in entries.coords], names, _IMPUTE)
     return X
 
 
@@ -99,6 +110,21 @@ def check_target(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np.
     return y, weights
 
 
+def warn_of_missing_code(y: np.ndarray, weights: np.ndarray) -> None:
+    for values, counts in zip(*np.atleast_2d(y.T, weights.T), strict=True):
+        if warning := missing_code("y", values[counts > 0]):
+            reporting.warn(warning)
+            return
+
+
+def check_groups(groups: Any, weights: np.ndarray) -> np.ndarray:
+    missing, groups = is_missing(groups), np.asarray(groups)
+    check_length("groups", groups, len(weights))
+    if len(rows := np.flatnonzero(missing.T & weights.reshape(len(weights), -1).any(axis=1))):
+        raise ValueError(f"groups is missing at position {rows[0]}. Give that row a label of its own.")
+    return groups
+
+
 def check_length(name: str, value: np.ndarray, rows: int) -> None:
     if value.shape[:1] != (rows,):
         raise ValueError(
@@ -112,7 +138,7 @@ def require(
     """Raise at the first entry of `value` that fails `test`. None passes."""
     if value is None:
         return
-    value = np.asarray(value)
+    value = as_numbers(value)
     if value.dtype.kind not in "biuf":
         raise ValueError(f"{name} is not numeric: {value.tolist()!r}. {remedy}")
     bad = np.argwhere(~np.asarray(test(value)))
@@ -124,13 +150,14 @@ def _bad_entry(name: str, entry: Any, index: Any, names: np.ndarray | None, reme
     return ValueError(f"{name} holds {'NaN' if np.isnan(entry) else entry}{_place(index, names)}. {remedy}")
 
 
-def choose_dtype(X: Any, override: Any) -> np.dtype:
-    """float32 for what it holds exactly, float64 for the rest."""
+def dtypes_to_try(X: Any, override: Any) -> list[np.dtype]:
+    """float32 for what it holds exactly, and then float64 in case that has too few digits for the fit."""
     if override is None:
-        return np.dtype(np.float32 if X.dtype.itemsize <= (4 if X.dtype.kind == "f" else 2) else np.float64)
+        small = X.dtype.itemsize <= (4 if X.dtype.kind == "f" else 2)
+        return [np.dtype(np.float32)] * small + [np.dtype(np.float64)]
     if not any(override == dtype for dtype in (np.dtype(np.float32), np.dtype(np.float64))):
         raise ValueError(f"dtype is {override!r}. Pass 'float32', 'float64' or None.")
-    return np.dtype(override)
+    return [np.dtype(override)]
 
 
 def column_indices(keep: Any, names: np.ndarray | None) -> Any:
@@ -170,9 +197,11 @@ def _numbers(name: str, table: Any, ensure_2d: bool) -> np.ndarray:
     if getattr(table, "shape", ())[:1] == (0,) or (isinstance(table, list) and not table):
         raise ValueError(f"{name} has no rows. Pass at least one; a filter may have removed them all.")
     try:
-        array = check_array(table, ensure_2d=ensure_2d, ensure_all_finite=False, input_name=name)
+        array = as_numbers(table)
+        array = array if array.dtype.kind in "biuf" else table
+        array = check_array(array, ensure_2d=ensure_2d, ensure_all_finite=False, input_name=name)
         if array.dtype.kind not in "biuf":
-            array = array.astype(object).astype(np.float64)
+            array = np.where(is_missing(table), np.nan, array.astype(object)).astype(np.float64)
     except (ValueError, TypeError) as error:
         cells = np.asarray(table).astype(object)
         place = next((at for at, cell in np.ndenumerate(cells) if not isinstance(cell, _NUMBER)), None)

@@ -20,7 +20,6 @@ BLENDS = (0.0, 0.25, 0.5, 0.75, 1.0)
 class LassoFamily(Penalized):
     """What `Lasso` and `LogisticLasso` share."""
 
-    _distance = "gap"
     _loss_name: str
 
     l1_ratio: float
@@ -140,7 +139,7 @@ class Lasso(LassoFamily, PathRegressor):
             best = np.argmin(self._scores(fits, data, rule)[0], axis=1) // points
             rows, columns = np.arange(len(best))[:, None], best[:, None] * points + np.arange(points)
             by_point = {name: getattr(fits, name) for name in ("path", "grid", "degrees")}
-            by_fold = {name: getattr(fits, name) for name in ("status", "loss", "loss_variance")}
+            by_fold = {name: getattr(fits, name) for name in ("status", "distance", "loss", "loss_variance")}
             fits = fits._replace(
                 **jax.tree.map(lambda field: field[rows, columns], by_point),
                 **jax.tree.map(lambda field: np.take_along_axis(field, columns[:, None], axis=2), by_fold),

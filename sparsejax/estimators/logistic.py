@@ -6,11 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
+from sparsejax.core.tables import is_missing
 from sparsejax.estimators import inputs
+from sparsejax.estimators.labels import check_rows
 from sparsejax.estimators.lasso import LassoFamily
 from sparsejax.solvers.lasso import LassoPath
 from sparsejax.solvers.relaxed_lasso import RelaxedLasso
@@ -89,6 +92,14 @@ class LogisticLasso(ClassifierMixin, LassoFamily):
         second = self.decision_function(X) > 0
         return self.classes_[second.astype(int)]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on these rows. y and the weights are read as in `fit`."""
+        check_rows(X, y=y, sample_weight=sample_weight)
+        predictions = self.predict(X)
+        y, weights = _check_labels(y, len(predictions), sample_weight)
+        rows = weights > 0
+        return float(accuracy_score(y[rows].tolist(), predictions[rows], sample_weight=weights[rows]))
+
     def summary(self) -> pd.DataFrame:
         """As `Lasso.summary`, with the class that is modelled, and the one that each coefficient favours."""
         table = super().summary()
@@ -102,16 +113,10 @@ class LogisticLasso(ClassifierMixin, LassoFamily):
     def _check_target(
         self, y: Any, rows: int, sample_weight: Any
     ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        y = column_or_1d(y, warn=True)
-        inputs.check_length("y", y, rows)
-        weights = inputs.check_weights(sample_weight, y)
-        missing = np.flatnonzero((~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y)) & (weights > 0))
-        if len(missing):
-            raise ValueError(
-                f"y holds {y[missing[0]]} at position {missing[0]}, and NaN or infinity is not a label. "
-                "Drop that row, or give it a sample_weight of 0."
-            )
+        y, weights = _check_labels(y, rows, sample_weight)
         classes = np.unique(y[weights > 0])
+        if classes.dtype.kind in "if":
+            inputs.warn_of_missing_code(y, weights)
         if len(classes) > 2:
             kind = type_of_target(classes, raise_unknown=True)
             raise ValueError(
@@ -128,3 +133,15 @@ class LogisticLasso(ClassifierMixin, LassoFamily):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
+
+
+def _check_labels(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
+    missing, y = is_missing(y).ravel(), column_or_1d(y, warn=True)
+    inputs.check_length("y", y, rows)
+    weights = inputs.check_weights(sample_weight, y)
+    if len(bad := np.flatnonzero((missing | (y.dtype.kind == "f" and np.isinf(y))) & (weights > 0))):
+        raise ValueError(
+            f"y holds {'NaN' if missing[bad[0]] else y[bad[0]]} at position {bad[0]}, and NaN or "
+            "infinity is not a label. Drop that row, or give it a sample_weight of 0."
+        )
+    return y, weights

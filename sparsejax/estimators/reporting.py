@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import sys
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from tqdm import tqdm
 
 from sparsejax.core.lanes import reporting_to
 from sparsejax.core.status import Status
+from sparsejax.solvers.convex.window import MARGIN
+from sparsejax.tuning.cross_validation import Fits
 
 PROGRESS_DELAY = 6.0  # Seconds: longer than compiling takes.
 
@@ -28,9 +31,11 @@ _NO_SOLUTION = {
 def progress_bar(label: str, enabled: bool) -> Iterator[None]:
     """Show the progress of the solvers inside, once they have run for a while."""
     layout = "{l_bar}{bar}| {elapsed}"
+    watched = "ipykernel" in sys.modules  # A notebook is no terminal, but is no log file either.
+    disable = (False if watched else None) if enabled else True  # None draws only on a terminal.
     with (
         tqdm(
-            total=1.0, desc=label, delay=PROGRESS_DELAY, disable=not enabled, miniters=0, bar_format=layout
+            total=1.0, desc=label, delay=PROGRESS_DELAY, disable=disable, miniters=0, bar_format=layout
         ) as bar,
         reporting_to(lambda fraction: bar.update(max(0, min(fraction, 1) - bar.n))),
     ):
@@ -46,20 +51,34 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=1 + inside)
 
 
-def warn_unfinished(status: np.ndarray, distance: np.ndarray | None, tol: float, max_steps: int) -> None:
-    """Warn of points that ran out of steps. `status` is (T, 1 + F, L), and `distance` (T, L) met `tol`."""
-    stopped = status == Status.MAX_STEPS
-    full, folds = stopped[:, 0], stopped[:, 1:]
-    parts = []
-    if full.any():
-        worst = "" if distance is None else f" (worst {distance[full].max():.1e}, tol {tol:g})"
-        parts.append(f"{full.sum()} of {full.size} points{worst}")
-    if folds.any():
-        parts.append(f"{folds.sum()} of {folds.size} points in the folds")
-    if parts:
+def warn_unfinished(fits: Fits, tol: float, max_steps: int) -> None:
+    """Warn of points that ran out of steps, with the measure that they failed."""
+    stopped = fits.status == Status.MAX_STEPS
+    if not stopped.any():
+        return
+    full, folds, worst = stopped[:, 0], stopped[:, 1:], fits.distance[stopped].max()
+    parts = [f"{full.sum()} of {full.size} points"] * bool(full.any())
+    parts += [f"{folds.sum()} of {folds.size} points in the folds"] * bool(folds.any())
+    measure, worst = ("duality gap", worst / MARGIN) if hasattr(fits.path, "gap") else ("change", worst)
+    failure = (
+        f"worst {measure} {worst:.2e}{' with its margin for rounding' * (measure != 'change')}, tol {tol:g}"
+    )
+    if worst <= tol:
+        failure = f"their {measure} is within tol, but a least-squares refit or a search had not settled"
+    precision = ", pass dtype='float64'" * (fits.distance.dtype == np.float32 and tol < 1e-5)
+    warn(
+        f"{' and '.join(parts)} ({failure}) stopped at max_steps={max_steps}. Raise max_steps or tol"
+        f"{precision}, or end the path earlier; path_.status shows which.",
+        ConvergenceWarning,
+    )
+
+
+def warn_imprecise(status: np.ndarray, dtype: np.dtype) -> None:
+    if count := np.count_nonzero(status == Status.ILL_CONDITIONED):
         warn(
-            f"{' and '.join(parts)} stopped at max_steps={max_steps}. Raise max_steps or tol, or end the "
-            "path earlier; path_.status shows which.",
+            f"{count} of {status.size} points are ill-conditioned: {dtype} has too few digits for columns "
+            "that have large offsets, nearly cancel or differ vastly in scale. Centre and scale them"
+            + (", or pass dtype='float64'." if dtype == np.float32 else "."),
             ConvergenceWarning,
         )
 

@@ -57,7 +57,6 @@ class SpikeSlab(PathRegressor):
     _tuned = "gamma"
     _denser = 1
     _rules = (*CROSS_VALIDATION, "evidence")  # An average over models has no k for a criterion.
-    _distance = "change"
     _counts_rows = True
 
     def __init__(

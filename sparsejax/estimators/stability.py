@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from sparsejax.core.arguments import check_count
 from sparsejax.core.genotypes import Genotypes
 from sparsejax.core.status import Status
-from sparsejax.estimators import cohorts, inputs, reporting
+from sparsejax.core.tables import as_numbers
+from sparsejax.estimators import cohorts, inputs, labels, reporting
 from sparsejax.estimators.base import PathRegressor
 from sparsejax.estimators.garrote import VariationalGarrote
 from sparsejax.estimators.greedy import GreedySubset
@@ -76,19 +77,22 @@ class StabilitySelection(SelectorMixin, PathRegressor):
         A row goes into a half with its whole weight. Rows that share a label in `groups` stay together.
         """
         self._check_options()
-        method = self.estimator
         matrix, target, weights, groups, fitted = self._check_data(X, y, sample_weight, groups)
+        method = labels.with_options_matched(self.estimator, X, matrix.shape[1], y, target.shape)
         present = weights.reshape(len(weights), -1).any(axis=1)
         halves = stability.half_samples(present, groups, self.pairs, check_random_state(self.random_state))
 
-        dtype = inputs.choose_dtype(matrix, method.dtype)
         keep = inputs.column_indices(method.keep, inputs.column_names(X))
+        for dtype in inputs.dtypes_to_try(matrix, method.dtype):
+            with jax.enable_x64(dtype == np.float64):
+                data = method._prepare(matrix, target, weights, keep, dtype)
+                whole = data.batch()
+            if np.asarray(whole.problems.precise).all():
+                break
         with (
             jax.enable_x64(dtype == np.float64),
             reporting.progress_bar(type(self).__name__, method.progress),
         ):
-            data = method._prepare(matrix, target, weights, keep, dtype)
-            whole = data.batch()
             excluded = np.isinf(
                 whole.per_feature("penalty_factor", getattr(method, "penalty_factor", None), 1)
             )
@@ -96,6 +100,7 @@ class StabilitySelection(SelectorMixin, PathRegressor):
             size = self._size(features.min(), present.sum())
             tally = stability.count_selections(_plan(method, size, data.target_shape), data, halves)
             _report(tally.statuses)
+            reporting.warn_imprecise(np.concatenate(tally.statuses), dtype)
             tally.frequency[:, data.kept] = 1
             support = tally.frequency >= self.threshold
             coef, intercept = stability.refit(whole, support)
@@ -109,12 +114,12 @@ class StabilitySelection(SelectorMixin, PathRegressor):
         }
         fitted |= {name: rows if data.target_shape else rows[0] for name, rows in by_target.items()}
         fitted |= {"max_size_": size, "_spread": np.asarray(whole.problems.spread)[:, : data.shape[1]]}
-        return self._store(X, fitted, whole.column_means())
+        return self._store(X, fitted | {"_fill": whole.column_means()})
 
     def transform(self, X: Any) -> Any:
         """The selected columns of X. Genotypes stay packed, and their variants are found by id."""
         if not (isinstance(X, Genotypes) and hasattr(self, "_variants")):
-            return super().transform(X)
+            return super().transform(as_numbers(X) if np.ma.isMaskedArray(X) else X)
         selected = self._get_support_mask()
         place = cohorts.locate_columns(self, X, selected)[0][selected]
         return X[:, place[place < len(X._labels.variants["id"])]]

@@ -18,8 +18,8 @@ from sparsejax.core.arguments import Matrix, as_array
 from sparsejax.core.batch import Data, prepare
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
-from sparsejax.core.lanes import is_traced
-from sparsejax.core.linalg import divide, epsilon, inner, matmul, orthonormalize, root
+from sparsejax.core.lanes import is_traced, wait
+from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root
 from sparsejax.core.problem import Problem
 from sparsejax.core.slab import make_slab
 
@@ -118,6 +118,7 @@ def log_evidence(
 
     Raises:
         ValueError: if a value is not finite or is out of range. Under `jit` the result is then −inf.
+            The same goes for columns that cancel beyond the digits of float64, or under `jit` of the dtype.
 
     >>> import sparsejax as sj
     >>> X, y, _ = sj.datasets.make_regression(100, 4, effects=[1, 1, 0, 0])
@@ -125,25 +126,43 @@ def log_evidence(
     0
     """
     check_one_prior(slab_variance, g)
-    data = prepare(X, y, sample_weight, keep, fit_intercept)
-    batch = data.batch()
-    members, shape = _members(support, data)
     named = {"slab_variance": slab_variance, "g": g, "noise_variance": noise_variance}
-    options = {name: batch.per_target(name, value) for name, value in named.items() if value is not None}
-    values, valid = _score(data.design, batch.problems, options, members, shape=data.target_shape + shape)
-    if not is_traced(valid) and not np.asarray(valid).all():
-        for name, value in options.items():
+    given = {name: value for name, value in named.items() if value is not None}
+
+    def score(dtype: Any) -> tuple[Array, Array, Array]:
+        data = prepare(X, y, sample_weight, keep, fit_intercept, dtype)
+        batch = data.batch()
+        members, shape = _members(support, data)
+        options = {name: batch.per_target(name, value) for name, value in given.items()}
+        return wait(_score(data.design, batch.problems, options, members, shape=data.target_shape + shape))
+
+    values, valid, precise = score(None)
+    if is_traced(valid):
+        return values
+    if not np.asarray(valid).all():
+        for name, value in given.items():
+            value = as_array(name, list(value.values()) if isinstance(value, dict) else value)
             if not np.all(np.isfinite(value) & (value > 0)):
                 raise ValueError(f"{name} is {named[name]}. Pass a finite, positive number.")
         raise ValueError(
             "X, y or sample_weight holds NaN or infinity, or the weights are negative or all zero. "
             "Drop or impute such values; y may be NaN only where its weight is 0."
         )
+    if not np.asarray(precise).all() and values.dtype == np.float32:
+        with jax.enable_x64(True):
+            values, _, precise = score(np.float64)
+            values = values.astype(np.float32)
+    if not np.asarray(precise).all():
+        raise ValueError(
+            "Columns of X cancel beyond the digits of float64. Centre them, or drop near copies."
+        )
     return values
 
 
 def _members(support: Any, data: Data) -> tuple[Any, tuple[int, ...]]:
     """The columns of each model as (T or 1, M, K), padded with D, and the shape that stands for M."""
+    if getattr(support, "dtype", None) == np.dtype(bool):
+        support = data.by_feature("support", support)
     support, features = as_array("support", support), data.shape[1]
     traced, is_mask = is_traced(support), support.dtype == bool
     if support.size and support.dtype.kind not in "biu":
@@ -195,11 +214,11 @@ def _checked_indices(index: np.ndarray, features: int) -> np.ndarray:
 @kernel(static=("shape",))
 def _score(
     design: Design, problems: Problem, options: dict[str, Array], members: Array, shape: tuple[int, ...]
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     targets, size = len(problems.valid), members.shape[-1]
     chunk = max(1, CHUNK_ENTRIES // (targets * size * (design.shape[0] + size)))
 
-    def one_target(problem: Problem, options: dict[str, Array], members: Array) -> tuple[Array, Array]:
+    def one_target(problem: Problem, options: dict[str, Array], members: Array) -> tuple[Array, ...]:
         valid, absent = problem.valid, jnp.zeros_like(problem.samples)
         for value in options.values():
             valid &= jnp.isfinite(value) & (value > 0)
@@ -207,18 +226,22 @@ def _score(
         slab = make_slab(problem, options.get("slab_variance", absent))
         ridge = divide(slab.ridge, slab.known_width)
         evidence = make_evidence(problem, ridge, g, options.get("noise_variance", absent))
-        values = jax.lax.map(
+        values, precise = jax.lax.map(
             lambda members: _score_model(design, problem, evidence, members), members, batch_size=chunk
         )
-        return jnp.where(valid, values, -jnp.inf), valid
+        precise &= problem.precise
+        return jnp.where(valid & precise, values, -jnp.inf), valid, precise
 
     members = jnp.broadcast_to(members, (targets, *members.shape[1:]))
-    values, valid = jax.vmap(one_target)(problems, options, members)
-    return values.reshape(shape), valid
+    values, valid, precise = jax.vmap(one_target)(problems, options, members)
+    return values.reshape(shape), valid, precise
 
 
-def _score_model(design: Design, problem: Problem, evidence: Evidence, members: Array) -> Array:
-    """By Gram-Schmidt on the columns with their ridge rows: a Gram matrix would lose half the digits."""
+def _score_model(design: Design, problem: Problem, evidence: Evidence, members: Array) -> tuple[Array, Array]:
+    """By Gram-Schmidt on the columns with their ridge rows: a Gram matrix would lose half the digits.
+
+    Also returns whether rounding can be trusted to have moved it by less than about 0.1.
+    """
     present = members < design.shape[1]
     members = jnp.where(present, members, 0)
     ridge = evidence.ridge[members] * present
@@ -227,4 +250,10 @@ def _score_model(design: Design, problem: Problem, evidence: Evidence, members: 
     target = jnp.pad(problem.target, (0, len(members)))
     residual = target - matmul(inner(target, basis), basis)
     pivots = divide(1.0, jnp.diag(mixing)) ** 2
-    return evidence.fit(jnp.sum(residual**2)) - jnp.sum(evidence.price(pivots, ridge))
+    # Columns that cancel have long coefficients, and the residual is off by the rounding of those.
+    length, error = (
+        norm(residual),
+        epsilon(target) * jnp.maximum(norm(matmul(inner(target, basis), mixing)) - 10, 0),
+    )
+    fit = evidence.fit(length**2)
+    return fit - jnp.sum(evidence.price(pivots, ridge)), fit - evidence.fit((length + error) ** 2) < 0.1

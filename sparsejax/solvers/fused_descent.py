@@ -19,7 +19,7 @@ from sparsejax.core.limits import Limits
 from sparsejax.core.linalg import divide, epsilon, inner, norm
 from sparsejax.core.problem import Problem
 from sparsejax.solvers.fused_chain import Chain, Points, begin, dual_norm, make_chain
-from sparsejax.solvers.least_squares import solve_where
+from sparsejax.solvers.least_squares import Solution, least_squares
 from sparsejax.solvers.total_variation import denoise_runs, jumps, shrink
 
 STEPS_PER_CHECK = 10
@@ -85,7 +85,8 @@ def solve(
     advance = functools.partial(_advance, design, models, alphas, limits, init is not None)
     found = drive(advance, state).points
     unpenalized = is_traced(alphas) or (jax.device_get(alphas) == 0).any()
-    return _restore(design, batch.problems, models, alphas, found, bool(unpenalized))
+    direct = least_squares(design, batch.problems, batch.problems.scale, alphas) if unpenalized else None
+    return _restore(design, batch.problems, models, alphas, found, direct)
 
 
 @kernel()
@@ -214,20 +215,27 @@ def _step(design: Design, model: Regression, lane: _Lane, penalty: Array, busy: 
     return select(busy & safe, moved, lane)._replace(curvature=curvature, steps=lane.steps + busy)
 
 
-@kernel(static=("unpenalized",))
+@kernel()
 def _restore(
-    design: Design, problems: Problem, models: Regression, alphas: Array, points: Points, unpenalized: bool
+    design: Design,
+    problems: Problem,
+    models: Regression,
+    alphas: Array,
+    points: Points,
+    direct: Solution | None,
 ) -> tuple[Points, Array]:
-    def one(problem: Problem, model: Regression, alphas: Array, points: Points) -> tuple[Points, Array]:
+    def one(
+        problem: Problem, model: Regression, alphas: Array, points: Points, direct: Any
+    ) -> tuple[Points, Array]:
         b = points.coef[:, model.chain.place]
         shift = inner(problem.target, model.level) - inner(
             b, problem.correlate(design, model.level) * model.lengths
         )
         b += shift[:, None]
-        if unpenalized:
-            direct = solve_where((alphas == 0).any(), design, problem, problem.free)
-            b = jnp.where(alphas[:, None] == 0, divide(direct, model.lengths), b)
+        if direct is not None:
+            b = jnp.where(alphas[:, None] == 0, divide(direct.coef, model.lengths), b)
+            points = points._replace(gap=jnp.where((alphas == 0) & ~direct.accurate, 1, points.gap))
         coef, intercept = problem.restore(b * model.lengths)
         return points._replace(coef=jnp.where(problem.free, b * model.unit, coef)), intercept
 
-    return jax.vmap(one)(problems, models, alphas, points)
+    return jax.vmap(one)(problems, models, alphas, points, direct)

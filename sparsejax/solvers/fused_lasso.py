@@ -94,7 +94,7 @@ def fused_lasso_path(
 
 def prepare_signal(y: Any, sample_weight: Any, keep: Any, dtype: Any = None) -> Data:
     """`core.batch.prepare` for the identity design."""
-    y = as_array("y", y)
+    given, y = y, as_array("y", y)
     if y.ndim not in (1, 2) or y.size == 0:
         raise ValueError(
             f"y has shape {y.shape}. With X=None, pass a signal (samples,) or (samples, targets)."
@@ -102,7 +102,7 @@ def prepare_signal(y: Any, sample_weight: Any, keep: Any, dtype: Any = None) -> 
     if keep is not None and np.size(keep):
         raise ValueError("keep names columns, but X is None. Drop keep, or pass a matrix.")
     dtype = np.dtype(dtype or jnp.result_type(jax.dtypes.canonicalize_dtype(y.dtype), jnp.float32))
-    data = prepare(Identity(len(y), dtype), y, sample_weight, None, False, dtype)
+    data = prepare(Identity(len(y), dtype), given, sample_weight, None, False, dtype)
     if is_traced(y):  # XLA would spend minutes folding sums over a million constant weights.
         return dataclasses.replace(data, weights=jax.lax.optimization_barrier(data.weights))
     return data
@@ -181,7 +181,8 @@ def _finish(
 ) -> FusedLassoPath:
     coef = points.coef
     valid &= jnp.isfinite(points.gap) & jnp.isfinite(coef).all(axis=-1)
-    status = jnp.where(points.gap <= tol, Status.CONVERGED, Status.MAX_STEPS)
+    missed = jnp.where(alphas == 0, Status.ILL_CONDITIONED, Status.MAX_STEPS)  # α = 0 is solved directly.
+    status = jnp.where(points.gap <= tol, Status.CONVERGED, missed)
     if max_size is not None:
         penalized = jnp.ones(coef.shape[-1], bool).at[problems.kept[0]].set(False)
         strength = jnp.abs(coef) * penalized

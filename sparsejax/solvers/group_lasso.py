@@ -66,8 +66,9 @@ def group_lasso_path(
     >>> [round(float(slope), 2) for slope in path.coef[0]]
     [2.4, 3.2, 0.0]
     """
-    solver = GroupSolver(group_leaders(feature_groups), alphas, standardize, max_size, init, tol, max_steps)
-    return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
+    data = prepare(X, y, sample_weight, keep, fit_intercept)
+    leaders = group_leaders(data.by_feature("feature_groups", feature_groups))
+    return fit_path(GroupSolver(leaders, alphas, standardize, max_size, init, tol, max_steps), data)
 
 
 def group_leaders(feature_groups: Any) -> np.ndarray:
@@ -77,6 +78,7 @@ def group_leaders(feature_groups: Any) -> np.ndarray:
     first: dict[Any, int] = {}
     try:
         labels = list(np.asarray(feature_groups) if isinstance(feature_groups, Array) else feature_groups)
+        labels = [None if label is np.ma.masked else label for label in labels]
         leaders = [first.setdefault(label, column) for column, label in enumerate(labels)]
     except TypeError:
         raise TypeError(

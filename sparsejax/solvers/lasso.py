@@ -143,7 +143,8 @@ class LassoSolver:
             data = dataclasses.replace(data, y=labels, y_origin=0 * data.y_origin)
         if self.penalty_factor is None or self.positive:
             return data
-        factor = shaped("penalty_factor", self.penalty_factor, data.design.dtype, data.shape[1:])
+        factor = data.by_feature("penalty_factor", self.penalty_factor)
+        factor = shaped("penalty_factor", factor, data.design.dtype, data.shape[1:])
         if not is_traced(factor):
             return dataclasses.replace(
                 data, kept=np.union1d(data.kept, np.flatnonzero(np.asarray(factor) == 0))

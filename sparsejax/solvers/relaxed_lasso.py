@@ -16,6 +16,7 @@ from jax import Array, lax
 from sparsejax.core.batch import Batch, sparse_fields
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
+from sparsejax.core.lanes import wait
 from sparsejax.core.linalg import divide, epsilon, inner, matmul
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.status import Status
@@ -59,10 +60,13 @@ class RelaxedLasso:
             counted &= sizes <= 3 * samples / np.log(samples + 1)  # Far past what a criterion may choose.
         ridge = self.lasso.tasks(batch, path.alphas).penalty.l2[..., 0]
         blends = np.repeat(self.blends, sizes.shape[1] // len(self.blends))
-        rank, trace = _degrees(
-            batch.design, batch.problems, _indices(support & counted[..., None]), ridge, path.alphas
-        )
-        return np.where(counted, blends * np.asarray(rank) + (1 - blends) * np.asarray(trace), sizes)
+        supports, alphas = _indices(support & counted[..., None]), np.asarray(path.alphas)
+        counts = [  # A point at a time, so that Ctrl-C is heard.
+            wait(_degrees(batch.design, batch.problems, supports[:, point], ridge, alphas[:, point]))
+            for point in range(alphas.shape[1])
+        ]
+        rank, trace = np.moveaxis(np.array(counts), 0, -1)
+        return np.where(counted, blends * rank + (1 - blends) * trace, sizes)
 
 
 def _penalized_support(batch: Batch, path: LassoPath) -> np.ndarray:
@@ -137,18 +141,12 @@ def _conjugate_gradients(gram: Array, support: Array, residual: Array, max_steps
 @kernel()
 @functools.partial(jax.vmap, in_axes=(None, 0, 0, 0, 0))
 def _degrees(
-    design: Design, problem: Problem, supports: Array, ridge: Array, alphas: Array
+    design: Design, problem: Problem, members: Array, ridge: Array, alpha: Array
 ) -> tuple[Array, Array]:
-    def count(point: tuple[Array, Array]) -> tuple[Array, Array]:
-        members, alpha = point
-        values, vectors = jnp.linalg.eigh(_gram(design, problem, members)[0])
-        spanned = values > 30 * epsilon(values) * values[-1]
-        # With G = F Fᵀ and Λ the ridge terms, the trace is Σ e / (1 + e) over the eigenvalues of Fᵀ Λ⁻¹ F.
-        penalty = alpha * ridge[members]
-        factor = (
-            vectors * jnp.sqrt(jnp.where(spanned, values, 0)) / jnp.sqrt(jnp.maximum(penalty, 1e-6))[:, None]
-        )
-        ratios = jnp.maximum(jnp.linalg.eigvalsh(matmul(factor.T, factor)), 0)
-        return spanned.sum(), jnp.where(penalty.any(), jnp.sum(ratios / (1 + ratios)), spanned.sum())
-
-    return lax.map(count, (supports, alphas))
+    values, vectors = jnp.linalg.eigh(_gram(design, problem, members)[0])
+    spanned = values > 30 * epsilon(values) * values[-1]
+    # With G = F Fᵀ and Λ the ridge terms, the trace is Σ e / (1 + e) over the eigenvalues of Fᵀ Λ⁻¹ F.
+    penalty = alpha * ridge[members]
+    factor = vectors * jnp.sqrt(jnp.where(spanned, values, 0)) / jnp.sqrt(jnp.maximum(penalty, 1e-6))[:, None]
+    ratios = jnp.maximum(jnp.linalg.eigvalsh(matmul(factor.T, factor)), 0)
+    return spanned.sum(), jnp.where(penalty.any(), jnp.sum(ratios / (1 + ratios)), spanned.sum())

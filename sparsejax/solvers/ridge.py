@@ -13,14 +13,13 @@ from jax.typing import ArrayLike
 from sparsejax.core.arguments import Matrix, check_choice, check_count
 from sparsejax.core.batch import Batch, prepare, sparse_fields
 from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Design
 from sparsejax.core.fitting import fit_path
 from sparsejax.core.linalg import divide
 from sparsejax.core.memory import require_memory
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.core.status import Status
-from sparsejax.solvers.least_squares import solve_ridge
+from sparsejax.solvers.least_squares import Ridge, Solution, solve_ridge
 from sparsejax.solvers.ridge_optimum import Primal, ridge_optimum
 
 GRID_POINTS = 100
@@ -97,7 +96,8 @@ class RidgeSolver:
             f"Ridge regression on {rows:,} × {features:,} values",
             "Use the lasso with a small l1_ratio, which expands only the columns in use.",
         )
-        return _solve(batch.design, batch.problems, grid, bool(self.standardize), self.max_size)
+        ridges = _pose(batch.problems, grid, bool(self.standardize))
+        return _finish(ridges, solve_ridge(batch.design, ridges), grid, self.max_size)
 
     def optimum(self, batch: Batch, grid: Any) -> Primal:
         return ridge_optimum(batch, self.standardize, 1.0)
@@ -120,22 +120,21 @@ def _default_alphas(problem: Problem, standardize: bool) -> Array:
     return jnp.geomspace(100 * total, jnp.min(jnp.where(squares > 0, squares, total)) / 1000, GRID_POINTS)
 
 
-@kernel(static=("max_size",))
-def _solve(
-    design: Design, problems: Problem, grid: Array, standardize: bool, max_size: int | None
-) -> RidgePath:
-    def solve(problem: Problem, alphas: Array) -> RidgePath:
-        valid = problem.valid & jnp.isfinite(alphas) & (alphas >= 0)
-        lengths = _lengths(problem, standardize)
-        unit = jnp.max(lengths)
-        levels = jnp.where(valid, divide(divide(alphas / problem.samples, unit), unit), 1)
-        coef, degrees = solve_ridge(design, problem, divide(lengths, unit), levels)
-        status = jnp.where(valid & jnp.isfinite(coef).all(axis=1), Status.CONVERGED, Status.INVALID_INPUT)
-        return RidgePath(
-            **sparse_fields(problem, coef, status, max_size),
-            alphas=alphas,
-            degrees_of_freedom=jnp.where(valid, degrees, 0),
-        )
+@kernel()
+@functools.partial(jax.vmap, in_axes=(0, 0, None))
+def _pose(problem: Problem, alphas: Array, standardize: bool) -> Ridge:
+    valid = problem.valid & jnp.isfinite(alphas) & (alphas >= 0)
+    lengths = _lengths(problem, standardize)
+    unit = jnp.max(lengths)
+    levels = jnp.where(valid, divide(divide(alphas / problem.samples, unit), unit), 1)
+    return Ridge(problem, divide(lengths, unit), jnp.minimum(levels, jnp.finfo(unit.dtype).max / 4), valid)
 
-    # One at a time, since each holds a copy of its columns.
-    return jax.lax.map(lambda arguments: solve(*arguments), (problems, grid))
+
+@kernel(static=("max_size",))
+def _finish(ridges: Ridge, solutions: Solution, grid: Array, max_size: int | None) -> RidgePath:
+    def finish(ridge: Ridge, solution: Solution, alphas: Array) -> RidgePath:
+        status = jnp.where(ridge.wanted, solution.status, Status.INVALID_INPUT)
+        fields = sparse_fields(ridge.problem, solution.coef, status, max_size)
+        return RidgePath(**fields, alphas=alphas, degrees_of_freedom=solution.degrees)
+
+    return jax.vmap(finish)(ridges, solutions, grid)

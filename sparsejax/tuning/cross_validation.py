@@ -11,7 +11,7 @@ from jax import Array
 from sparsejax.core.batch import Batch, Data, Solver, pad_to
 from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
-from sparsejax.core.lanes import stage
+from sparsejax.core.lanes import stage, wait
 from sparsejax.core.memory import require_memory
 from sparsejax.core.status import Status
 from sparsejax.tuning.folds import Folds
@@ -24,7 +24,7 @@ POINTS, FEWEST_POINTS = 100, 20  # A solver's own state is worth about 20 points
 
 
 class Fits(NamedTuple):
-    """What is kept of T targets' fits, in NumPy. Axis 1 of the last four is the full data, then F folds."""
+    """What is kept of T targets' fits, in NumPy. Axis 1 of the last five is the full data, then F folds."""
 
     path: Any  # The full data's result: every field has leading axes (T, L).
     grid: np.ndarray  # (T, L)
@@ -34,6 +34,7 @@ class Fits(NamedTuple):
     null_loss: np.ndarray  # (T,) the mean squared error of the empty model.
     degrees: np.ndarray | None  # (T, L) degrees of freedom, if asked for.
     status: np.ndarray  # (T, 1 + F, L)
+    distance: np.ndarray  # (T, 1 + F, L) what was compared with `tol`, or 0.
     loss: np.ndarray  # (T, 1 + F, L) the mean over training rows for the full data, held-out rows for folds.
     loss_variance: np.ndarray  # (T, 1 + F, L) the variance over those rows.
     weight: np.ndarray  # (T, 1 + F) the weight of those rows.
@@ -49,12 +50,19 @@ def log_loss(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
 
 
 def fit_folds(
-    solver: Solver, data: Data, folds: Folds | None, loss: Loss, degrees: bool = False, single: bool = False
-) -> Fits:
+    solver: Solver,
+    data: Data,
+    folds: Folds | None,
+    loss: Loss,
+    degrees: bool = False,
+    single: bool = False,
+    strict: bool = False,
+) -> Fits | None:
     """Fit each target on all rows and on each fold. Folds share the full data's grid and nothing else.
 
     With `degrees`, the solver must have a method `degrees(batch, path)` that gives them as (P, L).
-    If its grid is a `single` point, more problems fit in a chunk.
+    If its grid is a `single` point, more problems fit in a chunk. If `strict`, the result is None as soon
+    as the dtype proves to have too few digits.
     """
     everything = np.ones((1, data.shape[0]), np.float32)
     train, test = (np.vstack([everything, part]) for part in folds or (everything[:0],) * 2)
@@ -72,6 +80,8 @@ def fit_folds(
         wanted = np.arange(start, start + size)
         chunk = np.minimum(wanted, len(targets) - 1)
         batch = data.batch(targets[chunk], train[fold[chunk]])
+        if strict and not np.asarray(batch.problems.precise).all():
+            return None
         full = (fold[chunk] == 0) & (wanted == chunk)
         if full.any():  # A default grid costs a pass over X.
             grids |= zip(batch.targets[full], np.asarray(solver.grid(batch))[full], strict=True)
@@ -79,8 +89,12 @@ def fit_folds(
         batch.require_room(grid.shape[1])
         _require_room_for_results(data, grid.shape[1])
         with stage(start / len(targets), min(1, (start + size) / len(targets))):
-            path = solver.solve(batch, grid)
-        scored.append((np.asarray(path.status), *_score(batch, path, test[fold[chunk]], loss)))
+            path = wait(solver.solve(batch, grid))
+        path = dataclasses.replace(path, status=batch.checked(path.status))
+        if strict and Status.ILL_CONDITIONED in path.status:
+            return None
+        distance = np.asarray(getattr(path, "gap", getattr(path, "change", 0 * path.status)))
+        scored.append((path.status, distance, *_score(batch, path, test[fold[chunk]], loss)))
         full_fits.append(_describe(solver, batch, path, grid, full, degrees))
         del path  # Or it would stay in memory through the next chunk's solve.
 
@@ -104,8 +118,8 @@ def held_out_scores(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
 
 
 def eligible(fits: Fits) -> Any:
-    """(T, L), false where the full fit or any fold's is no solution. Running out of steps only warns."""
-    return np.isin(fits.status, [Status.CONVERGED, Status.MAX_STEPS]).all(axis=1)
+    """(T, L), false where the full fit or any fold's is no solution. Too few steps or digits only warn."""
+    return np.isin(fits.status, [Status.CONVERGED, Status.MAX_STEPS, Status.ILL_CONDITIONED]).all(axis=1)
 
 
 def _require_rows(data: Data, train: np.ndarray) -> None:
@@ -148,9 +162,10 @@ def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.n
 def _score(batch: Batch, path: Any, rows: np.ndarray, loss: Loss) -> tuple[np.ndarray, ...]:
     weights = (batch.data.weights[batch.targets] * rows).astype(np.float64)
     y = np.where(weights > 0, batch.data.y[batch.targets], 0).astype(np.float64)
-    losses = loss(
-        y[:, None], np.asarray(_predict(batch.design, batch.problems.mean, path.coef, path.intercept))
-    )
+    predictions = np.asarray(_predict(batch.design, batch.problems.mean, path.coef, path.intercept))
+    # A row that does not count may have overflowed. One that does count is then as wrong as can be.
+    worst = np.finfo(predictions.dtype).max
+    losses = loss(y[:, None], np.nan_to_num(np.where(weights[:, None] > 0, predictions, 0), nan=worst))
     total = weights.sum(axis=1)
     shares = weights / np.where(total > 0, total, 1)[:, None]
     mean = np.einsum("pln,pn->pl", losses, shares)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparsejax.core.batch import Batch, Data, Solver, pad_to
-from sparsejax.core.lanes import stage
+from sparsejax.core.lanes import stage, wait
 from sparsejax.core.status import Status
 from sparsejax.tuning.cross_validation import CHUNK_ENTRIES
 
@@ -141,8 +141,8 @@ def _walk(plan: Plan, batch: Batch) -> list[np.ndarray]:
     scale = np.asarray(batch.problems.scale)[:, None]
     parts, ended = [], np.zeros(len(grid), bool)
     for start in range(0, grid.shape[1], stride):
-        path = plan.solver.solve(batch, grid[:, start : start + stride])
-        support, status = np.asarray(path.support) & (scale > 0), np.asarray(path.status)
+        path = wait(plan.solver.solve(batch, grid[:, start : start + stride]))
+        support, status = np.asarray(path.support) & (scale > 0), batch.checked(path.status)
         parts.append((support, np.abs(np.asarray(path.coef)) * scale, status))
         ended |= _outgrown(support, status, plan.max_size).any(axis=1)
         if ended.all():

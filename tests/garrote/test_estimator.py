@@ -1,6 +1,7 @@
 """VariationalGarrote, and through it what all estimators share."""
 
 import pickle
+import sys
 
 import jax
 import numpy as np
@@ -219,6 +220,9 @@ def test_warnings():
 
 def test_a_long_fit_shows_progress_and_can_be_interrupted(monkeypatch, capsys):
     monkeypatch.setattr(reporting, "PROGRESS_DELAY", 0)
+    fit(X, y, None)
+    assert capsys.readouterr().err == ""  # It is not a terminal.
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     model = fit(X, y, None)
     assert "VariationalGarrote: 100%" in capsys.readouterr().err
 

@@ -154,3 +154,50 @@ def test_all_traits_of_the_mice_in_one_call(optimized, data_folder):
     assert np.isfinite(fitted.scores_).all()
     assert fitted.support_[:, -1].tolist() == [True] * 9
     assert fitted.summary().query("target == 'albino'")["chromosome"].iloc[0] == "7"
+
+
+TWINS = {"id": ["rs1"] * 2, "position": [5, 5], "counted_allele": ["A", "AT"], "other_allele": ["AT", "A"]}
+PAIRS = np.array([(0, 0), (1, 0), (2, 1), (1, 2), (0, 1)])
+
+
+def test_variants_that_only_their_order_tells_apart():
+    twins, y = sj.Genotypes(PAIRS, TWINS), 5 + 2 * PAIRS[:, 0]
+    fitted = sj.GreedySubset(size=1).fit(twins, y)
+    np.testing.assert_allclose(fitted.predict(twins[::-1]), y[::-1], atol=1e-4)
+    for other in (twins[:, [1, 0]], twins[:, [1]]):
+        with pytest.raises(ValueError, match=r"cannot be told from others .* 'rs1' at 0:5"):
+            fitted.predict(other)
+
+
+def test_unnamed_variants_must_be_as_many():
+    fitted = sj.GreedySubset(size=1).fit(sj.Genotypes(PAIRS), PAIRS[:, 0])
+    for columns in ([0, 1, 1], [0]):
+        with pytest.raises(ValueError, match=f"X has {len(columns)} variants and the model has 2"):
+            fitted.predict(sj.Genotypes(PAIRS[:, columns]))
+
+
+def test_a_frame_of_calls_names_its_variants():
+    frame = pd.DataFrame(PAIRS, list("vwxyz"), ["rs1", "rs2"])
+    fitted = sj.GreedySubset(size=1).fit(sj.Genotypes(frame), frame["rs1"])
+    np.testing.assert_allclose(fitted.predict(sj.Genotypes(frame[["rs2", "rs1"]])), PAIRS[:, 0], atol=1e-4)
+    with pytest.raises(ValueError, match="rows of calls are the ids in another order"):
+        sj.Genotypes(frame, samples=list("zyxwv"))
+
+
+def test_the_same_id_on_another_chromosome_is_another_variant(model):
+    with pytest.raises(ValueError, match="another chromosome in X: 'rs0' at 1:10 is now 'rs0' at 7:10"):
+        model.predict(cohort(VARIANTS.assign(chromosome=list("7122XX"))))
+
+
+@pytest.mark.parametrize("index", [[5, 4, 3, 2, 1], [5.0, 4, 3, 2, 1], pd.Index([2, 3, 4, 5, 6], name="IID")])
+def test_ids_that_were_read_as_numbers_are_still_ids(index):
+    people = sj.Genotypes(PAIRS, samples=["001", "002", "003", "004", "005"])
+    with pytest.raises(ValueError, match="not in the genotypes' order"):
+        sj.GreedySubset(size=1).fit(people, pd.Series(PAIRS[:, 0], index))
+
+
+def test_other_peoples_ids_warn():
+    with pytest.warns(UserWarning, match="row labels of y and X disagree"):
+        sj.GreedySubset(size=1).fit(
+            sj.Genotypes(PAIRS, samples=list("abcde")), pd.Series(PAIRS[:, 0], list("vwxyz"))
+        )

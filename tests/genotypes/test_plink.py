@@ -1,5 +1,6 @@
 """Reading PLINK files, tidy and not."""
 
+import shutil
 import sys
 
 import numpy as np
@@ -99,3 +100,55 @@ def test_real_files_match_their_expected_calls(data_folder):
         assert G.variants["id"].tolist() == expected["feature_names"].tolist()
         assert G.variants["position"].tolist() == expected["position"].tolist()
         assert G.samples["iid"].tolist() == expected["sample_ids"].tolist()
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["FID IID PAT MAT SEX PHENOTYPE", "V1 V2 V3 V4 V5 V6", "0 1 2 3 4 5", '"fid" "id" "pa" "ma" "sex" "bmi"'],
+)
+def test_a_header_in_the_fam_is_refused_unless_it_is_a_comment(tmp_path, header):
+    prefix, file = write_plink(tmp_path / "a", CALLS), tmp_path / "a.fam"
+    lines = file.read_text()
+    file.write_text(f"{header}\n{lines}")
+    with pytest.raises(ValueError, match=r"Line 1 of .*a\.fam is a header"):
+        sj.read_plink(prefix)
+    file.write_text("#FID IID PAT MAT SEX PHENO1\n" + lines.replace("f2 ", "#2 "))
+    assert sj.read_plink(prefix).samples["iid"].tolist() == [f"s{i}" for i in range(7)]
+
+
+@given(st.integers(2, 16), st.integers(1, 3), st.integers(0, 2**32))
+def test_lines_lost_from_the_fam_are_noticed(tmp_path_factory, samples, lost, seed):
+    prefix = write_plink(tmp_path_factory.mktemp("plink") / "a", random_calls(samples + lost, 100, seed))
+    file = prefix.with_suffix(".fam")
+    file.write_text("".join(file.read_text().splitlines(keepends=True)[lost:]))
+    with pytest.raises(ValueError, match="must come from one export"):
+        sj.read_plink(prefix)
+
+
+def test_a_line_too_many_in_the_fam_warns(tmp_path):
+    fam = "".join(f"f s{i} 0 0 1 -9\n" for i in range(8))
+    with pytest.warns(UserWarning, match="a line too many"):
+        sj.read_plink(write_plink(tmp_path / "a", random_calls(7, 100), fam=fam))
+
+
+def test_variants_with_a_negative_position_are_dropped(tmp_path):
+    prefix = write_plink(tmp_path / "a", CALLS[:, :3], "1 a 0 1 A G\n1 b 0 -2 A G\n1 c 0 0 A G")
+    with pytest.warns(UserWarning, match="1 variants .* negative position"):
+        G = sj.read_plink(prefix)
+    assert G.variants["id"].tolist() == ["a", "c"]
+    np.testing.assert_array_equal(calls_of(G), CALLS[:, [0, 2]])
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda lines: ["FID IID PAT MAT SEX PHENOTYPE", *lines], "header"),
+        (lambda lines: lines[1:], "holds calls"),
+    ],
+)
+def test_real_files_with_a_line_gained_or_lost(data_folder, tmp_path, damage, message):
+    shutil.copytree(data_folder / "plink", tmp_path / "copy", copy_function=shutil.copyfile)
+    file = tmp_path / "copy/lct.fam"
+    file.write_text("\n".join(damage(file.read_text().splitlines())))
+    with pytest.raises(ValueError, match=message):
+        sj.read_plink(file)

@@ -1,6 +1,5 @@
 """The two ends of a grid of penalties: where the default one runs, and α = 0."""
 
-import functools
 from typing import Any
 
 import jax
@@ -12,9 +11,8 @@ from sparsejax.core.compiling import kernel
 from sparsejax.core.design import Design
 from sparsejax.core.lanes import is_traced
 from sparsejax.core.problem import Problem
-from sparsejax.core.status import Status
 from sparsejax.solvers.convex.window import Record, Task
-from sparsejax.solvers.least_squares import solve_where
+from sparsejax.solvers.least_squares import Solution, least_squares
 
 GRID_POINTS = 100
 
@@ -35,14 +33,17 @@ def may_hold_zero(alphas: Any) -> bool:
     return alphas is not None and (is_traced(alphas) or not np.asarray(alphas).all())
 
 
+def add_least_squares(design: Design, tasks: Task, alphas: Array, usable: Array, record: Record) -> Record:
+    """Fill in the points at α = 0, on the `usable` (P, D) columns."""
+    return _fill(tasks, alphas, least_squares(design, tasks.problem, usable, alphas), record)
+
+
 @kernel()
-@functools.partial(jax.vmap, in_axes=(None, 0, 0, 0, 0))
-def add_least_squares(design: Design, task: Task, alphas: Array, usable: Array, record: Record) -> Record:
-    """Fill in the points at α = 0, on the `usable` (D,) columns."""
+@jax.vmap
+def _fill(task: Task, alphas: Array, solution: Solution, record: Record) -> Record:
     direct = task.problem.valid & (alphas[task.order] == 0)
-    coef = solve_where(direct.any(), design, task.problem, usable)
     return record._replace(
-        coef=jnp.where(direct[:, None], coef, record.coef),
+        coef=jnp.where(direct[:, None], solution.coef, record.coef),
         gap=jnp.where(direct, 0, record.gap),
-        status=jnp.where(direct, Status.CONVERGED, record.status),
+        status=jnp.where(direct, solution.status, record.status),
     )

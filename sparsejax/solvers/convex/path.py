@@ -20,6 +20,7 @@ from sparsejax.solvers.convex.working_set import WorkingSet, capacities, swap_si
 SWAPS_PER_ROUND = 2
 STEPS_PER_ROUND = {"proximal": 40, "cd": 10}  # About what a round's other work costs.
 LONG_ROUND = 500
+LONGEST_ROUND = 2**33  # Entries of the Gram matrix read: a few seconds, after which Ctrl-C is heard.
 CHEAP_CHECK = 64  # Steps. A dearer check is put off until the lanes may be finished.
 PATIENCE = 5  # Rounds, after which a lane's rounds grow with its age.
 
@@ -169,5 +170,7 @@ def _improve(design: Design, task: Task, window: Window, working: WorkingSet, st
         # On a hard problem a short round is a poor guide to the next working set, and undoes its own work.
         budget = jnp.where(window.age > PATIENCE * budget, window.age // 2, budget)
     target = round_target(task, window, partial=working.columns is not None and check_cost < CHEAP_CHECK)
-    budget = jnp.minimum(budget, task.limits.max_steps - window.age)
+    budget = jnp.minimum(
+        budget, jnp.minimum(task.limits.max_steps - window.age, LONGEST_ROUND // capacity**2)
+    )
     return task.loss.improve(task, working, window, start, target, budget)
