@@ -35,8 +35,8 @@ peers: $(VENV)/installed
 	.peers/adelie/bin/pip install --quiet adelie==1.1.52 "numpy<2"
 	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-glmnet
 
-# JAX="jax==0.10.*" pins a version.
+# PINS="jax==0.10.0 pandas==2.2.*" chooses versions.
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]" $(if $(JAX),"$(JAX)")
+	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]" $(foreach pin,$(PINS),"$(pin)")
 	touch $@

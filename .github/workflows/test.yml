@@ -9,14 +9,14 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { python: "3.11", jax: "jax==0.10.*" }
-          - { python: "3.12", jax: "jax==0.11.*" }
+          - { python: "3.11", pins: "jax==0.10.0 numpy==2.0.* pandas==2.2.* scikit-learn==1.6.0 scipy==1.14.*" } # The oldest.
+          - { python: "3.13", pins: "" } # The newest.
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: make test thorough JAX="${{ matrix.jax }}"
+      - run: make test thorough PINS="${{ matrix.pins }}"
 
   lint-and-wheel:
     runs-on: ubuntu-latest
