@@ -140,8 +140,9 @@ def _check_labels(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np
     inputs.check_length("y", y, rows)
     weights = inputs.check_weights(sample_weight, y)
     if len(bad := np.flatnonzero((missing | (y.dtype.kind == "f" and np.isinf(y))) & (weights > 0))):
+        entry = "NaN" if missing[bad[0]] and y[bad[0]] is not None else y[bad[0]]
         raise ValueError(
-            f"y holds {'NaN' if missing[bad[0]] else y[bad[0]]} at position {bad[0]}, and NaN or "
+            f"y holds {entry} at position {bad[0]}, and NaN or "
             "infinity is not a label. Drop that row, or give it a sample_weight of 0."
         )
     return y, weights

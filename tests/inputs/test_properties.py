@@ -84,7 +84,7 @@ def test_a_missing_value_is_seen_however_it_is_spelled(method, how, row):
     for name, values in given.items():
         missing = np.zeros(values.shape, bool)
         missing[row] = True
-        with pytest.raises(ValueError, match=rf"{name} holds NaN at \w+ {row}\b"):
+        with pytest.raises(ValueError, match=rf"{name} holds (NaN|None) at \w+ {row}\b"):
             clone(MODELS[method]).fit(**given | {name: spell(values, missing, how)})
 
 
