@@ -6,10 +6,11 @@ The names in `__all__` are the public API. Every other module and name is privat
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sparsejax import datasets
-from sparsejax.core.genotypes import Genotypes
+from sparsejax import datasets, moved
+from sparsejax.core.result import Path
 from sparsejax.core.status import Status
-from sparsejax.datasets.plink import read_plink
+from sparsejax.genetics.genotypes import Genotypes
+from sparsejax.genetics.plink import read_plink
 from sparsejax.solvers.bridge import bridge_path
 from sparsejax.solvers.constrained_lasso import constrained_lasso_path
 from sparsejax.solvers.evidence import log_evidence
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+moved.answer_to_old_names()
+
 __all__ = [
     "FusedLasso",
     "Genotypes",
@@ -43,6 +46,7 @@ __all__ = [
     "GroupLasso",
     "Lasso",
     "LogisticLasso",
+    "Path",
     "Ridge",
     "SpikeSlab",
     "StabilitySelection",

@@ -17,7 +17,7 @@ def test_the_choice_ignores_the_order_of_the_grid():
 
 def score(name, loss, k, null_loss=4.0, features=1000):
     options = {"count": np.array(100.0), "features": np.array(features), "unpenalized": 1, "rounding": 1e-16}
-    return criterion(name, np.array(loss), np.array(k), null_loss=null_loss, **options)
+    return criterion(name, family, np.array(loss), np.array(k), null_loss=null_loss, **options)
 
 
 def test_criteria_by_their_formulas():

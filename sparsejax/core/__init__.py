@@ -1,1 +1,1 @@
-"""What every solver shares. Private: the public names are those of `sparsejax` itself."""
+"""What every method needs: problems, results, the lane loop, working sets, losses and derivatives."""

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from sparsejax.core.compiling import tracing
+from sparsejax.core.device.compiling import tracing
 from sparsejax.core.tables import as_numbers
 
 Matrix: TypeAlias = Any  # What X may be: an array, a frame, a SciPy sparse matrix or `Genotypes`.

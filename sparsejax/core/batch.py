@@ -1,28 +1,24 @@
-"""From a caller's arguments to a batch of problems, and from a solver's answer to the caller's result."""
+"""A batch of problems on one design, and what a solver of it must offer."""
 
 import dataclasses
 from typing import Any, Protocol, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
-from jax import Array
 
 from sparsejax.core.alignment import by_name
-from sparsejax.core.arguments import as_array, cast, check_choice, kept_indices, shaped, unsharded
-from sparsejax.core.design import Design
-from sparsejax.core.genotypes import Genotypes
-from sparsejax.core.labels import check_order
-from sparsejax.core.lanes import is_traced
-from sparsejax.core.memory import require_memory
-from sparsejax.core.packed import Cohort
-from sparsejax.core.placing import as_matrix, covariate_columns, place
+from sparsejax.core.arguments import (
+    as_array,
+    cast,
+    check_limits,
+    shaped,
+)
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import is_traced
+from sparsejax.core.device.memory import require_memory
 from sparsejax.core.problem import Problem, make_problems
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
-
-SMALL = (256, 32)  # The shape that `prepare` may pad smaller problems to.
 
 P = TypeVar("P", bound=Path)
 P_co = TypeVar("P_co", bound=Path, covariant=True)
@@ -76,15 +72,12 @@ class Batch:
     data: Data
     problems: Problem  # Each field has a leading axis P.
     targets: np.ndarray  # (P,), the target that each problem fits.
-    sharp: bool = False  # Whether the answer will be differentiated, so that its support must be settled.
+    sharp: bool = False  # Whether the answer will be differentiated, so that its support must be right.
     same_rows: bool = False  # Whether all problems are known to have the same weights.
 
     @property
     def design(self) -> Design:
-        design = self.data.design
-        if self.same_rows and isinstance(design, Cohort):
-            return design.filled(self.problems.mean)
-        return design
+        return self.data.design.with_common_mean(self.problems.mean) if self.same_rows else self.data.design
 
     def column_means(self) -> np.ndarray:
         """(P, D) each problem's means, in the caller's units."""
@@ -107,7 +100,7 @@ class Batch:
 
     def with_fill(self, path: P) -> P:
         """Give a finished result the training means, if it may have to predict for missing calls."""
-        if not isinstance(self.design, Cohort):
+        if not self.design.fills:
             return path
         fill = jax.lax.stop_gradient(self.problems.mean + cast(self.data.origin, self.design.dtype))
         return dataclasses.replace(path, _fill=fill if self.data.target_shape else fill[0])
@@ -153,74 +146,24 @@ class Solver(Protocol[P_co]):
         """Fit every problem at every value. Each field of the result has leading axes (P, L)."""
 
 
-def prepare(
-    X: Any, y: Any, sample_weight: Any, keep: Any, fit_intercept: bool, dtype: Any = None, pad: bool = False
-) -> Data:
-    """Check the shared arguments and put X on the device, in JAX's dtype for the input unless given.
+@dataclasses.dataclass(frozen=True)
+class Iterative:
+    """The options that every iterative solver has, which come first."""
 
-    With `pad`, all small NumPy problems get one shape, and so compile once: that is nearly all their cost.
-    """
-    check_choice("fit_intercept", fit_intercept, (True, False))
-    if isinstance(X, Genotypes):
-        check_order("y", y, X._labels)
-        check_order("sample_weight", sample_weight, X._labels)
-    names, target_names = column_labels(X), column_labels(y)
-    sample_weight = in_target_order(sample_weight, y)
-    X, y = as_matrix(X), unsharded(as_array("y", y))
-    if len(X.shape) != 2 or 0 in X.shape:
-        raise ValueError(f"X has shape {X.shape}. Pass (samples, features), with at least one of each.")
-    rows, features = X.shape
-    if y.ndim not in (1, 2) or len(y) != rows or y.size == 0:
-        raise ValueError(
-            f"X has {rows} rows but y has shape {y.shape}. Pass y as ({rows},) or ({rows}, targets)."
-        )
-    dtype = dtype or jnp.result_type(*map(jax.dtypes.canonicalize_dtype, (X.dtype, y.dtype)), jnp.float32)
-    weights = np.ones(rows) if sample_weight is None else sample_weight
-    weights = shaped("sample_weight", weights, dtype, (rows,), y.shape).reshape(rows, -1).T
-    if not is_traced(weights):
-        weights = np.asarray(weights)
-    weights = weights[np.arange(y.size // rows) % len(weights)]
-    kept = np.union1d(kept_indices(keep, features), covariate_columns(X))
+    given_grid: Any  # None for the default.
+    max_size: int | None
+    init: Any
+    tol: float
+    max_steps: int
 
-    targets = y.reshape(rows, -1).T
-    small = pad and rows <= SMALL[0] and features <= SMALL[1]
-    if small and scipy.sparse.issparse(X):
-        X = X.toarray()
-    if small and isinstance(X, np.ndarray):
-        X, targets, weights = pad_to(X, SMALL), pad_to(targets, SMALL[:1]), pad_to(weights, SMALL[:1])
-
-    design, origin = place(X, dtype, (weights > 0).sum(axis=0) if fit_intercept else None)
-    y_origin = np.zeros(len(targets))
-    if fit_intercept and isinstance(targets, np.ndarray) and isinstance(weights, np.ndarray):
-        # As for X, a large offset must go before y is rounded.
-        counted = np.sort(np.where((weights > 0) & np.isfinite(targets), targets, np.inf))
-        medians = counted[np.arange(len(counted)), (np.isfinite(counted).sum(axis=1) - 1) // 2]
-        y_origin = np.where(np.isfinite(medians), medians, 0).astype(float)
-        targets = targets - y_origin[:, None]
-    targets = cast(targets, dtype)
-    arrays = (design, targets, weights, kept, bool(fit_intercept), origin, y_origin)
-    return Data((rows, features), *arrays, y.shape[1:], names, target_names)
-
-
-def column_labels(table: Any) -> np.ndarray | None:
-    """The labels of the columns of a frame or of genotypes."""
-    if isinstance(table, Genotypes):
-        return table._labels.names
-    return np.fromiter(table.columns, object) if hasattr(table, "columns") else None
-
-
-def in_target_order(weights: Any, y: Any) -> Any:
-    """A frame of weights for the same targets as the frame y, with its columns in their order."""
-    names, wanted = column_labels(weights), column_labels(y)
-    if names is None or wanted is None or len(names) != len(set(names)) or set(names) != set(wanted):
-        return weights
-    return weights[list(wanted)]
+    def __post_init__(self) -> None:
+        check_limits(self.max_size, self.tol, self.max_steps)
 
 
 def mark_imprecise(status: Any, precise: Any) -> Any:
     """`status` (P, L) in NumPy or JAX, where `precise` (P,) is the problems' flag."""
-    doubted = ~precise[:, None] & (status <= Status.MAX_STEPS.value)
-    return status + doubted * (Status.ILL_CONDITIONED.value - status)
+    imprecise = ~precise[:, None] & (status <= Status.MAX_STEPS.value)
+    return status + imprecise * (Status.ILL_CONDITIONED.value - status)
 
 
 def pad_to(array: Any, shape: tuple[int, ...], value: float = 0) -> Any:
@@ -228,20 +171,3 @@ def pad_to(array: Any, shape: tuple[int, ...], value: float = 0) -> Any:
     missing = np.subtract((*array.shape[: -len(shape)], *shape), array.shape)
     widths = [(0, int(count)) for count in missing]
     return np.pad(array, widths, constant_values=value) if missing.any() else array
-
-
-def largest(strength: Array, count: int) -> Array:
-    """A mask of the `count` largest entries along the last axis, for cutting a point down to `max_size`."""
-    return jnp.argsort(jnp.argsort(-strength)) < count
-
-
-def sparse_fields(problem: Problem, coef: Array, status: Array, max_size: int | None) -> dict[str, Array]:
-    """The fields of `Path`, from one plain problem's coefficients (L, D), whose zeros are exact."""
-    valid = status != Status.INVALID_INPUT
-    coef = jnp.where(valid[:, None], coef, 0)
-    if max_size is not None:
-        status = jnp.where(jnp.count_nonzero(coef, axis=1) > max_size, Status.MAX_SIZE, status)
-        coef *= largest(jnp.abs(coef), max_size)
-    coef, intercept = problem.restore(coef)
-    coef, intercept = jnp.where(valid[:, None], coef, 0), jnp.where(valid, intercept, 0)
-    return {"coef": coef, "intercept": intercept, "support": coef != 0, "status": status.astype(jnp.int32)}

@@ -13,9 +13,10 @@ from jax.custom_derivatives import SymbolicZero
 
 from sparsejax.core.arguments import cast
 from sparsejax.core.batch import Batch, Data, P, P_co, Solver, mark_imprecise
-from sparsejax.core.compiling import kernel
-from sparsejax.core.implicit import Optimum, Posed, differentiate
-from sparsejax.core.lanes import is_traced, select, wait
+from sparsejax.core.derivatives import Optimum, Posed, differentiate
+from sparsejax.core.device.compiling import is_traced, kernel, wait
+from sparsejax.core.device.tuning import beside
+from sparsejax.core.lanes import select
 from sparsejax.core.linalg import inner, matmul
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
@@ -35,16 +36,14 @@ def fit_path(solver: Differentiable[P], data: Data) -> P:
     # Only tracers pass through the derivative rule. The rest stays concrete, and so spares the solver work.
     leaves, structure = jax.tree.flatten((vars(solver), vars(data)))
     tracers = [leaf for leaf in leaves if is_traced(leaf)]
-    if tracers:
-        others = [None if is_traced(leaf) else leaf for leaf in leaves]
-        rebuild = functools.partial(_rebuild, type(solver), structure, others)
-        path, batch = _solve_traced(rebuild, False, tracers), data.batch()
-    else:
-        batch = data.batch()
-        path = _solve(solver, batch)
+    others = [None if is_traced(leaf) else leaf for leaf in leaves]
+    rebuild = functools.partial(_rebuild, type(solver), structure, others)
     origin, y_origin = cast(data.origin, data.design.dtype), cast(data.y_origin, data.design.dtype)
-    path = _present(path, batch.problems.precise, origin, y_origin, single=not data.target_shape)
-    return batch.with_fill(wait(path))
+    with beside(data.design):
+        batch = data.batch()
+        path = _solve_traced(rebuild, False, tracers) if tracers else _solve(solver, batch)
+        path = _present(path, batch.problems.precise, origin, y_origin, single=not data.target_shape)
+        return batch.with_fill(wait(path))
 
 
 def _solve(solver: Solver[P], batch: Batch) -> P:

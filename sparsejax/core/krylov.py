@@ -1,11 +1,12 @@
 """The pseudo-inverse of a symmetric operator, applied with products alone."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from sparsejax.core.lanes import block
 from sparsejax.core.linalg import divide, epsilon, norm
 
 MAX_STEPS = 3000
@@ -20,23 +21,24 @@ class _State(NamedTuple):
     alignment: Array  # The residual's product with its image, one step ago.
     size: Array  # The most that the operator has stretched a residual.
     singular: Array  # Whether all that is left of the residual is in the null space.
-    steps: Array
 
 
-def solve_symmetric(apply: Callable[[Array], Array], vector: Array) -> Array:
+def solve_symmetric(
+    apply: Callable[[Array], Array], vector: Array, max_steps: Any, tolerance: Any
+) -> tuple[Array, Array]:
     """The least-squares solution of `apply(x) = vector` of least norm, for a diagonal near 1.
+
+    It stops at a residual of `tolerance` times the largest entry of `vector`. Also returned is the share of
+    the residual that is left if it ran out of steps, and otherwise 0.
 
     Duplicate columns make a Hessian singular, and a cotangent need not lie in its range. Conjugate gradients
     then diverge. Conjugate residuals stop at a least-squares solution, whose part in the null space is a
     multiple of the last residual, and so can be removed (Liu, Milzarek and Roosta, 2023).
-
-    A derivative has no status to carry a failure, so a solve that ends far from its answer gives NaN.
     """
-    rounding, unit = epsilon(vector), jnp.max(jnp.abs(vector))
-    tolerance, cutoff = rounding ** (2 / 3), 30 * rounding
+    cutoff, unit = 30 * epsilon(vector), jnp.max(jnp.abs(vector))
 
-    def proceed(state: _State) -> Array:
-        return (jnp.sum(state.residual**2) > tolerance**2) & ~state.singular & (state.steps < MAX_STEPS)
+    def unsolved(state: _State) -> Array:
+        return (jnp.sum(state.residual**2) > tolerance**2) & ~state.singular
 
     def step(state: _State) -> _State:
         residual, image = state.residual, apply(state.residual)
@@ -53,16 +55,17 @@ def solve_symmetric(apply: Callable[[Array], Array], vector: Array) -> Array:
             alignment=alignment,
             size=jnp.maximum(state.size, stretch),
             singular=singular,
-            steps=state.steps + 1,
         )
 
     zero, one = jnp.zeros_like(vector), jnp.ones_like(unit)
-    state = _State(zero, divide(vector, unit), zero, zero, 0 * one, one, jnp.bool_(False), jnp.int32(0))
-    state = lax.while_loop(proceed, step, state)
+    state = _State(zero, divide(vector, unit), zero, zero, 0 * one, one, jnp.bool_(False))
+    state = block(step, state, max_steps, unsolved)
     null = state.singular * state.residual
-    failed = proceed(state._replace(steps=0 * state.steps)) & (
-        norm(state.residual) > USABLE * norm(divide(vector, unit))
-    )
-    return jnp.where(failed, jnp.nan, unit) * (
-        state.solution - null * divide(jnp.sum(null * state.solution), jnp.sum(null**2))
-    )
+    solution = state.solution - null * divide(jnp.sum(null * state.solution), jnp.sum(null**2))
+    return unit * solution, unsolved(state) * divide(norm(state.residual), norm(divide(vector, unit)))
+
+
+def solve_or_nan(apply: Callable[[Array], Array], vector: Array) -> Array:
+    """The solve behind a derivative, which has no status to carry a failure."""
+    solution, left = solve_symmetric(apply, vector, MAX_STEPS, epsilon(vector) ** (2 / 3))
+    return jnp.where(left > USABLE, jnp.nan, solution)

@@ -1,14 +1,23 @@
-"""Running a batch of independent fits, its lanes, until all have finished."""
+"""Running a batch of independent fits, its lanes, until all have finished. Every engine schedules so.
+
+`drive` repeats a kernel. That runs a `block` of steps on the `next_lanes`, as many as `block_width` says.
+Problems that are too many to hold at once are first split into `chunks`.
+"""
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from sparsejax.core.device.compiling import is_traced, wait
+from sparsejax.core.device.tuning import tuning
+from sparsejax.core.linalg import strongest
 
 
 class LaneState(Protocol):
@@ -39,16 +48,6 @@ def stage(start: float, end: float) -> contextlib.AbstractContextManager[None]:
     return reporting_to(_listener.get(), start, end)
 
 
-def is_traced(tree: Any) -> bool:
-    """Whether any array in a pytree is abstract, as it is under `jit` or `vmap`."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
-
-
-def wait(tree: Tree) -> Tree:
-    """Wait for the device in a way that Ctrl-C interrupts, which converting to NumPy is not."""
-    return tree if is_traced(tree) else jax.block_until_ready(tree)
-
-
 def drive(
     advance: Callable[[State], State], state: State, proceed: Callable[[State], Any] | None = None
 ) -> State:
@@ -68,15 +67,49 @@ def drive(
         state = advance(state)
 
 
-def crew_size(finished: Array, sizes: Sequence[int]) -> int:
-    """How many lanes a block should run: the first of the falling `sizes` that would be over a third full.
+def block(step: Callable[[Tree], Tree], state: Tree, length: Any, proceed: Callable[[Tree], Array]) -> Tree:
+    """Take at most `length` steps, for as long as `proceed(state)`."""
+    return lax.while_loop(
+        lambda carry: (carry[0] < length) & proceed(carry[1]),
+        lambda carry: (carry[0] + 1, step(carry[1])),
+        (0, state),
+    )[1]
 
-    Each size is compiled when it is first needed, so under a trace it is always the largest.
+
+def next_lanes(finished: Array, width: int, priority: Array | float = 0.0) -> tuple[Array, ...]:
+    """An index of the `width` unfinished lanes of highest priority, or else the first.
+
+    If too few are left, finished ones make up the number, and a step must leave those as they are.
     """
-    if is_traced(finished):
-        return sizes[0]
-    waiting = np.count_nonzero(~np.asarray(finished))
-    return next((size for size in sizes if 3 * waiting > size), sizes[-1])
+    chosen = strongest(jnp.where(finished, -jnp.inf, priority).ravel(), width)
+    return jnp.unravel_index(chosen, finished.shape) if finished.ndim > 1 else (chosen,)
+
+
+def block_width(finished: Array, width: int) -> int:
+    """`width`, or that of a block for stragglers once it would be two thirds idle.
+
+    The narrow block is compiled when it is first needed, so a trace or a modest width does without.
+    """
+    narrow = tuning().stragglers
+    if is_traced(finished) or not 0 < 4 * narrow <= width:
+        return width
+    return width if 3 * np.count_nonzero(~np.asarray(finished)) > width else narrow
+
+
+def chunk_size(count: int, most: int) -> int:
+    """The size of the fewest equal chunks that hold `count` lanes, at `most` so many in each."""
+    return math.ceil(count / math.ceil(count / max(1, most)))
+
+
+def chunks(count: int, most: int) -> Iterator[tuple[np.ndarray, int]]:
+    """The lanes of each chunk, and how many of them are wanted.
+
+    The last repeats its last lane, so that all share one compiled program.
+    """
+    size = chunk_size(count, most)
+    for start in range(0, count, size):
+        wanted = min(size, count - start)
+        yield np.arange(start, start + size).clip(max=count - 1), wanted
 
 
 def once(needed: Array, function: Callable[[], Tree], otherwise: Tree) -> Tree:

@@ -99,3 +99,8 @@ def map_blocks(function: Callable[[Array], Any], rows: Array, size: int) -> Any:
     starts = np.arange(0, total, size).clip(max=total - size)  # The last block overlaps the one before it.
     blocks = lax.map(lambda start: function(lax.dynamic_slice_in_dim(rows, start, size)), starts)
     return jax.tree.map(join, blocks)
+
+
+def strongest(priority: Array, count: int) -> Array:
+    """The indices of the `count` largest entries, the first of equals first."""
+    return lax.top_k(priority.astype(jnp.float32), count)[1]  # In float64 it is 40 times slower on a CPU.

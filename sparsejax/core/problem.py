@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Design, Upright
-from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root
+from sparsejax.core.designs.base import Design
+from sparsejax.core.designs.dense import RowMajor
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root, strongest
 
 # In rounding units, of what was there before projecting. Less than the first is rounding error, and less than
 # the second has lost too many digits to be trusted.
@@ -70,7 +71,7 @@ class Problem(NamedTuple):
 
     def restrict(self, design: Design, members: Array) -> tuple[Design, "Problem"]:
         """A design of some columns, and enough of its problem to multiply by it. Index D is padding."""
-        columns = Upright(design.columns(jnp.minimum(members, design.shape[1] - 1), self.mean).T)
+        columns = RowMajor(design.columns(jnp.minimum(members, design.shape[1] - 1), self.mean).T)
         return columns, self._replace(scale=jnp.take(self.scale, members, fill_value=0))
 
     def standardize(self, coef: Array) -> Array:
@@ -121,10 +122,8 @@ def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_int
 
     # Pythagoras loses twice the digits that projecting does, so columns of which little is left are measured.
     lengths = jnp.stack([length_after(mean[None]), length_after(loadings)])
-    doubtful = valid & (lengths.min(axis=0) < rounding ** (1 / 6) * magnitude)
-    measured = _measure(
-        *lax.stop_gradient((design, mean, root_weight, basis, lengths)), has_constant, doubtful
-    )
+    unsure = valid & (lengths.min(axis=0) < rounding ** (1 / 6) * magnitude)
+    measured = _measure(*lax.stop_gradient((design, mean, root_weight, basis, lengths)), has_constant, unsure)
     spread, scale = measured + (lengths - lax.stop_gradient(lengths))
     spread, scale = (
         jnp.where(measured[0] > 0, spread, 0),
@@ -192,7 +191,7 @@ def _measure(
 
     def measure(state: tuple[Array, Array]) -> tuple[Array, Array]:
         lengths, which = state
-        index = lax.top_k(which.astype(jnp.float32), min(len(which), COLUMNS_PER_MEASUREMENT))[1]
+        index = strongest(which, min(len(which), COLUMNS_PER_MEASUREMENT))
         columns = design.columns(index, mean)
         shifted = weigh(root_weight, columns - columns[:, jnp.argmax(root_weight), None])
         before = jnp.where(has_constant, shifted, weigh(root_weight, columns))

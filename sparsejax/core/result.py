@@ -1,12 +1,16 @@
-"""The result that every path function returns."""
+"""The result that every path function returns, and the one way to finish it."""
 
 import dataclasses
 from typing import Any, TypeVar, dataclass_transform
 
+import chex
 import jax
+import jax.numpy as jnp
 from jax import Array
 
-from sparsejax.core.placing import as_matrix, product
+from sparsejax.core.designs.placing import as_matrix, product
+from sparsejax.core.lanes import select
+from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 
 T = TypeVar("T")
@@ -16,7 +20,7 @@ T = TypeVar("T")
 def result(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass and a pytree that `jax.export` can serialise.
 
-    Pickles name a result by its module and class, so neither may change.
+    Pickles name a result by its module and class, so one that moves needs a line in `sparsejax.moved`.
     """
     cls = jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
     return jax.export.register_pytree_node_serialization(
@@ -29,7 +33,9 @@ def result(cls: type[T]) -> type[T]:
 
 @result
 class Path:
-    """L fitted models over D features. With T targets, every field has a leading axis T.
+    """L fitted models over D features: the base class of every result, for annotations.
+
+    With T targets, every field has a leading axis T.
 
     Attributes:
         coef: (L, D), in the units of X and y.
@@ -62,3 +68,33 @@ class Path:
                 f"Pass an array of shape (rows, {features})."
             )
         return product(X, self.coef, self._fill) + self.intercept[..., None]
+
+
+def finish(
+    problem: Problem,
+    coef: Array,
+    status: Array,
+    max_size: int | None,
+    inclusion: Array | None = None,
+    **more: Array,
+) -> dict[str, Array]:
+    """The fields of one problem's result, from the plain problem's coefficients (L, D).
+
+    The support is where `coef` is not 0, or where an `inclusion` is above 1/2. A point with more than
+    `max_size` features is cut down to its largest. An invalid one is all zeros, in `more` (L,) too.
+    """
+    chex.assert_shape(coef, (len(status), len(problem.scale)))
+    valid = status != Status.INVALID_INPUT
+    if max_size is not None:
+        selected = coef != 0 if inclusion is None else inclusion > 0.5
+        over = valid & (selected.sum(axis=1) > max_size)
+        status = jnp.where(over, Status.MAX_SIZE, status)
+        stays = ~over[:, None] | (jnp.argsort(jnp.argsort(-jnp.abs(coef) * selected)) < max_size)
+        coef, inclusion = coef * stays, None if inclusion is None else inclusion * stays
+    coef, intercept = problem.restore(coef)
+    if inclusion is not None:
+        more["inclusion"] = inclusion.at[:, problem.kept].set(1)
+    fields = {"coef": coef, "intercept": intercept} | more
+    fields = select(valid, fields, jax.tree.map(jnp.zeros_like, fields))
+    support = fields["coef"] != 0 if inclusion is None else fields["inclusion"] > 0.5
+    return fields | {"support": support, "status": status.astype(jnp.int32)}

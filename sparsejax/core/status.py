@@ -27,3 +27,6 @@ class Status(enum.IntEnum):
 
     ILL_CONDITIONED = 5
     """The dtype has too few digits for these columns. Centre and scale them, or use float64."""
+
+
+RUNNING = -1  # Inside an engine, a point that has no status yet.

@@ -1,122 +1,37 @@
-"""What every estimator does: check the input, fit a path, choose a point, and present it."""
+"""What every estimator does: check the input, store a fit, predict and summarise."""
 
-import abc
 import dataclasses
-import numbers
-from typing import Any, ClassVar, Self
+from typing import Any, Self, TypeVar, dataclass_transform
 
-import jax
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sparsejax.core.arguments import check_choice, unsharded
-from sparsejax.core.batch import Data, Solver, in_target_order, prepare
-from sparsejax.core.genotypes import Genotypes
-from sparsejax.estimators import cohorts, inputs, labels, reporting
-from sparsejax.tuning.criteria import CRITERIA, criterion
-from sparsejax.tuning.cross_validation import Fits, eligible, fit_folds, held_out_scores, squared_error
-from sparsejax.tuning.folds import make_folds
-from sparsejax.tuning.selection import choose, is_densest
+from sparsejax.core.arguments import unsharded
+from sparsejax.core.preparing import in_target_order
+from sparsejax.estimators import cohorts, inputs, labels
+from sparsejax.genetics.genotypes import Genotypes
 
-CROSS_VALIDATION = ("cv", "cv_1se")
+Estimator = TypeVar("Estimator", bound=type)
 
 
-class PathEstimator(BaseEstimator, abc.ABC):
-    """A subclass names its tuning parameter, lists its options in `__init__`, and makes its solver.
+@dataclass_transform(eq_default=False)
+def options(cls: Estimator) -> Estimator:
+    """Give an estimator an `__init__` that stores its annotated options, and those of its bases, unchanged.
+
+    Defaults stay on the class, so an older pickle has the default of any option that was added since.
+    """
+    return dataclasses.dataclass(eq=False, repr=False)(cls)  # type: ignore[return-value]
+
+
+class LinearModel(BaseEstimator):
+    """An estimator that ends with `coef_`, `intercept_` and `support_`, however it finds them.
 
     Fitted state is NumPy arrays and result dataclasses only, so that it pickles and needs no device.
     """
-
-    _tuned: ClassVar[str]  # The parameter that is chosen when it is None.
-    _denser: ClassVar[int]  # 1 if a larger value of it gives a denser model, else -1.
-    _rules: ClassVar[tuple[str, ...]] = CROSS_VALIDATION + CRITERIA
-    _counts_rows: ClassVar[bool] = False  # Whether the fit depends on N, the sum of the weights.
-    _loss = staticmethod(squared_error)
-
-    select: str
-    cv: Any
-    random_state: Any
-    keep: Any
-    fit_intercept: bool
-    dtype: Any
-    progress: bool
-    tol: float
-    max_steps: int
-
-    @abc.abstractmethod
-    def _solver(self, grid: np.ndarray | None) -> Solver:
-        """Check the options' values and set up the solver. `grid` is the tuning value given, as one point."""
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Fit the model. If this raises or is interrupted, an earlier fit is left as it was.
-
-        Args:
-            X: (N, D): an array, a memory map, a pandas or polars frame, a SciPy sparse matrix or `Genotypes`.
-            y: (N,), or (N, T) for T targets, each tuned on its own.
-            sample_weight: (N,) or (N, T) frequency weights. Where a weight is 0, y may be NaN.
-            groups: (N,) labels. Rows that share one stay in the same fold.
-        """
-        check_choice("select", self.select, self._rules)
-        matrix, target, weights, groups, fitted = self._check_data(X, y, sample_weight, groups)
-        method = labels.with_options_matched(self, X, matrix.shape[1], y, target.shape)
-        keep = inputs.column_indices(self.keep, inputs.column_names(X))
-        return self._store(X, fitted | method._fit(matrix, target, weights, groups, keep))
-
-    def _fit(self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any, keep: Any) -> dict[str, Any]:
-        """The fitted attributes, from checked arrays."""
-        value = getattr(self, self._tuned)
-        rule = self.select if value is None else None
-        solver = self._solver(None if value is None else self._one_point(value, y.shape[1:]))
-        self._warn_of_options(weights, rule)
-        folds = None
-        if rule in CROSS_VALIDATION:
-            if getattr(self, "init", None) is not None:
-                raise ValueError(f"init has seen the held-out rows. Drop it, or give {self._tuned} as well.")
-            present = weights.reshape(len(weights), -1).sum(axis=1) > 0
-            folds = make_folds(self.cv, y, present, groups, self.random_state, is_classifier(self))
-
-        dtypes = inputs.dtypes_to_try(X, self.dtype)
-        for dtype in dtypes:
-            with (
-                jax.enable_x64(dtype == np.float64),
-                reporting.progress_bar(type(self).__name__, self.progress),
-            ):
-                data = self._prepare(X, y, weights, keep, dtype)
-                fits = fit_folds(
-                    solver,
-                    data,
-                    folds,
-                    self._loss,
-                    rule in CRITERIA,
-                    single=rule is None,
-                    strict=dtype != dtypes[-1],
-                )
-                if fits is not None:
-                    return self._choose(fits, data, rule) | {"_fill": fits.mean}
-        raise AssertionError("The last dtype is never given up.")
-
-    def _warn_of_options(self, weights: np.ndarray, rule: str | None) -> None:
-        if (self._counts_rows or rule in CRITERIA) and (weights % 1).any():
-            reporting.warn(
-                "sample_weight is not whole numbers. Weights count as repeated rows, so their sum is taken "
-                "as the number of samples: scale them to sum to the number that you have."
-            )
-        for name, spacing in {
-            "alphas": "geomspace(largest, smallest",
-            "gammas": "linspace(sparsest, densest",
-        }.items():
-            grid = getattr(self, name, None)
-            if isinstance(grid, numbers.Integral) and int(grid) > 1:
-                reporting.warn(
-                    f"{name}={grid} is one penalty of {grid}, not a grid of that many. For a grid of {grid}, "
-                    f"pass {name}=numpy.{spacing}, {grid}), or None for the default. For one value, pass "
-                    f"{name[:-1]}={grid}."
-                )
 
     def summary(self) -> pd.DataFrame:
         """The selected features, indexed by name, with the largest effect first.
@@ -189,83 +104,6 @@ class PathEstimator(BaseEstimator, abc.ABC):
         inputs.warn_of_missing_code(target, weights)
         return target, weights, {"_target_names": inputs.column_names(y)}
 
-    def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, keep: Any, dtype: np.dtype) -> Data:
-        return prepare(X, y, weights, keep, self.fit_intercept, dtype, pad=True)
-
-    def _one_point(self, value: Any, target_shape: tuple[int, ...]) -> np.ndarray:
-        inputs.require(self._tuned, value, np.isfinite, "Pass a finite number, or None to have it chosen.")
-        if np.shape(value) not in ((), target_shape):
-            raise ValueError(
-                f"{self._tuned} has shape {np.shape(value)}. Pass one number, or one for each target; "
-                "to choose among several, leave it None and pass them as the grid."
-            )
-        return np.asarray(value)[..., None]
-
-    def _scores(self, fits: Fits, data: Data, rule: str) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's score (T, L), infinite if it cannot be chosen, and the score's standard error."""
-        if rule in CROSS_VALIDATION:
-            scores, errors = held_out_scores(fits)
-        else:
-            assert fits.degrees is not None
-            scores = criterion(
-                rule,
-                fits.loss[:, 0],
-                fits.degrees,
-                null_loss=None if is_classifier(self) else fits.null_loss[:, None],
-                count=fits.weight[:, :1],
-                features=fits.free[:, None],
-                unpenalized=len(data.kept) + data.fit_intercept,
-                rounding=float(np.finfo(data.design.dtype).eps),
-            )
-            errors = np.zeros_like(scores)
-        return np.where(eligible(fits), scores, np.inf), errors
-
-    def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
-        """The fitted attributes, after any warnings about them."""
-        if hasattr(self, "max_steps"):
-            reporting.warn_unfinished(fits, self.tol, self.max_steps)
-        reporting.warn_imprecise(fits.status, data.design.dtype)
-        scores = errors = None
-        choices = np.zeros(len(fits.grid), int)
-        if rule is not None:
-            scores, errors = self._scores(fits, data, rule)
-            density = self._denser * fits.grid
-            for target, row in enumerate(scores):
-                if not np.isfinite(row).any():
-                    reason = (
-                        reporting.why_no_solution(fits.status[target]) or "all are too dense to be scored"
-                    )
-                    raise ValueError(f"No point of the path can be chosen: {reason}.")
-                choices[target] = choose(row, errors[target], density[target], rule == "cv_1se")
-            densest = np.array(list(map(is_densest, choices, scores, density)))
-            if hasattr(fits.path, "size"):  # Nothing lies beyond least squares on every feature.
-                densest &= fits.path.size[np.arange(len(choices)), choices] < fits.free
-            if densest.any():
-                reporting.warn(
-                    f"select={rule!r} chose the densest eligible point of the path, so a denser model may "
-                    "be better still. Look at scores_, and pass a grid that goes further if they still fall."
-                )
-        elif flaw := reporting.why_no_solution(fits.status):
-            reporting.warn(f"The fit at this {self._tuned} is not a solution: {flaw}.", ConvergenceWarning)
-
-        chosen = np.arange(len(choices)), choices
-        fitted = self._present(jax.tree.map(lambda field: field[chosen], fits.path))
-        fitted |= {
-            f"{self._tuned}_": fits.grid[chosen],
-            "path_": fits.path,
-            "scores_": scores,
-            "scores_se_": errors,
-        }
-        if not data.target_shape:
-            fitted = jax.tree.map(lambda value: value[0], fitted)
-        return fitted | {"_spread": fits.spread}
-
-    def _present(self, point: Any) -> dict[str, Any]:
-        """The fitted attributes of the chosen point, whose fields have a leading axis T."""
-        fields = ("coef", "intercept", "support", "inclusion")
-        fitted = {f"{name}_": getattr(point, name) for name in fields if hasattr(point, name)}
-        return fitted | ({"n_iter_": point.steps} if hasattr(point, "steps") else {})
-
     def _linear_predictor(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         if isinstance(X, Genotypes) and hasattr(self, "_variants"):
@@ -287,8 +125,8 @@ class PathEstimator(BaseEstimator, abc.ABC):
         return tags
 
 
-class PathRegressor(RegressorMixin, PathEstimator):
-    """A `PathEstimator` for one or many numeric targets."""
+class Regressor(RegressorMixin, LinearModel):
+    """A `LinearModel` of one or many numeric targets."""
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions for the rows of X: (rows,), or (rows, T)."""

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sparsejax.core.genotypes import Genotypes
-from sparsejax.core.matching import match_variants
-from sparsejax.core.placing import product
+from sparsejax.core.designs.placing import product
 from sparsejax.estimators import reporting
+from sparsejax.genetics.genotypes import Genotypes
+from sparsejax.genetics.matching import match_variants
 
 
 def remember(G: Genotypes) -> dict[str, Any]:

@@ -1,18 +1,21 @@
 """The fused lasso as a scikit-learn estimator."""
 
 import copy
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.batch import Data
-from sparsejax.estimators.base import PathRegressor
+from sparsejax.estimators.base import Regressor, options
 from sparsejax.estimators.inputs import check_target, require
-from sparsejax.solvers.fused_lasso import Fused, FusedLassoPath, prepare_signal
+from sparsejax.estimators.tuned import IterativeEstimator, PathEstimator
+from sparsejax.solvers.fused_lasso import Fused, prepare_signal
 
 
-class FusedLasso(PathRegressor):
+@options
+class FusedLasso(Regressor, IterativeEstimator):
     """Regression with coefficients that are constant over runs of columns, tuned unless `alpha` is given.
 
     `fit(None, y)` denoises the signal y, and `predict(None)` then returns the fit.
@@ -41,40 +44,12 @@ class FusedLasso(PathRegressor):
 
     _tuned = "alpha"
     _denser = -1
-    _signal: bool  # Whether X was None.
+    _signal = False  # Whether X was None.
 
-    def __init__(
-        self,
-        alpha: Any = None,
-        *,
-        alphas: Any = None,
-        l1_weight: Any = 0.0,
-        select: str = "cv",
-        cv: Any = 5,
-        random_state: Any = 0,
-        keep: Any = None,
-        fit_intercept: bool = True,
-        max_size: int | None = None,
-        init: FusedLassoPath | None = None,
-        tol: float = 1e-4,
-        max_steps: int = 10000,
-        dtype: Any = None,
-        progress: bool = True,
-    ) -> None:
-        self.alpha = alpha
-        self.alphas = alphas
-        self.l1_weight = l1_weight
-        self.select = select
-        self.cv = cv
-        self.random_state = random_state
-        self.keep = keep
-        self.fit_intercept = fit_intercept
-        self.max_size = max_size
-        self.init = init
-        self.tol = tol
-        self.max_steps = max_steps
-        self.dtype = dtype
-        self.progress = progress
+    alpha: Any = None
+    _: KW_ONLY
+    alphas: Any = None
+    l1_weight: Any = 0.0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model, with the arguments of every estimator's `fit`. X is None if y is a signal."""
@@ -85,7 +60,7 @@ class FusedLasso(PathRegressor):
             given = np.asarray(y)
             rows = len(check_target(y, len(np.atleast_1d(given)), sample_weight)[0])
             X = np.zeros((rows, 1), given.dtype if given.dtype.kind in "biuf" else np.float64)
-        PathRegressor.fit(draft, X, y, sample_weight, groups)
+        PathEstimator.fit(draft, X, y, sample_weight, groups)
         draft.n_features_in_ = draft.coef_.shape[-1]
         self.__dict__ = draft.__dict__
         return self
@@ -109,4 +84,4 @@ class FusedLasso(PathRegressor):
             value = getattr(self, name)
             require(name, value, lambda v: np.isfinite(v) & (v >= 0), "Pass finite numbers of at least 0.")
         grid = self.alphas if grid is None else grid
-        return Fused(grid, self.l1_weight, self.max_size, self.init, self.tol, self.max_steps)
+        return Fused(grid, *self._limits(), self.l1_weight)

@@ -1,15 +1,18 @@
 """The Variational Garrote as a scikit-learn estimator."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
-from sparsejax.estimators.base import CROSS_VALIDATION, PathRegressor
+from sparsejax.estimators.base import Regressor, options
 from sparsejax.estimators.inputs import require
-from sparsejax.solvers.garrote import Garrote, GarrotePath
+from sparsejax.estimators.tuned import IterativeEstimator
+from sparsejax.solvers.garrote import Garrote
 
 
-class VariationalGarrote(PathRegressor):
+@options
+class VariationalGarrote(Regressor, IterativeEstimator):
     """Sparse regression by the Variational Garrote, tuned by cross-validation unless `gamma` is given.
 
     Args:
@@ -43,43 +46,16 @@ class VariationalGarrote(PathRegressor):
 
     _tuned = "gamma"
     _denser = 1
-    _rules = CROSS_VALIDATION  # Its coefficients are never exactly zero, so it has no k for a criterion.
+    _has_degrees = False  # Its coefficients are never exactly zero.
     _counts_rows = True
 
-    def __init__(
-        self,
-        gamma: Any = None,
-        *,
-        gammas: Any = None,
-        select: str = "cv",
-        cv: Any = 5,
-        random_state: Any = 0,
-        noise_variance: Any = None,
-        gamma_offset: Any = None,
-        keep: Any = None,
-        fit_intercept: bool = True,
-        max_size: int | None = None,
-        init: GarrotePath | None = None,
-        tol: float = 1e-3,
-        max_steps: int = 2000,
-        dtype: Any = None,
-        progress: bool = True,
-    ) -> None:
-        self.gamma = gamma
-        self.gammas = gammas
-        self.select = select
-        self.cv = cv
-        self.random_state = random_state
-        self.noise_variance = noise_variance
-        self.gamma_offset = gamma_offset
-        self.keep = keep
-        self.fit_intercept = fit_intercept
-        self.max_size = max_size
-        self.init = init
-        self.tol = tol
-        self.max_steps = max_steps
-        self.dtype = dtype
-        self.progress = progress
+    gamma: Any = None
+    _: KW_ONLY
+    gammas: Any = None
+    noise_variance: Any = None
+    gamma_offset: Any = None
+    tol: float = 1e-3
+    max_steps: int = 2000
 
     def _solver(self, grid: np.ndarray | None) -> Garrote:
         require("gammas", self.gammas, np.isfinite, "Pass finite log-odds.")
@@ -93,6 +69,4 @@ class VariationalGarrote(PathRegressor):
             "Pass a positive number.",
         )
         grid = self.gammas if grid is None else grid
-        return Garrote(
-            grid, self.noise_variance, self.gamma_offset, self.max_size, self.init, self.tol, self.max_steps
-        )
+        return Garrote(grid, *self._limits(), self.noise_variance, self.gamma_offset)

@@ -1,20 +1,23 @@
 """Greedy subset selection as a scikit-learn estimator."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
-from sparsejax.estimators.base import PathRegressor
+from sparsejax.engines.subsets.greedy_scoring import METHODS
+from sparsejax.estimators.base import Regressor, options
 from sparsejax.estimators.inputs import require
+from sparsejax.estimators.tuned import PathEstimator
 from sparsejax.solvers.greedy import Greedy
-from sparsejax.solvers.greedy_rules import METHODS
 from sparsejax.solvers.sbr import SBR
 from sparsejax.tuning.cross_validation import Fits
 
 
-class GreedySubset(PathRegressor):
+@options
+class GreedySubset(Regressor, PathEstimator):
     """Least squares on a subset of the features, found by greedy search and sized by EBIC unless told how.
 
     Args:
@@ -51,34 +54,12 @@ class GreedySubset(PathRegressor):
     (['x262', 'x315', 'x348'], [262, 315, 348])
     """
 
-    def __init__(
-        self,
-        method: str = "sbr",
-        size: Any = None,
-        *,
-        max_size: int | None = None,
-        max_rss: Any = None,
-        alphas: Any = None,
-        select: str = "ebic",
-        cv: Any = 5,
-        random_state: Any = 0,
-        keep: Any = None,
-        fit_intercept: bool = True,
-        dtype: Any = None,
-        progress: bool = True,
-    ) -> None:
-        self.method = method
-        self.size = size
-        self.max_size = max_size
-        self.max_rss = max_rss
-        self.alphas = alphas
-        self.select = select
-        self.cv = cv
-        self.random_state = random_state
-        self.keep = keep
-        self.fit_intercept = fit_intercept
-        self.dtype = dtype
-        self.progress = progress
+    method: str = "sbr"
+    size: Any = None
+    _: KW_ONLY
+    max_rss: Any = None
+    alphas: Any = None
+    select: str = "ebic"
 
     @property
     def _tuned(self) -> str:  # type: ignore[override]

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 
 from sparsejax.core.batch import Data
-from sparsejax.estimators.base import CROSS_VALIDATION, PathRegressor
-from sparsejax.estimators.penalized import Penalized
+from sparsejax.estimators.base import Regressor, options
+from sparsejax.estimators.penalized import PenalizedEstimator
+from sparsejax.estimators.tuned import IterativeEstimator
 from sparsejax.solvers.group_lasso import GroupSolver, group_leaders
-from sparsejax.solvers.lasso import LassoPath
 from sparsejax.tuning.cross_validation import Fits
 
 
-class GroupLasso(Penalized, PathRegressor):
+@options
+class GroupLasso(Regressor, PenalizedEstimator, IterativeEstimator):
     """The group lasso, which selects whole groups of columns.
 
     Args:
@@ -28,49 +29,14 @@ class GroupLasso(Penalized, PathRegressor):
     ['ab', 'ab']
     """
 
-    _rules = CROSS_VALIDATION
-    _group_labels: np.ndarray
+    _has_degrees = False
 
-    def __init__(
-        self,
-        feature_groups: Any,
-        alpha: Any = None,
-        *,
-        alphas: Any = None,
-        select: str = "cv",
-        cv: Any = 5,
-        random_state: Any = 0,
-        standardize: bool | None = None,
-        keep: Any = None,
-        fit_intercept: bool = True,
-        max_size: int | None = None,
-        init: LassoPath | None = None,
-        tol: float = 1e-4,
-        max_steps: int = 10_000,
-        dtype: Any = None,
-        progress: bool = True,
-    ) -> None:
-        self.feature_groups = feature_groups
-        self.alpha = alpha
-        self.alphas = alphas
-        self.select = select
-        self.cv = cv
-        self.random_state = random_state
-        self.standardize = standardize
-        self.keep = keep
-        self.fit_intercept = fit_intercept
-        self.max_size = max_size
-        self.init = init
-        self.tol = tol
-        self.max_steps = max_steps
-        self.dtype = dtype
-        self.progress = progress
+    feature_groups: Any
+    alpha: Any = None
 
     def _solver(self, grid: np.ndarray | None) -> GroupSolver:
-        limits = (self.max_size, self.init, self.tol, self.max_steps)
-        return GroupSolver(
-            group_leaders(self.feature_groups), self._alphas(grid), self._standardizes(), *limits
-        )
+        leaders = group_leaders(self.feature_groups)
+        return GroupSolver(self._alphas(grid), *self._limits(), leaders, self._standardizes())
 
     def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
         labels = np.fromiter(self.feature_groups, object)

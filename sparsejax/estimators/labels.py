@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from sparsejax.core.alignment import by_name, first_disagreement, index_of, labels_unused
-from sparsejax.core.batch import column_labels
-from sparsejax.core.genotypes import Genotypes
-from sparsejax.core.labels import check_order, comparable
+from sparsejax.core.preparing import column_labels
 from sparsejax.estimators import reporting
+from sparsejax.genetics.genotypes import Genotypes
+from sparsejax.genetics.labels import check_order, comparable
 
 PER_FEATURE = ("penalty_factor", "gamma_offset", "feature_groups")
 PER_TARGET = ("alpha", "gamma", "size", "max_rss", "l1_weight", "noise_variance", "slab_variance", "g")

@@ -1,57 +1,51 @@
 """The lasso and the elastic net as scikit-learn estimators."""
 
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
-from sparsejax.estimators.base import PathRegressor
+from sparsejax.core.family import FAMILIES, Family
+from sparsejax.estimators.base import Regressor, options
 from sparsejax.estimators.inputs import require
-from sparsejax.estimators.penalized import Penalized
-from sparsejax.solvers.lasso import LassoPath, LassoSolver
+from sparsejax.estimators.penalized import PenalizedEstimator
+from sparsejax.estimators.tuned import IterativeEstimator
+from sparsejax.solvers.lasso import LassoSolver
 from sparsejax.solvers.relaxed_lasso import RelaxedLasso
 from sparsejax.tuning.cross_validation import Fits
 
 BLENDS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
-class LassoFamily(Penalized):
-    """What `Lasso` and `LogisticLasso` share."""
+@options
+class ElasticNetEstimator(PenalizedEstimator, IterativeEstimator):
+    """What the lasso's estimators share, whatever their loss. Each has an `l1_ratio`."""
 
-    _loss_name: str
+    _loss: ClassVar[str] = "squared"
 
-    l1_ratio: float
-    penalty_factor: Any
-    positive: bool
-    solver: str
-    max_size: int | None
-    init: LassoPath | None
-    tol: float
-    max_steps: int
+    _: KW_ONLY
+    penalty_factor: Any = None
+    positive: bool = False
+    solver: str = "auto"
+
+    @property
+    def _family(self) -> Family:  # type: ignore[override]
+        return FAMILIES[self._loss]
 
     def _lasso(self, grid: np.ndarray | None) -> LassoSolver:
         require("penalty_factor", self.penalty_factor, lambda f: f >= 0, "Pass factors from 0 to inf.")
-        return LassoSolver(
-            self._alphas(grid),
-            self.l1_ratio,
-            self.penalty_factor,
-            self.positive,
-            self._standardizes(),
-            self._loss_name,
-            self.solver,
-            self.max_size,
-            self.init,
-            self.tol,
-            self.max_steps,
-        )
+        penalty = (self.l1_ratio, self.penalty_factor, self.positive, self._standardizes())
+        return LassoSolver(self._alphas(grid), *self._limits(), *penalty, self._loss, self.solver)
 
     def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, keep: Any, dtype: np.dtype) -> Data:
         return self._lasso(None).adapt(super()._prepare(X, y, weights, keep, dtype))
 
 
-class Lasso(LassoFamily, PathRegressor):
+@options
+class Lasso(Regressor, ElasticNetEstimator):
     """The lasso or the elastic net. With `alpha` given, it gives scikit-learn's `ElasticNet`.
 
     Args:
@@ -77,50 +71,9 @@ class Lasso(LassoFamily, PathRegressor):
     1.9
     """
 
-    _loss_name = "squared"
-
-    def __init__(
-        self,
-        alpha: Any = None,
-        l1_ratio: float = 1.0,
-        relax: bool = False,
-        *,
-        alphas: Any = None,
-        select: str = "cv",
-        cv: Any = 5,
-        random_state: Any = 0,
-        penalty_factor: Any = None,
-        positive: bool = False,
-        standardize: bool | None = None,
-        solver: str = "auto",
-        keep: Any = None,
-        fit_intercept: bool = True,
-        max_size: int | None = None,
-        init: LassoPath | None = None,
-        tol: float = 1e-4,
-        max_steps: int = 10_000,
-        dtype: Any = None,
-        progress: bool = True,
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.relax = relax
-        self.alphas = alphas
-        self.select = select
-        self.cv = cv
-        self.random_state = random_state
-        self.penalty_factor = penalty_factor
-        self.positive = positive
-        self.standardize = standardize
-        self.solver = solver
-        self.keep = keep
-        self.fit_intercept = fit_intercept
-        self.max_size = max_size
-        self.init = init
-        self.tol = tol
-        self.max_steps = max_steps
-        self.dtype = dtype
-        self.progress = progress
+    alpha: Any = None
+    l1_ratio: float = 1.0
+    relax: bool = False
 
     def _blends(self) -> tuple[float, ...]:
         return (0.0,) if not self.relax else BLENDS if self.alpha is None else (1.0,)

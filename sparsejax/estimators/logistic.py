@@ -1,10 +1,10 @@
 """The lasso for two classes as a scikit-learn estimator."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
@@ -13,14 +13,14 @@ from sklearn.utils.validation import column_or_1d
 
 from sparsejax.core.tables import is_missing
 from sparsejax.estimators import inputs
+from sparsejax.estimators.base import options
 from sparsejax.estimators.labels import check_rows
-from sparsejax.estimators.lasso import LassoFamily
-from sparsejax.solvers.lasso import LassoPath
+from sparsejax.estimators.lasso import ElasticNetEstimator
 from sparsejax.solvers.relaxed_lasso import RelaxedLasso
-from sparsejax.tuning.cross_validation import log_loss
 
 
-class LogisticLasso(ClassifierMixin, LassoFamily):
+@options
+class LogisticLasso(ClassifierMixin, ElasticNetEstimator):
     """Logistic regression with a lasso or elastic-net penalty, for any two labels.
 
     The coefficients are log-odds of `classes_[1]`. Cross-validation uses stratified folds and the log-loss,
@@ -32,52 +32,11 @@ class LogisticLasso(ClassifierMixin, LassoFamily):
     ['case', 'control']
     """
 
-    _loss_name = "logistic"
-    _loss = staticmethod(log_loss)
-    _rules = tuple(rule for rule in LassoFamily._rules if rule != "mdl")  # gMDL is for Gaussian noise.
+    _loss = "logistic"
 
-    classes_: np.ndarray
-
-    def __init__(
-        self,
-        alpha: Any = None,
-        *,
-        l1_ratio: float = 1.0,
-        alphas: Any = None,
-        select: str = "cv",
-        cv: Any = 5,
-        random_state: Any = 0,
-        penalty_factor: Any = None,
-        positive: bool = False,
-        standardize: bool | None = None,
-        solver: str = "auto",
-        keep: Any = None,
-        fit_intercept: bool = True,
-        max_size: int | None = None,
-        init: LassoPath | None = None,
-        tol: float = 1e-4,
-        max_steps: int = 10_000,
-        dtype: Any = None,
-        progress: bool = True,
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.alphas = alphas
-        self.select = select
-        self.cv = cv
-        self.random_state = random_state
-        self.penalty_factor = penalty_factor
-        self.positive = positive
-        self.standardize = standardize
-        self.solver = solver
-        self.keep = keep
-        self.fit_intercept = fit_intercept
-        self.max_size = max_size
-        self.init = init
-        self.tol = tol
-        self.max_steps = max_steps
-        self.dtype = dtype
-        self.progress = progress
+    alpha: Any = None
+    _: KW_ONLY
+    l1_ratio: float = 1.0
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The log-odds of `classes_[1]` for each row."""
@@ -85,7 +44,7 @@ class LogisticLasso(ClassifierMixin, LassoFamily):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(rows, 2) probabilities, in the order of `classes_`."""
-        return expit(np.outer(self.decision_function(X), [-1, 1]))
+        return self._family.mean(np.outer(self.decision_function(X), [-1, 1]))
 
     def predict(self, X: Any) -> np.ndarray:
         """The likelier label of each row."""

@@ -1,25 +1,28 @@
 """What the estimators with a penalty α on the size of the coefficients share."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
 from sparsejax.core.batch import Data
 from sparsejax.estimators import reporting
-from sparsejax.estimators.base import PathEstimator
+from sparsejax.estimators.base import options
 from sparsejax.estimators.inputs import require
+from sparsejax.estimators.tuned import PathEstimator
 from sparsejax.tuning.cross_validation import Fits
 
 SCALE_RATIO = 100
 
 
-class Penalized(PathEstimator):
+@options
+class PenalizedEstimator(PathEstimator):
     _tuned = "alpha"
     _denser = -1
 
-    alpha: Any
-    alphas: Any
-    standardize: bool | None
+    _: KW_ONLY
+    alphas: Any = None
+    standardize: bool | None = None
 
     def _alphas(self, grid: np.ndarray | None) -> Any:
         for name in ("alpha", "alphas"):

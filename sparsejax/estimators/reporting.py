@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from sparsejax.core.lanes import reporting_to
 from sparsejax.core.status import Status
-from sparsejax.solvers.convex.window import MARGIN
+from sparsejax.engines.convex.window import MARGIN
 from sparsejax.tuning.cross_validation import Fits
 
 PROGRESS_DELAY = 6.0  # Seconds: longer than compiling takes.
@@ -64,7 +64,7 @@ def warn_unfinished(fits: Fits, tol: float, max_steps: int) -> None:
         f"worst {measure} {worst:.2e}{' with its margin for rounding' * (measure != 'change')}, tol {tol:g}"
     )
     if worst <= tol:
-        failure = f"their {measure} is within tol, but a least-squares refit or a search had not settled"
+        failure = f"their {measure} is within tol, but a least-squares refit or a search had not converged"
     precision = ", pass dtype='float64'" * (fits.distance.dtype == np.float32 and tol < 1e-5)
     warn(
         f"{' and '.join(parts)} ({failure}) stopped at max_steps={max_steps}. Raise max_steps or tol"

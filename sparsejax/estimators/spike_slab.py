@@ -1,19 +1,22 @@
 """Spike-and-slab regression as a scikit-learn estimator."""
 
 import numbers
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
 from sparsejax.core.batch import Data
-from sparsejax.estimators.base import CROSS_VALIDATION, PathRegressor
+from sparsejax.estimators.base import Regressor, options
 from sparsejax.estimators.inputs import require
+from sparsejax.estimators.tuned import IterativeEstimator
 from sparsejax.solvers.averaging import Averaging
 from sparsejax.solvers.spike_slab import PairedMeanField, SpikeSlabPath
 from sparsejax.tuning.cross_validation import Fits, eligible
 
 
-class SpikeSlab(PathRegressor):
+@options
+class SpikeSlab(Regressor, IterativeEstimator):
     """Bayesian variable selection: the probability that each feature belongs, and three models from it.
 
     Args:
@@ -56,51 +59,21 @@ class SpikeSlab(PathRegressor):
 
     _tuned = "gamma"
     _denser = 1
-    _rules = (*CROSS_VALIDATION, "evidence")  # An average over models has no k for a criterion.
+    _has_degrees = False  # It is an average over models.
+    _more_rules = ("evidence",)
     _counts_rows = True
 
-    def __init__(
-        self,
-        method: str = "auto",
-        gamma: Any = None,
-        slab_variance: Any = None,
-        g: Any = None,
-        threshold: float = 0.5,
-        *,
-        gammas: Any = None,
-        select: str = "cv",
-        cv: Any = 5,
-        random_state: Any = 0,
-        noise_variance: Any = None,
-        gamma_offset: Any = None,
-        keep: Any = None,
-        fit_intercept: bool = True,
-        max_size: int | None = None,
-        init: SpikeSlabPath | None = None,
-        tol: float = 1e-3,
-        max_steps: int = 2000,
-        dtype: Any = None,
-        progress: bool = True,
-    ) -> None:
-        self.method = method
-        self.gamma = gamma
-        self.slab_variance = slab_variance
-        self.g = g
-        self.threshold = threshold
-        self.gammas = gammas
-        self.select = select
-        self.cv = cv
-        self.random_state = random_state
-        self.noise_variance = noise_variance
-        self.gamma_offset = gamma_offset
-        self.keep = keep
-        self.fit_intercept = fit_intercept
-        self.max_size = max_size
-        self.init = init
-        self.tol = tol
-        self.max_steps = max_steps
-        self.dtype = dtype
-        self.progress = progress
+    method: str = "auto"
+    gamma: Any = None
+    slab_variance: Any = None
+    g: Any = None
+    threshold: float = 0.5
+    _: KW_ONLY
+    gammas: Any = None
+    noise_variance: Any = None
+    gamma_offset: Any = None
+    tol: float = 1e-3
+    max_steps: int = 2000
 
     def _solver(self, grid: np.ndarray | None) -> Averaging:
         for name in ("gammas", "gamma_offset"):
@@ -111,7 +84,7 @@ class SpikeSlab(PathRegressor):
             raise ValueError(
                 f"threshold is {self.threshold!r}. Pass a probability of at least 0 and below 1."
             )
-        shared = (self.noise_variance, self.gamma_offset, self.max_size, self.init, self.tol, self.max_steps)
+        shared = (*self._limits(), self.noise_variance, self.gamma_offset)
         mean_field = PairedMeanField(self.gammas if grid is None else grid, *shared, self.slab_variance)
         return Averaging(self.method, self.g, mean_field)
 

@@ -2,6 +2,7 @@
 
 import copy
 import numbers
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import jax
@@ -12,21 +13,23 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.arguments import check_count
-from sparsejax.core.genotypes import Genotypes
+from sparsejax.core.device.tuning import beside
 from sparsejax.core.status import Status
 from sparsejax.core.tables import as_numbers
 from sparsejax.estimators import cohorts, inputs, labels, reporting
-from sparsejax.estimators.base import PathRegressor
+from sparsejax.estimators.base import Regressor, options
 from sparsejax.estimators.garrote import VariationalGarrote
 from sparsejax.estimators.greedy import GreedySubset
 from sparsejax.estimators.lasso import Lasso
+from sparsejax.genetics.genotypes import Genotypes
 from sparsejax.tuning import stability
 
 SUPPORTED = (Lasso, VariationalGarrote, GreedySubset)
 LASSO_STRIDE = 4
 
 
-class StabilitySelection(SelectorMixin, PathRegressor):
+@options
+class StabilitySelection(SelectorMixin, Regressor):
     """Keep the features that a sparse method selects on most half-samples.
 
     On each half the method takes its first q = `max_size` features. Of the D features that could be
@@ -56,20 +59,12 @@ class StabilitySelection(SelectorMixin, PathRegressor):
     (True, 10)
     """
 
-    def __init__(
-        self,
-        estimator: Any,
-        max_size: int | None = None,
-        threshold: float = 0.6,
-        *,
-        pairs: int = 50,
-        random_state: Any = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.max_size = max_size
-        self.threshold = threshold
-        self.pairs = pairs
-        self.random_state = random_state
+    estimator: Any
+    max_size: int | None = None
+    threshold: float = 0.6
+    _: KW_ONLY
+    pairs: int = 50
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Select features. X and y are as for the estimator, and T targets are selected for separately.
@@ -91,6 +86,7 @@ class StabilitySelection(SelectorMixin, PathRegressor):
                 break
         with (
             jax.enable_x64(dtype == np.float64),
+            beside(matrix),
             reporting.progress_bar(type(self).__name__, method.progress),
         ):
             excluded = np.isinf(
@@ -142,9 +138,6 @@ class StabilitySelection(SelectorMixin, PathRegressor):
             return stability.default_size(features, rows, self.threshold)
         check_count("max_size", size, 1)
         return int(size)
-
-    def _solver(self, grid: np.ndarray | None) -> Any:
-        return self.estimator._solver(grid)
 
     def _get_support_mask(self) -> np.ndarray:
         """What `transform` keeps: the features selected for any target."""

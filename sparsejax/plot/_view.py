@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from sparsejax.core.genotypes import Genotypes
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
+from sparsejax.genetics.genotypes import Genotypes
 
 
 class View(NamedTuple):

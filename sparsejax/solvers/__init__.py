@@ -1,1 +1,1 @@
-"""One method a file, in pure JAX. Private: import the path functions from `sparsejax`."""
+"""One public method a file: its objective, grid and result, on one of the `engines`."""

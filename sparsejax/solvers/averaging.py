@@ -1,7 +1,6 @@
 """The three ways to a spike-and-slab posterior, behind one solver."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -11,16 +10,15 @@ from jax import Array
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Batch, Data, pad_to
-from sparsejax.core.compiling import kernel
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import stage, take
-from sparsejax.core.result import Path, result
+from sparsejax.core.result import Path, finish, result
 from sparsejax.core.status import Status
-from sparsejax.solvers import enumeration
-from sparsejax.solvers.climb import climb
+from sparsejax.engines.posterior import enumeration
+from sparsejax.engines.posterior.em import em_posterior
+from sparsejax.engines.posterior.local_search import search_locally
+from sparsejax.engines.posterior.setting import Posterior, Setting, make_settings
 from sparsejax.solvers.evidence import check_one_prior
-from sparsejax.solvers.mean_field_path import present
-from sparsejax.solvers.posterior import Posterior, Setting, make_settings
-from sparsejax.solvers.spike_em import em_posterior
 from sparsejax.solvers.spike_slab import PairedMeanField
 
 AUTO_LIMIT = 20  # Enumerating this many columns takes about as long as compiling the other methods.
@@ -103,9 +101,9 @@ class Averaging:
         )  # Out of range.
         for target, median in enumerate(medians):
             lanes = np.full(2, gammas[target]), np.full(2, widths[target]), np.stack([median, 0 * median])
-            searches = climb(data.design, take(settings, target), *lanes)
-            found, heights = jax.device_get((searches.inside, searches.height))
-            models.append(found[np.argmax(heights), : data.shape[1]])
+            _, searches = search_locally(data.design, take(settings, target), *lanes)
+            found, scores = jax.device_get(searches.memory[:2])
+            models.append(found[np.argmax(scores), : data.shape[1]])
         return np.stack(models) | np.isin(np.arange(data.shape[1]), data.kept)
 
     def _settings(self, batch: Batch) -> Setting:
@@ -115,8 +113,7 @@ class Averaging:
 
 @kernel(static=("max_size",))
 def _finish(settings: Setting, gammas: Array, posteriors: Posterior, max_size: int | None) -> AveragedPath:
-    @functools.partial(jax.vmap, in_axes=(None, 0, 0))
-    def points(setting: Setting, gamma: Array, posterior: Posterior) -> AveragedPath:
+    def points(setting: Setting, gammas: Array, posterior: Posterior) -> AveragedPath:
         problem = setting.problem
         status = jnp.where(
             problem.valid & jnp.isfinite(posterior.score), posterior.status, Status.INVALID_INPUT
@@ -124,13 +121,14 @@ def _finish(settings: Setting, gammas: Array, posteriors: Posterior, max_size: i
         more = {
             "noise_variance": posterior.noise * problem.target_scale**2,
             "slab_variance": setting.slab.to_variance(posterior.width) * (setting.evidence.g == 0),
-            "log_evidence": posterior.score - jnp.sum(jax.nn.softplus(gamma + setting.offset) * problem.free),
+            "log_evidence": posterior.score
+            - jnp.sum(jax.nn.softplus(gammas[:, None] + setting.offset) * problem.free, axis=1),
         }
         return AveragedPath(
-            gammas=gamma,
-            map_support=posterior.map_support.at[problem.kept].set(True),
+            gammas=gammas,
+            map_support=posterior.map_support.at[:, problem.kept].set(True),
             change=posterior.change,
-            **present(problem, posterior.coef, posterior.inclusion, status, max_size, more),
+            **finish(problem, posterior.coef, status, max_size, posterior.inclusion, **more),
         )
 
     return jax.vmap(points)(settings, gammas, posteriors)

@@ -12,33 +12,26 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, check_limits
-from sparsejax.core.batch import Batch, prepare
-from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Design
+from sparsejax.core.arguments import Matrix
+from sparsejax.core.batch import Batch
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.fitting import fit_path
 from sparsejax.core.lanes import drive, select, stage
-from sparsejax.core.limits import SHARP_STEPS, Limits
 from sparsejax.core.linalg import divide
+from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
-from sparsejax.core.status import Status
-from sparsejax.solvers.convex.dispatch import solve_dense_path, solve_path
-from sparsejax.solvers.convex.grid import (
-    GRID_POINTS,
-    add_least_squares,
-    falling_grid,
-    may_hold_zero,
-    unusable,
-)
-from sparsejax.solvers.convex.optimum import Penalized
-from sparsejax.solvers.convex.penalties import ElasticNet
-from sparsejax.solvers.convex.rounds import path_fields
-from sparsejax.solvers.convex.squared import Squared
-from sparsejax.solvers.convex.structured import Power
-from sparsejax.solvers.convex.window import RUNNING, Record, Task, make_task
+from sparsejax.core.status import RUNNING, Status
+from sparsejax.engines.convex.dispatch import solve_dense_path, solve_path
+from sparsejax.engines.convex.penalties import ElasticNet
+from sparsejax.engines.convex.solver import GRID_POINTS, ConvexSolver, falling_grid
+from sparsejax.engines.convex.squared import SquaredLoss
+from sparsejax.engines.convex.structured import Power
+from sparsejax.engines.convex.task import SHARP_STEPS, Limits, Task, penalized_task
+from sparsejax.engines.convex.window import Record, empty_record
+from sparsejax.engines.direct.optimum import ridge_optimum
 from sparsejax.solvers.lasso import LassoPath, LassoSolver
 from sparsejax.solvers.ridge import RidgeSolver
-from sparsejax.solvers.ridge_optimum import ridge_optimum
 
 
 def bridge_path(
@@ -74,56 +67,41 @@ def bridge_path(
         raise ValueError(f"q is {q!r}. Pass a number above 0 and at most 2: 1 is the lasso, and 2 is ridge.")
     data, limits = prepare(X, y, sample_weight, keep, fit_intercept), (max_size, init, tol, max_steps)
     if q == 1:
-        return fit_path(LassoSolver(alphas, 1.0, None, False, False, "squared", "auto", *limits), data)
-    return fit_path(Bridge(alphas, float(q), *limits), data)
+        return fit_path(LassoSolver(alphas, *limits), data)
+    return fit_path(Bridge(alphas, *limits, float(q)), data)
 
 
 @dataclasses.dataclass(frozen=True)
-class Bridge:
-    """The bridge as a `core.batch.Solver`, for any q but 1."""
+class Bridge(ConvexSolver):
+    """The bridge, for any q but 1."""
 
-    alphas: Any
     q: float
-    max_size: int | None
-    init: LassoPath | None
-    tol: float
-    max_steps: int
 
-    def __post_init__(self) -> None:
-        check_limits(self.max_size, self.tol, self.max_steps)
-
-    def grid(self, batch: Batch) -> Any:
-        if self.alphas is not None:
-            return batch.per_point("alphas", self.alphas)
-        any_grid = np.ones((len(batch.targets), GRID_POINTS), batch.design.dtype)
-        return _default_alphas(batch.design, self._tasks(batch, any_grid))
+    def default_grid(self, design: Design, tasks: Task) -> Array:
+        return _default_alphas(design, tasks)
 
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
-        if self.q == 2:
-            path = RidgeSolver(None, False, self.max_size).solve(
-                batch, 2 * batch.problems.samples[:, None] * grid
-            )
-            gap, steps = jnp.zeros_like(path.intercept), jnp.zeros_like(path.status)
-            return LassoPath(path.coef, path.intercept, path.support, path.status, grid, gap, steps)
-        tasks = self._tasks(batch, grid)
-        start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
+        if self.q != 2:
+            return LassoPath(**self.fields(batch, grid), alphas=grid)
+        path = RidgeSolver(None, False, self.max_size).solve(
+            batch, 2 * batch.problems.samples[:, None] * grid
+        )
+        gap, steps = jnp.zeros_like(path.intercept), jnp.zeros_like(path.status)
+        return LassoPath(path.coef, path.intercept, path.support, path.status, grid, gap, steps)
+
+    def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
         if self.q > 1:
-            record = solve_dense_path(batch.design, tasks, start, sparse=False)
-        else:
-            record = drive(functools.partial(_reweight, batch.design, tasks), _begin(tasks, start)).record
-        if may_hold_zero(self.alphas):
-            record = add_least_squares(batch.design, tasks, grid, tasks.problem.free, record)
-        return LassoPath(**path_fields(tasks, record, self.max_size), alphas=grid)
+            return solve_dense_path(batch.design, tasks, start, sparse=False)
+        return drive(functools.partial(_reweight, batch.design, tasks), _begin(tasks, start)).record
 
     def optimum(self, batch: Batch, grid: Any) -> Any:
         if self.q == 2:
             return ridge_optimum(batch, False, 2 * batch.problems.samples)
-        tasks = self._tasks(batch, grid)
-        return Penalized(tasks.problem, tasks.loss, tasks.penalty)
+        return super().optimum(batch, grid)
 
-    def _tasks(self, batch: Batch, grid: Any) -> Task:
+    def tasks(self, batch: Batch, grid: Any) -> Task:
         # A support above the cap may still shrink, so the cap is applied only at the end.
-        limits = Limits(self.tol, self.max_steps, None, batch.sharp)
+        limits = self.limits(batch)._replace(max_size=None)
         return _pose(batch.problems, grid, np.asarray(self.q, batch.design.dtype), limits)
 
 
@@ -132,10 +110,7 @@ class Bridge:
 def _pose(problem: Problem, alphas: Array, q: Array, limits: Limits) -> Task:
     unit = jnp.where(problem.target_scale > 0, problem.target_scale, 1)
     weight = problem.free * (unit / jnp.where(problem.free, problem.scale, 1)) ** q / unit / unit
-    penalty = Power(weight[:, None], q)
-    return make_task(
-        problem, Squared(), penalty, alphas, -alphas, unusable(problem, alphas), limits, "proximal"
-    )
+    return penalized_task(problem, SquaredLoss(), Power(weight[:, None], q), alphas, limits)
 
 
 def _entry(q: Array) -> Array:
@@ -167,13 +142,11 @@ class _Reweighting(NamedTuple):
 @kernel()
 @jax.vmap
 def _begin(task: Task, start: Array | None) -> _Reweighting:
-    points, problem = len(task.levels), task.problem
-    coef = jnp.zeros((points, len(problem.scale)), problem.scale.dtype)
+    record = empty_record(task)
     if start is not None:
-        coef = jnp.nan_to_num(problem.standardize(start)[task.order], posinf=0, neginf=0)
-    status = jnp.where(task.skip, Status.INVALID_INPUT, RUNNING).astype(jnp.int32)
-    offset, gap = jnp.tile(task.null_offset, (points, 1)), jnp.full_like(task.levels, jnp.inf)
-    return _Reweighting(Record(coef, offset, gap, jnp.zeros_like(status), status), jnp.int32(0))
+        coef = jnp.nan_to_num(task.problem.standardize(start)[task.order], posinf=0, neginf=0)
+        record = record._replace(coef=coef)
+    return _Reweighting(record, jnp.int32(0))
 
 
 def _reweight(design: Design, tasks: Task, state: _Reweighting) -> _Reweighting:

@@ -8,20 +8,19 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, check_limits
-from sparsejax.core.batch import Batch, prepare
-from sparsejax.core.compiling import kernel
+from sparsejax.core.arguments import Matrix
+from sparsejax.core.batch import Batch
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.fitting import fit_path
-from sparsejax.core.limits import Limits
 from sparsejax.core.linalg import divide
+from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.solvers.convex.dispatch import solve_path
-from sparsejax.solvers.convex.optimum import Constrained
-from sparsejax.solvers.convex.penalties import L1Ball
-from sparsejax.solvers.convex.rounds import path_fields
-from sparsejax.solvers.convex.squared import Squared
-from sparsejax.solvers.convex.window import Task, make_task
+from sparsejax.engines.convex.optimum import Constrained
+from sparsejax.engines.convex.penalties import L1Ball
+from sparsejax.engines.convex.solver import ConvexSolver
+from sparsejax.engines.convex.squared import SquaredLoss
+from sparsejax.engines.convex.task import Limits, Task, make_task
 
 
 @result
@@ -60,33 +59,23 @@ def constrained_lasso_path(
 
 
 @dataclasses.dataclass(frozen=True)
-class ConstrainedLasso:
-    """The constrained lasso as a `core.batch.Solver`."""
-
-    bounds: Any
-    max_size: int | None
-    init: ConstrainedLassoPath | None
-    tol: float
-    max_steps: int
-
-    def __post_init__(self) -> None:
-        check_limits(self.max_size, self.tol, self.max_steps)
+class ConstrainedLasso(ConvexSolver):
+    """The constrained lasso, whose grid is of bounds."""
 
     def grid(self, batch: Batch) -> Any:
-        return batch.per_point("bounds", self.bounds)
+        return batch.per_point("bounds", self.given_grid)
 
     def solve(self, batch: Batch, grid: Any) -> ConstrainedLassoPath:
-        tasks = self._tasks(batch, grid)
-        start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
-        record = solve_path(batch.design, tasks, start)
-        return ConstrainedLassoPath(**path_fields(tasks, record, self.max_size), bounds=grid)
+        return ConstrainedLassoPath(**self.fields(batch, grid), bounds=grid)
+
+    def tasks(self, batch: Batch, grid: Any) -> Task:
+        return _pose(batch.problems, grid, self.limits(batch))
+
+    def unpenalized_columns(self, tasks: Task) -> None:
+        return None
 
     def optimum(self, batch: Batch, grid: Any) -> Constrained:
-        tasks = self._tasks(batch, grid)
-        return Constrained(tasks.problem, tasks.loss, tasks.penalty)
-
-    def _tasks(self, batch: Batch, grid: Any) -> Task:
-        return _pose(batch.problems, grid, Limits(self.tol, self.max_steps, self.max_size, batch.sharp))
+        return Constrained(*super().optimum(batch, grid))
 
 
 @kernel()
@@ -94,6 +83,6 @@ def _pose(problems: Problem, grid: Array, limits: Limits) -> Task:
     def pose(problem: Problem, bounds: Array) -> Task:
         ball = L1Ball(divide(problem.target_scale, problem.scale)[:, None])
         skip = ~(problem.valid & (bounds >= 0))
-        return make_task(problem, Squared(), ball, bounds, bounds, skip, limits, "proximal")
+        return make_task(problem, SquaredLoss(), ball, bounds, bounds, skip, limits)
 
     return jax.vmap(pose)(problems, grid)

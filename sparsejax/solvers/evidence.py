@@ -1,12 +1,7 @@
-"""The marginal likelihood of a set of features, under a Gaussian slab or Zellner's g-prior.
-
-The slab is a ridge on each column (`core.slab`). The log evidence is a function of the penalised RSS, less a
-price for each column that depends only on its pivot: its squared length, ridge included, once the columns
-before it are projected out. Enumeration and search both build on that.
-"""
+"""The marginal likelihood of a set of features, under a Gaussian slab or Zellner's g-prior."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,69 +10,17 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, as_array
-from sparsejax.core.batch import Data, prepare
-from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Design
-from sparsejax.core.lanes import is_traced, wait
+from sparsejax.core.batch import Data
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import is_traced, kernel, wait
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root
+from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.slab import make_slab
+from sparsejax.engines.posterior.evidence import Evidence, make_evidence
 
 TRACED_MASK_LIMIT = 1024  # A traced mask may be true anywhere, so it costs as much as the full model.
 CHUNK_ENTRIES = 2**22  # Supports are scored in chunks whose columns hold this many numbers.
-
-
-class Evidence(NamedTuple):
-    """What turns pivots and a penalised RSS into a log evidence, for one problem."""
-
-    ridge: Array  # (D,) λ; 0 under the g-prior, and for columns that are not free.
-    g: Array  # 0 under the slab.
-    known_noise: Array  # The noise variance, or 0 to integrate it out.
-    samples: Array
-    degrees: Array  # N, less the intercept and the kept columns.
-    target_scale: Array
-    floor: Array  # A squared error below this is rounding.
-
-    @property
-    def shrinkage(self) -> Array:
-        """The posterior mean over the penalised least-squares fit."""
-        return jnp.where(self.g > 0, self.g / (1 + self.g), 1)
-
-    def at_width(self, width: Array | float) -> "Evidence":
-        """The same with the slab that many times as wide."""
-        return self._replace(ridge=self.ridge / width)
-
-    def price(self, pivot: Array, ridge: Array) -> Array:
-        """Minus the log of a column's Occam factor. A pivot of 0 marks one that the others span."""
-        slab = jnp.log(jnp.maximum(divide(pivot, ridge), 1))
-        return (slab + jnp.log1p(self.g) * (pivot > 0)) / 2
-
-    def error(self, rss: Array) -> Array:
-        """yᵀC⁻¹y, where σ²C is the covariance of y."""
-        unshrunk = (self.g > 0) * (self.target_scale > 0) / (1 + self.g)
-        return jnp.maximum(self.shrinkage * rss + unshrunk, self.floor)
-
-    def fit(self, rss: Array) -> Array:
-        """The log evidence before the prices."""
-        error, varies, known = self.error(rss), self.target_scale > 0, self.known_noise > 0
-        noise = jnp.where(known, self.known_noise, 1)
-        constant = jnp.log(2 * jnp.pi * noise) + 2 * jnp.log(jnp.where(varies, self.target_scale, 1))
-        given = self.samples * (varies * error / noise + constant)
-        return -jnp.where(known, given, varies * self.degrees * jnp.log(error)) / 2
-
-
-def make_evidence(problem: Problem, ridge: Array, g: Array, noise_variance: Array) -> Evidence:
-    """`noise_variance` is in the caller's units. A positive `g` replaces the ridge."""
-    unit = jnp.where(problem.target_scale > 0, problem.target_scale, 1)
-    return Evidence(
-        ridge=jnp.where(g > 0, 0, ridge),
-        g=g,
-        known_noise=(root(noise_variance) / unit) ** 2,
-        samples=problem.samples,
-        degrees=jnp.maximum(problem.samples - jnp.sum(jnp.diag(problem.mixing) != 0), 0),
-        target_scale=problem.target_scale,
-        floor=jnp.full_like(unit, (100 * epsilon(unit)) ** 2),
-    )
 
 
 def check_one_prior(slab_variance: Any, g: Any) -> None:

@@ -10,19 +10,19 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, as_array, check_choice, check_limits
-from sparsejax.core.batch import Batch, Data, largest, prepare
-from sparsejax.core.compiling import kernel
+from sparsejax.core.arguments import Matrix, as_array, check_choice
+from sparsejax.core.batch import Batch, Data, Iterative
+from sparsejax.core.designs.identity import Identity
+from sparsejax.core.device.compiling import is_traced, kernel
 from sparsejax.core.fitting import fit_path
-from sparsejax.core.lanes import is_traced
-from sparsejax.core.limits import Limits
+from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
-from sparsejax.core.result import Path, result
-from sparsejax.core.status import Status
-from sparsejax.solvers import fused_descent, fused_signal
-from sparsejax.solvers.fused_chain import Points
-from sparsejax.solvers.fused_optimum import Runs, make_runs
-from sparsejax.solvers.fused_signal import Identity
+from sparsejax.core.result import Path, finish, result
+from sparsejax.engines.convex.solver import may_hold_zero
+from sparsejax.engines.convex.task import Limits
+from sparsejax.engines.convex.window import Record
+from sparsejax.engines.fused import regression, signal
+from sparsejax.engines.fused.optimum import Runs, make_runs
 
 GRID_POINTS = 50
 GRID_DEPTH = 1e-3  # The last default alpha over the first.
@@ -85,7 +85,7 @@ def fused_lasso_path(
     >>> [round(float(value), 3) for value in path.coef[0]]
     [1.0, 1.0, 4.0, 4.0]
     """
-    solver = Fused(alphas, l1_weight, max_size, init, tol, max_steps)
+    solver = Fused(alphas, max_size, init, tol, max_steps, l1_weight)
     if X is not None:
         return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
     check_choice("fit_intercept", fit_intercept, (True, False))
@@ -93,7 +93,7 @@ def fused_lasso_path(
 
 
 def prepare_signal(y: Any, sample_weight: Any, keep: Any, dtype: Any = None) -> Data:
-    """`core.batch.prepare` for the identity design."""
+    """`prepare` for the identity design."""
     given, y = y, as_array("y", y)
     if y.ndim not in (1, 2) or y.size == 0:
         raise ValueError(
@@ -109,37 +109,31 @@ def prepare_signal(y: Any, sample_weight: Any, keep: Any, dtype: Any = None) -> 
 
 
 @dataclasses.dataclass(frozen=True)
-class Fused:
+class Fused(Iterative):
     """The fused lasso as a `core.batch.Solver`."""
 
-    alphas: Any
     l1_weight: Any
-    max_size: int | None
-    init: FusedLassoPath | None
-    tol: float
-    max_steps: int
-
-    def __post_init__(self) -> None:
-        check_limits(self.max_size, self.tol, self.max_steps)
 
     def grid(self, batch: Batch) -> Any:
-        if self.alphas is not None:
-            return batch.per_point("alphas", self.alphas)
-        signal = isinstance(batch.design, Identity)
-        models = (fused_signal if signal else fused_descent).pose(batch, self._l1_weight(batch))
-        return _default_alphas(models.emptying, SIGNAL_GRID_DEPTH if signal else GRID_DEPTH)
+        if self.given_grid is not None:
+            return batch.per_point("alphas", self.given_grid)
+        engine, depth = (
+            (signal, SIGNAL_GRID_DEPTH) if isinstance(batch.design, Identity) else (regression, GRID_DEPTH)
+        )
+        return _default_alphas(engine.pose(batch, self._l1_weight(batch)).emptying, depth)
 
     def solve(self, batch: Batch, grid: Any) -> FusedLassoPath:
         l1_weight = self._l1_weight(batch)
-        valid = _valid(batch.problems, grid, l1_weight)
-        init = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
+        start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
         if isinstance(batch.design, Identity):
-            solved = fused_signal.solve(fused_signal.pose(batch, l1_weight), grid, valid)
+            solved = signal.solve(batch, signal.pose(batch, l1_weight), grid, self.tol)
         else:
-            models = fused_descent.pose(batch, l1_weight)
-            limits = Limits(self.tol, self.max_steps, None, batch.sharp)
-            solved = fused_descent.solve(batch, models, grid, valid, init, limits)
-        return _finish(batch.problems, grid, valid, *solved, self.tol, self.max_size)
+            limits, models = (
+                Limits(self.tol, self.max_steps, None, batch.sharp),
+                regression.pose(batch, l1_weight),
+            )
+            solved = regression.solve(batch, models, grid, start, limits, may_hold_zero(self.given_grid))
+        return _finish(*solved, grid, self.max_size)
 
     def optimum(self, batch: Batch, grid: Any) -> Runs:
         return make_runs(batch.problems, self._l1_weight(batch))
@@ -163,38 +157,10 @@ def _default_alphas(emptying: Array, depth: float) -> Array:
     return first[:, None] * depth ** jnp.linspace(0, 1, GRID_POINTS, dtype=emptying.dtype)
 
 
-@kernel()
-def _valid(problems: Problem, alphas: Array, l1_weight: Array) -> Array:
-    usable = problems.valid & jnp.isfinite(l1_weight) & (l1_weight >= 0)
-    return usable[:, None] & jnp.isfinite(alphas) & (alphas >= 0)
+@kernel(static=("max_size",), donate=("records",))
+def _finish(problems: Problem, records: Record, alphas: Array, max_size: int | None) -> FusedLassoPath:
+    def one(problem: Problem, record: Record, alphas: Array) -> FusedLassoPath:
+        fields = finish(problem, record.coef, record.status, max_size, gap=record.gap)
+        return FusedLassoPath(**fields, alphas=alphas, steps=record.steps)
 
-
-@kernel(static=("max_size",), donate=("points",))
-def _finish(
-    problems: Problem,
-    alphas: Array,
-    valid: Array,
-    points: Points,
-    intercept: Array,
-    tol: float,
-    max_size: int | None,
-) -> FusedLassoPath:
-    coef = points.coef
-    valid &= jnp.isfinite(points.gap) & jnp.isfinite(coef).all(axis=-1)
-    missed = jnp.where(alphas == 0, Status.ILL_CONDITIONED, Status.MAX_STEPS)  # α = 0 is solved directly.
-    status = jnp.where(points.gap <= tol, Status.CONVERGED, missed)
-    if max_size is not None:
-        penalized = jnp.ones(coef.shape[-1], bool).at[problems.kept[0]].set(False)
-        strength = jnp.abs(coef) * penalized
-        status = jnp.where(jnp.count_nonzero(strength, axis=-1) > max_size, Status.MAX_SIZE, status)
-        coef = jnp.where(largest(strength, max_size) | ~penalized, coef, 0)
-    coef = jnp.where(valid[..., None], coef, 0)
-    return FusedLassoPath(
-        coef=coef,
-        intercept=jnp.where(valid, intercept, 0),
-        support=coef != 0,
-        status=jnp.where(valid, status, Status.INVALID_INPUT).astype(jnp.int32),
-        alphas=alphas,
-        gap=jnp.where(valid, points.gap, 0),
-        steps=points.steps,
-    )
+    return jax.vmap(one)(problems, records, alphas)

@@ -11,14 +11,15 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix
-from sparsejax.core.batch import Batch, prepare
-from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Design
+from sparsejax.core.batch import Batch
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.fitting import fit_path
 from sparsejax.core.linalg import epsilon
+from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.solvers.mean_field_path import MeanField, densest_gamma, make_model
+from sparsejax.engines.mean_field.path import MeanField, densest_gamma, make_model
 
 GRID_POINTS = 50
 
@@ -87,7 +88,7 @@ def garrote_path(
     >>> bool((path.support[0] == (coef != 0)).all())
     True
     """
-    solver = Garrote(gammas, noise_variance, gamma_offset, max_size, init, tol, max_steps)
+    solver = Garrote(gammas, max_size, init, tol, max_steps, noise_variance, gamma_offset)
     return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
 
 
@@ -95,8 +96,8 @@ class Garrote(MeanField):
     """The garrote as a `core.batch.Solver`."""
 
     def grid(self, batch: Batch) -> Any:
-        if self.gammas is not None:
-            return batch.per_point("gammas", self.gammas)
+        if self.given_grid is not None:
+            return batch.per_point("gammas", self.given_grid)
         return _default_gammas(batch.design, batch.problems, *self.options(batch))
 
     def solve(self, batch: Batch, grid: Any) -> GarrotePath:

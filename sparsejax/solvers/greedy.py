@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,17 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice, check_count
-from sparsejax.core.batch import Batch, prepare
-from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Design
+from sparsejax.core.batch import Batch
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.fitting import fit_path
+from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import Path, result
 from sparsejax.core.status import Status
-from sparsejax.solvers.greedy_batch import Outcome, default_size, describe, explore
-from sparsejax.solvers.greedy_rules import METHODS, Lane, fits
+from sparsejax.engines.subsets.greedy_scoring import METHODS, GreedyRule, fits
+from sparsejax.engines.subsets.optimum import Refit
+from sparsejax.engines.subsets.path import Outcome, describe, explore, size_limit
 
 
 @result
@@ -87,28 +89,6 @@ def forward_path(
     return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
 
 
-class Refit(NamedTuple):
-    """Least squares on each point's support, as a `core.implicit.Optimum`."""
-
-    problem: Problem
-
-    def locate(self, design: Design, point: Path, level: Array) -> tuple[Array, Array]:
-        coef = self.problem.standardize(point.coef)
-        return coef, (coef != 0).astype(coef.dtype)
-
-    def energy(self, design: Design, coef: Array, level: Array) -> Array:
-        return jnp.sum((self.problem.target - self.problem.multiply(design, coef)) ** 2) / 2
-
-    def fields(self, design: Design, coef: Array, level: Array) -> dict[str, Array]:
-        rss = 2 * self.energy(design, coef, level) * self.problem.samples * self.problem.target_scale**2
-        coef, intercept = self.problem.restore(coef)
-        return {"coef": coef, "intercept": intercept, "rss": rss}
-
-    def restrict(self, design: Design, members: Array) -> tuple[Design, Self]:
-        design, problem = self.problem.restrict(design, members)
-        return design, type(self)(problem)
-
-
 class SubsetSolver:
     """What the solvers of a `GreedyPath` have in common."""
 
@@ -158,7 +138,7 @@ class Greedy(SubsetSolver):
         return _by_rss(*explore(batch, self.method, self._limit(batch), max_rss=max_rss))
 
     def _limit(self, batch: Batch) -> int:
-        limit = default_size(batch) if self.max_size is None else int(self.max_size)
+        limit = size_limit(batch, self.max_size)
         if self.sizes is None:
             return limit
         wanted = int(self.sizes.max())
@@ -168,22 +148,20 @@ class Greedy(SubsetSolver):
 
 @kernel()
 @jax.vmap
-def _by_size(lane: Lane, outcome: Outcome, sizes: Array) -> GreedyPath:
+def _by_size(rule: GreedyRule, outcome: Outcome, sizes: Array) -> GreedyPath:
     log = outcome.log
     reached = jnp.minimum(sizes, jnp.max(log.size))
     rows = jnp.argmin(jnp.where(log.size == reached[:, None], log.rss, jnp.inf), axis=1)
     status = jnp.where(outcome.finished | (reached == sizes), Status.CONVERGED, Status.MAX_STEPS)
-    status = jnp.where(outcome.valid, status, Status.INVALID_INPUT)
-    return GreedyPath(**describe(lane.problem, log, rows, status))
+    return GreedyPath(**describe(rule.problem, log, rows, status))
 
 
 @kernel()
 @jax.vmap
-def _by_rss(lane: Lane, outcome: Outcome) -> GreedyPath:
+def _by_rss(rule: GreedyRule, outcome: Outcome) -> GreedyPath:
     missed = jnp.where(outcome.finished, Status.MAX_SIZE, Status.MAX_STEPS)
-    status = jnp.where(fits(outcome.log.rss, lane.max_rss), Status.CONVERGED, missed)
-    status = jnp.where(outcome.valid, status, Status.INVALID_INPUT)
-    return GreedyPath(**describe(lane.problem, outcome.log, jnp.zeros(1, jnp.int32), status))
+    status = jnp.where(fits(outcome.log.rss, rule.max_rss), Status.CONVERGED, missed)
+    return GreedyPath(**describe(rule.problem, outcome.log, jnp.zeros(1, jnp.int32), status))
 
 
 @kernel()

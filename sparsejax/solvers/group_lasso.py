@@ -11,28 +11,19 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, check_choice, check_limits
-from sparsejax.core.batch import Batch, Data, prepare
-from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Design
+from sparsejax.core.arguments import Matrix, check_choice
+from sparsejax.core.batch import Batch, Data
+from sparsejax.core.device.compiling import is_traced, kernel
 from sparsejax.core.fitting import fit_path
-from sparsejax.core.lanes import is_traced
-from sparsejax.core.limits import Limits
-from sparsejax.core.linalg import divide, root
+from sparsejax.core.linalg import divide
+from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
-from sparsejax.solvers.convex.dispatch import solve_dense_path
-from sparsejax.solvers.convex.grid import (
-    GRID_POINTS,
-    add_least_squares,
-    falling_grid,
-    may_hold_zero,
-    unusable,
-)
-from sparsejax.solvers.convex.optimum import Penalized
-from sparsejax.solvers.convex.rounds import path_fields
-from sparsejax.solvers.convex.squared import Squared
-from sparsejax.solvers.convex.structured import GroupNorms
-from sparsejax.solvers.convex.window import Task, make_task
+from sparsejax.engines.convex.dispatch import solve_dense_path
+from sparsejax.engines.convex.solver import ConvexSolver
+from sparsejax.engines.convex.squared import SquaredLoss
+from sparsejax.engines.convex.structured import GroupNorms
+from sparsejax.engines.convex.task import Limits, Task, penalized_task
+from sparsejax.engines.convex.window import Record
 from sparsejax.solvers.lasso import LassoPath
 
 
@@ -68,7 +59,7 @@ def group_lasso_path(
     """
     data = prepare(X, y, sample_weight, keep, fit_intercept)
     leaders = group_leaders(data.by_feature("feature_groups", feature_groups))
-    return fit_path(GroupSolver(leaders, alphas, standardize, max_size, init, tol, max_steps), data)
+    return fit_path(GroupSolver(alphas, max_size, init, tol, max_steps, leaders, standardize), data)
 
 
 def group_leaders(feature_groups: Any) -> np.ndarray:
@@ -92,42 +83,26 @@ def group_leaders(feature_groups: Any) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True)
-class GroupSolver:
-    """The group lasso as a `core.batch.Solver`."""
+class GroupSolver(ConvexSolver):
+    """The group lasso, with the `leaders` that `group_leaders` finds."""
 
     leaders: np.ndarray
-    alphas: Any
     standardize: bool
-    max_size: int | None
-    init: LassoPath | None
-    tol: float
-    max_steps: int
 
     def __post_init__(self) -> None:
-        check_limits(self.max_size, self.tol, self.max_steps)
+        super().__post_init__()
         check_choice("standardize", self.standardize, (True, False))
 
-    def grid(self, batch: Batch) -> Any:
-        if self.alphas is not None:
-            return batch.per_point("alphas", self.alphas)
-        any_grid = np.ones((len(batch.targets), GRID_POINTS), batch.design.dtype)
-        return _default_alphas(batch.design, self._tasks(batch, any_grid))
-
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
-        tasks = self._tasks(batch, grid)
-        start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
-        record = solve_dense_path(batch.design, tasks, start, sparse=True)
-        if may_hold_zero(self.alphas):
-            record = add_least_squares(batch.design, tasks, grid, tasks.problem.free, record)
-        return LassoPath(**path_fields(tasks, record, self.max_size), alphas=grid)
+        return LassoPath(**self.fields(batch, grid), alphas=grid)
 
-    def optimum(self, batch: Batch, grid: Any) -> Penalized:
-        tasks = self._tasks(batch, grid)
-        return Penalized(tasks.problem, tasks.loss, tasks.penalty)
+    def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
+        return solve_dense_path(batch.design, tasks, start, sparse=True)
 
-    def _tasks(self, batch: Batch, grid: Any) -> Task:
-        limits = Limits(self.tol, self.max_steps, self.max_size, batch.sharp)
-        return _pose(batch.problems, grid, *self._groups(batch.data), bool(self.standardize), limits)
+    def tasks(self, batch: Batch, grid: Any) -> Task:
+        return _pose(
+            batch.problems, grid, *self._groups(batch.data), bool(self.standardize), self.limits(batch)
+        )
 
     def _groups(self, data: Data) -> tuple[np.ndarray, np.ndarray]:
         """The leader and the size of each column's group. A column of padding is alone in its own."""
@@ -151,17 +126,4 @@ def _pose(
     problem = problem._replace(scale=jnp.where(problem.free, longest * units, 0))
     weight = divide(jnp.sqrt(size.astype(longest.dtype)), longest)
     weight /= jnp.where(problem.target_scale > 0, problem.target_scale, 1)
-    penalty = GroupNorms(leader, weight[:, None])
-    return make_task(
-        problem, Squared(), penalty, alphas, -alphas, unusable(problem, alphas), limits, "proximal"
-    )
-
-
-@kernel()
-@functools.partial(jax.vmap, in_axes=(None, 0))
-def _default_alphas(design: Design, task: Task) -> Array:
-    problem, penalty = task.problem, task.penalty
-    squares = jax.ops.segment_sum(
-        problem.correlate(design, problem.target) ** 2, penalty.leader, design.shape[1]
-    )
-    return falling_grid(problem, jnp.max(divide(root(squares), penalty.weight[:, 0])))
+    return penalized_task(problem, SquaredLoss(), GroupNorms(leader, weight[:, None]), alphas, limits)

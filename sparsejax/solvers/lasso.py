@@ -1,7 +1,6 @@
 """The lasso and the elastic net, for squared and logistic loss."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,30 +10,22 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, check_choice, check_limits, shaped
-from sparsejax.core.batch import Batch, Data, prepare
-from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Design
+from sparsejax.core.arguments import Matrix, check_choice, shaped
+from sparsejax.core.batch import Batch, Data
+from sparsejax.core.device.compiling import is_traced, kernel
+from sparsejax.core.family import FAMILIES, Family
 from sparsejax.core.fitting import fit_path
-from sparsejax.core.lanes import is_traced
-from sparsejax.core.limits import Limits
 from sparsejax.core.linalg import divide
+from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.solvers.convex.dispatch import solve_path
-from sparsejax.solvers.convex.grid import (
-    GRID_POINTS,
-    add_least_squares,
-    falling_grid,
-    may_hold_zero,
-    unusable,
-)
-from sparsejax.solvers.convex.logistic import Logistic
-from sparsejax.solvers.convex.optimum import Penalized
-from sparsejax.solvers.convex.penalties import ElasticNet
-from sparsejax.solvers.convex.rounds import path_fields
-from sparsejax.solvers.convex.squared import Squared
-from sparsejax.solvers.convex.window import Task, make_task
+from sparsejax.engines.convex.dispatch import solve_path
+from sparsejax.engines.convex.newton import NewtonLoss
+from sparsejax.engines.convex.penalties import ElasticNet
+from sparsejax.engines.convex.solver import ConvexSolver, any_grid
+from sparsejax.engines.convex.squared import SquaredLoss
+from sparsejax.engines.convex.task import Limits, Task, penalized_task
+from sparsejax.engines.convex.window import Record
 
 TRACED_UNPENALIZED = 16
 
@@ -105,42 +96,41 @@ def lasso_path(
     >>> [round(float(slope), 2) for slope in path.coef[:, 0]]
     [0.0, 1.9]
     """
-    options = (l1_ratio, penalty_factor, positive, standardize, loss, solver, max_size, init, tol, max_steps)
-    method = LassoSolver(alphas, *options)
+    options = (l1_ratio, penalty_factor, positive, standardize, loss, solver)
+    method = LassoSolver(alphas, max_size, init, tol, max_steps, *options)
     return fit_path(method, method.adapt(prepare(X, y, sample_weight, keep, fit_intercept)))
 
 
 @dataclasses.dataclass(frozen=True)
-class LassoSolver:
-    """The lasso as a `core.batch.Solver`, for data that have been through `adapt`."""
+class LassoSolver(ConvexSolver):
+    """The lasso, for data that have been through `adapt`."""
 
-    alphas: Any
-    l1_ratio: Any
-    penalty_factor: Any
-    positive: bool
-    standardize: bool
-    loss: str
-    solver: str
-    max_size: int | None
-    init: LassoPath | None
-    tol: float
-    max_steps: int
+    l1_ratio: Any = 1.0
+    penalty_factor: Any = None
+    positive: bool = False
+    standardize: bool = False
+    loss: str = "squared"
+    solver: str = "auto"
 
     def __post_init__(self) -> None:
-        check_limits(self.max_size, self.tol, self.max_steps)
+        super().__post_init__()
         check_choice("positive", self.positive, (True, False))
         check_choice("standardize", self.standardize, (True, False))
-        check_choice("loss", self.loss, ("squared", "logistic"))
+        check_choice("loss", self.loss, FAMILIES)
         check_choice("solver", self.solver, ("auto", "cd", "proximal"))
         ratio = shaped("l1_ratio", self.l1_ratio, np.float32, ())
         if not is_traced(ratio) and not 0 <= float(ratio) <= 1:
             raise ValueError(f"l1_ratio is {self.l1_ratio}. Pass a number from 0 (ridge) to 1 (lasso).")
 
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.loss]
+
     def adapt(self, data: Data) -> Data:
-        """Count the unpenalised columns among the kept ones, and give labels their origin back."""
-        if self.loss == "logistic":
-            labels = data.y + data.y_origin[:, None].astype(data.y.dtype)
-            data = dataclasses.replace(data, y=labels, y_origin=0 * data.y_origin)
+        """Count the unpenalised columns among the kept ones, and give y back an origin that matters."""
+        if not self.family.quadratic:
+            y = data.y + data.y_origin[:, None].astype(data.y.dtype)
+            data = dataclasses.replace(data, y=y, y_origin=0 * data.y_origin)
         if self.penalty_factor is None or self.positive:
             return data
         factor = data.by_feature("penalty_factor", self.penalty_factor)
@@ -155,38 +145,35 @@ class LassoSolver:
         return dataclasses.replace(data, kept=jnp.concatenate([data.kept, zeros]))
 
     def grid(self, batch: Batch) -> Any:
-        if self.alphas is not None:
-            return batch.per_point("alphas", self.alphas)
+        if self.given_grid is not None:
+            return super().grid(batch)
         # No α empties a ridge fit. As in glmnet, its path starts where that of l1_ratio = 0.001 would.
-        any_grid = np.ones((len(batch.targets), GRID_POINTS), batch.design.dtype)
-        return _default_alphas(batch.design, self.tasks(batch, any_grid, least_l1_ratio=1e-3))
+        return self.default_grid(batch.design, self.tasks(batch, any_grid(batch), least_l1_ratio=1e-3))
 
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
-        tasks = self.tasks(batch, grid)
-        start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
-        may_try = self.solver == "auto" and self.loss == "squared" and not batch.sharp
-        record = solve_path(batch.design, tasks, start, may_try)
-        if self._is_direct() and may_hold_zero(self.alphas):
-            record = add_least_squares(batch.design, tasks, grid, tasks.penalty.upper[..., 0] > 0, record)
-        return LassoPath(**path_fields(tasks, record, self.max_size), alphas=grid)
+        return LassoPath(**self.fields(batch, grid), alphas=grid)
 
-    def optimum(self, batch: Batch, grid: Any) -> Penalized:
-        tasks = self.tasks(batch, grid)
-        return Penalized(tasks.problem, tasks.loss, tasks.penalty)
+    def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
+        may_try = self.solver == "auto" and self.family.quadratic and not batch.sharp
+        return solve_path(batch.design, tasks, start, may_try)
+
+    def unpenalized_columns(self, tasks: Task) -> Array | None:
+        return tasks.penalty.upper if self._is_direct() else None
 
     def _is_direct(self) -> bool:
-        """Whether α = 0 may be on the grid, and would be plain least squares."""
-        return self.alphas is not None and self.loss == "squared" and not self.positive
+        """Whether α = 0 would be plain least squares."""
+        return self.family.quadratic and not self.positive
 
     def tasks(self, batch: Batch, grid: Any, least_l1_ratio: float = 0) -> Task:
         return _pose(
             batch.problems,
-            batch.data.y[batch.targets] if self.loss == "logistic" else None,
+            self.family,
+            None if self.family.quadratic else batch.data.y[batch.targets],
             grid,
             batch.per_feature("penalty_factor", self.penalty_factor, 1),
             shaped("l1_ratio", self.l1_ratio, batch.design.dtype, ()).clip(least_l1_ratio or -1),
             (bool(self.positive), bool(self.standardize), self._is_direct()),
-            Limits(self.tol, self.max_steps, self.max_size, batch.sharp),
+            self.limits(batch),
             # Measured on a CPU, "proximal" is the faster at every shape; on an accelerator each coordinate
             # update would be a kernel launch.
             method="proximal" if self.solver == "auto" else self.solver,
@@ -196,7 +183,8 @@ class LassoSolver:
 @kernel(static=("method",))
 def _pose(
     problems: Problem,
-    labels: Array | None,
+    family: Family,
+    y: Array | None,
     grid: Array,
     factor: Array,
     l1_ratio: Array,
@@ -206,16 +194,14 @@ def _pose(
 ) -> Task:
     positive, standardize, direct = flags
 
-    def pose(problem: Problem, labels: Array | None, alphas: Array) -> Task:
+    def pose(problem: Problem, y: Array | None, alphas: Array) -> Task:
         valid = problem.valid & jnp.all(factor >= 0) & (l1_ratio >= 0) & (l1_ratio <= 1)
-        loss: Squared | Logistic = Squared()
-        if labels is not None:
-            labels = jnp.where(problem.root_weight > 0, labels, 0)
-            valid &= jnp.all((labels >= 0) & (labels <= 1))
-            loss, problem = (
-                Logistic(jnp.where(valid, labels, 0)),
-                problem._replace(target_scale=jnp.ones_like(problem.samples)),
-            )
+        loss: SquaredLoss | NewtonLoss = SquaredLoss()
+        if y is not None:
+            counts = problem.root_weight > 0
+            valid &= jnp.all(family.admits(y) | ~counts)
+            loss = NewtonLoss(family, jnp.where(valid & counts, y, 0))
+            problem = problem._replace(target_scale=jnp.ones_like(problem.samples))
         usable = valid & problem.free & (factor < jnp.inf)
         unit = jnp.where(usable, divide(problem.units(standardize), problem.scale), 0)
         weight = jnp.where(usable, factor, 0) * unit
@@ -226,19 +212,6 @@ def _pose(
             upper=jnp.where(usable, jnp.inf, jnp.zeros_like(unit))[:, None],
             mostly_ridge=l1_ratio < 0.01,
         )
-        problem = problem._replace(valid=valid)
-        return make_task(
-            problem, loss, penalty, alphas, -alphas, unusable(problem, alphas, direct), limits, method
-        )
+        return penalized_task(problem._replace(valid=valid), loss, penalty, alphas, limits, method, direct)
 
-    return jax.vmap(pose)(problems, labels, grid)
-
-
-@kernel()
-@functools.partial(jax.vmap, in_axes=(None, 0))
-def _default_alphas(design: Design, task: Task) -> Array:
-    problem, penalty = task.problem, task.penalty
-    assert isinstance(penalty, ElasticNet)
-    gradient = problem.correlate(design, task.loss.null_residual(problem, task.null_offset))[:, None]
-    largest = jnp.max(divide(jnp.abs(jnp.clip(gradient, penalty.lower, penalty.upper)), penalty.l1))
-    return falling_grid(problem, largest)
+    return jax.vmap(pose)(problems, y, grid)

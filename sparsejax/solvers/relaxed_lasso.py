@@ -11,14 +11,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from sparsejax.core.batch import Batch, sparse_fields
-from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Design
-from sparsejax.core.lanes import wait
+from sparsejax.core.batch import Batch
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel, wait
+from sparsejax.core.krylov import solve_symmetric
 from sparsejax.core.linalg import divide, epsilon, inner, matmul
 from sparsejax.core.problem import Problem, support_limit
+from sparsejax.core.result import finish
 from sparsejax.core.status import Status
 from sparsejax.solvers.lasso import LassoPath, LassoSolver
 
@@ -105,37 +106,20 @@ def _relax(
     coef = problem.standardize(path.coef)
     start = jnp.take(coef, members, axis=1, fill_value=0)
     support = (start != 0) & refit[:, None]
-    move, settled = _conjugate_gradients(
-        gram, support, support * (covariance - matmul(start, gram)), max_steps
-    )
+
+    def solve(support: Array, gradient: Array) -> tuple[Array, Array]:
+        """The normal equations on one point's support. Duplicate columns share their move."""
+        tolerance = divide(max(1e-12, 16 * epsilon(gram)), jnp.max(jnp.abs(gradient)))
+        return solve_symmetric(lambda move: support * matmul(move, gram), gradient, max_steps, tolerance)
+
+    move, left = jax.vmap(solve)(support, support * (covariance - matmul(start, gram)))
     move = jnp.zeros_like(coef).at[:, members].set(move)
 
-    status = jnp.where(refit, jnp.where(settled, Status.CONVERGED, Status.MAX_STEPS), Status.TOO_DENSE)
+    status = jnp.where(refit, jnp.where(left == 0, Status.CONVERGED, Status.MAX_STEPS), Status.TOO_DENSE)
     status = jnp.where((path.status == Status.CONVERGED) & (blends[:, None] > 0), status, path.status)
     coef = jnp.concatenate(coef + blends[:, None, None] * move)
     repeated = jax.tree.map(lambda field: jnp.concatenate([field] * len(blends)), path)
-    return dataclasses.replace(repeated, **sparse_fields(problem, coef, status.ravel(), None))
-
-
-def _conjugate_gradients(gram: Array, support: Array, residual: Array, max_steps: int) -> tuple[Array, Array]:
-    """Solve each lane's normal equations on its `support` (L, K). Duplicate columns share their move."""
-
-    def unsettled(residual: Array) -> Array:
-        return jnp.max(jnp.abs(residual), axis=1, keepdims=True) > max(1e-12, 16 * epsilon(gram))
-
-    def step(state: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
-        move, residual, direction, steps = state
-        response, size = support * matmul(direction, gram), jnp.sum(residual**2, axis=1, keepdims=True)
-        length = unsettled(residual) * divide(size, jnp.sum(direction * response, axis=1, keepdims=True))
-        new = residual - length * response
-        turn = unsettled(residual) * divide(jnp.sum(new**2, axis=1, keepdims=True), size)
-        return move + length * direction, new, new + turn * direction, steps + 1
-
-    state = (jnp.zeros_like(residual), residual, residual, 0)
-    move, residual, *_ = lax.while_loop(
-        lambda state: unsettled(state[1]).any() & (state[3] < max_steps), step, state
-    )
-    return move, ~unsettled(residual)[:, 0]
+    return dataclasses.replace(repeated, **finish(problem, coef, status.ravel(), None))
 
 
 @kernel()

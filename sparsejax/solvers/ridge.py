@@ -11,16 +11,17 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice, check_count
-from sparsejax.core.batch import Batch, prepare, sparse_fields
-from sparsejax.core.compiling import kernel
+from sparsejax.core.batch import Batch
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.memory import require_memory
 from sparsejax.core.fitting import fit_path
 from sparsejax.core.linalg import divide
-from sparsejax.core.memory import require_memory
+from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
-from sparsejax.core.result import Path, result
+from sparsejax.core.result import Path, finish, result
 from sparsejax.core.status import Status
-from sparsejax.solvers.least_squares import Ridge, Solution, solve_ridge
-from sparsejax.solvers.ridge_optimum import Primal, ridge_optimum
+from sparsejax.engines.direct.least_squares import Ridge, Solution, solve_ridge
+from sparsejax.engines.direct.optimum import Primal, ridge_optimum
 
 GRID_POINTS = 100
 
@@ -132,9 +133,9 @@ def _pose(problem: Problem, alphas: Array, standardize: bool) -> Ridge:
 
 @kernel(static=("max_size",))
 def _finish(ridges: Ridge, solutions: Solution, grid: Array, max_size: int | None) -> RidgePath:
-    def finish(ridge: Ridge, solution: Solution, alphas: Array) -> RidgePath:
+    def one(ridge: Ridge, solution: Solution, alphas: Array) -> RidgePath:
         status = jnp.where(ridge.wanted, solution.status, Status.INVALID_INPUT)
-        fields = sparse_fields(ridge.problem, solution.coef, status, max_size)
+        fields = finish(ridge.problem, solution.coef, status, max_size)
         return RidgePath(**fields, alphas=alphas, degrees_of_freedom=solution.degrees)
 
-    return jax.vmap(finish)(ridges, solutions, grid)
+    return jax.vmap(one)(ridges, solutions, grid)

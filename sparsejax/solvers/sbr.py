@@ -10,14 +10,15 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_count
-from sparsejax.core.batch import Batch, prepare
-from sparsejax.core.compiling import kernel
+from sparsejax.core.batch import Batch
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.fitting import fit_path
+from sparsejax.core.preparing import prepare
 from sparsejax.core.result import result
 from sparsejax.core.status import Status
+from sparsejax.engines.subsets.greedy_scoring import GreedyRule
+from sparsejax.engines.subsets.path import Outcome, describe, explore, price_of, size_limit
 from sparsejax.solvers.greedy import Greedy, GreedyPath, SubsetSolver
-from sparsejax.solvers.greedy_batch import Outcome, default_size, describe, explore, price_of
-from sparsejax.solvers.greedy_rules import Lane
 
 
 @result
@@ -83,7 +84,7 @@ class SBR(SubsetSolver):
         return batch.per_point("alphas", self.alphas)
 
     def solve(self, batch: Batch, grid: Any) -> SBRPath:
-        limit = default_size(batch) if self.max_size is None else int(self.max_size)
+        limit = size_limit(batch, self.max_size)
         if self.alphas is None:
             return _up_to_sizes(*explore(batch, "sbr", limit), grid)
         return _at_alphas(*explore(batch, "sbr", limit, alphas=grid), grid)
@@ -91,28 +92,28 @@ class SBR(SubsetSolver):
 
 @kernel()
 @jax.vmap
-def _at_alphas(lane: Lane, outcome: Outcome, alphas: Array) -> SBRPath:
-    lowest = outcome.log.lowest_price
-    solves = jnp.isfinite(lowest) & (lowest <= price_of(lane.problem, alphas)[:, None])
+def _at_alphas(rule: GreedyRule, outcome: Outcome, alphas: Array) -> SBRPath:
+    lowest = outcome.prices.lowest
+    solves = jnp.isfinite(lowest) & (lowest <= price_of(rule.problem, alphas)[:, None])
     solved = solves.any(axis=1)
-    rows = jnp.where(solved, jnp.argmax(solves, axis=1), outcome.log.last)
+    rows = jnp.where(solved, jnp.argmax(solves, axis=1), jnp.sum(outcome.log.size >= 0) - 1)
     status = jnp.where(
         solved, Status.CONVERGED, jnp.where(outcome.finished, Status.MAX_SIZE, Status.MAX_STEPS)
     )
-    status = jnp.where(outcome.valid & jnp.isfinite(alphas) & (alphas >= 0), status, Status.INVALID_INPUT)
-    return SBRPath(alphas=alphas, **describe(lane.problem, outcome.log, rows, status))
+    status = jnp.where(jnp.isfinite(alphas) & (alphas >= 0), status, Status.INVALID_INPUT)
+    return SBRPath(alphas=alphas, **describe(rule.problem, outcome.log, rows, status))
 
 
 @kernel()
 @jax.vmap
-def _up_to_sizes(lane: Lane, outcome: Outcome, sizes: Array) -> SBRPath:
-    log = outcome.log
-    stable = jnp.isfinite(log.lowest_price)
+def _up_to_sizes(rule: GreedyRule, outcome: Outcome, sizes: Array) -> SBRPath:
+    log, prices = outcome.log, outcome.prices
+    stable = jnp.isfinite(prices.lowest)
     within = stable & (lax.cummax(jnp.where(stable, log.size, 0)) <= sizes[:, None])
     rows = jnp.max(jnp.where(within, jnp.arange(len(stable)), 0), axis=1)
-    lowest, highest = log.lowest_price[rows], log.highest_price[rows]
+    lowest, highest = prices.lowest[rows], prices.highest[rows]
     # The middle of its range is where a solution is safest from rounding. The empty model's has no top.
     price = (lowest + jnp.where(jnp.isfinite(highest), highest, 2 * lowest)) / 2
-    alphas = jnp.where(outcome.valid, price * lane.problem.target_scale**2 / 2, 0)
-    status = jnp.full_like(sizes, jnp.where(outcome.valid, Status.CONVERGED, Status.INVALID_INPUT))
-    return SBRPath(alphas=alphas, **describe(lane.problem, log, rows, status))
+    alphas = jnp.where(rule.problem.valid, price * rule.problem.target_scale**2 / 2, 0)
+    status = jnp.full_like(sizes, Status.CONVERGED)
+    return SBRPath(alphas=alphas, **describe(rule.problem, log, rows, status))

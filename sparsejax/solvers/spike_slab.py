@@ -12,12 +12,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix
-from sparsejax.core.batch import Batch, prepare
-from sparsejax.core.compiling import kernel
+from sparsejax.core.batch import Batch
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.fitting import fit_path
+from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.solvers.mean_field_path import MeanField, SlabOption
+from sparsejax.engines.mean_field.path import MeanField, SlabOption
 
 GRID_POINTS = 20
 
@@ -91,7 +92,7 @@ def spike_slab_path(
     True
     """
     solver = PairedMeanField(
-        gammas, noise_variance, gamma_offset, max_size, init, tol, max_steps, slab_variance
+        gammas, max_size, init, tol, max_steps, noise_variance, gamma_offset, slab_variance
     )
     return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
 
@@ -103,8 +104,8 @@ class PairedMeanField(MeanField):
     slab_variance: Any
 
     def grid(self, batch: Batch) -> Any:
-        if self.gammas is not None:
-            return batch.per_point("gammas", self.gammas)
+        if self.given_grid is not None:
+            return batch.per_point("gammas", self.given_grid)
         return _default_gammas(batch.problems, self.options(batch)[0])
 
     def solve(self, batch: Batch, grid: Any) -> SpikeSlabPath:

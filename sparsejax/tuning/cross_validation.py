@@ -1,7 +1,6 @@
 """Fitting the full data and every fold as lanes of one batch, for any solver."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,14 +8,13 @@ import numpy as np
 from jax import Array
 
 from sparsejax.core.batch import Batch, Data, Solver, pad_to
-from sparsejax.core.compiling import kernel
-from sparsejax.core.design import Design
-from sparsejax.core.lanes import stage, wait
-from sparsejax.core.memory import require_memory
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel, wait
+from sparsejax.core.device.memory import require_memory
+from sparsejax.core.family import Family
+from sparsejax.core.lanes import chunks, stage
 from sparsejax.core.status import Status
 from sparsejax.tuning.folds import Folds
-
-Loss = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 # Problems run in chunks whose coefficients and predictions, at `POINTS` each, hold this many numbers.
 CHUNK_ENTRIES = 2**26
@@ -40,20 +38,11 @@ class Fits(NamedTuple):
     weight: np.ndarray  # (T, 1 + F) the weight of those rows.
 
 
-def squared_error(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-    return (y - prediction) ** 2
-
-
-def log_loss(y: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-    """`prediction` is in log-odds."""
-    return np.logaddexp(0, prediction) - y * prediction
-
-
 def fit_folds(
     solver: Solver,
     data: Data,
     folds: Folds | None,
-    loss: Loss,
+    family: Family,
     degrees: bool = False,
     single: bool = False,
     strict: bool = False,
@@ -70,31 +59,26 @@ def fit_folds(
     targets, fold = np.divmod(np.arange(len(data.y) * len(train)), len(train))
     _require_rows(data, train)
     entries = (FEWEST_POINTS if single else POINTS) * sum(data.design.shape)
-    chunks = -(-len(targets) // max(1, CHUNK_ENTRIES // entries))
-    size = -(-len(targets) // chunks)
 
     grids: dict[int, np.ndarray] = {}
     full_fits, scored = [], []
-    for start in range(0, len(targets), size):
-        # The last chunk is padded with its last problem, so that all share one compiled program.
-        wanted = np.arange(start, start + size)
-        chunk = np.minimum(wanted, len(targets) - 1)
+    for chunk, wanted in chunks(len(targets), CHUNK_ENTRIES // entries):
         batch = data.batch(targets[chunk], train[fold[chunk]])
         if strict and not np.asarray(batch.problems.precise).all():
             return None
-        full = (fold[chunk] == 0) & (wanted == chunk)
+        full = (fold[chunk] == 0) & (np.arange(len(chunk)) < wanted)
         if full.any():  # A default grid costs a pass over X.
             grids |= zip(batch.targets[full], np.asarray(solver.grid(batch))[full], strict=True)
         grid = np.stack([grids[target] for target in batch.targets])
         batch.require_room(grid.shape[1])
         _require_room_for_results(data, grid.shape[1])
-        with stage(start / len(targets), min(1, (start + size) / len(targets))):
+        with stage(chunk[0] / len(targets), (chunk[-1] + 1) / len(targets)):
             path = wait(solver.solve(batch, grid))
         path = dataclasses.replace(path, status=batch.checked(path.status))
         if strict and Status.ILL_CONDITIONED in path.status:
             return None
         distance = np.asarray(getattr(path, "gap", getattr(path, "change", 0 * path.status)))
-        scored.append((path.status, distance, *_score(batch, path, test[fold[chunk]], loss)))
+        scored.append((path.status, distance, *_score(batch, path, test[fold[chunk]], family)))
         full_fits.append(_describe(solver, batch, path, grid, full, degrees))
         del path  # Or it would stay in memory through the next chunk's solve.
 
@@ -159,13 +143,15 @@ def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.n
     return path, grid, mean, spread, np.count_nonzero(scale, axis=1), null_loss, counts
 
 
-def _score(batch: Batch, path: Any, rows: np.ndarray, loss: Loss) -> tuple[np.ndarray, ...]:
+def _score(batch: Batch, path: Any, rows: np.ndarray, family: Family) -> tuple[np.ndarray, ...]:
     weights = (batch.data.weights[batch.targets] * rows).astype(np.float64)
     y = np.where(weights > 0, batch.data.y[batch.targets], 0).astype(np.float64)
     predictions = np.asarray(_predict(batch.design, batch.problems.mean, path.coef, path.intercept))
     # A row that does not count may have overflowed. One that does count is then as wrong as can be.
     worst = np.finfo(predictions.dtype).max
-    losses = loss(y[:, None], np.nan_to_num(np.where(weights[:, None] > 0, predictions, 0), nan=worst))
+    losses = family.error(
+        y[:, None], np.nan_to_num(np.where(weights[:, None] > 0, predictions, 0), nan=worst)
+    )
     total = weights.sum(axis=1)
     shares = weights / np.where(total > 0, total, 1)[:, None]
     mean = np.einsum("pln,pn->pl", losses, shares)

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparsejax.core.batch import Batch, Data, Solver, pad_to
-from sparsejax.core.lanes import stage, wait
+from sparsejax.core.device.compiling import wait
+from sparsejax.core.lanes import chunks, stage
 from sparsejax.core.status import Status
 from sparsejax.tuning.cross_validation import CHUNK_ENTRIES
 
@@ -72,15 +73,10 @@ def count_selections(plan: Plan, data: Data, halves: np.ndarray) -> Tally:
             f"A half-sample leaves target {empty[0, 0]} no row with a positive weight. Fit it on its own."
         )
     targets, half = np.divmod(np.arange(len(data.y) * len(halves)), len(halves))
-    most = max(1, CHUNK_ENTRIES // (100 * sum(data.design.shape)))
-    size = math.ceil(len(targets) / math.ceil(len(targets) / most))
-
     counts, statuses = np.zeros((len(data.y), data.shape[1])), []
-    for start in range(0, len(targets), size):
-        # The last chunk is filled up from the first, so that all share one compiled program.
-        chunk, wanted = np.arange(start, start + size) % len(targets), min(size, len(targets) - start)
+    for chunk, wanted in chunks(len(targets), CHUNK_ENTRIES // (100 * sum(data.design.shape))):
         batch = data.batch(targets[chunk], halves[half[chunk]])
-        with stage(start / len(targets), (start + wanted) / len(targets)):
+        with stage(chunk[0] / len(targets), (chunk[-1] + 1) / len(targets)):
             support, effect, status = _walk(plan, batch)
         for problem in range(wanted):
             chosen = first_features(support[problem], effect[problem], status[problem], plan.max_size)

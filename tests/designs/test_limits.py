@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 
 import sparsejax as sj
-from sparsejax.core import memory
+from sparsejax.core.device import memory
 from tests.designs.kinds import random_calls, sharding
 
 

@@ -11,9 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparsejax as sj
-from sparsejax.core.compiling import on_cpu
-from sparsejax.core.packed import Packed, pack
-from sparsejax.core.placing import place
+from sparsejax.core.designs.packed import Packed, pack
+from sparsejax.core.designs.placing import place
 from tests.designs.kinds import SPLITS, convert, impute, random_calls, sharding
 
 SHARDED = [*(f"dense by {split}" for split in SPLITS), "packed by samples", "packed by features"]
@@ -77,7 +76,7 @@ def test_packed(seed, missing):
 
 def test_packed_in_several_blocks_of_which_the_last_overlaps(x64):
     calls = random_calls(2**14 + 3, 150)
-    assert 150 % Packed(pack(calls.T), np.zeros(150), True)._block_size or not on_cpu()
+    assert 150 % Packed(pack(calls.T), np.zeros(150), True)._block_size or tuning() is not CPU
     check_operations(sj.Genotypes(calls), with_training_means(calls), np.float64)
 
 
@@ -133,7 +132,7 @@ def test_packed_products_and_their_gradients_never_expand_the_matrix():
 
     shapes = [((4, variants), np.float32), ((variants, rows // 4), np.uint8), ((variants,), np.float32)]
     program = jax.jit(jax.grad(loss)).lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile()
-    assert program.memory_analysis().temp_size_in_bytes < 4 * rows * variants / (40 if on_cpu() else 2)
+    assert program.memory_analysis().temp_size_in_bytes < 4 * rows * variants / (40 if tuning() is CPU else 2)
 
 
 @pytest.mark.parametrize(("split", "axes"), [("samples", "Explicit"), ("features", "Auto")])

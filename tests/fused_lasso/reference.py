@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from sparsejax.datasets import make_regression
+from sparsejax.datasets.simulate import make_regression
 
 
 def penalty_matrix(size, l1_weight=0.0):

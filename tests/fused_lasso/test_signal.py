@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sparsejax as sj
-from sparsejax.solvers import total_variation
+from sparsejax.engines.fused import total_variation
 from tests.fused_lasso import reference
 
 
 @pytest.mark.parametrize("cpu", [True, False], ids=["sweep", "bisect"])
 def test_both_denoisers_solve_the_dual_problem(cpu, monkeypatch, x64):
-    monkeypatch.setattr(total_variation, "on_cpu", lambda: cpu)
+    monkeypatch.setenv("SPARSEJAX_TUNING", "cpu" if cpu else "gpu")
     denoise = jax.jit(lambda *arguments: total_variation.denoise(*arguments))
     entries = st.tuples(st.integers(-3, 3), st.sampled_from([1e-3, 0.3, 1.0, 2.0]))
 

@@ -6,11 +6,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sparsejax as sj
-from sparsejax.core import focus, settle
-from sparsejax.core.batch import prepare
 from sparsejax.core.lanes import take
-from sparsejax.core.mean_field import Variances, evaluate
-from sparsejax.solvers.mean_field_path import SlabOption, make_model
+from sparsejax.core.preparing import prepare
+from sparsejax.engines.mean_field.fixed_point import Variances, evaluate
+from sparsejax.engines.mean_field.path import SlabOption, make_model
 from tests.designs.kinds import convert, random_calls
 from tests.garrote.test_path import assert_fixed_points
 from tests.support import quick

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparsejax as sj
-from sparsejax.core import genotypes
+from sparsejax.genetics import genotypes
 from tests.designs.kinds import random_calls
 from tests.genotypes.files import write_plink
 

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import orthogonal_mp
 
 import sparsejax as sj
-from sparsejax.solvers import greedy_search
 from tests.greedy.reference import correlated, order
 
 

@@ -12,8 +12,9 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import PolynomialFeatures
 
 import sparsejax as sj
-from sparsejax.core import krylov, memory
-from sparsejax.solvers import least_squares
+from sparsejax.core import krylov
+from sparsejax.core.device import memory
+from sparsejax.engines.direct.least_squares import least_squares
 from tests.support import H, Y, a, b, c
 
 FRAME = pd.DataFrame(H, columns=list("abc"))

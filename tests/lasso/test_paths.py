@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 
 import sparsejax as sj
-from sparsejax.solvers.convex import dispatch
+from sparsejax.engines.convex import dispatch
 from tests.lasso.oracle import recomputed_gap, worst_violation
 from tests.support import compilations
 

@@ -1,0 +1,1 @@
+"""X behind four operations, for every form that it can take."""

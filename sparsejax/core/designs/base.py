@@ -1,0 +1,96 @@
+"""The design matrix X, behind the four operations that engines may use."""
+
+import abc
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+
+class Design(abc.ABC):
+    """An N x D matrix, and a pytree.
+
+    Vectors may have leading batch axes, and `vmap` over them also gives one product for the batch.
+    `mean` (D,) is the first result of `moments`: a design with missing entries reads them as that.
+    """
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """(N, D)."""
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> np.dtype:
+        """The floating type that products are computed in."""
+
+    @property
+    def entries(self) -> int:
+        """How many numbers a product reads."""
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def fills(self) -> bool:
+        """Whether it is of a kind that may have missing entries, so that a prediction needs the means."""
+        return False
+
+    def with_common_mean(self, means: Array) -> "Design":
+        """The design for problems whose `means` (P, D) are all alike, if it can gain from knowing so."""
+        return self
+
+    @abc.abstractmethod
+    def multiply(self, coef: Array, mean: Array) -> Array:
+        """X @ coef: (..., D) to (..., N)."""
+
+    @abc.abstractmethod
+    def correlate(self, vectors: Array, mean: Array) -> Array:
+        """X.T @ vectors: (..., N) to (..., D)."""
+
+    @abc.abstractmethod
+    def columns(self, index: Array, mean: Array) -> Array:
+        """The columns at `index` (...), as rows: (..., N)."""
+
+    @abc.abstractmethod
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        """Each column's mean and root mean square, under `weights` (N,) that sum to 1."""
+
+
+class Divisible(Design):
+    """A design whose arrays are all (D,) or (D, N), so that a block of each is a design too."""
+
+    @abc.abstractmethod
+    def partial_moments(self, weights: Array) -> Array:
+        """What these rows, with their part of the weights, contribute to the moments: (sums, D)."""
+
+    @abc.abstractmethod
+    def merge_moments(self, parts: Array) -> tuple[Array, Array]:
+        """The moments, from the contributions (blocks, sums, D) of all rows."""
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        return self.merge_moments(self.partial_moments(weights)[None])
+
+
+class Source(abc.ABC):
+    """A public kind of X that makes its own design. Users see this class's methods, so they are private."""
+
+    @property
+    @abc.abstractmethod
+    def _names(self) -> np.ndarray:
+        """(D,) the label of each column."""
+
+    @property
+    @abc.abstractmethod
+    def _kept(self) -> np.ndarray:
+        """The columns that are kept whatever the caller says."""
+
+    @abc.abstractmethod
+    def _check_rows(self, name: str, value: Any) -> None:
+        """Refuse a value whose labels name the rows in another order."""
+
+    @abc.abstractmethod
+    def _place(self, dtype: Any, uses: Any | None) -> tuple[Design, Any]:
+        """As `placing.place`."""
+
+    @abc.abstractmethod
+    def _product(self, coef: Any, fill: Any | None, on_host: bool) -> Any:
+        """As `placing.product`."""

@@ -1,0 +1,133 @@
+"""A dense X, and the origin that is subtracted from it before it is rounded."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from sparsejax.core.designs.base import Design, Divisible
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.memory import aligned_empty
+from sparsejax.core.device.tuning import tuning
+from sparsejax.core.linalg import banded_root, banded_squares, inner, map_blocks, matmul, norm
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Dense(Divisible):
+    """A dense matrix, held as its transpose: that halves the time of `correlate` on a CPU."""
+
+    transposed: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.transposed.shape[1], self.transposed.shape[0]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.transposed.dtype
+
+    def multiply(self, coef: Array, mean: Array) -> Array:
+        return matmul(coef, self.transposed)
+
+    def correlate(self, vectors: Array, mean: Array) -> Array:
+        return jnp.moveaxis(inner(self.transposed, vectors), 0, -1)
+
+    def columns(self, index: Array, mean: Array) -> Array:
+        return self.transposed[index]
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        def of_block(block: Array) -> tuple[Array, Array]:
+            sums = jnp.stack([inner(squares, weights) for squares in banded_squares(block)], axis=-1)
+            return inner(block, weights), banded_root(sums)
+
+        return map_blocks(of_block, self.transposed, max(1, tuning().dense_block // self.shape[0]))
+
+    def partial_moments(self, weights: Array) -> Array:
+        return jnp.stack(self.moments(weights))
+
+    def merge_moments(self, parts: Array) -> tuple[Array, Array]:
+        return parts[:, 0].sum(axis=0), norm(parts[:, 1].T)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class RowMajor(Design):
+    """A few columns, held as they stand so that the reverse derivative of `multiply` need not copy them."""
+
+    matrix: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape[0], self.matrix.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.matrix.dtype
+
+    def multiply(self, coef: Array, mean: Array) -> Array:
+        return jnp.moveaxis(inner(self.matrix, coef), 0, -1)
+
+    def correlate(self, vectors: Array, mean: Array) -> Array:
+        return matmul(vectors, self.matrix)
+
+    def columns(self, index: Array, mean: Array) -> Array:
+        return self.matrix.T[index]
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        return Dense(self.matrix.T).moments(weights)
+
+
+def dense_design(X: Any, dtype: DTypeLike, anchors: Any | None, absent: Any = ()) -> tuple[Design, Any]:
+    """Put X on the device, and return it with the `origin` (D,) that was subtracted from its rows.
+
+    Centring only inside products would lose every digit of a float32 column such as a date. So the origin
+    is a typical value of each column, its median over the three rows `anchors`, and it is subtracted
+    before any rounding to `dtype`. With no anchors the origin is zero. Rows that are `absent` from every
+    fit need not be in the range of `dtype`.
+    """
+    if isinstance(X, Array) or isinstance(anchors, Array):
+        transposed, origin = _shift(jnp.asarray(X), anchors, dtype)
+        return Dense(transposed), origin
+    typical = np.zeros(X.shape[1]) if anchors is None else np.median(X[anchors].astype(np.float64), axis=0)
+    shifted = _shift_on_host(X, typical, np.dtype(dtype))
+    if len(absent) and X.dtype.itemsize > shifted.dtype.itemsize:
+        shifted[:, absent] = np.where(np.isfinite(X[absent]), 0, np.nan).T
+    return Dense(jax.device_put(shifted)), typical
+
+
+def anchor_rows(uses: Any) -> Any:
+    """Three rows spread over those that count for the most targets. `uses` (N,) is of NumPy or JAX."""
+    rank = (uses == uses.max()).cumsum()
+    return (rank > (rank[-1] * np.array([[1], [3], [5]], np.int32)) // 6).argmax(axis=1)
+
+
+def median_row(rows: Array) -> Array:
+    """The median of three rows, with no gradient."""
+    a, b, c = jax.lax.stop_gradient(rows)
+    return jnp.clip(c, jnp.minimum(a, b), jnp.maximum(a, b))
+
+
+@kernel(static=("dtype",))
+def _shift(X: Array, anchors: Array | None, dtype: DTypeLike) -> tuple[Array, Array]:
+    X = X.astype(jnp.promote_types(X.dtype, dtype))
+    if anchors is None:
+        return X.T.astype(dtype), jnp.zeros(X.shape[1], dtype)
+    origin = median_row(X[anchors])
+    return (X - origin).T.astype(dtype), origin.astype(dtype)
+
+
+def _shift_on_host(X: np.ndarray, origin: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """`(X - origin).T` as the only copy of X."""
+    shifted = aligned_empty(X.shape[::-1], dtype)
+    origin = origin.astype(np.promote_types(X.dtype, dtype))[:, None]
+    # Transposing a band of rows at a time stays in the cache.
+    band = len(X) if X.flags.f_contiguous else 128
+    with np.errstate(invalid="ignore", over="ignore"):  # Values that are not finite become a status.
+        for row in range(0, len(X), band):
+            np.subtract(X[row : row + band].T, origin, out=shifted[:, row : row + band], casting="same_kind")
+    return shifted

@@ -1,0 +1,242 @@
+"""Genotype calls at two bits each, decoded a block of variants at a time inside every operation.
+
+A byte holds four consecutive samples of one variant, the first in its lowest bits. The codes 0, 1 and 2 are
+allele counts, and 3 is a missing call. Decoding into sample order is several times slower than decoding each
+pair of bits in turn, so a product is one with each such plane, and it is the vectors that are rearranged.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sparsejax.core.designs.base import Design, Divisible
+from sparsejax.core.device.tuning import tuning
+from sparsejax.core.linalg import divide, inner, matmul, root
+
+MISSING = 3
+PER_BYTE = 4
+SHIFTS = (0, 2, 4, 6)
+
+Planes = list[Array]  # Plane k holds the samples k, k + 4, k + 8 and so on.
+
+
+def pack(calls: np.ndarray) -> np.ndarray:
+    """From int8 calls (variants, samples), negative where missing, to bytes. The padding is zeros."""
+    codes = np.zeros((len(calls), calls.shape[1] + -calls.shape[1] % PER_BYTE), np.uint8)
+    np.minimum(calls.view(np.uint8), MISSING, out=codes[:, : calls.shape[1]])
+    # One multiplication moves the low bits of four bytes into the top byte.
+    return ((codes.view("<u4") * np.uint32(0x01041040)) >> 24).astype(np.uint8)
+
+
+def unpack(packed: np.ndarray, samples: int) -> np.ndarray:
+    """The inverse of `pack`, with −1 for a missing call."""
+    codes = (np.arange(256)[:, None] >> SHIFTS) & 3
+    table = np.where(codes == MISSING, -1, codes).astype(np.int8).view(np.uint32)[:, 0]
+    return np.ascontiguousarray(table[packed]).view(np.int8)[:, :samples]
+
+
+def any_missing(packed: np.ndarray) -> bool:
+    """Whether both bits of some call are set."""
+    return bool((packed & (packed >> 1) & 0x55).any())
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Packed(Divisible):
+    """Calls less their variant's `origin`.
+
+    The means that fill in missing calls may differ between the problems of a batch. Decoding them in would
+    repeat the decoding for each, so unless there is just `one_mean` they enter through a second product, with
+    the indicator of being missing.
+    """
+
+    calls: Array  # (D, N / 4) bytes.
+    origin: Array  # (D,)
+    has_missing: bool = dataclasses.field(metadata={"static": True})
+    one_mean: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return PER_BYTE * self.calls.shape[1], self.calls.shape[0]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.origin.dtype
+
+    def multiply(self, coef: Array, mean: Array) -> Array:
+        def add(totals: Planes, start: Array, fresh: Array) -> Planes:
+            part = fresh * self._slice(coef, start, -1)
+            for factor, planes in self._terms(mean, start):
+                totals = [total + matmul(factor * part, x) for total, x in zip(totals, planes, strict=True)]
+            return totals
+
+        zeros = jnp.zeros((*coef.shape[:-1], self.calls.shape[1]), self.dtype)
+        return _interleave(self._fold(add, [zeros] * PER_BYTE))
+
+    def correlate(self, vectors: Array, mean: Array) -> Array:
+        parts = _split(vectors)
+
+        def of_block(start: Array) -> Any:
+            return sum(factor * _inner(planes, parts) for factor, planes in self._terms(mean, start))
+
+        return self._map(of_block, vectors.shape[:-1])
+
+    def columns(self, index: Array, mean: Array) -> Array:
+        codes = (self.calls[index].astype(jnp.int32)[..., None] >> np.array(SHIFTS, np.int32)) & 3
+        return self._values(lax.collapse(codes, codes.ndim - 2), self.origin[index], mean[index][..., None])
+
+    def partial_moments(self, weights: Array) -> Array:
+        parts, total = _split(weights), jnp.sum(weights)
+
+        def of_block(start: Array) -> Array:
+            values, missing = self._block(start)
+            everyone = jnp.full(self._block_size, total)
+            called = _inner([1 - x for x in missing], parts) if self.has_missing else everyone
+            return jnp.stack([_inner(values, parts), _inner([x**2 for x in values], parts), called, everyone])
+
+        return self._map(of_block, (4,))
+
+    def merge_moments(self, parts: Array) -> tuple[Array, Array]:
+        sums, squares, called, everyone = parts.sum(axis=0)
+        mean = divide(sums, called)
+        return mean, root(squares + (everyone - called) * mean**2)
+
+    @property
+    def _block_size(self) -> int:
+        """On a CPU, a decoded plane of this many variants stays in the cache."""
+        rows, features = self.shape
+        return min(features, max(16, tuning().packed_block // rows))
+
+    def _slice(self, array: Array, start: Array, axis: int = 0) -> Array:
+        return lax.dynamic_slice_in_dim(array, start, self._block_size, axis)
+
+    def _values(self, codes: Array, origin: Array, fill: Any) -> Array:
+        values = codes.astype(self.dtype) - origin[..., None]
+        return jnp.where(codes == MISSING, fill, values) if self.has_missing else values
+
+    def _block(self, start: Array, fill: Any = 0) -> tuple[Planes, Planes]:
+        """The values, with `fill` for a missing call, and the indicator of those."""
+        calls, origin = self._slice(self.calls, start).astype(jnp.int32), self._slice(self.origin, start)
+        planes = [(calls >> shift) & 3 for shift in SHIFTS]
+        missing = [(codes == MISSING).astype(self.dtype) for codes in planes]
+        return [self._values(codes, origin, fill) for codes in planes], missing
+
+    def _terms(self, mean: Array, start: Array) -> list[tuple[Any, Planes]]:
+        """A block with its missing calls filled in, as a sum of matrices with a factor for each variant."""
+        mean = self._slice(mean, start)
+        if self.one_mean or not self.has_missing:
+            return [(1, self._block(start, mean[:, None])[0])]
+        return list(zip((1, mean), self._block(start), strict=True))
+
+    def _fold(self, step: Callable[[Any, Array, Array], Any], state: Any) -> Any:
+        """Pass `state` through `step(state, start, fresh)` for each block of variants.
+
+        The last block overlaps the one before it, and `fresh` is false for the variants that it repeats.
+        """
+        size, features = self._block_size, self.shape[1]
+
+        # Reverse mode would otherwise keep every decoded block, which is the dense matrix.
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def visit(block: Array, state: Any) -> Any:
+            start = jnp.minimum(block * size, features - size)
+            return step(state, start, start + jnp.arange(size) >= block * size)
+
+        return lax.fori_loop(0, -(-features // size), visit, state)
+
+    def _map(self, function: Callable[[Array], Array], leading: tuple[int, ...]) -> Array:
+        def fill(out: Array, start: Array, _: Array) -> Array:
+            return lax.dynamic_update_slice_in_dim(out, function(start), start, -1)
+
+        return self._fold(fill, jnp.zeros((*leading, self.shape[1]), self.dtype))
+
+
+def _split(vectors: Array) -> Planes:
+    return [vectors[..., k::PER_BYTE] for k in range(PER_BYTE)]
+
+
+def _interleave(planes: Planes) -> Array:
+    return lax.collapse(jnp.stack(planes, axis=-1), planes[0].ndim - 1)
+
+
+def _inner(block: Planes, vectors: Planes) -> Array:
+    products = functools.reduce(jnp.add, map(inner, block, vectors))
+    return jnp.moveaxis(products, 0, -1)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Cohort(Design):
+    """Calls without their padding to whole bytes and equal shards, and then any columns of covariates."""
+
+    calls: Design
+    covariates: Design | None
+    samples: int = dataclasses.field(metadata={"static": True})
+    variants: int = dataclasses.field(metadata={"static": True})
+    means: Array | None = None  # (P, D), all alike. If given, they replace the operations' `mean`.
+
+    @property
+    def fills(self) -> bool:
+        return True
+
+    def with_common_mean(self, means: Array) -> "Cohort":
+        """This halves the cost of missing calls."""
+
+        def tell(packed: Packed) -> Packed:
+            return dataclasses.replace(packed, one_mean=packed.has_missing)
+
+        calls = jax.tree.map(tell, self.calls, is_leaf=lambda node: isinstance(node, Packed))
+        unchanged = len({jax.tree.structure(calls), jax.tree.structure(self.calls)}) == 1
+        return self if unchanged else dataclasses.replace(self, calls=calls, means=means)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.samples, self.variants + (0 if self.covariates is None else self.covariates.shape[1])
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.calls.dtype
+
+    def multiply(self, coef: Array, mean: Array) -> Array:
+        product = self.calls.multiply(self._of_calls(coef), self._fill(mean))[..., : self.samples]
+        if self.covariates is None:
+            return product
+        return product + self.covariates.multiply(coef[..., self.variants :], mean)
+
+    def correlate(self, vectors: Array, mean: Array) -> Array:
+        products = self.calls.correlate(_pad(vectors, self.calls.shape[0]), self._fill(mean))
+        return self._join(
+            products, None if self.covariates is None else self.covariates.correlate(vectors, mean)
+        )
+
+    def columns(self, index: Array, mean: Array) -> Array:
+        index = jnp.asarray(index)
+        calls = self.calls.columns(jnp.minimum(index, self.variants - 1), self._fill(mean))
+        if self.covariates is None:
+            return calls[..., : self.samples]
+        covariates = self.covariates.columns(jnp.maximum(index - self.variants, 0), mean)
+        return jnp.where((index < self.variants)[..., None], calls[..., : self.samples], covariates)
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        mean, magnitude = self.calls.moments(_pad(weights, self.calls.shape[0]))
+        more = (None, None) if self.covariates is None else self.covariates.moments(weights)
+        return self._join(mean, more[0]), self._join(magnitude, more[1])
+
+    def _fill(self, mean: Array) -> Array:
+        return self._of_calls(mean if self.means is None else self.means[0])
+
+    def _of_calls(self, values: Array) -> Array:
+        return _pad(values[..., : self.variants], self.calls.shape[1])
+
+    def _join(self, calls: Array, covariates: Array | None) -> Array:
+        calls = calls[..., : self.variants]
+        return calls if covariates is None else jnp.concatenate([calls, covariates], axis=-1)
+
+
+def _pad(vectors: Array, length: int) -> Array:
+    return jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(0, length - vectors.shape[-1])])

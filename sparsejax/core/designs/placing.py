@@ -1,0 +1,82 @@
+"""From any kind of X that a caller may pass to its design on the device, and to predictions."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array
+
+from sparsejax.core.arguments import as_array
+from sparsejax.core.designs.base import Design, Source
+from sparsejax.core.designs.dense import anchor_rows, dense_design
+from sparsejax.core.designs.sharded import layout_of, shard_dense
+from sparsejax.core.designs.sparse import sparse_design
+from sparsejax.core.device.compiling import is_traced, kernel
+from sparsejax.core.device.memory import require_memory
+from sparsejax.core.linalg import inner
+from sparsejax.core.tables import sparse_columns
+
+
+def as_matrix(X: Any) -> Any:
+    """X as a design, genotypes, a sparse matrix or an array, of real numbers and never expanded."""
+    X = sparse_columns(X)
+    if scipy.sparse.issparse(X):
+        as_array("X", np.zeros(0, X.dtype))
+        return X
+    return X if isinstance(X, Design | Source) else as_array("X", X)
+
+
+def place(X: Any, dtype: Any, uses: Any | None) -> tuple[Design, Any]:
+    """The design, and the origin (D,) subtracted from it, which is typical of the rows that count.
+
+    `uses` (N,) is how many targets each row counts for. Without it the origin is 0.
+    """
+    if isinstance(X, Design):
+        return X, np.zeros(X.shape[1], dtype)
+    if isinstance(X, Source):
+        return X._place(dtype, uses)
+    if scipy.sparse.issparse(X):
+        return sparse_design(X, dtype, np.ones(X.shape[0], int) if is_traced(uses) else uses)
+    anchors, layout = None if uses is None else anchor_rows(uses), layout_of(X)
+    absent = np.flatnonzero(uses == 0) if isinstance(uses, np.ndarray) else ()
+    require_memory(
+        math.prod(X.shape) / math.prod(layout.counts if layout else ()),
+        dtype,
+        f"A dense X of shape {X.shape} in {np.dtype(dtype)}",
+        "Pass allele counts as sj.Genotypes, or mostly zeros as a SciPy sparse matrix, or shard X over more "
+        "devices.",
+    )
+    return (
+        shard_dense(X, anchors, layout, np.dtype(dtype))
+        if layout
+        else dense_design(X, dtype, anchors, absent)
+    )
+
+
+def product(X: Any, coef: Any, fill: Any | None) -> Any:
+    """`coef @ X.T`, from (..., L, D) to (..., L, rows), with `fill` (..., D) for missing calls.
+
+    NumPy coefficients are an estimator's, and may be float64, which JAX would round outside `enable_x64`.
+    """
+    on_host = isinstance(coef, np.ndarray) and not isinstance(X, Array) and not is_traced(X)
+    if isinstance(X, Source):
+        return X._product(coef, fill, on_host)
+    if on_host:
+        flat = coef.reshape(-1, coef.shape[-1])
+        return (X @ flat.T).T.reshape(*coef.shape[:-1], X.shape[0])
+    coef = jnp.asarray(coef)
+    if scipy.sparse.issparse(X) or layout_of(X):
+        return multiply(place(X, coef.dtype, None)[0], coef, None)
+    return inner(coef, jnp.asarray(X, coef.dtype))
+
+
+@kernel()
+def multiply(design: Design, coef: Array, fill: Array | None) -> Array:
+    """`product`, for a design."""
+    if fill is None:
+        return design.multiply(coef, jnp.zeros(design.shape[1], design.dtype))
+    multiply = jax.vmap(design.multiply) if fill.ndim == 2 else design.multiply
+    return multiply(coef, fill.astype(design.dtype))

@@ -1,0 +1,143 @@
+"""A SciPy sparse matrix, as two tables of its entries: one ordered by column, and one by row.
+
+A scatter costs many times what a gather does. So each column, and each row, is cut into strips of one fixed
+width. A product then gathers and sums along the strips, and scatters only one number for each.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array, lax
+
+from sparsejax.core.arguments import cast
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.tuning import tuning
+from sparsejax.core.linalg import banded_root, banded_squares
+
+WIDEST = 256
+
+
+class Strips(NamedTuple):
+    """The entries of a matrix's lines (rows or columns), in B blocks of S strips. Padding is zeros."""
+
+    line: Array  # (B, S) the line that each strip is part of.
+    position: Array  # (B, S, width) each entry's place along its line.
+    value: Array  # (B, S, width)
+
+    def totals(self, terms: Callable[["Strips"], Array], lines: int, leading: tuple[int, ...] = ()) -> Array:
+        """Sum the `terms` (S, width, *leading) of each block's entries over each line: (lines, *leading)."""
+
+        @jax.checkpoint  # Reverse mode would otherwise keep every gathered block.
+        def add(total: Array, block: Strips) -> tuple[Array, None]:
+            return total.at[block.line].add(terms(block).sum(axis=1), mode="promise_in_bounds"), None
+
+        return lax.scan(add, jnp.zeros((lines, *leading), self.value.dtype), self)[0]
+
+    def product(self, vectors: Array, lines: int) -> Array:
+        """The inner product of each line with `vectors` (..., length): (..., lines)."""
+        table = jnp.moveaxis(vectors, -1, 0)  # An entry then reads all of its lanes from one place.
+
+        def terms(block: Strips) -> Array:
+            gathered = table.at[block.position].get(mode="promise_in_bounds")
+            return gathered * jnp.expand_dims(block.value, range(2, gathered.ndim))
+
+        return jnp.moveaxis(self.totals(terms, lines, vectors.shape[:-1]), 0, -1)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Sparse(Design):
+    """A matrix whose memory and products cost in proportion to its entries that are not zero."""
+
+    by_column: Strips
+    by_row: Strips
+    first_strip: Array  # (D + 1,) where each column starts in `by_column`, counting through the blocks.
+    rows: int = dataclasses.field(metadata={"static": True})
+    longest: int = dataclasses.field(metadata={"static": True})  # No column has more strips.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, len(self.first_strip) - 1
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.by_column.value.dtype
+
+    @property
+    def entries(self) -> int:
+        return self.by_column.value.size
+
+    def multiply(self, coef: Array, mean: Array) -> Array:
+        return self.by_row.product(coef, self.rows)
+
+    def correlate(self, vectors: Array, mean: Array) -> Array:
+        return self.by_column.product(vectors, self.shape[1])
+
+    def columns(self, index: Array, mean: Array) -> Array:
+        def column(index: Array) -> Array:
+            strip = self.first_strip[index] + jnp.arange(self.longest, dtype=jnp.int32)
+            at = jnp.divmod(strip, self.by_column.line.shape[1])
+            value = jnp.where((strip < self.first_strip[index + 1])[:, None], self.by_column.value[at], 0)
+            return jnp.zeros(self.rows, self.dtype).at[self.by_column.position[at]].add(value)
+
+        found = jax.vmap(column)(jnp.minimum(jnp.ravel(index), self.shape[1] - 1))
+        return found.reshape(*jnp.shape(index), self.rows)
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        def terms(block: Strips) -> Array:
+            powers = jnp.stack([block.value, *banded_squares(block.value)], axis=-1)
+            return weights[block.position][..., None] * powers
+
+        sums = self.by_column.totals(terms, self.shape[1], (4,))
+        return sums[:, 0], banded_root(sums[:, 1:])
+
+
+def sparse_design(X: Any, dtype: Any, uses: np.ndarray | None) -> tuple[Sparse, np.ndarray]:
+    """Put a SciPy matrix on the device, with the origin (D,) subtracted from the rows that have `uses`.
+
+    A column that is at least half zeros has a mean no larger than its standard deviation, so centring it
+    inside products loses no digits. Any other is shifted by its median, which at most doubles its entries.
+    """
+    X = scipy.sparse.csc_array(X, dtype=np.promote_types(X.dtype, dtype), copy=True)
+    X.sum_duplicates()
+    origin = np.zeros(X.shape[1])
+    if uses is not None and uses.any():
+        present, typical = uses > 0, uses == uses.max()
+        full = np.flatnonzero((X != 0).T @ typical.astype(np.int64) > typical.sum() / 2)
+        origin[full] = np.median(X[:, full][typical].toarray(), axis=0)
+        origin = np.where(np.isfinite(origin), origin, 0).astype(X.dtype)
+        X = (X - scipy.sparse.csc_array(present[:, None]) @ scipy.sparse.csc_array(origin[None])).tocsc()
+    by_column, first_strip = _cut(X, dtype)
+    longest = _round_up(int(np.diff(first_strip).max()))
+    design = Sparse(by_column, _cut(X.tocsr(), dtype)[0], first_strip, X.shape[0], longest)
+    return jax.device_put(design), origin.astype(np.float64)
+
+
+def _cut(X: Any, dtype: Any) -> tuple[Strips, Any]:
+    """The strips of a compressed matrix's lines, and the first strip of each line."""
+    lengths = np.diff(X.indptr)
+    # At most half of a typical line, so that padding adds less than half.
+    width = 2 ** int(np.log2(np.clip(X.nnz / max(1, np.count_nonzero(lengths)) / 2, 1, WIDEST)))
+    counts = -(-lengths // width)
+    first = np.append(0, np.cumsum(counts))
+    strips = _round_up(int(first[-1]))
+    size = min(strips, tuning().sparse_block // width)
+    shape = (-(-strips // size), size, width)
+
+    line, position, value = np.zeros(shape[:2], np.int32), np.zeros(shape, np.int32), np.zeros(shape, dtype)
+    line.ravel()[: first[-1]] = np.repeat(np.arange(len(lengths)), counts)
+    place = np.repeat(first[:-1] * width - X.indptr[:-1], lengths) + np.arange(X.nnz)
+    position.ravel()[place], value.ravel()[place] = X.indices, cast(X.data, dtype)
+    tables: Any = (line, position, value)
+    return Strips(*tables), first.astype(np.int32)
+
+
+def _round_up(count: int) -> int:
+    """The next number with three significant bits, so that similar matrices share one compiled program."""
+    step = 1 << max(0, count.bit_length() - 3)
+    return max(1, -(-count // step) * step)

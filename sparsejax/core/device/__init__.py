@@ -1,0 +1,1 @@
+"""What depends on the device: its tuning, its memory, and compiling for it."""

@@ -1,0 +1,60 @@
+"""Refusing a request that cannot fit in memory, before any of it is allocated."""
+
+import functools
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+from jax.typing import DTypeLike
+
+from sparsejax.core.device.tuning import device
+
+
+@functools.cache
+def host_bytes() -> float:
+    """The machine's memory, or a container's or a job's share of it. On Windows nothing is refused."""
+    physical = (
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    )
+    return min(physical, control_group_bytes(Path("/")))
+
+
+def control_group_bytes(root: Path) -> float:
+    """The least limit on this process's Linux control group and those above it, in either version."""
+    membership, limits = root / "proc/self/cgroup", [math.inf]
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        for folder in (Path(group), *Path(group).parents):
+            file = root / "sys/fs/cgroup" / controllers / folder.relative_to("/") / name
+            if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
+                limits.append(int(text))
+    return min(limits)
+
+
+def device_bytes() -> float:
+    """The memory of one device. A CPU has no limit of its own."""
+    return (device().memory_stats() or {}).get("bytes_limit") or host_bytes()
+
+
+def require_memory(entries: float, dtype: DTypeLike, what: str, remedy: str, host: bool = False) -> None:
+    """Raise if `what` is sure not to fit. `entries` is a lower bound, so nothing feasible is refused."""
+    needed, limit = entries * np.dtype(dtype).itemsize, host_bytes() if host else device_bytes()
+    if needed > limit:
+        raise MemoryError(
+            f"{what} needs at least {_size(needed)}, and the {'machine' if host else 'device'} has "
+            f"{_size(limit)}. {remedy}"
+        )
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An array that a CPU device adopts without a copy, because it is aligned to 64 bytes."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e8 else f"{count / 1e6:.2g} MB"

@@ -1,0 +1,95 @@
+"""All that differs between a CPU and an accelerator. No other module asks what the device is.
+
+A CPU pays for operations and for leaving its cache. An accelerator pays for sequential steps. The CPU's
+values were measured on two cores with the benchmarks; the accelerator's are reasoned, and untimed.
+"""
+
+import contextlib
+import os
+from typing import Any, NamedTuple
+
+import jax
+
+
+class Tuning(NamedTuple):
+    """Sizes are in entries of a matrix, unless they say otherwise."""
+
+    cached_entries: int  # An X of this size no longer fits in the cache.
+    dense_block: int  # What a pass over each kind of X holds at a time.
+    packed_block: int
+    sparse_block: int
+    window: int  # Points of a convex path that work together.
+    fused_window: int  # The same for the fused lasso, whose proximal step may take one lane at a time.
+    mean_field_lanes: tuple[int, int, int]  # In a block: for each problem, if X is cached, and at most.
+    working_set_saving: float  # How many times cheaper a mean-field step must be on a working set.
+    stragglers: int  # The last lanes of a wide batch go on in a block of this many. 0 is never.
+    search_lanes: int  # Subset searches in a chunk.
+    plan_length: int  # Moves of a subset search that share one pass over X.
+    enumerated_levels: int  # Two to this many subsets are scored at once.
+    derivative_points: int  # Points whose derivatives are solved for together.
+    problems_in_turns: bool  # Whether problems work one at a time, so that each stays in the cache.
+    transposed_copies: bool  # Whether a product is worth a copy that puts its large operand on the left.
+    sequential_scans: bool  # Whether a running sum is a scalar loop, and not log n parallel rounds.
+
+
+CPU = Tuning(
+    cached_entries=2**22,
+    dense_block=2**18,
+    packed_block=2**20,
+    sparse_block=2**14,
+    window=16,  # Their pass over X costs twice one lane's.
+    fused_window=8,
+    mean_field_lanes=(4, 8, 64),  # Four cost little more than one, and more idle behind the slowest.
+    working_set_saving=16,  # At 10 it only breaks even.
+    stragglers=4,
+    search_lanes=256,  # Enough for efficient products, and few enough to stay in the cache.
+    plan_length=24,  # Two dozen vectors cost little more than a few.
+    enumerated_levels=11,
+    derivative_points=16,  # Sparse points need far fewer columns and steps than dense ones.
+    problems_in_turns=True,
+    transposed_copies=True,  # It halves the time.
+    sequential_scans=True,
+)
+ACCELERATOR = Tuning(
+    cached_entries=2**22,
+    dense_block=2**26,
+    packed_block=2**26,
+    sparse_block=2**22,
+    window=64,
+    fused_window=64,
+    mean_field_lanes=(512, 512, 512),
+    working_set_saving=float("inf"),  # Its lanes take their steps one after another.
+    stragglers=0,
+    search_lanes=2**20,
+    plan_length=1,
+    enumerated_levels=18,
+    derivative_points=2**20,
+    problems_in_turns=False,
+    transposed_copies=False,
+    sequential_scans=False,
+)
+_BY_NAME = {"cpu": CPU, "gpu": ACCELERATOR}
+
+
+def device() -> Any:
+    """Where kernels run: JAX's default device, which `beside` moves to the data."""
+    chosen = jax.default_device.value
+    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
+
+
+def tuning() -> Tuning:
+    """The record of the device in use, unless `SPARSEJAX_TUNING` names another."""
+    name = os.environ.get("SPARSEJAX_TUNING") or ("cpu" if device().platform == "cpu" else "gpu")
+    if name not in _BY_NAME:
+        raise ValueError(f"SPARSEJAX_TUNING is {name!r}. Set it to cpu or gpu, or unset it.")
+    return _BY_NAME[name]
+
+
+def beside(arrays: Any) -> contextlib.AbstractContextManager[Any]:
+    """Run on the kind of device that holds these arrays, if it is not the default's."""
+    for leaf in jax.tree.leaves(arrays):
+        if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer):
+            holder: Any = next(iter(leaf.sharding.addressable_devices))
+            if holder.platform != device().platform:
+                return jax.default_device(holder)
+    return contextlib.nullcontext()

@@ -1,0 +1,1 @@
+"""The iterations. Each is shared by several of the methods in `solvers`."""

@@ -1,0 +1,74 @@
+"""Which engine solves a path, and what becomes of a `vmap` over X.
+
+On a CPU, every step of such a batch would stream all the matrices from memory and wait for the slowest
+problem. So they are solved in turns: each stays in the cache, and stops when it is done.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.designs.dense import Dense
+from sparsejax.core.device.compiling import is_traced
+from sparsejax.core.device.tuning import tuning
+from sparsejax.core.status import Status
+from sparsejax.engines.convex.gram import WHOLE
+from sparsejax.engines.convex.gram_path import solve_with_gram
+from sparsejax.engines.convex.proximal_gradient import solve_without_gram
+from sparsejax.engines.convex.task import Task
+from sparsejax.engines.convex.window import Record
+
+TRIAL_STEPS = 300  # Bounds the work that is lost if gradient steps do not converge.
+
+Solve = Callable[[Design, Task, Array | None], Record]
+
+
+def solve_path(design: Design, tasks: Task, start: Array | None, may_try: bool = False) -> Record:
+    """Solve P paths whose supports are at most N, from nothing or from a `start` (P, L, D) for every point.
+
+    If it `may_try` them, a stack of small problems gets plain gradient steps first, which usually win there.
+    """
+    rows, features = design.shape
+    trying = may_try and tasks.levels.size == 1 and rows <= features <= WHOLE
+    return _in_turns(solve_with_gram, _try_gradients if trying else solve_with_gram, design, tasks, start)
+
+
+def solve_dense_path(design: Design, tasks: Task, start: Array | None, sparse: bool) -> Record:
+    """The same for the squared loss and larger supports. Only a `sparse` penalty gains from a working set."""
+    if design.shape[1] <= WHOLE:
+        return solve_path(design, tasks, start)
+    solve = functools.partial(solve_without_gram, sparse=sparse)
+    return _in_turns(solve, solve, design, tasks, start)
+
+
+def _try_gradients(design: Design, tasks: Task, start: Array | None) -> Record:
+    limits = tasks.limits._replace(max_steps=jnp.minimum(tasks.limits.max_steps, TRIAL_STEPS))
+    record = solve_without_gram(design, dataclasses.replace(tasks, limits=limits), start, sparse=False)
+    failed = jnp.any(record.status == Status.MAX_STEPS)
+    return lax.cond(failed, lambda: solve_with_gram(design, tasks, start), lambda: record)
+
+
+def _in_turns(solve: Solve, solve_each: Solve, design: Design, tasks: Task, start: Array | None) -> Record:
+    """`solve`, except that a `vmap` over the design becomes a loop over `solve_each`."""
+    if not (tuning().problems_in_turns and isinstance(design, Dense) and is_traced(design)):
+        return solve(design, tasks, start)
+    wrapped = jax.custom_batching.custom_vmap(lambda *arguments: solve(*arguments))
+
+    @wrapped.def_vmap
+    def rule(size: int, batched: list[Any], *arguments: Any) -> tuple[Record, Record]:
+        def one(lane: Array) -> Record:
+            return solve_each(*jax.tree.map(lambda b, x: x[lane] if b else x, tuple(batched), arguments))
+
+        if any(jax.tree.leaves(batched[0])):
+            record = lax.map(one, jnp.arange(size))
+        else:
+            record = jax.vmap(solve, jax.tree.map(lambda b: 0 if b else None, batched))(*arguments)
+        return record, jax.tree.map(lambda _: True, record)
+
+    return wrapped(design, tasks, start)

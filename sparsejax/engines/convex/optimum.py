@@ -1,0 +1,57 @@
+"""What a penalised or constrained fit minimises on its support, for `core.derivatives` to differentiate."""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.linalg import divide, inner
+from sparsejax.core.problem import Problem
+from sparsejax.core.result import Path
+
+
+class Penalized(NamedTuple):
+    """A loss plus a penalty. The unknowns are the plain coefficients, and then the loss's offsets."""
+
+    problem: Problem
+    loss: Any  # `SquaredLoss` or `NewtonLoss`.
+    penalty: Any  # A `Penalty`.
+
+    def locate(self, design: Design, point: Path, level: Array) -> tuple[Array, Array]:
+        problem, coef = self.problem, self.problem.standardize(point.coef)
+        offset = inner(point.coef, problem.loadings) + point.intercept * inner(
+            problem.basis, problem.root_weight
+        )
+        freedom = self.penalty.freedom(coef[:, None], level)[:, 0] * problem.free
+        # The squared loss's offsets are projected out. Dependent kept columns have none.
+        offset_freedom = (not self.loss.shares_gram) * jnp.any(problem.basis != 0, axis=1)
+        return jnp.concatenate([coef, offset]), jnp.concatenate([freedom, offset_freedom.astype(coef.dtype)])
+
+    def energy(self, design: Design, unknowns: Array, level: Array) -> Array:
+        coef, offset = self._split(unknowns, level)
+        loss = self.loss.value(self.problem, self.problem.multiply(design, coef), offset)
+        return loss + self.penalty.value(coef[:, None], level)[0]
+
+    def fields(self, design: Design, unknowns: Array, level: Array) -> dict[str, Array]:
+        coef, offset = self._split(unknowns, level)
+        coef, intercept = self.loss.with_offsets(self.problem, offset).restore(coef)
+        return {"coef": coef, "intercept": intercept}
+
+    def restrict(self, design: Design, members: Array) -> tuple[Design, Self]:
+        columns, problem = self.problem.restrict(design, members)
+        return columns, self._replace(problem=problem, penalty=self.penalty.restrict(members))
+
+    def _split(self, unknowns: Array, level: Array) -> tuple[Array, Array]:
+        features = len(self.problem.scale)
+        return unknowns[:features], unknowns[features:]
+
+
+class Constrained(Penalized):
+    """Least squares in an `L1Ball`. Where the bound binds, the coefficients are projected on its face."""
+
+    def _split(self, unknowns: Array, level: Array) -> tuple[Array, Array]:
+        coef, offset = super()._split(unknowns, level)
+        normal = self.penalty.weight[:, 0] * jnp.sign(coef)
+        room = jnp.where(self.penalty.binds(coef[:, None], level)[0], level - inner(normal, coef), 0)
+        return coef + normal * divide(room, inner(normal, normal)), offset

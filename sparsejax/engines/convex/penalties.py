@@ -1,0 +1,154 @@
+"""What the engine needs to know of a penalty, and the ℓ1 penalties.
+
+Everything is in the plain problem of `core.problem`. `coef` and `gradient` (minus the loss's, so Xᵀr) are
+(features, lanes), and `level` (lanes,) is each lane's place on the grid.
+"""
+
+from typing import NamedTuple, Protocol, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sparsejax.core.linalg import divide, epsilon
+
+
+class Penalty(Protocol):
+    def restrict(self, members: Array) -> Self:
+        """The penalty on some features. An index past the last stands for a feature that must stay 0."""
+
+    def prox(self, point: Array, level: Array, step: Array | float) -> Array:
+        """The minimiser of step × penalty + half the squared distance to `point`."""
+
+    def value(self, coef: Array, level: Array) -> Array:
+        """(lanes,) the penalty, with finite derivatives everywhere."""
+
+    def freedom(self, coef: Array, level: Array) -> Array:
+        """For derivatives: 0 where the penalty pins a coefficient, and 1 where it has no curvature."""
+
+    def rise(self, coef: Array, move: Array, level: Array) -> Array:
+        """(lanes,) how far the penalty rises from `coef` to `coef + move`."""
+
+    def pressure(self, coef: Array, gradient: Array, level: Array) -> Array:
+        """How hard each feature is pushed: one that is 0 should enter if this is above 1."""
+
+    def duality(self, coef: Array, gradient: Array, level: Array) -> tuple[Array, Array]:
+        """What to scale the residual by to make it a dual point, and the penalty's share of the gap there."""
+
+
+class ElasticNet(NamedTuple):
+    """level × Σ (l1 |b| + l2 b²/2), with a column (D, 1) of each weight."""
+
+    l1: Array
+    l2: Array
+    lower: Array  # 0 or −inf: the least that a coefficient may be.
+    upper: Array  # inf, or 0 for a feature that is excluded.
+    mostly_ridge: Array
+
+    def restrict(self, members: Array) -> Self:
+        l1, l2, lower, upper = (jnp.take(column, members, axis=0, fill_value=0) for column in self[:4])
+        return type(self)(l1, l2, lower, upper, self.mostly_ridge)
+
+    def prox(self, point: Array, level: Array, step: Array | float) -> Array:
+        threshold = step * level * self.l1
+        shrunk = (point - jnp.clip(point, -threshold, threshold)) / (1 + step * level * self.l2)
+        return jnp.clip(shrunk, self.lower, self.upper)
+
+    def value(self, coef: Array, level: Array) -> Array:
+        return level * jnp.sum(self.l1 * jnp.abs(coef) + self.l2 * coef**2 / 2, axis=0)
+
+    def freedom(self, coef: Array, level: Array) -> Array:
+        smooth = (level * self.l1 == 0) & (self.lower < 0)
+        return ((coef != 0) | smooth) * lax.rsqrt(1 + level * self.l2)
+
+    def rise(self, coef: Array, move: Array, level: Array) -> Array:
+        terms = self.l1 * _growth(coef, move) + self.l2 * move * (coef + move / 2)
+        return jnp.sum(jnp.where(coef + move < self.lower, jnp.inf, level * terms), axis=0)
+
+    def pressure(self, coef: Array, gradient: Array, level: Array) -> Array:
+        push, threshold = self._push(gradient - level * self.l2 * coef), level * self.l1
+        # No scaling makes an unpenalised feature feasible, so its gradient must vanish to rounding.
+        return push / jnp.where(threshold > 0, threshold, 8 * epsilon(push))
+
+    def duality(self, coef: Array, gradient: Array, level: Array) -> tuple[Array, Array]:
+        l1, l2 = level * self.l1, level * self.l2
+        scale = 1 / jnp.max(self.pressure(coef, gradient, level), axis=0, initial=1)
+        # The ridge term is read as more rows of a lasso. That gap is first-order in the error, so it pins
+        # down the support, but it is out of reach as l1 vanishes. There the conjugate's gap takes over.
+        scaled = l1 * jnp.abs(coef) - scale * coef * gradient + (1 + scale**2) / 2 * l2 * coef**2
+        best = jnp.sign(gradient) * divide(jnp.maximum(self._push(gradient) - l1, 0), l2)
+        conjugate = l1 * (jnp.abs(coef) - jnp.abs(best)) + (best - coef) * (gradient - l2 * (best + coef) / 2)
+        conjugate += jnp.where((l2 == 0) & (self._push(gradient) > 8 * epsilon(coef)), jnp.inf, 0)
+        ridge = self.mostly_ridge & (level > 0)
+        return jnp.where(ridge, 1, scale), jnp.sum(jnp.where(ridge, conjugate, scaled), axis=0)
+
+    def emptying(self, gradient: Array) -> Array:
+        """The least level that gives the empty model, whose gradient is given."""
+        return jnp.max(divide(self._push(gradient), self.l1))
+
+    def _push(self, gradient: Array) -> Array:
+        """The part of the gradient that the bounds let a coefficient follow."""
+        return jnp.abs(jnp.clip(gradient, self.lower, self.upper))
+
+
+class L1Ball(NamedTuple):
+    """The constraint Σ weight |b| ≤ level, with a column (D, 1) of weights. A weight of 0 excludes."""
+
+    weight: Array
+
+    def restrict(self, members: Array) -> Self:
+        return type(self)(jnp.take(self.weight, members, axis=0, fill_value=0))
+
+    def prox(self, point: Array, level: Array, step: Array | float) -> Array:
+        """Soft-threshold at the multiplier that meets the bound. Newton's method finds it exactly."""
+        size = jnp.abs(point) * (self.weight > 0)
+
+        def newton(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            multiplier = state[0]
+            active = self.weight * (size > multiplier * self.weight)
+            update = divide(jnp.sum(active * size, axis=0) - level, jnp.sum(active**2, axis=0))
+            return jnp.maximum(update, multiplier), jnp.any(update > multiplier)
+
+        multiplier, _ = lax.while_loop(
+            lambda state: state[1], newton, (jnp.zeros_like(level), jnp.bool_(True))
+        )
+        size = jnp.maximum(size - multiplier * self.weight, 0)
+        used = self._size(size)
+        return jnp.sign(point) * size * jnp.where(used > level, divide(level, used), 1)  # For rounding.
+
+    def value(self, coef: Array, level: Array) -> Array:
+        return jnp.zeros_like(coef[0])
+
+    def freedom(self, coef: Array, level: Array) -> Array:
+        return ((coef != 0) | ~self.binds(coef, level)).astype(coef.dtype)
+
+    def binds(self, coef: Array, level: Array) -> Array:
+        return self._size(coef) >= level * (1 - 100 * epsilon(coef))
+
+    def rise(self, coef: Array, move: Array, level: Array) -> Array:
+        room = jnp.maximum(level * (1 - 100 * epsilon(coef)) - self._size(coef), 0)
+        return jnp.where(jnp.sum(self.weight * _growth(coef, move), axis=0) > room, jnp.inf, 0)
+
+    def pressure(self, coef: Array, gradient: Array, level: Array) -> Array:
+        push = divide(jnp.abs(gradient), self.weight)
+        multiplier = divide(jnp.sum(coef * gradient, axis=0), level)
+        return push / jnp.maximum(multiplier, 8 * epsilon(push) * divide(1.0, self.weight) + 1e-30)
+
+    def duality(self, coef: Array, gradient: Array, level: Array) -> tuple[Array, Array]:
+        # Inside the ball the gradient can only vanish to rounding, which a huge bound would magnify.
+        inside = self._size(coef) < level / 2
+        push = jnp.max(
+            divide(jnp.maximum(jnp.abs(gradient) - 8 * epsilon(coef) * inside, 0), self.weight), axis=0
+        )
+        share = jnp.where(push > 0, level * push, 0) - jnp.sum(coef * gradient, axis=0)
+        outside = self._size(coef) > level * (1 + 100 * epsilon(coef))
+        return jnp.ones_like(level), jnp.where(outside, jnp.inf, share)
+
+    def _size(self, coef: Array) -> Array:
+        return jnp.sum(self.weight * jnp.abs(coef), axis=0)
+
+
+def _growth(coef: Array, move: Array) -> Array:
+    """|coef + move| − |coef|, keeping the digits of a small move."""
+    return jnp.where(
+        jnp.abs(move) < jnp.abs(coef), jnp.sign(coef) * move, jnp.abs(coef + move) - jnp.abs(coef)
+    )

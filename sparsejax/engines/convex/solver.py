@@ -1,0 +1,103 @@
+"""What the solvers of the lasso family share: the default grid, warm starts, α = 0 and the result."""
+
+import abc
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sparsejax.core.batch import Batch, Iterative
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import is_traced, kernel
+from sparsejax.core.problem import Problem
+from sparsejax.engines.convex.dispatch import solve_path
+from sparsejax.engines.convex.optimum import Penalized
+from sparsejax.engines.convex.rounds import path_fields
+from sparsejax.engines.convex.task import Limits, Task
+from sparsejax.engines.convex.window import Record
+from sparsejax.engines.direct.least_squares import Solution, least_squares
+
+GRID_POINTS = 100
+
+
+class ConvexSolver(Iterative, abc.ABC):
+    """A solver on this engine. A subclass poses its `tasks`, and wraps `fields` as its result."""
+
+    @abc.abstractmethod
+    def tasks(self, batch: Batch, grid: Any) -> Task:
+        """Each problem's loss and penalty."""
+
+    def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
+        return solve_path(batch.design, tasks, start)
+
+    def unpenalized_columns(self, tasks: Task) -> Array | None:
+        """(P, D) the columns of least squares, if that is what α = 0 means."""
+        return tasks.problem.scale
+
+    def default_grid(self, design: Design, tasks: Task) -> Array:
+        return _default_alphas(design, tasks)
+
+    def grid(self, batch: Batch) -> Any:
+        if self.given_grid is not None:
+            return batch.per_point("alphas", self.given_grid)
+        return self.default_grid(batch.design, self.tasks(batch, any_grid(batch)))
+
+    def fields(self, batch: Batch, grid: Any) -> dict[str, Array]:
+        tasks = self.tasks(batch, grid)
+        record, usable = self.run(batch, tasks, self.start(batch, grid)), self.unpenalized_columns(tasks)
+        if usable is not None and may_hold_zero(self.given_grid):
+            record = _fill_zeros(
+                tasks, grid, least_squares(batch.design, tasks.problem, usable, grid), record
+            )
+        return path_fields(tasks, record, self.max_size)
+
+    def optimum(self, batch: Batch, grid: Any) -> Any:
+        tasks = self.tasks(batch, grid)
+        return Penalized(tasks.problem, tasks.loss, tasks.penalty)
+
+    def limits(self, batch: Batch) -> Limits:
+        return Limits(self.tol, self.max_steps, self.max_size, batch.sharp)
+
+    def start(self, batch: Batch, grid: Any) -> Array | None:
+        return None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
+
+
+def may_hold_zero(alphas: Any) -> bool:
+    """Whether α = 0 may be on the caller's grid."""
+    return alphas is not None and (is_traced(alphas) or not np.asarray(alphas).all())
+
+
+def any_grid(batch: Batch) -> np.ndarray:
+    """A stand-in for the default grid. With its shape, the tasks that find it need no program of their own."""
+    return np.ones((len(batch.targets), GRID_POINTS), batch.design.dtype)
+
+
+def falling_grid(problem: Problem, largest: Array) -> Array:
+    """Geometric from `largest` down to 0.01 of it, or to 0.001 if N > D. With nothing to explain, from 1."""
+    ratio = jnp.where(problem.samples > problem.free.sum(), 1e-3, 1e-2).astype(largest.dtype)
+    return jnp.where(largest > 0, largest, 1) * ratio ** jnp.linspace(0, 1, GRID_POINTS, dtype=largest.dtype)
+
+
+@kernel()
+@functools.partial(jax.vmap, in_axes=(None, 0))
+def _default_alphas(design: Design, task: Task) -> Array:
+    gradient = task.problem.correlate(design, task.loss.null_residual(task.problem, task.null_offset))
+    return falling_grid(task.problem, task.penalty.emptying(gradient[:, None]))
+
+
+@kernel()
+@jax.vmap
+def _fill_zeros(task: Task, alphas: Array, solution: Solution, record: Record) -> Record:
+    return with_least_squares(task.problem.valid & (alphas[task.order] == 0), solution, record)
+
+
+def with_least_squares(points: Array, solution: Solution, record: Record) -> Record:
+    """One problem's record, with a direct solution at the `points` (L,) that are marked."""
+    return record._replace(
+        coef=jnp.where(points[:, None], solution.coef, record.coef),
+        gap=jnp.where(points, 0, record.gap),
+        status=jnp.where(points, solution.status, record.status),
+    )

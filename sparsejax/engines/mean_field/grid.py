@@ -1,0 +1,154 @@
+"""Taking a whole grid of mean-field lanes to their fixed points, for a batch of problems.
+
+Lanes of all problems form one pool. Each block of steps goes to the first few that are unfinished, so sparse
+lanes, which converge in a few steps, do not ride along with dense ones. The free energy is linear in γ, so
+once all have converged each γ can score every other lane's state for free, adopt a better one, and go on.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.tuning import tuning
+from sparsejax.core.lanes import block, block_width, drive, next_lanes, once, put, select, take
+from sparsejax.core.status import RUNNING, Status
+from sparsejax.engines.mean_field.descent import Descent, begin_descent, descend
+from sparsejax.engines.mean_field.fixed_point import Model, Point, Variances, undamped_change
+from sparsejax.engines.mean_field.restricted import descend_on_working_set, working_capacity
+
+STEPS_PER_BLOCK = 16
+STEPS_BETWEEN_WORKING_SETS = 4
+ADOPTIONS = 3
+
+
+class Grid(NamedTuple):
+    """P problems at L values of γ each."""
+
+    models: Model  # (P,), whose `prior` is the offset that γ is added to.
+    gammas: Array  # (P, L)
+    mass_limit: Array  # (P,) the Σ m at which a lane counts as interpolating.
+    tol: Array  # (P, L)
+    max_steps: Array
+    enough_steps: Array  # (L,) after this many, a lane counts as converged wherever it is.
+
+
+class Lanes(NamedTuple):
+    """A state for each problem and γ: every field has leading axes (P, L)."""
+
+    effect: Array
+    variances: Variances
+    gain: Array
+    free_energy: Array
+    mass: Array
+    change: Array
+    steps: Array
+    status: Array
+
+
+class _Pool(NamedTuple):
+    running: Lanes
+    best: Lanes
+    adopted_energy: Array  # (P, L) what an offer must beat: the last one taken.
+    rounds_left: Array
+    finished: Array
+
+
+def solve_grid(
+    design: Design, grid: Grid, effect: Array, variances: Variances, valid: Array, adopts: np.ndarray
+) -> Lanes:
+    """Take lanes from `effect` (P, L, D) and `variances` (P, L) to fixed points.
+
+    Lanes that are not `valid` (P, L) stay put. Only those marked in `adopts` (L,) take on others' states.
+    """
+    problems, (each, cached, most) = len(valid), tuning().mean_field_lanes
+    # Many problems do fill a wider block, which pays once X is too large for the cache.
+    widest = min(max(problems, cached), most) if design.entries >= tuning().cached_entries else cached
+    width = min(valid.size, each * problems, widest)
+
+    def advance(pool: _Pool) -> _Pool:
+        return _advance(design, grid, pool, block_width(pool.finished, width))
+
+    return drive(advance, _init(effect, variances, valid, adopts)).best
+
+
+@kernel(donate=("effect",))
+def _init(effect: Array, variances: Variances, valid: Array, adopts: np.ndarray) -> _Pool:
+    one, never = jnp.ones_like(variances.noise), jnp.full_like(variances.noise, jnp.inf)
+    status = jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
+    lanes = Lanes(effect, variances, one, never, jnp.zeros_like(one), never, jnp.zeros_like(status), status)
+    return _Pool(lanes, lanes, jnp.where(adopts, never, -never), jnp.int32(ADOPTIONS), ~valid)
+
+
+@kernel(static=("width",), donate=("pool",))
+def _advance(design: Design, grid: Grid, pool: _Pool, width: int) -> _Pool:
+    # Densest first, and the same γ of different problems together: neighbours need similar numbers of steps.
+    index = next_lanes(pool.finished, width, grid.gammas)
+    running = put(pool.running, index, _run_block(design, grid, index, take(pool.running, index)))
+    pool = pool._replace(running=running, finished=running.status != RUNNING)
+    return lax.cond(pool.finished.all(), functools.partial(_adopt, grid.gammas), lambda pool: pool, pool)
+
+
+def _run_block(design: Design, grid: Grid, index: tuple[Array, ...], lanes: Lanes) -> Lanes:
+    models, mass_limit = take((grid.models, grid.mass_limit), index[0])
+    models = models._replace(prior=models.prior + grid.gammas[index][:, None])
+
+    def step(state: tuple[Descent, Lanes]) -> tuple[Descent, Lanes]:
+        descent, lanes = state
+        descent = jax.vmap(functools.partial(descend, design))(models, descent)
+        point, steps = descent.point, lanes.steps + 1
+        change = jax.vmap(undamped_change)(models, point)
+        status = jnp.where(steps >= grid.max_steps, Status.MAX_STEPS, RUNNING)
+        converged = (change <= grid.tol[index]) | (steps >= grid.enough_steps[index[1]])
+        status = jnp.where(converged, Status.CONVERGED, status)
+        status = jnp.where(point.mass > mass_limit, Status.TOO_DENSE, status).astype(jnp.int32)
+        gain = descent.gain * descent.damping
+        stepped = Lanes(
+            point.effect, point.variances, gain, point.free_energy, point.mass, change, steps, status
+        )
+        return descent, select(lanes.status == RUNNING, stepped, lanes)
+
+    def slow(lanes: Lanes) -> Array:
+        return (lanes.status == RUNNING) & (lanes.steps >= STEPS_PER_BLOCK)
+
+    capacity = working_capacity(design)
+    start = jax.vmap(begin_descent)(models, lanes.effect, lanes.variances, lanes.gain)
+    length = jnp.where(capacity > 0 and slow(lanes).any(), STEPS_BETWEEN_WORKING_SETS, STEPS_PER_BLOCK)
+    descent, lanes = block(step, (start, lanes), length, lambda state: jnp.any(state[1].status == RUNNING))
+    if not capacity:
+        return lanes
+
+    def restricted(lane: tuple[Model, Point, Array, Lanes]) -> tuple[Array, Variances]:
+        model, point, limit, state = lane
+        steps = functools.partial(descend_on_working_set, design, model, point, limit, state.change, capacity)
+        return once(slow(state), steps, (state.effect, state.variances))
+
+    effect, variances = lax.map(restricted, (models, descent.point, mass_limit, lanes))
+    return lanes._replace(effect=effect, variances=variances)
+
+
+def _adopt(gammas: Array, pool: _Pool) -> _Pool:
+    """Record what the lanes reached, then restart each one that another's state would serve better."""
+
+    def converged_energy(lanes: Lanes) -> Array:
+        return jnp.where(lanes.status == Status.CONVERGED, lanes.free_energy, jnp.inf)
+
+    running = pool.running
+    best = select(converged_energy(running) <= converged_energy(pool.best), running, pool.best)
+    best = best._replace(steps=running.steps)
+    energy = converged_energy(best)
+    offers = energy[:, None, :] - (gammas[:, :, None] - gammas[:, None, :]) * best.mass[:, None, :]
+    donor, offer = jnp.argmin(offers, axis=2), jnp.min(offers, axis=2)
+    margin = 0.01 + 1e-5 * jnp.abs(offer)
+    adopting = (offer + margin < jnp.minimum(energy, pool.adopted_energy)) & (pool.rounds_left > 0)
+    adopting &= (running.status == Status.CONVERGED) | (running.status == Status.TOO_DENSE)
+
+    donors = take(best, (jnp.arange(len(gammas))[:, None], donor))
+    donors = donors._replace(steps=running.steps, status=jnp.full_like(running.status, RUNNING))
+    adopted_energy = jnp.where(adopting, offer, pool.adopted_energy)
+    return _Pool(select(adopting, donors, running), best, adopted_energy, pool.rounds_left - 1, ~adopting)

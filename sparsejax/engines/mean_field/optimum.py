@@ -1,0 +1,85 @@
+"""Between a mean-field state and the fields of a result, both ways, and the derivatives of a fixed point."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.linalg import divide, epsilon, root
+from sparsejax.engines.mean_field.fixed_point import Model, Variances, evaluate
+
+
+def from_result(
+    model: Model, coef: Array, inclusion: Array, noise_variance: Array, slab_variance: Array | None
+) -> tuple[Array, Variances]:
+    """The effects and variances of a result's points."""
+
+    def usable(variance: Array) -> Array:
+        return jnp.where(jnp.isfinite(variance) & (variance > 0), variance, 1)
+
+    effect = model.problem.standardize(divide(coef, inclusion))
+    noise = usable(divide(root(noise_variance), model.problem.target_scale) ** 2)
+    width = None
+    if model.slab is not None and slab_variance is not None:
+        width = model.slab.width_for(usable(model.slab.to_width(slab_variance)))
+    return jnp.where(jnp.isfinite(effect), effect, 0), Variances(model.noise_for(noise), width)
+
+
+def scalar_fields(model: Model, variances: Variances, free_energy: Array) -> dict[str, Array]:
+    """One point's variances and bound, in the caller's units."""
+    problem = model.problem
+    free_energy += problem.samples * jnp.log(jnp.where(problem.target_scale > 0, problem.target_scale, 1))
+    fields = {"noise_variance": variances.noise * problem.target_scale**2}
+    if model.slab is None:
+        return fields | {"free_energy": free_energy}
+    assert variances.width is not None
+    elbo = -free_energy - jnp.sum(jax.nn.softplus(model.prior) * problem.free)
+    return fields | {"elbo": elbo, "slab_variance": model.slab.to_variance(variances.width)}
+
+
+class FixedPoint(NamedTuple):
+    """The free energy as a `core.derivatives.Optimum`. The unknowns are w and the variances' logarithms."""
+
+    model: Model  # At γ = 0.
+
+    def locate(self, design: Design, point: Any, gamma: Array) -> tuple[Array, Array]:
+        model = self._at(gamma)
+        slab_variance = getattr(point, "slab_variance", None)
+        # An inclusion near underflow says nothing of its effect, and has no derivative to speak of.
+        live = point.inclusion > epsilon(gamma) ** 2
+        effect, variances = from_result(
+            model, point.coef, point.inclusion * live, point.noise_variance, slab_variance
+        )
+        state, samples = evaluate(design, model, effect, variances), model.problem.samples
+        curvature = live * state.metric * (samples / variances.noise)
+
+        # A variance that was given, or is at its floor, is no unknown. It then ignores a smaller value.
+        learnt = model.noise_for(0.99 * variances.noise) < 0.995 * variances.noise
+        values, curvatures = [variances.noise], [learnt * samples / 2]
+        if model.slab is not None and variances.width is not None:
+            learnt = model.slab.width_for(0.99 * variances.width) < 0.995 * variances.width
+            values, curvatures = [*values, variances.width], [*curvatures, learnt * state.mass / 2]
+        of_logs = jnp.stack(curvatures)
+        logs = jnp.log(jnp.stack(values)) - (of_logs == 0)  # Below any floor, which then has the say.
+        return jnp.concatenate([effect, logs]), divide(1.0, root(jnp.concatenate([curvature, of_logs])))
+
+    def energy(self, design: Design, unknowns: Array, gamma: Array) -> Array:
+        return evaluate(design, self._at(gamma), *self._split(unknowns)).free_energy
+
+    def fields(self, design: Design, unknowns: Array, gamma: Array) -> dict[str, Array]:
+        model, (effect, variances) = self._at(gamma), self._split(unknowns)
+        inclusion = model.inclusion(effect, variances)
+        coef, intercept = model.problem.restore(inclusion * effect)
+        scalars = scalar_fields(model, variances, self.energy(design, unknowns, gamma))
+        return {"coef": coef, "intercept": intercept, "inclusion": inclusion} | scalars
+
+    def _at(self, gamma: Array) -> Model:
+        return self.model._replace(prior=self.model.prior + gamma)
+
+    def _split(self, unknowns: Array) -> tuple[Array, Variances]:
+        model, features = self.model, len(self.model.prior)
+        variances = jnp.exp(unknowns[features:])
+        width = None if model.slab is None else model.slab.width_for(variances[1])
+        return unknowns[:features], Variances(model.noise_for(variances[0]), width)

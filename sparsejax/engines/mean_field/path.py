@@ -1,0 +1,188 @@
+"""A path of mean-field fits, from the caller's options to the fields of the result.
+
+The garrote and paired mean field share all of this. They differ in having a slab, and in their default grids.
+"""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sparsejax.core.batch import Batch, Iterative
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.lanes import take
+from sparsejax.core.linalg import divide
+from sparsejax.core.problem import Problem, support_limit
+from sparsejax.core.result import finish
+from sparsejax.core.slab import make_slab
+from sparsejax.engines.mean_field.fixed_point import Model, Variances
+from sparsejax.engines.mean_field.grid import Grid, Lanes, solve_grid
+from sparsejax.engines.mean_field.optimum import FixedPoint, from_result, scalar_fields
+from sparsejax.engines.mean_field.starts import Starts, find_starts
+
+RESTARTS = 2
+RESTART_TOL = 0.05
+# A restart that drifts towards interpolation can take a thousand steps, which only a small X makes cheap.
+RESTART_STEPS, SMALL_DESIGN = 48, 2**20
+
+
+class SlabOption(NamedTuple):
+    variance: Any  # (P,), 0 if it is learnt.
+    learnt: Any  # (P,)
+
+
+@dataclasses.dataclass(frozen=True)
+class MeanField(Iterative):
+    """The options of a mean-field solver, and its work."""
+
+    noise_variance: Any
+    gamma_offset: Any
+
+    def fields(self, batch: Batch, grid: Any) -> dict[str, Array]:
+        """Fit every problem at every γ. The values have leading axes (P, L)."""
+        design, points, slab = batch.design, grid.shape[1], self.slab(batch)
+        restarts = RESTARTS if self.init is None else 0
+        options = (*self.options(batch), slab, grid, self.tol, self.max_steps)
+        lanes, valid, noise_level = _pose(design, batch.problems, *options, restarts=restarts)
+        if self.init is None:
+            starts = find_starts(design, lanes.models._replace(slab=None), noise_level, lanes.mass_limit)
+            effect, variances = _from_starts(lanes.models, starts, lanes.gammas, noise_level)
+        else:
+            coef, inclusion = (batch.from_init(self.init, name, points) for name in ("coef", "inclusion"))
+            noise = batch.from_init(self.init, "noise_variance", points, per_feature=False)
+            slab_variance = slab and batch.from_init(self.init, "slab_variance", points, per_feature=False)
+            effect, variances = _from_init(lanes.models, coef, inclusion, noise, slab_variance)
+        adopts = np.repeat([self.init is None, False], [points, restarts])
+        solved = solve_grid(design, lanes, effect, variances, valid, adopts)
+        return _finish(lanes.models, lanes.gammas, grid, solved, self.max_size)
+
+    def optimum(self, batch: Batch, grid: Any) -> FixedPoint:
+        return FixedPoint(_make_models(batch.problems, *self.options(batch), self.slab(batch)))
+
+    def slab(self, batch: Batch) -> SlabOption | None:
+        return None
+
+    def options(self, batch: Batch) -> tuple[Any, Any]:
+        """The offset (D,), and the noise variance (P,) if it is given."""
+        noise = (
+            None if self.noise_variance is None else batch.per_target("noise_variance", self.noise_variance)
+        )
+        return batch.per_feature("gamma_offset", self.gamma_offset, 0), noise
+
+
+def make_model(
+    problem: Problem, offset: Array, noise_variance: Array | None, slab: SlabOption | None
+) -> Model:
+    """The model at γ = 0. Options that are out of range make its problem invalid."""
+    valid = problem.valid & jnp.isfinite(offset).all()
+    noise = jnp.zeros_like(problem.samples)
+    if noise_variance is not None:
+        valid &= jnp.isfinite(noise_variance) & (noise_variance > 0)
+        noise = divide(jnp.sqrt(noise_variance), problem.target_scale) ** 2
+    prior = None
+    if slab is not None:
+        prior = make_slab(problem, slab.variance)
+        valid &= slab.learnt | (jnp.isfinite(prior.known_width) & (prior.known_width > 0))
+        prior = prior._replace(known_width=jnp.where(valid, prior.known_width, 0))
+    return Model(
+        problem._replace(valid=valid), jnp.where(valid, offset, 0), jnp.where(valid, noise, 0), prior
+    )
+
+
+@kernel()
+def _make_models(
+    problems: Problem, offset: Array, noise_variance: Array | None, slab: SlabOption | None
+) -> Model:
+    return jax.vmap(make_model, (0, None, 0, 0))(problems, offset, noise_variance, slab)
+
+
+def densest_gamma(problem: Problem) -> Array:
+    """Where the prior alone makes Σ m about N/10. From about N/5, lanes drift towards interpolating."""
+    return -jnp.maximum(
+        1, jnp.log(10 * problem.free.sum(axis=-1, dtype=problem.samples.dtype) / problem.samples)
+    )
+
+
+@kernel(static=("restarts",))
+def _pose(
+    design: Design,
+    problems: Problem,
+    offset: Array,
+    noise_variance: Array | None,
+    slab: SlabOption | None,
+    gammas: Array,
+    tol: float,
+    max_steps: int,
+    restarts: int,
+) -> tuple[Grid, Array, Array]:
+    """The lanes to solve, which of them are valid, and the γ above which useless features would pay.
+
+    After the caller's lanes come restarts, which start from nothing at dense values of γ. Where many features
+    matter they find models that the subset search misses, and the caller's lanes can adopt those.
+    """
+    models = _make_models(problems, offset, noise_variance, slab)
+    free = problems.free.sum(axis=1, dtype=design.dtype)
+    noise_level = -jnp.log(1 + free)  # The best of D useless features lowers the free energy by about ln D.
+    restart_gammas = jnp.linspace(densest_gamma(problems), noise_level, restarts, endpoint=False, axis=1)
+    tols = jnp.concatenate([jnp.full_like(gammas, tol), jnp.full_like(restart_gammas, RESTART_TOL)], axis=1)
+    patience = RESTART_STEPS if math.prod(design.shape) > SMALL_DESIGN else jnp.inf
+    enough = jnp.array([jnp.inf] * gammas.shape[1] + [patience] * restarts, jnp.float32)
+    gammas = jnp.concatenate([gammas, restart_gammas], axis=1)
+    valid = models.problem.valid[:, None] & jnp.isfinite(gammas)
+
+    # With enough columns to interpolate, F has no lower bound, and a lane this dense is on its way there.
+    mass_limit = jax.vmap(support_limit, (None, 0))(design, problems)
+    if slab is not None:  # With a slab, that takes both variances to be free.
+        mass_limit = jnp.where(slab.learnt & (noise_variance is None), mass_limit, jnp.inf)
+    grid = Grid(models, jnp.where(valid, gammas, 0), mass_limit, tols, jnp.int32(max_steps), enough)
+    return grid, valid, noise_level
+
+
+@kernel()
+@jax.vmap
+def _from_starts(model: Model, starts: Starts, gammas: Array, noise_level: Array) -> tuple[Array, Variances]:
+    """Each γ starts from its best subset, short of fitting noise; each restart from the empty one."""
+    guess = Variances(model.known_noise, model.slab and model.slab.width_for(model.problem.samples))
+    if guess.width is not None:  # The subsets were scored without the slab's price.
+        gammas = gammas - jnp.log1p(guess.width) / 2
+    sizes = jax.vmap(starts.best_size)(jnp.minimum(gammas, noise_level)).at[-RESTARTS:].set(0)
+
+    def start(size: Array) -> tuple[Array, Variances]:
+        effect = starts.effects(size, len(model.prior))
+        variances = model.variances_for(
+            starts.log.rss[size], (effect != 0).astype(effect.dtype), effect, guess
+        )
+        if model.slab is None:
+            return effect, variances
+        shrunk = effect / model.stiffness(variances)
+        error = starts.log.rss[size] + jnp.sum(model.ridge(variances) * shrunk * effect)
+        return shrunk, variances._replace(noise=model.noise_for(error))
+
+    return jax.vmap(start)(sizes)
+
+
+_from_init = kernel()(jax.vmap(from_result))
+
+
+@kernel(static=("max_size",))
+def _finish(
+    models: Model, gammas: Array, as_given: Array, lanes: Lanes, max_size: int | None
+) -> dict[str, Array]:
+    def path(model: Model, gammas: Array, given: Array, lanes: Lanes) -> dict[str, Array]:
+        def point(gamma: Array, lane: Lanes) -> tuple[Array, dict[str, Array]]:
+            at = model._replace(prior=model.prior + gamma)
+            return at.inclusion(lane.effect, lane.variances), scalar_fields(
+                at, lane.variances, lane.free_energy
+            )
+
+        inclusion, more = jax.vmap(point)(gammas, lanes)
+        fields = finish(model.problem, inclusion * lanes.effect, lanes.status, max_size, inclusion, **more)
+        return fields | {"gammas": given, "change": lanes.change, "steps": lanes.steps}
+
+    gammas, lanes = take((gammas, lanes), np.s_[:, : as_given.shape[1]])  # Without the restarts.
+    return jax.vmap(path)(models, gammas, as_given, lanes)

@@ -1,0 +1,89 @@
+"""Good subsets of every size, as starting points for mean-field lanes.
+
+With each switch fully on or off, the free energy is that of least squares plus a price for each feature.
+Mean-field updates cannot swap a feature for a correlated, better one, because each is judged with the
+others held still. A floating search can: it adds the best feature, and removes one whenever that leaves the
+best subset yet seen of its size.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.lanes import select, stage
+from sparsejax.core.problem import Problem
+from sparsejax.engines.mean_field.fixed_point import Model
+from sparsejax.engines.subsets.basis import Choice, Subset
+from sparsejax.engines.subsets.greedy_scoring import best_candidate, gains, losses
+from sparsejax.engines.subsets.search import Log, Search, search_subsets
+
+CAPACITY = 128  # Larger models grow from the largest start.
+PATIENCE = 8
+
+
+class Starts(NamedTuple):
+    """The best subset found of each size from 0 to K."""
+
+    energy: Array  # (K + 1,) the free energy at γ = 0; infinite for sizes not reached.
+    log: Log
+
+    def best_size(self, gamma: Array) -> Array:
+        """The size of the best subset at prior log-odds `gamma`."""
+        return jnp.argmin(self.energy - gamma * jnp.arange(len(self.energy)))
+
+    def effects(self, size: Array, features: int) -> Array:
+        """(D,) the least-squares coefficients of the subset of that size."""
+        return jnp.zeros(features, self.energy.dtype).at[self.log.members[size]].set(self.log.coef[size])
+
+
+def find_starts(design: Design, models: Model, gamma: Array, size_limit: Array) -> Starts:
+    """Search each of P models, whose `prior` is the offset alone, for subsets that pay at `gamma` (P,)."""
+    capacity = min(CAPACITY, design.shape[1])
+    with stage(0, 0):
+        searches = search_subsets(
+            design, Floating(models, gamma, size_limit), capacity, capacity + 1, 4 * capacity
+        )
+    return Starts(searches.memory, searches.log)
+
+
+class Floating(NamedTuple):
+    """Floating search as a `subsets.search.Rule`. It remembers the energy of each size's best subset."""
+
+    model: Model
+    gamma: Array
+    size_limit: Array
+    ridge: None = None
+
+    @property
+    def problem(self) -> Problem:
+        return self.model.problem
+
+    def begin(self, rows: int) -> Array:
+        return jnp.full(rows, jnp.inf, self.gamma.dtype)
+
+    def scores(self, subset: Subset, candidates: Array) -> Array:
+        fall = self._misfit(subset.rss) - self._misfit(subset.rss - gains(subset))
+        return jnp.where(subset.addable, fall + self.model.prior[candidates], -jnp.inf)
+
+    def choose(self, search: Search, made: Array, candidates: Array) -> tuple[Choice, Array, Array]:
+        subset, size = search.subset, search.subset.size
+        offsets = jnp.where(subset.filled, self.model.prior[subset.members], 0)
+        here = self._misfit(subset.rss) - offsets.sum()
+        row = jnp.where(here < search.memory[size], size, len(search.memory))
+        energy = search.memory.at[row].set(here)
+
+        removals = self._misfit(subset.rss + losses(subset)) + offsets - offsets.sum()
+        removals = jnp.where(subset.filled, removals, jnp.inf)
+        remove = jnp.min(removals) < energy[size - 1] - 0.01
+        # Features often pay only together, so look well past the best size so far.
+        best_size = Starts(energy, search.log).best_size(self.gamma)
+        room = size + 1 <= jnp.minimum(self.size_limit, best_size + best_size // 2 + PATIENCE)
+        feature = best_candidate(self.scores(subset, candidates), candidates)[1]
+        addition = Choice(room & subset.addable.any(), subset.vacancy, feature)
+        return select(remove, Choice(jnp.int32(-1), jnp.argmin(removals), feature), addition), row, energy
+
+    def _misfit(self, rss: Array) -> Array:
+        rss = jnp.maximum(rss, 0)
+        return self.model.misfit(rss, self.model.noise_for(rss))

@@ -1,0 +1,1 @@
+"""Spike-and-slab posteriors that score whole models by their exact evidence."""

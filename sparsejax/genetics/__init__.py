@@ -1,0 +1,1 @@
+"""Genotypes, their files, and the matching of variants between cohorts."""

@@ -1,0 +1,13 @@
+"""Pickles name a class or a function by its module. These modules have moved since a release."""
+
+import importlib
+import sys
+
+MOVED = {
+    "sparsejax.core.genotypes": "sparsejax.genetics.genotypes",
+    "sparsejax.datasets.plink": "sparsejax.genetics.plink",
+}
+
+
+def answer_to_old_names() -> None:
+    sys.modules.update({old: importlib.import_module(new) for old, new in MOVED.items()})
