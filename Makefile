@@ -18,7 +18,7 @@ test: $(VENV)/installed
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 thorough: $(VENV)/installed
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -m thorough
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile -m thorough
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -44,7 +44,7 @@ class PublishedGarrote:
         best: dict[int, Fit] = {}
         inclusion, solves = np.full(self.features, 0.001), np.zeros(len(gammas), int)
         for point in [*range(len(gammas)), *reversed(range(len(gammas)))]:
-            fit = self.settle(gammas[point], inclusion, tol)
+            fit = self.converge(gammas[point], inclusion, tol)
             solves[point] += fit.solves
             if self.interpolates(fit.inclusion):
                 best.setdefault(point, fit._replace(free_energy=np.array(np.inf)))
@@ -57,7 +57,7 @@ class PublishedGarrote:
     def interpolates(self, inclusion: np.ndarray) -> bool:
         return self.features >= self.rows - 1 and inclusion.sum() >= self.rows / 2
 
-    def settle(self, gamma: float, inclusion: np.ndarray, tol: float, max_solves: int = 5000) -> Fit:
+    def converge(self, gamma: float, inclusion: np.ndarray, tol: float, max_solves: int = 5000) -> Fit:
         """Solve for w, move m part of the way to its update, and halve that part after a large move."""
         m, fraction, solves = np.clip(inclusion, MARGIN, 1 - MARGIN), 1.0, 0
         while True:

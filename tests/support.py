@@ -6,6 +6,8 @@ import jax
 import numpy as np
 import pytest
 
+from sparsejax.core.device import tuning
+
 a, b, c = np.array([[1.0, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]])
 H = np.column_stack([a, b, c])
 Y = 10 + 3 * a + b
@@ -36,3 +38,9 @@ def compilations():
 def quick(values, *chosen):
     """Parameters of which all but the `chosen` are left to `make thorough`."""
     return [pytest.param(value, marks=() if value in chosen else pytest.mark.thorough) for value in values]
+
+
+def retune(monkeypatch, **values):
+    """Change the CPU's record for one test, so that a small problem takes a large one's branches."""
+    monkeypatch.setitem(tuning.RECORDS, "cpu", tuning.CPU._replace(**values))
+    monkeypatch.setenv("SPARSEJAX_TUNING", "cpu")

@@ -1,5 +1,6 @@
 """The package as a whole: its layers, its import, its demo, and the examples in its docs."""
 
+import collections
 import re
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from sparsejax import demo
 from tests.support import DENSEST
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["core", "solvers", "tuning", "estimators"]
+LAYERS = ["core", "engines", "genetics", "solvers", "tuning", "estimators"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -22,6 +23,13 @@ def test_imports_point_one_way(layer):
     imported = set(re.findall(r"^\s*(?:from|import) sparsejax\.(\w+)", source, re.MULTILINE))
     assert "core" in imported
     assert imported <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+def test_one_module_asks_what_the_device_is_and_no_folder_is_crowded():
+    files = list((ROOT / "sparsejax").rglob("*.py"))
+    asking = [file.name for file in files if re.search(r"\.platform\b|default_backend", file.read_text())]
+    assert asking == ["tuning.py"]
+    assert max(collections.Counter(file.parent for file in files).values()) <= 20
 
 
 def test_importing_loads_no_scikit_learn_and_changes_no_setting():

@@ -4,6 +4,7 @@ import math
 import numpy as np
 import pytest
 
+from sparsejax.core.family import FAMILIES
 from sparsejax.tuning.criteria import criterion
 from sparsejax.tuning.selection import choose
 
@@ -15,9 +16,9 @@ def test_the_choice_ignores_the_order_of_the_grid():
         assert alphas[choose(scores, np.full(4, 0.5), -alphas, True)] == 2
 
 
-def score(name, loss, k, null_loss=4.0, features=1000):
+def score(name, loss, k, family=FAMILIES["squared"], features=1000):
     options = {"count": np.array(100.0), "features": np.array(features), "unpenalized": 1, "rounding": 1e-16}
-    return criterion(name, family, np.array(loss), np.array(k), null_loss=null_loss, **options)
+    return criterion(name, family, np.array(loss), np.array(k), null_loss=4.0, **options)
 
 
 def test_criteria_by_their_formulas():
@@ -29,7 +30,7 @@ def test_criteria_by_their_formulas():
         50 * math.log(noise) + 1.5 * math.log(200 / 3 / noise) + math.log(100) + subsets
     )
     assert score("mdl", 3.99, 3) == pytest.approx(50 * math.log(4) + math.log(10) + subsets)
-    assert score("aic", 0.3, 3, null_loss=None) == pytest.approx(60 + 8)
+    assert score("aic", 0.3, 3, FAMILIES["logistic"]) == pytest.approx(60 + 8)
 
 
 @pytest.mark.parametrize("name", ["aic", "bic", "ebic", "mdl"])

@@ -10,12 +10,12 @@ import pandas as pd
 import scipy.sparse
 from sklearn.utils import check_array
 
+from sparsejax.core.designs import placing
 from sparsejax.core.designs.sharded import layout_of
 from sparsejax.core.preparing import column_labels
 from sparsejax.core.tables import as_numbers, is_missing, missing_code, sparse_columns
 from sparsejax.estimators import reporting
 from sparsejax.estimators.cohorts import warn_of_bare_calls
-from sparsejax.core.designs import placing
 from sparsejax.genetics.genotypes import Genotypes
 
 _IMPUTE = "Drop or impute it, for example with sklearn.impute.SimpleImputer."

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import sparsejax as sj
 from sparsejax.core.designs.packed import Packed, pack
 from sparsejax.core.designs.placing import place
+from sparsejax.core.device.tuning import CPU, tuning
 from tests.designs.kinds import SPLITS, convert, impute, random_calls, sharding
 
 SHARDED = [*(f"dense by {split}" for split in SPLITS), "packed by samples", "packed by features"]

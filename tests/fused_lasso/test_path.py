@@ -6,7 +6,6 @@ import sparsejax as sj
 from benchmarks.fused_lasso import as_lasso
 from benchmarks.lasso_peers import worst_gap
 from tests.fused_lasso import reference
-from tests.support import compilations
 
 X, y, _ = reference.blocks(60, 16)
 TWICE, L1_WEIGHTS = np.column_stack([y, y]), np.array([0, 0.5])
@@ -44,13 +43,6 @@ def test_runs_and_zeros_are_exact(x64):
     np.testing.assert_allclose(path.intercept, y.mean() - path.coef @ X.mean(axis=0), atol=1e-10)
 
 
-def test_a_weight_is_a_repeated_row(x64):
-    weights = np.tile([2, 0, 1], 20)
-    rows = np.repeat(np.arange(60), weights)
-    weighted = fit(y=np.where(weights[:, None], TWICE, np.nan), sample_weight=weights, tol=1e-12)
-    np.testing.assert_allclose(weighted.coef, fit(X[rows], TWICE[rows], tol=1e-12).coef, atol=1e-6)
-
-
 @pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-15, 1), (1, 1e25), (1e12, 1e-12)])
 def test_units_do_not_matter(x_unit, y_unit):
     path = fit(x_unit * (X + 1e6), y_unit * TWICE)
@@ -67,22 +59,6 @@ def test_shares_that_sum_to_one_leave_the_level_alone():
     shares = np.exp(X) / np.exp(X).sum(axis=1, keepdims=True)
     path = fit(shares)
     assert path.converged.all() and not path.coef[0, 0].any() and np.abs(path.coef).max() < 200
-
-
-def test_a_bad_or_constant_target_harms_no_other():
-    invalid, constant = (fit(y=np.column_stack([np.full(60, value), y])) for value in (np.nan, 7))
-    assert (invalid.status[0] == sj.Status.INVALID_INPUT).all() and not invalid.coef[0].any()
-    assert constant.converged.all() and not constant.coef[0].any() and (constant.intercept[0] == 7).all()
-    for path in (invalid, constant):
-        assert all(np.isfinite(field).all() for field in jax.tree.leaves(path))
-        np.testing.assert_array_equal(path.coef[1], fit().coef[1])
-
-
-def test_new_values_do_not_compile():
-    fit()
-    with compilations() as seen:
-        fit(X[::-1], 2 * TWICE, tol=1e-3, max_steps=500)
-    assert not seen
 
 
 def test_wide_data_from_several_lanes_and_then_a_warm_start():
@@ -105,11 +81,3 @@ def test_jit_and_vmap_match_a_loop():
     mapped = jax.jit(jax.vmap(path))(*lanes)
     assert mapped.converged[:2].all() and (mapped.status[2] == sj.Status.INVALID_INPUT).all()
     np.testing.assert_allclose(mapped.coef[:2], fit().coef, atol=0.02)
-
-
-@pytest.mark.parametrize("design", [X, None], ids=["matrix", "signal"])
-def test_lowers_for_a_gpu_at_full_precision(design):
-    traced = jax.jit(sj.fused_lasso_path).trace(design, y)
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert "callback" not in text
-    assert all("HIGHEST" in line for line in text.splitlines() if "dot_general" in line)

@@ -207,7 +207,7 @@ def test_boston_has_one_solution_from_300_random_starts(x64, data_folder):
     path = sj.garrote_path(X, y, **options, init=init)
     assert path.converged.all()
     assert path.steps.min() > 5
-    expected = published.settle(logit(0.25), inclusion[0], 1e-10)
+    expected = published.converge(logit(0.25), inclusion[0], 1e-10)
     assert_allclose(path.coef, np.tile(expected.coef, (300, 1)), atol=1e-5)
 
 

@@ -9,7 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import orthogonal_mp
 
 import sparsejax as sj
+from sparsejax.engines.subsets import search
 from tests.greedy.reference import correlated, order
+from tests.support import retune
 
 
 def test_planning_ahead_changes_no_move(monkeypatch):
@@ -19,8 +21,9 @@ def test_planning_ahead_changes_no_move(monkeypatch):
     assert (np.diff(np.asarray(one_at_a_time.support[0], int), axis=0) < 0).any()
 
     # So small a pool makes most plans go wrong part of the way.
-    monkeypatch.setattr(greedy_search, "POOL", 12)
-    monkeypatch.setattr(greedy_search, "_plan_length", lambda *_: 7)
+    monkeypatch.setattr(search, "POOL", 12)
+    monkeypatch.setattr(search, "_advance", None)
+    retune(monkeypatch, cached_entries=0, plan_length=7)
     planned = sj.sbr_path(X, targets, max_size=30)
     assert_array_equal(planned.support, one_at_a_time.support)
     assert_allclose(planned.coef, one_at_a_time.coef, atol=1e-4)
@@ -48,30 +51,11 @@ def test_max_rss_needs_the_memory_of_the_answer_and_not_of_the_path():
 
 
 @pytest.mark.thorough
-def test_jit_and_vmap_give_the_eager_answer():
-    X, y = correlated(dtype=np.float32)
-    targets, alphas = np.stack([y, y[::-1]]), np.geomspace([1, 2], 1e-3, 13, axis=1)
-    mapped = jax.jit(jax.vmap(sj.sbr_path, (None, 0, 0)))(X, targets, alphas)
-    for lane in range(2):
-        eager = sj.sbr_path(X, targets[lane], alphas[lane])
-        assert_array_equal(mapped.support[lane], eager.support)
-        assert_allclose(mapped.coef[lane], eager.coef, atol=1e-4)
-
-
-@pytest.mark.thorough
 def test_vmap_over_max_rss_alone():
     X, y = correlated(dtype=np.float32)
     rss = np.asarray(sj.omp_path(X, y).rss)
     path = jax.vmap(lambda bound: sj.omp_path(X, y, max_rss=bound))(1.0001 * rss[[1, 3]])
     assert path.size.tolist() == [[1], [3]]
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_accelerators_get_full_precision_and_no_callback(platform):
-    X, y = correlated(dtype=np.float32)
-    text = jax.jit(sj.sbr_path).trace(X, y).lower(lowering_platforms=(platform,)).as_text()
-    products = [line for line in text.splitlines() if "dot_general" in line]
-    assert products and all("HIGHEST" in line for line in products) and "callback" not in text
 
 
 @pytest.mark.parametrize("name", ["hitters", "prostate"])

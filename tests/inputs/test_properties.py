@@ -13,6 +13,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import sparsejax as sj
+from tests.contract.methods import ESTIMATORS
 from tests.designs.kinds import random_calls
 from tests.support import DENSEST, quick
 
@@ -22,25 +23,13 @@ X = np.float32(RNG.normal(size=(ROWS, 6)) * 64).round() / 64  # A shift of up to
 Y = np.float32(X[:, :3] @ [2, -1.5, 1] + RNG.normal(size=ROWS))
 FRAME = pd.DataFrame(X, columns=NAMES)
 
-MODELS = {
-    "lasso": sj.Lasso(0.1, standardize=True, tol=1e-5),
-    "garrote": sj.VariationalGarrote(-3.0),
-    "greedy": sj.GreedySubset(size=3),
-    "ridge": sj.Ridge(1.0, standardize=True),
-    "logistic": sj.LogisticLasso(0.03, standardize=True, tol=1e-5),
-    "group": sj.GroupLasso([0, 0, 1, 1, 2, 2], 0.1, standardize=True, tol=1e-5),
-    "fused": sj.FusedLasso(0.1, tol=1e-5),
-    "mean field": sj.SpikeSlab("mean_field", -2.0),
-    "exact": sj.SpikeSlab("exact", -2.0, g=40),
-    "em": sj.SpikeSlab("em", -2.0, g=40),
-}
-METHODS = quick(MODELS, "lasso", "garrote", "greedy", "ridge")
+METHODS = quick(ESTIMATORS, "lasso", "garrote", "greedy", "ridge")
 few = settings(max_examples=6)
 pytestmark = pytest.mark.filterwarnings(DENSEST)
 
 
 def fit(method, X, y=Y, weights=None, **options):
-    model = clone(MODELS[method]).set_params(**options)
+    model = clone(ESTIMATORS[method]).set_params(**options)
     return model.fit(X, y > 0 if method == "logistic" else y, weights)
 
 
@@ -77,7 +66,7 @@ def spell(values, missing, how):
     return table.astype("Float64") if how == "nullable" else table
 
 
-@pytest.mark.parametrize("method", MODELS)
+@pytest.mark.parametrize("method", ESTIMATORS)
 @given(st.sampled_from(["masked", "NaT", "NA", "None", "nullable", "polars"]), st.integers(0, ROWS - 1))
 def test_a_missing_value_is_seen_however_it_is_spelled(method, how, row):
     given = {"X": X, "y": np.sign(Y), "sample_weight": np.ones(ROWS)}
@@ -85,7 +74,7 @@ def test_a_missing_value_is_seen_however_it_is_spelled(method, how, row):
         missing = np.zeros(values.shape, bool)
         missing[row] = True
         with pytest.raises(ValueError, match=rf"{name} holds (NaN|None) at \w+ {row}\b"):
-            clone(MODELS[method]).fit(**given | {name: spell(values, missing, how)})
+            clone(ESTIMATORS[method]).fit(**given | {name: spell(values, missing, how)})
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -99,7 +88,7 @@ def test_rows_of_weight_0_have_no_effect(method, rows, filler):
     assert_allclose(linear(model, X / 1024), linear(expected, X / 1024), atol=0.03)
 
 
-@pytest.mark.parametrize("method", quick(MODELS.keys() - {"logistic"}, "ridge"))
+@pytest.mark.parametrize("method", quick(ESTIMATORS.keys() - {"logistic"}, "ridge"))
 @few
 @given(st.sets(st.integers(0, ROWS - 1), min_size=1, max_size=25), st.sampled_from([1e15, 1e9]))
 def test_rows_that_count_only_for_another_target_have_no_effect(method, rows, filler):
@@ -176,7 +165,7 @@ VARIANTS = pd.DataFrame(
 CALLS = random_calls(ROWS, 6)
 
 
-@pytest.fixture(scope="module", params=quick(MODELS, "ridge"))
+@pytest.fixture(scope="module", params=quick(ESTIMATORS, "ridge"))
 def fitted(request):
     return fit(request.param, sj.Genotypes(CALLS, VARIANTS), CALLS.clip(0) @ [1, -2, 3, -1, 2, -3] + Y / 9)
 

@@ -122,8 +122,28 @@ def test_relaxed_lasso():
     assert tuned.scores_.shape == tuned.path_.alphas.shape == (100,)
     assert tuned.relaxation_ > 0
     assert tuned.scores_.min() < plain.scores_.min()
-    assert tuned.support_[coef != 0].all()
-    assert tuned.support_.sum() < plain.support_.sum()
+    assert_array_equal(sj.Lasso(relax=True, select="cv_1se").fit(X, y).support_, coef != 0)
+
+
+def test_the_relaxed_lasso_chooses_what_a_loop_over_scikit_learn_does():
+    """The least held-out error takes one false feature here, and it does so for the loop too."""
+    folds, blends = list(KFold(5, shuffle=True, random_state=0).split(X)), np.linspace(0, 1, 5)
+    model = sj.Lasso(relax=True, cv=folds, tol=1e-12).fit(X, y)
+
+    def paths(rows):
+        A, b = X[rows] - X[rows].mean(axis=0), y[rows] - y[rows].mean()
+        lassos = linear_model.lasso_path(A, b, alphas=model.path_.alphas, tol=1e-13, max_iter=10**5)[1].T
+        refits = np.array([np.linalg.lstsq(A * (np.abs(row) > 1e-12), b)[0] for row in lassos])
+        return lassos + blends[:, None, None] * (refits - lassos)
+
+    errors = sum(
+        np.sum((paths(train) @ (X[test] - X[train].mean(axis=0)).T + y[train].mean() - y[test]) ** 2, axis=2)
+        for train, test in folds
+    )
+    blend, point = np.unravel_index(np.argmin(errors.round(8)), errors.shape)
+    assert model.relaxation_ == blends[blend]
+    assert_allclose(model.scores_, errors[blend] / len(y), rtol=1e-6)
+    assert_allclose(model.coef_, paths(np.s_[:])[blend, point], atol=1e-8)
 
 
 def test_ridge_matches_scikit_learn():

@@ -11,7 +11,7 @@ from sklearn import linear_model
 import sparsejax as sj
 from sparsejax.engines.convex import dispatch
 from tests.lasso.oracle import recomputed_gap, worst_violation
-from tests.support import compilations
+from tests.support import DENSEST, compilations
 
 SOLVERS = ["cd", "proximal"]
 ALPHAS = np.array([0.3, 1.0, 0.02, 0.1])
@@ -99,13 +99,24 @@ def test_a_support_may_outgrow_the_largest_working_set():
     assert_allclose(path.coef[-1], peer.coef_, atol=1e-3)
 
 
+@pytest.mark.filterwarnings(DENSEST)
 def test_nearly_identical_columns(dtype):
     X, y = wide()
     X, y = (X[:, 5:6] + 0.03 * X).astype(dtype), y.astype(dtype)
-    path = sj.lasso_path(X, y, np.geomspace(0.1, 0.001, 100))
-    # At the smallest penalties, rounding to float32 hides more than tol, so nothing can be certified.
-    assert path.converged[: 100 if dtype is np.float64 else 60].all()
-    assert path.support[-1].sum() > 20
+    alphas = np.geomspace(0.1, 0.001, 100)
+    # Even the exact solution, rounded to float32, has a gap above tol at some points. An estimator goes on.
+    exact = sj.Lasso(alphas=alphas, select="bic").fit(X, y).path_
+    assert exact.converged.all()
+    assert exact.support[-1].sum() > 20
+    assert recomputed_gap(X, y, exact) <= 1e-4
+
+    def objective(path):
+        residuals = y - np.float64(path.coef) @ X.T - np.float64(path.intercept)[:, None]
+        return np.mean(residuals**2, axis=1) / 2 + alphas * np.abs(np.float64(path.coef)).sum(axis=1)
+
+    path = jax.device_get(sj.lasso_path(X, y, alphas))
+    assert (objective(path) - objective(exact) <= 1e-4 * y.var() / 2).all()
+    assert (path.converged | ((path.status == sj.Status.ILL_CONDITIONED) & (dtype is np.float32))).all()
     assert recomputed_gap(X, y, jax.tree.map(lambda field: field[path.converged], path)) <= 1e-4
 
 
@@ -228,7 +239,7 @@ def test_wrong_options_raise(options, message):
 
 
 def test_vmap_over_x_certifies_easy_and_hard_problems_alike(monkeypatch):
-    """Gradient steps settle the first. The second needs more than they are allowed."""
+    """Gradient steps solve the first. The second needs more than they are allowed."""
     monkeypatch.setattr(dispatch, "TRIAL_STEPS", 50)
     X, y, _ = sj.datasets.make_regression(30, 40, effects=5)
     stacked, alphas = np.stack([X, X[:, :1] + 0.2 * X]), np.array([0.3, 0.0005])

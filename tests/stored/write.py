@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import sparsejax as sj
-from tests.transformations.paths import PATHS, inputs
+from tests.contract.methods import PATHS, inputs
 
 
 def everything():

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import KFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sparsejax as sj
@@ -102,10 +103,31 @@ def test_traced_groups_are_refused():
 
 def test_the_estimator_finds_the_groups():
     X, y, coef = sj.datasets.make_regression(120, 30, effects=np.repeat([0, 1, 0, 0, -1, 0], 5))
-    model = sj.GroupLasso(np.repeat(list("abcdef"), 5), select="cv_1se").fit(X, y)
-    assert_allclose(model.coef_, coef, atol=0.45)
-    assert set(model.summary()["group"][:10]) == {"b", "e"}
-    assert set(model.support_.reshape(6, 5).sum(axis=1)) == {0, 5}
+    model = sj.GroupLasso(np.repeat(list("abcdef"), 5), 0.25).fit(X, y)  # Above what noise reaches.
+    assert_array_equal(model.support_, coef != 0)
+    assert set(model.summary()["group"]) == {"b", "e"}
+
+    # Cross-validation wants less shrinkage, and so lets idle groups in. So does plain proximal gradient.
+    alphas, folds = np.geomspace(1, 0.01, 30), list(KFold(5, shuffle=True, random_state=0).split(X))
+    model.set_params(alpha=None, alphas=alphas, select="cv_1se", cv=folds, tol=1e-12).fit(X, y)
+
+    def path(rows):
+        A, b, fits = X[rows] - X[rows].mean(axis=0), y[rows] - y[rows].mean(), np.zeros((30, 30))
+        for _ in range(2000):
+            ahead = (fits + 0.3 * (b - fits @ A.T) @ A / len(b)).reshape(30, 6, 5)
+            shrinkage = 0.3 * 5**0.5 * alphas[:, None, None] / np.linalg.norm(ahead, axis=2, keepdims=True)
+            fits = (ahead * np.maximum(1 - shrinkage, 0)).reshape(30, 30)
+        return fits
+
+    errors = [
+        np.mean((path(train) @ (X[test] - X[train].mean(axis=0)).T + y[train].mean() - y[test]) ** 2, axis=1)
+        for train, test in folds
+    ]
+    scores, spread = np.mean(errors, axis=0), np.std(errors, axis=0, ddof=1) / 5**0.5
+    expected = path(np.s_[:])[np.argmax(scores <= scores.min() + spread[scores.argmin()])]
+    assert_allclose(model.scores_, scores, rtol=1e-6)
+    assert_allclose(model.coef_, expected, atol=1e-6)
+    assert_array_equal(model.support_, expected != 0)
     with pytest.raises(ValueError, match="select"):
         model.set_params(select="bic").fit(X, y)
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 from jax.extend.core import get_opaque_trace_state
 
-from sparsejax.core.device.tuning import CPU, Tuning, tuning
+from sparsejax.core.device.tuning import ACCELERATOR, Tuning, tuning
 
 Result = TypeVar("Result")
 Function = Callable[..., Result]  # A kernel may be given NumPy arrays where its body sees JAX's.
@@ -52,7 +52,11 @@ def kernel(
                 return jax.jit(own, static_argnames=static)
             # LLVM's higher levels take longer to compile these loops, and run them no faster.
             options: dict[str, Any] = {} if scatters else _CPU_OPTIONS
-            options = options | {"xla_backend_optimization_level": int(optimized)} if record is CPU else {}
+            options = (
+                options | {"xla_backend_optimization_level": int(optimized)}
+                if record is not ACCELERATOR
+                else {}
+            )
             return jax.jit(own, static_argnames=static, donate_argnames=donate, compiler_options=options)
 
         @functools.wraps(function)

@@ -68,7 +68,7 @@ ACCELERATOR = Tuning(
     transposed_copies=False,
     sequential_scans=False,
 )
-_BY_NAME = {"cpu": CPU, "gpu": ACCELERATOR}
+RECORDS = {"cpu": CPU, "gpu": ACCELERATOR}
 
 
 def device() -> Any:
@@ -80,9 +80,9 @@ def device() -> Any:
 def tuning() -> Tuning:
     """The record of the device in use, unless `SPARSEJAX_TUNING` names another."""
     name = os.environ.get("SPARSEJAX_TUNING") or ("cpu" if device().platform == "cpu" else "gpu")
-    if name not in _BY_NAME:
+    if name not in RECORDS:
         raise ValueError(f"SPARSEJAX_TUNING is {name!r}. Set it to cpu or gpu, or unset it.")
-    return _BY_NAME[name]
+    return RECORDS[name]
 
 
 def beside(arrays: Any) -> contextlib.AbstractContextManager[Any]:

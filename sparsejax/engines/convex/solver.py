@@ -71,7 +71,7 @@ def may_hold_zero(alphas: Any) -> bool:
 
 
 def any_grid(batch: Batch) -> np.ndarray:
-    """A stand-in for the default grid. With its shape, the tasks that find it need no program of their own."""
+    """A stand-in for the default grid. With its shape, the tasks that find it compile nothing more."""
     return np.ones((len(batch.targets), GRID_POINTS), batch.design.dtype)
 
 

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.linalg import epsilon, matmul
+from sparsejax.core.linalg import matmul
 from sparsejax.core.problem import Problem
 from sparsejax.engines.convex.gram import WorkingSet
 from sparsejax.engines.convex.quadratic import Iterate, Quadratic, minimize, squared_gap
 from sparsejax.engines.convex.task import Task
-from sparsejax.engines.convex.window import Trial, Window
+from sparsejax.engines.convex.window import Trial, Window, hidden_gap
 
 
 class SquaredLoss(NamedTuple):
@@ -62,11 +62,4 @@ def certify_by_gram(
 
 
 def _gap(task: Task, level: Array, coef: Array, gradient: Array, loss: Array) -> Array:
-    """The duality gap, plus what rounding may hide of it. Otherwise a lucky round would pass for a proof.
-
-    The target and the columns have unit length, so only columns that cancel make `coef` longer than 1. The
-    gradient's error grows with that length, and the gap's is ‖coef‖₁ times the gradient's.
-    """
-    cancellation = jnp.maximum(jnp.sqrt(jnp.sum(coef**2, axis=0)) - 1, 0)
-    hidden = epsilon(coef) * cancellation * jnp.sum(jnp.abs(coef), axis=0)
-    return squared_gap(task.penalty, level, coef, gradient, loss) + hidden
+    return squared_gap(task.penalty, level, coef, gradient, loss) + hidden_gap(coef)

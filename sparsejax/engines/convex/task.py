@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.problem import Problem
-from sparsejax.engines.convex.penalties import Penalty
 
 SHARP_GAP = {"float32": 3e-6, "float64": 1e-10}
 SHARP_STEPS = 500

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.lanes import next_lanes, select
+from sparsejax.core.linalg import epsilon
 from sparsejax.core.status import RUNNING, Status
 from sparsejax.engines.convex.task import Task
 
@@ -58,6 +59,16 @@ def empty_record(task: Task) -> Record:
     return Record(coef, offsets, zeros + jnp.inf, jnp.zeros_like(status), status)
 
 
+def hidden_gap(coef: Array) -> Array:
+    """What rounding may hide of the squared loss's gap. Without it a lucky round would pass for a proof.
+
+    The target and the columns have unit length, so only columns that cancel make `coef` longer than 1. The
+    gradient's error grows with that length, and the gap's is ‖coef‖₁ times the gradient's.
+    """
+    cancellation = jnp.maximum(jnp.sqrt(jnp.sum(coef**2, axis=0)) - 1, 0)
+    return epsilon(coef) * cancellation * jnp.sum(jnp.abs(coef), axis=0)
+
+
 def record_round(task: Task, record: Record, window: Window, steps: Array) -> Record:
     """Write the window's lanes down, with the verdict of their certificates."""
     points = jnp.arange(len(task.levels))
@@ -66,6 +77,10 @@ def record_round(task: Task, record: Record, window: Window, steps: Array) -> Re
     touched &= window.position[lane] == points
     gap, steps = jnp.maximum(window.gap[lane], 0) / task.null_loss, record.steps + steps
     status = jnp.where(steps >= task.limits.max_steps, Status.MAX_STEPS, RUNNING)
+    if task.loss.shares_gram:  # More steps cannot help a point whose gap is mostly rounding.
+        floor = hidden_gap(window.coef)[lane] / task.null_loss
+        hopeless = (gap <= 5 * floor) & ((floor > MARGIN * task.limits.tol) | (status != RUNNING))
+        status = jnp.where(hopeless, Status.ILL_CONDITIONED, status)
     status = jnp.where(gap <= MARGIN * task.limits.goal(steps, gap.dtype), Status.CONVERGED, status).astype(
         jnp.int32
     )

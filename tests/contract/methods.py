@@ -1,10 +1,13 @@
-"""Every path function, as a function of one dictionary that holds all the arrays it can be given."""
+"""Every estimator, and every path function as a function of one dictionary of all its arrays."""
 
 import dataclasses
+import functools
 
+import jax
 import numpy as np
 
 import sparsejax as sj
+from tests.designs.kinds import convert, random_calls
 from tests.support import quick
 
 ROWS, FEATURES = 24, 8
@@ -27,6 +30,15 @@ def inputs(seed=0, dtype=np.float64):
     return {name: value.astype(dtype) for name, value in values.items()}
 
 
+def wide_inputs(kind):
+    """Genotypes and a covariate. Past 512 features the lasso uses a working set, as it does on real ones."""
+    calls, age = random_calls(60, 519), np.random.default_rng(1).normal(size=60)
+    y = convert("dense", calls, age)[:, [3, 300, 518, 519]] @ [3, -3, 3, 1]
+    y += np.random.default_rng(2).normal(0, 0.3, 60)
+    values = {"y": y, "weights": np.ones(60), "levels": np.array([1.0, 0.6]), "factors": np.ones(520)}
+    return inputs() | values | {"X": convert(kind, calls, age)}
+
+
 def _call(function, grid, extra=lambda given: {}):
     def path(given, **options):
         options = {"sample_weight": given["weights"], "keep": [0], **extra(given), **options}
@@ -37,6 +49,15 @@ def _call(function, grid, extra=lambda given: {}):
 
 def _logistic(X, y, *grid, **options):
     return sj.lasso_path(X, y**2 / (20 + y**2), *grid, loss="logistic", **options)
+
+
+def _grouped(X, y, *grid, **options):
+    labels = np.arange(X.shape[1]) // FEATURES * 4 + np.resize([0, 0, 1, 1, 0, 2, 3, 3], X.shape[1])
+    return sj.group_lasso_path(X, y, labels, *grid, **options)
+
+
+def _offsets(given):
+    return {"gamma_offset": given["factors"] - 3 * np.log(len(given["factors"]) / FEATURES)}
 
 
 def _signal(X, y, *grid, keep, **options):
@@ -52,29 +73,43 @@ PATHS = {
     "logistic": _call(_logistic, lambda levels: [levels / 20]),
     "ridge": _call(sj.ridge_path, lambda levels: [30 * levels]),
     "constrained": _call(sj.constrained_lasso_path, lambda levels: [4 * levels]),
-    "group": _call(sj.group_lasso_path, lambda levels: [list("aabbacdd"), levels]),
+    "group": _call(_grouped, lambda levels: [levels]),
     "fused": _call(sj.fused_lasso_path, lambda levels: [levels], lambda given: {"l1_weight": given["share"]}),
     "signal": _call(_signal, lambda levels: [levels / 4], lambda given: {"l1_weight": given["share"] / 4}),
     "bridge": _call(sj.bridge_path, lambda levels: [levels]),
+    "cd": _call(functools.partial(sj.lasso_path, solver="cd"), lambda levels: [levels]),
+    "convex bridge": _call(functools.partial(sj.bridge_path, q=1.5), lambda levels: [levels]),
     "omp": _call(sj.omp_path, lambda levels: [3]),
     "forward": _call(sj.forward_path, lambda levels: [3]),
     "sbr": _call(sj.sbr_path, lambda levels: [levels]),
-    "garrote": _call(
-        sj.garrote_path, lambda levels: [-3 * levels], lambda given: {"gamma_offset": given["factors"]}
-    ),
-    "spike and slab": _call(
-        sj.spike_slab_path, lambda levels: [-3 * levels], lambda given: {"gamma_offset": given["factors"]}
-    ),
+    "garrote": _call(sj.garrote_path, lambda levels: [-3 * levels], _offsets),
+    "spike and slab": _call(sj.spike_slab_path, lambda levels: [-3 * levels], _offsets),
 }
-# One for each path function. The other two are options of these.
-EVERY_FUNCTION = quick(PATHS, *PATHS.keys() - {"logistic", "signal"})
+# One for each path function. The others are options of these.
+EVERY_FUNCTION = quick(PATHS, *PATHS.keys() - {"logistic", "signal", "cd", "convex bridge"})
 DIRECT = ("ridge", "signal", "omp", "forward", "sbr")
 
 
+ESTIMATORS = {
+    "lasso": sj.Lasso(0.1, standardize=True, tol=1e-5),
+    "garrote": sj.VariationalGarrote(-3.0),
+    "greedy": sj.GreedySubset(size=3),
+    "ridge": sj.Ridge(1.0, standardize=True),
+    "logistic": sj.LogisticLasso(0.03, standardize=True, tol=1e-5),
+    "group": sj.GroupLasso([0, 0, 1, 1, 2, 2], 0.1, standardize=True, tol=1e-5),
+    "fused": sj.FusedLasso(0.1, tol=1e-5),
+    "mean field": sj.SpikeSlab("mean_field", -2.0),
+    "exact": sj.SpikeSlab("exact", -2.0, g=40),
+    "em": sj.SpikeSlab("em", -2.0, g=40),
+}
+
+
 def exact(name):
-    """The path function, at a tolerance that leaves only rounding in float64."""
-    tol = {} if name in DIRECT else {"tol": 1e-9 if name in ("garrote", "spike and slab") else 1e-12}
-    return lambda given: PATHS[name](given, **tol)
+    """The path function, at a tolerance that leaves little but rounding."""
+    tol = 1e-9 if name in ("garrote", "spike and slab") else 1e-12
+    if not jax.config.jax_enable_x64:
+        tol = 1e-3 if tol > 1e-12 else 1e-5 if name in ("logistic", "fused") else 1e-6
+    return functools.partial(PATHS[name], **{} if name in DIRECT else {"tol": tol})
 
 
 def answers(path):

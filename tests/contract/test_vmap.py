@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import sparsejax as sj
+from tests.contract.methods import EVERY_FUNCTION, FEATURES, PATHS, ROWS, answers, assert_same, exact, inputs
+from tests.designs.kinds import convert, random_calls
 from tests.support import quick
-from tests.transformations.paths import EVERY_FUNCTION, answers, assert_same, exact, inputs
 
 
 def lanes_with_nan(field):
@@ -39,3 +40,21 @@ def test_a_nan_lane_adds_nothing_to_a_shared_gradient(x64, name):
     with_nan, doubled = gradient(weights, np.stack([X, X * np.nan])), gradient(weights, np.stack([X, X]))
     assert np.abs(doubled).min() > 0
     np.testing.assert_allclose(with_nan, doubled / 2, rtol=1e-6)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", ["packed by both", "sparse"])
+@pytest.mark.parametrize("name", [name for name in PATHS if name != "signal"])
+def test_jit_vmap_and_grad_together_on_other_kinds_of_x(x64, name, kind):
+    given = inputs()
+    calls, ys = random_calls(ROWS, FEATURES - 1), np.stack([given["y"], given["y"][::-1]])
+    ys += 4 * calls[:, 1:4].sum(axis=1) - 12
+
+    def slopes(kind):
+        X = convert(kind, calls, given["X"][:, 1], np.float64)
+        others = given | {"X": X, "weights": np.ones(ROWS)}
+        return jax.grad(lambda y: (exact(name)(others | {"y": y}, keep=[-1]).coef ** 2).sum())
+
+    expected = np.stack([slopes("dense")(y) for y in ys])
+    assert np.abs(expected).max() > 1e-3
+    np.testing.assert_allclose(jax.jit(jax.vmap(slopes(kind)))(ys), expected, atol=1e-4)

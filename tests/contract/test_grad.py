@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sparsejax as sj
+from tests.contract.methods import EVERY_FUNCTION, answers, exact, inputs
 from tests.support import H, Y, a, b, c
-from tests.transformations.paths import EVERY_FUNCTION, answers, exact, inputs
 
 
 def random_like(tree, rng):

@@ -7,8 +7,8 @@ import pytest
 
 import sparsejax as sj
 from sparsejax.core.lanes import once
+from tests.contract.methods import DIRECT, EVERY_FUNCTION, PATHS, assert_same, exact, inputs
 from tests.support import H, Y, compilations, quick
-from tests.transformations.paths import DIRECT, EVERY_FUNCTION, PATHS, assert_same, exact, inputs
 
 
 @pytest.mark.parametrize("name", EVERY_FUNCTION)

@@ -1,0 +1,47 @@
+"""What can be checked of GPUs and TPUs without one: the programs that they would be handed."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import sparsejax as sj
+from tests.contract.methods import PATHS, exact, wide_inputs
+from tests.contract.test_paths import assert_close
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_products_have_full_precision_and_nothing_calls_the_host(name, monkeypatch):
+    monkeypatch.setenv("SPARSEJAX_TUNING", "gpu")
+    given = wide_inputs("dense") | {"y": np.ones((60, 2))}
+    # The gradient's program holds the fit's.
+    traced = jax.jit(jax.grad(lambda given: PATHS[name](given).coef.sum())).trace(given)
+    for platform in ("cuda", "tpu"):
+        program = traced.lower(lowering_platforms=(platform,)).as_text()
+        products = re.findall(r"stablehlo\.dot_general.*", program)
+        assert products
+        assert [line for line in products if "precision = [HIGHEST, HIGHEST]" not in line] == []
+        assert "callback" not in program
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", PATHS)
+def test_an_accelerators_record_gives_the_same_fit(name, monkeypatch):
+    expected = exact(name)(wide_inputs("dense"), keep=[519])
+    monkeypatch.setenv("SPARSEJAX_TUNING", "gpu")
+    assert_close(exact(name)(wide_inputs("packed"), keep=[519]), expected)
+
+
+def test_an_unknown_record_is_refused(monkeypatch):
+    monkeypatch.setenv("SPARSEJAX_TUNING", "fpga")
+    with pytest.raises(ValueError, match=r"SPARSEJAX_TUNING is 'fpga'\. Set it to cpu or gpu"):
+        sj.omp_path(np.eye(3), np.arange(3.0))
+
+
+def test_the_garrote_forms_no_square_matrix_of_the_whole_problem():
+    X, y = np.ones((701, 1303), np.float32), np.ones(701, np.float32)
+    program = jax.jit(sj.garrote_path).lower(X, y).as_text()
+    assert "1303x701" in program
+    assert "701x701" not in program
+    assert "1303x1303" not in program

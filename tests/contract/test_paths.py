@@ -1,0 +1,124 @@
+"""Weights, kept columns, targets, statuses and pickling, for each method on each kind of X.
+
+Nearly all the cost is compiling, so the tests of a pair share their shapes. By default every method meets a
+small dense X, and each engine one other kind. `make thorough` runs every pair.
+"""
+
+import itertools
+import pickle
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import sparsejax as sj
+from tests.contract.methods import EVERY_FUNCTION, PATHS, exact, inputs, wide_inputs
+from tests.designs.kinds import sharding
+from tests.support import compilations
+
+KINDS = ["packed by both", "sparse", "dense by samples", "packed", "dense by features"]
+QUICK = [
+    *zip(["garrote", "lasso", "ridge", "omp", "fused"], KINDS, strict=True),
+    *((name.values[0], "small") for name in EVERY_FUNCTION if not name.marks),
+]
+PAIRS = [
+    pytest.param(pair, marks=() if pair in QUICK else pytest.mark.thorough, id=" on ".join(pair))
+    for pair in itertools.product(PATHS, ["small", *KINDS])
+    if pair[0] != "signal" or pair[1] == "small"
+]
+
+
+class Case:
+    """A method on two targets, each with its own weights."""
+
+    def __init__(self, name, kind):
+        self.name, self.kind = name, kind
+        self.given = inputs(dtype=np.float32) if kind == "small" else wide_inputs(kind)
+        y = self.given["y"]
+        self.y, self.weights = np.c_[y, 1 - y], np.ones((len(y), 2))
+        self.keep = [0] if kind == "small" else [519]
+        self.path = self.fit()
+
+    def fit(self, **changes):
+        given = self.given | {"y": self.y, "weights": self.weights} | changes
+        if self.kind == "dense by samples":
+            given["y"] = jax.device_put(given["y"], sharding("samples"))
+        return jax.device_get(exact(self.name)(given, keep=self.keep))
+
+
+@pytest.fixture(scope="module", params=PAIRS)
+def case(request):
+    yield Case(*request.param)
+    if request.param[1] == KINDS[-1]:
+        jax.clear_caches()  # Each compiled program holds memory maps, and a process may have only so many.
+
+
+def assert_close(path, expected, atol=2e-3):
+    assert_array_equal(path.status, expected.status)
+    assert_allclose(path.coef, expected.coef, atol=atol)
+    assert_allclose(path.intercept, expected.intercept, atol=5 * atol)
+
+
+def of_target(path, target):
+    return jax.tree.map(lambda field: field[target], path)
+
+
+def test_each_target_is_its_own_fit_on_a_dense_x(case):
+    assert isinstance(case.path, sj.Path)
+    assert case.path.converged.all()
+    assert (case.path.support.any(axis=1).sum(axis=1) > 1).all()
+    dense = case.given if case.kind == "small" else wide_inputs("dense")
+    X, own = (np.eye(len(case.y)),) * 2 if case.name == "signal" else (dense["X"], case.given["X"])
+    for target, y in enumerate(case.y.T):
+        alone = exact(case.name)(dense | {"y": y, "weights": np.ones(len(y))}, keep=case.keep)
+        assert_close(of_target(case.path, target), alone)
+        assert_allclose(case.path.predict(own)[target], alone.predict(X), atol=2e-2)
+
+
+def test_a_weight_is_a_count_of_rows(case):
+    if case.name == "signal":
+        pytest.skip("A signal's rows are its features")
+    X, y, weights, rows = case.given["X"], case.y.copy(), case.weights.copy(), np.arange(len(case.y))
+    weights[:2], y[1], rows[1] = [[2], [0]], np.nan, 0
+    if isinstance(X, jax.Array):
+        repeated = jax.device_put(np.asarray(X)[rows], X.sharding)
+    else:
+        repeated = X[rows].shard(sharding("both")) if " by " in case.kind else X[rows]
+    assert_close(case.fit(y=y, weights=weights), case.fit(X=repeated, y=case.y[rows]), 5e-3)
+
+
+def test_a_kept_column_is_always_in_and_never_penalised(case):
+    if case.name == "signal":
+        pytest.skip("A signal has no columns to keep")
+    assert case.path.support[..., case.keep].all()
+    if case.name != "logistic":
+        dense = case.given if case.kind == "small" else wide_inputs("dense")
+        moved = case.fit(y=case.y + 2 * dense["X"][:, case.keep])
+        expected = case.path.coef + 2 * np.isin(np.arange(dense["X"].shape[1]), case.keep)
+        assert_allclose(moved.coef, expected, atol=5e-3)
+
+
+@pytest.mark.parametrize(("field", "value"), [("y", np.nan), ("y", np.inf), ("weights", -1)])
+def test_a_bad_target_is_a_status_that_harms_no_other_and_compiles_nothing(case, field, value):
+    spoilt = getattr(case, field).copy()
+    spoilt[3, 0] = value
+    with compilations() as seen:
+        path = case.fit(**{field: spoilt})
+    assert seen == []
+    assert (path.status[0] == sj.Status.INVALID_INPUT).all()
+    assert not path.coef[0].any() and not path.intercept[0].any() and not path.support[0].any()
+    assert_close(of_target(path, 1), of_target(case.path, 1))
+
+
+def test_a_constant_target_selects_nothing(case):
+    if case.name in ("logistic", "signal"):
+        pytest.skip("Its intercept is not the mean of y")
+    path = case.fit(y=case.y * [0, 1] + [7, 0])
+    assert path.converged.all()
+    assert not path.coef[0].any() and (path.intercept[0] == 7).all()
+    assert all(np.isfinite(field).all() for field in jax.tree.leaves(path))
+
+
+def test_a_result_survives_pickling(case):
+    jax.tree.map(assert_array_equal, pickle.loads(pickle.dumps(case.path)), case.path)
