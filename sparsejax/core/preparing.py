@@ -9,7 +9,7 @@ import scipy.sparse
 
 from sparsejax.core.arguments import as_array, cast, check_choice, kept_indices, shaped, unsharded
 from sparsejax.core.batch import Data, pad_to
-from sparsejax.core.designs.base import Source
+from sparsejax.core.designs.base import Design, Source
 from sparsejax.core.designs.placing import as_matrix, place
 from sparsejax.core.device.compiling import is_traced
 
@@ -71,7 +71,8 @@ def column_labels(table: Any) -> np.ndarray | None:
     """The labels of the columns of a frame or of genotypes."""
     if isinstance(table, Source):
         return table._names
-    return np.fromiter(table.columns, object) if hasattr(table, "columns") else None
+    labelled = hasattr(table, "columns") and not isinstance(table, Design)
+    return np.fromiter(table.columns, object) if labelled else None
 
 
 def in_target_order(weights: Any, y: Any) -> Any:

@@ -75,7 +75,7 @@ def fit_folds(
         with stage(chunk[0] / len(targets), (chunk[-1] + 1) / len(targets)):
             path = wait(solver.solve(batch, grid))
         path = dataclasses.replace(path, status=batch.checked(path.status))
-        if strict and Status.ILL_CONDITIONED in path.status:
+        if strict and _lacks_digits(batch, path.status):
             return None
         distance = np.asarray(getattr(path, "gap", getattr(path, "change", 0 * path.status)))
         scored.append((path.status, distance, *_score(batch, path, test[fold[chunk]], family)))
@@ -104,6 +104,13 @@ def held_out_scores(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
 def eligible(fits: Fits) -> Any:
     """(T, L), false where the full fit or any fold's is no solution. Too few steps or digits only warn."""
     return np.isin(fits.status, [Status.CONVERGED, Status.MAX_STEPS, Status.ILL_CONDITIONED]).all(axis=1)
+
+
+def _lacks_digits(batch: Batch, status: np.ndarray) -> bool:
+    """Where kept columns explain nearly all of another, rounding may also be what kept a point from `tol`."""
+    scale, spread = jax.device_get((batch.problems.scale, batch.problems.spread))
+    cancels = ((scale > 0) & (scale < 0.03 * spread)).any()
+    return Status.ILL_CONDITIONED in status or bool(cancels and Status.MAX_STEPS in status)
 
 
 def _require_rows(data: Data, train: np.ndarray) -> None:
