@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Test processes share one GPU.
+os.environ.setdefault("SPARSEJAX_CACHE", str(Path(__file__).parent / ".cache"))
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")  # For the tests of sharding.
 # The problems are small and their programs many. By default, making programs would take three times as long.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
@@ -18,6 +19,8 @@ import hypothesis
 import jax
 import numpy as np
 import pytest
+
+from sparsejax.core.device import programs
 
 gc.set_threshold(200_000, 30, 100)  # Tracing makes millions of objects that are not garbage.
 hypothesis.settings.register_profile("suite", derandomize=True, deadline=None, max_examples=15, database=None)
@@ -54,8 +57,19 @@ def data_folder():
     return Path(os.environ["SPARSEJAX_DATA"])
 
 
+@pytest.fixture
+def uncached(monkeypatch):
+    """For a test that changes a constant which kernels read, or counts on compiling."""
+    monkeypatch.setenv("SPARSEJAX_CACHE", "off")
+    programs.forget()
+    jax.clear_caches()
+    yield
+    programs.forget()
+    jax.clear_caches()
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _release_programs():
-    """Each compiled program holds memory maps, and a process may have only so many."""
+    """Each program that a test jits holds memory maps, and a process may have only so many."""
     yield
     jax.clear_caches()

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from sparsejax.core.device.compiling import tracing
 from sparsejax.core.tables import as_numbers
 
 Matrix: TypeAlias = Any  # What X may be: an array, a frame, a SciPy sparse matrix or `Genotypes`.
@@ -36,6 +35,11 @@ def unsharded(value: Any) -> Any:
     return jax.sharding.reshard(value, whole) if traced else jax.device_put(value, whole)
 
 
+def on_host(value: Any) -> Any:
+    """NumPy, unless it is traced. An operation on a JAX array would compile, or under a trace be abstract."""
+    return value if isinstance(value, jax.core.Tracer) else np.asarray(value)
+
+
 def cast(value: Any, dtype: Any) -> Any:
     """Change an array's dtype. A value too large for it becomes infinite, and later a status."""
     with np.errstate(over="ignore"):
@@ -50,8 +54,7 @@ def shaped(name: str, value: Any, dtype: Any, *shapes: tuple[int, ...]) -> Any:
             "a scalar" if shape == () else f"shape {shape}" for shape in dict.fromkeys(shapes)
         )
         raise ValueError(f"{name} has shape {value.shape}. Pass {wanted}.")
-    if tracing() and not isinstance(value, jax.core.Tracer):
-        value = np.asarray(value)  # Any operation on a JAX array would now make it abstract.
+    value = on_host(value)
     return cast(value, dtype)
 
 

@@ -14,11 +14,14 @@ from sparsejax.core.arguments import (
     shaped,
 )
 from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import pad_to, padded_points
 from sparsejax.core.device.compiling import is_traced
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.problem import Problem, make_problems
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
+
+LARGE_RESULT = 2**24  # Entries. Padding one, or taking it through the host, costs more than compiling.
 
 P = TypeVar("P", bound=Path)
 P_co = TypeVar("P_co", bound=Path, covariant=True)
@@ -60,9 +63,9 @@ class Data:
         """Likewise for each target."""
         return by_name(name, value, self.target_names, len(self.y), "y") if self.target_shape else value
 
-    def unpad(self, path: P) -> P:
-        """Drop the padding from a result's fields of shape (P, L, D)."""
-        return jax.tree.map(lambda field: field[..., : self.shape[1]] if field.ndim == 3 else field, path)
+    def unpad(self, path: P, points: int) -> P:
+        """Drop the padding from a result's fields, which are in NumPy and have leading axes (P, L)."""
+        return jax.tree.map(lambda field: field[np.s_[:, :points, : self.shape[1]][: field.ndim]], path)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,8 +105,10 @@ class Batch:
         """Give a finished result the training means, if it may have to predict for missing calls."""
         if not self.design.fills:
             return path
-        fill = jax.lax.stop_gradient(self.problems.mean + cast(self.data.origin, self.design.dtype))
-        return dataclasses.replace(path, _fill=fill if self.data.target_shape else fill[0])
+        fill = _constant(self.problems.mean) + cast(self.data.origin, self.design.dtype)
+        fill = _constant(fill)[: len(self.data.y), : self.data.shape[1]]
+        fill = jax.device_put(fill if self.data.target_shape else fill[0])
+        return dataclasses.replace(path, _fill=fill)
 
     def per_feature(self, name: str, value: Any, default: float) -> Any:
         """An option with a value for each feature: (D,)."""
@@ -132,7 +137,7 @@ class Batch:
         value = shaped(
             f"init.{field}", getattr(init, field), self.design.dtype, self.data.target_shape + shape
         )
-        value = jax.lax.stop_gradient(value).reshape(-1, *shape)[self.targets]
+        value = _constant(value).reshape(-1, *shape)[self.targets]
         return pad_to(value, self.design.shape[1:]) if per_feature else value
 
 
@@ -159,6 +164,30 @@ class Iterative:
     def __post_init__(self) -> None:
         check_limits(self.max_size, self.tol, self.max_steps)
 
+    @property
+    def pads_grid(self) -> bool:
+        return self.init is None
+
+
+def padded_grid(solver: Solver[Any], batch: Batch, grid: Any) -> np.ndarray:
+    """A grid (P, L) at one of a few lengths. A solver skips the invalid points, and a repeated size is free.
+
+    It stays as it is if the solver has `pads_grid = False`, or the result is large.
+    """
+    grid = np.asarray(grid)
+    if not getattr(solver, "pads_grid", True) or grid.size * batch.design.shape[1] > LARGE_RESULT:
+        return grid
+    widths = (0, 0), (0, padded_points(grid.shape[1]) - grid.shape[1])
+    return (
+        np.pad(grid, widths, constant_values=np.nan)
+        if grid.dtype.kind == "f"
+        else np.pad(grid, widths, "edge")
+    )
+
+
+def _constant(value: Any) -> Any:
+    return jax.lax.stop_gradient(value) if is_traced(value) else np.asarray(value)
+
 
 def mark_imprecise(status: Any, precise: Any) -> Any:
     """`status` (P, L) in NumPy or JAX, where `precise` (P,) is the problems' flag."""
@@ -166,8 +195,7 @@ def mark_imprecise(status: Any, precise: Any) -> Any:
     return status + imprecise * (Status.ILL_CONDITIONED.value - status)
 
 
-def pad_to(array: Any, shape: tuple[int, ...], value: float = 0) -> Any:
-    """Extend the last axes of an array to `shape`."""
-    missing = np.subtract((*array.shape[: -len(shape)], *shape), array.shape)
-    widths = [(0, int(count)) for count in missing]
-    return np.pad(array, widths, constant_values=value) if missing.any() else array
+def rehearsal_key(solver: Solver[Any], data: Data, problems: int) -> tuple[Any, ...]:
+    """Most of what decides a fit's kernels."""
+    words = (option for option in jax.tree.leaves(vars(solver)) if isinstance(option, str))
+    return type(solver), *words, type(data.design), data.design.shape, data.design.dtype, problems

@@ -12,11 +12,22 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from sparsejax.core.arguments import cast
-from sparsejax.core.batch import Batch, Data, P, P_co, Solver, mark_imprecise
+from sparsejax.core.batch import (
+    LARGE_RESULT,
+    Batch,
+    Data,
+    P,
+    P_co,
+    Solver,
+    mark_imprecise,
+    padded_grid,
+    rehearsal_key,
+)
 from sparsejax.core.derivatives import Optimum, Posed, differentiate
-from sparsejax.core.device.compiling import is_traced, kernel, wait
+from sparsejax.core.device.buckets import padded_problems
+from sparsejax.core.device.compiling import is_traced, kernel, rehearse, tracing, wait
 from sparsejax.core.device.tuning import beside
-from sparsejax.core.lanes import select
+from sparsejax.core.lanes import select, take
 from sparsejax.core.linalg import inner, matmul
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
@@ -38,18 +49,34 @@ def fit_path(solver: Differentiable[P], data: Data) -> P:
     tracers = [leaf for leaf in leaves if is_traced(leaf)]
     others = [None if is_traced(leaf) else leaf for leaf in leaves]
     rebuild = functools.partial(_rebuild, type(solver), structure, others)
-    origin, y_origin = cast(data.origin, data.design.dtype), cast(data.y_origin, data.design.dtype)
     with beside(data.design):
-        batch = data.batch()
-        path = _solve_traced(rebuild, False, tracers) if tracers else _solve(solver, batch)
-        path = _present(path, batch.problems.precise, origin, y_origin, single=not data.target_shape)
-        return batch.with_fill(wait(path))
+        if tracing():
+            batch = data.batch()
+            path = _present(
+                batch, _solve_traced(rebuild, False, tracers) if tracers else _solve(solver, batch)
+            )
+            return batch.with_fill(path if data.target_shape else take(path, 0))
+        rehearse(rehearsal_key(solver, data, len(data.y)), lambda: _solve_padded(solver, data))
+        batch, path, points = _solve_padded(solver, data)
+        shape, single = (len(data.y), points, data.shape[1]), not data.target_shape
+        if path.coef.size > LARGE_RESULT:
+            return batch.with_fill(wait(_trim_on_device(path, shape, single)))
+        # In NumPy, since a program that knew the caller's shape would have to be compiled for it.
+        return batch.with_fill(jax.device_put(_trim(jax.device_get(wait(path)), shape, single)))
 
 
 def _solve(solver: Solver[P], batch: Batch) -> P:
     grid = solver.grid(batch)
     batch.require_room(grid.shape[1])
     return solver.solve(batch, grid)
+
+
+def _solve_padded(solver: Solver[P], data: Data) -> tuple[Batch, P, int]:
+    """Also returns how many points the caller's grid has."""
+    batch = data.batch(np.arange(padded_problems(len(data.y))).clip(max=len(data.y) - 1))
+    grid = solver.grid(batch)
+    batch.require_room(grid.shape[1])
+    return batch, _present(batch, solver.solve(batch, padded_grid(solver, batch, grid))), grid.shape[1]
 
 
 def _rebuild(kind: type, structure: Any, others: list[Any], tracers: list[Array]) -> tuple[Any, Data]:
@@ -109,10 +136,26 @@ def _unscale_constant_targets(problem: Problem, y: Array) -> Problem:
     return problem._replace(target=target, target_scale=scale)
 
 
-@kernel(static=("single",))
-def _present(path: P, precise: Array, origin: Array, y_origin: Array, single: bool) -> P:
-    valid = path.status != Status.INVALID_INPUT
-    origin = jnp.where(valid.any(), origin, 0)
-    intercept = jnp.where(valid, path.intercept + y_origin[:, None] - matmul(path.coef, origin), 0)
-    path = dataclasses.replace(path, intercept=intercept, status=mark_imprecise(path.status, precise))
-    return jax.tree.map(lambda field: field[0], path) if single else path
+def _present(batch: Batch, path: P) -> P:
+    origins = (
+        cast(origin, batch.design.dtype) for origin in (batch.data.origin, batch.data.y_origin[batch.targets])
+    )
+    intercept, status = _add_origins(path.coef, path.intercept, path.status, batch.problems.precise, *origins)
+    return dataclasses.replace(path, intercept=intercept, status=status)
+
+
+@kernel()
+def _add_origins(
+    coef: Array, intercept: Array, status: Array, precise: Array, origin: Array, y_origin: Array
+) -> tuple[Array, Array]:
+    valid = status != Status.INVALID_INPUT
+    intercept += y_origin[:, None] - matmul(coef, jnp.where(valid.any(), origin, 0))
+    return jnp.where(valid, intercept, 0), mark_imprecise(status, precise)
+
+
+def _trim(path: P, shape: tuple[int, int, int], single: bool) -> P:
+    index = (0 if single else slice(shape[0]), *map(slice, shape[1:]))
+    return jax.tree.map(lambda field: field[index[: field.ndim]], path)
+
+
+_trim_on_device = kernel(static=("shape", "single"))(_trim)

@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sparsejax.core.device.compiling import is_traced, wait
+from sparsejax.core.device.buckets import padded_problems
+from sparsejax.core.device.compiling import is_traced, rehearsing, wait
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.linalg import strongest
 
@@ -59,6 +60,8 @@ def drive(
     """
     if is_traced(state):
         return lax.while_loop(proceed or (lambda state: ~state.finished.all()), advance, state)
+    if rehearsing():
+        return advance(state)
     while True:
         finished = np.asarray(wait(state.finished))
         _listener.get()(float(finished.mean()))
@@ -98,7 +101,8 @@ def block_width(finished: Array, width: int) -> int:
 
 def chunk_size(count: int, most: int) -> int:
     """The size of the fewest equal chunks that hold `count` lanes, at `most` so many in each."""
-    return math.ceil(count / math.ceil(count / max(1, most)))
+    most = max(1, most)
+    return min(most, padded_problems(math.ceil(count / math.ceil(count / most))))
 
 
 def chunks(count: int, most: int) -> Iterator[tuple[np.ndarray, int]]:

@@ -5,31 +5,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 
-from sparsejax.core.arguments import as_array, cast, check_choice, kept_indices, shaped, unsharded
-from sparsejax.core.batch import Data, pad_to
+from sparsejax.core.arguments import as_array, cast, check_choice, kept_indices, on_host, shaped, unsharded
+from sparsejax.core.batch import Data
 from sparsejax.core.designs.base import Design, Source
 from sparsejax.core.designs.placing import as_matrix, place
-from sparsejax.core.device.compiling import is_traced
-
-SMALL = (256, 32)  # The shape that `prepare` may pad smaller problems to.
+from sparsejax.core.device.buckets import pad_to
 
 
-def prepare(
-    X: Any, y: Any, sample_weight: Any, keep: Any, fit_intercept: bool, dtype: Any = None, pad: bool = False
-) -> Data:
-    """Check the shared arguments and put X on the device, in JAX's dtype for the input unless given.
-
-    With `pad`, all small NumPy problems get one shape, and so compile once: that is nearly all their cost.
-    """
+def prepare(X: Any, y: Any, sample_weight: Any, keep: Any, fit_intercept: bool, dtype: Any = None) -> Data:
+    """Check the shared arguments and put X on the device, in JAX's dtype for the input unless given."""
     check_choice("fit_intercept", fit_intercept, (True, False))
     if isinstance(X, Source):
         X._check_rows("y", y)
         X._check_rows("sample_weight", sample_weight)
     names, target_names = column_labels(X), column_labels(y)
     sample_weight = in_target_order(sample_weight, y)
-    X, y = as_matrix(X), unsharded(as_array("y", y))
+    X, y = as_matrix(X), on_host(unsharded(as_array("y", y)))
     if len(X.shape) != 2 or 0 in X.shape:
         raise ValueError(f"X has shape {X.shape}. Pass (samples, features), with at least one of each.")
     rows, features = X.shape
@@ -40,21 +32,14 @@ def prepare(
     dtype = dtype or jnp.result_type(*map(jax.dtypes.canonicalize_dtype, (X.dtype, y.dtype)), jnp.float32)
     weights = np.ones(rows) if sample_weight is None else sample_weight
     weights = shaped("sample_weight", weights, dtype, (rows,), y.shape).reshape(rows, -1).T
-    if not is_traced(weights):
-        weights = np.asarray(weights)
     weights = weights[np.arange(y.size // rows) % len(weights)]
     kept = kept_indices(keep, features)
     if isinstance(X, Source):
         kept = np.union1d(kept, X._kept)
 
     targets = y.reshape(rows, -1).T
-    small = pad and rows <= SMALL[0] and features <= SMALL[1]
-    if small and scipy.sparse.issparse(X):
-        X = X.toarray()
-    if small and isinstance(X, np.ndarray):
-        X, targets, weights = pad_to(X, SMALL), pad_to(targets, SMALL[:1]), pad_to(weights, SMALL[:1])
-
-    design, origin = place(X, dtype, (weights > 0).sum(axis=0) if fit_intercept else None)
+    design, origin = place(X, dtype, (weights > 0).sum(axis=0) if fit_intercept else None, pad=True)
+    targets, weights = pad_to(targets, design.shape[:1]), pad_to(weights, design.shape[:1])
     y_origin = np.zeros(len(targets))
     if fit_intercept and isinstance(targets, np.ndarray) and isinstance(weights, np.ndarray):
         # As for X, a large offset must go before y is rounded.
@@ -63,7 +48,7 @@ def prepare(
         y_origin = np.where(np.isfinite(medians), medians, 0).astype(float)
         targets = targets - y_origin[:, None]
     targets = cast(targets, dtype)
-    arrays = (design, targets, weights, kept, bool(fit_intercept), origin, y_origin)
+    arrays = (design, targets, weights, kept, bool(fit_intercept), on_host(origin), y_origin)
     return Data((rows, features), *arrays, y.shape[1:], names, target_names)
 
 

@@ -6,9 +6,11 @@ from typing import Any, TypeVar, dataclass_transform
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from sparsejax.core.designs.placing import as_matrix, product
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import select
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
@@ -67,7 +69,17 @@ class Path:
                 f"X has shape {X.shape}, but the path was fitted on {features} features. "
                 f"Pass an array of shape (rows, {features})."
             )
-        return product(X, self.coef, self._fill) + self.intercept[..., None]
+        linear = product(X, self.coef, self._fill)
+        return (
+            linear + self.intercept[..., None]
+            if isinstance(linear, np.ndarray)
+            else _add(linear, self.intercept)
+        )
+
+
+@kernel()
+def _add(linear: Array, intercept: Array) -> Array:
+    return linear + intercept[..., None]
 
 
 def finish(

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from jax import Array
 
-from sparsejax.core.device.compiling import is_traced
+from sparsejax.core.device.compiling import fallbacks, is_traced
 from sparsejax.core.lanes import drive
 
 State = TypeVar("State", bound="Growing")
@@ -53,7 +53,7 @@ def grow(
     def fits(room: float, state: State) -> Any:
         return (demand(state) >= 0) & (demand(state) <= room)
 
-    for capacity in capacities:
+    for capacity in fallbacks(capacities):
         room = np.inf if capacity == capacities[-1] else capacity - spare(capacity)
         if is_traced(state) or fits(room, state):
             state = widen(capacity, state)

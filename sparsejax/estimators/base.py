@@ -1,7 +1,7 @@
 """What every estimator does: check the input, store a fit, predict and summarise."""
 
 import dataclasses
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sparsejax.core.arguments import unsharded
+from sparsejax.core.family import Family, Squared
 from sparsejax.core.preparing import in_target_order
 from sparsejax.estimators import cohorts, inputs, labels
 from sparsejax.genetics.genotypes import Genotypes
@@ -32,6 +33,8 @@ class LinearModel(BaseEstimator):
 
     Fitted state is NumPy arrays and result dataclasses only, so that it pickles and needs no device.
     """
+
+    _family: ClassVar[Family] = Squared()
 
     def summary(self) -> pd.DataFrame:
         """The selected features, indexed by name, with the largest effect first.
@@ -130,7 +133,7 @@ class Regressor(RegressorMixin, LinearModel):
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions for the rows of X: (rows,), or (rows, T)."""
-        return self._linear_predictor(X)
+        return self._family.mean(self._linear_predictor(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on these rows, averaged over targets. y and the weights are read as in `fit`."""

@@ -44,6 +44,7 @@ class FusedLasso(Regressor, IterativeEstimator):
 
     _tuned = "alpha"
     _denser = -1
+    _has_degrees = True
     _signal = False  # Whether X was None.
 
     alpha: Any = None

@@ -46,7 +46,6 @@ class VariationalGarrote(Regressor, IterativeEstimator):
 
     _tuned = "gamma"
     _denser = 1
-    _has_degrees = False  # Its coefficients are never exactly zero.
     _counts_rows = True
 
     gamma: Any = None

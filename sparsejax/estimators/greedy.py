@@ -54,6 +54,8 @@ class GreedySubset(Regressor, PathEstimator):
     (['x262', 'x315', 'x348'], [262, 315, 348])
     """
 
+    _has_degrees = True
+
     method: str = "sbr"
     size: Any = None
     _: KW_ONLY

@@ -29,8 +29,6 @@ class GroupLasso(Regressor, PenalizedEstimator, IterativeEstimator):
     ['ab', 'ab']
     """
 
-    _has_degrees = False
-
     feature_groups: Any
     alpha: Any = None
 

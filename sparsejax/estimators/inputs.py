@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 
 from sparsejax.core.designs import placing
 from sparsejax.core.designs.sharded import layout_of
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.preparing import column_labels
 from sparsejax.core.tables import as_numbers, is_missing, missing_code, sparse_columns
 from sparsejax.estimators import reporting
@@ -75,7 +76,7 @@ def _check_on_device(X: jax.Array) -> jax.Array:
     return X
 
 
-@jax.jit
+@kernel()
 def _all_finite(X: jax.Array) -> jax.Array:
     return jnp.isfinite(X).all()
 

@@ -25,6 +25,7 @@ class ElasticNetEstimator(PenalizedEstimator, IterativeEstimator):
     """What the lasso's estimators share, whatever their loss. Each has an `l1_ratio`."""
 
     _loss: ClassVar[str] = "squared"
+    _has_degrees = True
 
     _: KW_ONLY
     penalty_factor: Any = None
@@ -39,6 +40,9 @@ class ElasticNetEstimator(PenalizedEstimator, IterativeEstimator):
         require("penalty_factor", self.penalty_factor, lambda f: f >= 0, "Pass factors from 0 to inf.")
         penalty = (self.l1_ratio, self.penalty_factor, self.positive, self._standardizes())
         return LassoSolver(self._alphas(grid), *self._limits(), *penalty, self._loss, self.solver)
+
+    def _solver(self, grid: np.ndarray | None) -> RelaxedLasso:
+        return RelaxedLasso(self._lasso(grid))  # With no blends it only adds `degrees`.
 
     def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, keep: Any, dtype: np.dtype) -> Data:
         return self._lasso(None).adapt(super()._prepare(X, y, weights, keep, dtype))
@@ -63,7 +67,8 @@ class Lasso(Regressor, ElasticNetEstimator):
     Attributes:
         coef_, intercept_, support_, path_, scores_, scores_se_: as in `VariationalGarrote`.
         alpha_: the value used.
-        relaxation_: the share of least squares in `coef_` and `path_`, from 0 to 1.
+        relaxation_: the share of least squares in `coef_` and `path_`, from 0 to 1. `path_.gap` is always
+            that of the lasso itself.
 
     >>> import sparsejax as sj
     >>> model = sj.Lasso(alpha=0.5).fit([[0], [2], [4], [6]], [1, 5, 9, 13])

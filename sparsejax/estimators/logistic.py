@@ -16,7 +16,6 @@ from sparsejax.estimators import inputs
 from sparsejax.estimators.base import options
 from sparsejax.estimators.labels import check_rows
 from sparsejax.estimators.lasso import ElasticNetEstimator
-from sparsejax.solvers.relaxed_lasso import RelaxedLasso
 
 
 @options
@@ -65,9 +64,6 @@ class LogisticLasso(ClassifierMixin, ElasticNetEstimator):
         return table.assign(
             log_odds_of=self.classes_[1], favours=self.classes_[(table["coef"] > 0).to_numpy(int)]
         )
-
-    def _solver(self, grid: np.ndarray | None) -> RelaxedLasso:
-        return RelaxedLasso(self._lasso(grid))
 
     def _check_target(
         self, y: Any, rows: int, sample_weight: Any

@@ -20,6 +20,8 @@ class Ridge(Regressor, PenalizedEstimator):
     1.0
     """
 
+    _has_degrees = True
+
     alpha: Any = None
 
     def _solver(self, grid: np.ndarray | None) -> RidgeSolver:

@@ -59,7 +59,6 @@ class SpikeSlab(Regressor, IterativeEstimator):
 
     _tuned = "gamma"
     _denser = 1
-    _has_degrees = False  # It is an average over models.
     _more_rules = ("evidence",)
     _counts_rows = True
 

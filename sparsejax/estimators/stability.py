@@ -79,27 +79,24 @@ class StabilitySelection(SelectorMixin, Regressor):
 
         keep = inputs.column_indices(method.keep, inputs.column_names(X))
         for dtype in inputs.dtypes_to_try(matrix, method.dtype):
-            with jax.enable_x64(dtype == np.float64):
+            with (
+                jax.enable_x64(dtype == np.float64),
+                beside(matrix),
+                reporting.progress_bar(type(self).__name__, method.progress),
+            ):
                 data = method._prepare(matrix, target, weights, keep, dtype)
                 whole = data.batch()
-            if np.asarray(whole.problems.precise).all():
+                factor = whole.per_feature("penalty_factor", getattr(method, "penalty_factor", None), 1)
+                features = np.count_nonzero(np.asarray(whole.problems.scale) * np.isfinite(factor), axis=1)
+                size = self._size(features.min(), present.sum())
+                tally = stability.count_selections(_plan(method, size, data.target_shape), data, halves)
+                tally.frequency[:, data.kept] = 1
+                support = tally.frequency >= self.threshold
+                coef, intercept = stability.refit(whole, support)
+            if Status.ILL_CONDITIONED not in np.concatenate(tally.statuses):
                 break
-        with (
-            jax.enable_x64(dtype == np.float64),
-            beside(matrix),
-            reporting.progress_bar(type(self).__name__, method.progress),
-        ):
-            excluded = np.isinf(
-                whole.per_feature("penalty_factor", getattr(method, "penalty_factor", None), 1)
-            )
-            features = np.count_nonzero(np.asarray(whole.problems.scale) * ~excluded, axis=1)
-            size = self._size(features.min(), present.sum())
-            tally = stability.count_selections(_plan(method, size, data.target_shape), data, halves)
-            _report(tally.statuses)
-            reporting.warn_imprecise(np.concatenate(tally.statuses), dtype)
-            tally.frequency[:, data.kept] = 1
-            support = tally.frequency >= self.threshold
-            coef, intercept = stability.refit(whole, support)
+        _report(tally.statuses)
+        reporting.warn_imprecise(np.concatenate(tally.statuses), dtype)
 
         by_target = {
             "inclusion_": tally.frequency,

@@ -13,7 +13,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data, Solver
 from sparsejax.core.device.tuning import beside
-from sparsejax.core.family import Family, Squared
 from sparsejax.core.preparing import prepare
 from sparsejax.estimators import inputs, labels, reporting
 from sparsejax.estimators.base import LinearModel, options
@@ -31,8 +30,7 @@ class PathEstimator(LinearModel, abc.ABC):
 
     _tuned: ClassVar[str]  # The parameter that is chosen when it is None.
     _denser: ClassVar[int]  # 1 if a larger value of it gives a denser model, else -1.
-    _family: ClassVar[Family] = Squared()
-    _has_degrees: ClassVar[bool] = True  # Whether its solver counts degrees of freedom, for the criteria.
+    _has_degrees: ClassVar[bool] = False  # Whether its solver counts degrees of freedom, for the criteria.
     _more_rules: ClassVar[tuple[str, ...]] = ()
     _counts_rows: ClassVar[bool] = False  # Whether the fit depends on N, the sum of the weights.
 
@@ -71,6 +69,9 @@ class PathEstimator(LinearModel, abc.ABC):
         value = getattr(self, self._tuned)
         rule = self.select if value is None else None
         solver = self._solver(None if value is None else self._one_point(value, y.shape[1:]))
+        if not self._family.quadratic:
+            remedy = f"Pass values that the {type(self._family).__name__} loss can fit."
+            inputs.require("y", y, lambda y: self._family.admits(y) | (weights == 0), remedy)
         self._warn_of_options(weights, rule)
         folds = None
         if rule in CROSS_VALIDATION:
@@ -119,7 +120,7 @@ class PathEstimator(LinearModel, abc.ABC):
                 )
 
     def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, keep: Any, dtype: np.dtype) -> Data:
-        return prepare(X, y, weights, keep, self.fit_intercept, dtype, pad=True)
+        return prepare(X, y, weights, keep, self.fit_intercept, dtype)
 
     def _one_point(self, value: Any, target_shape: tuple[int, ...]) -> np.ndarray:
         inputs.require(self._tuned, value, np.isfinite, "Pass a finite number, or None to have it chosen.")

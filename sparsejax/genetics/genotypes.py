@@ -206,8 +206,8 @@ class Genotypes(Source):
     def _check_rows(self, name: str, value: Any) -> None:
         check_order(name, value, self._labels)
 
-    def _place(self, dtype: Any, uses: Any | None) -> tuple[Design, Any]:
-        return cohort_design(self, dtype, uses)
+    def _place(self, dtype: Any, uses: Any | None, shape: tuple[int, int]) -> tuple[Design, Any]:
+        return cohort_design(self, dtype, uses, shape)
 
     def _product(self, coef: Any, fill: Any | None, on_host: bool) -> Any:
         return cohort_product(self, coef, fill, on_host)

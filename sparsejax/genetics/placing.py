@@ -9,10 +9,12 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding
 
+from sparsejax.core.arguments import on_host
 from sparsejax.core.designs.dense import anchor_rows, dense_design
-from sparsejax.core.designs.packed import Cohort, Packed
+from sparsejax.core.designs.packed import PER_BYTE, Cohort, Packed
 from sparsejax.core.designs.placing import multiply
 from sparsejax.core.designs.sharded import Layout, Sharded
+from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.compiling import is_traced, kernel
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.linalg import divide, inner
@@ -21,20 +23,27 @@ if TYPE_CHECKING:
     from sparsejax.genetics.genotypes import Genotypes
 
 
-def cohort_design(G: "Genotypes", dtype: Any, uses: Any | None) -> tuple[Cohort, Any]:
+LARGEST_COPY = 2**26  # Bytes. Larger calls are not padded: a fit of them takes far longer than compiling.
+
+
+def cohort_design(G: "Genotypes", dtype: Any, uses: Any | None, shape: tuple[int, int]) -> tuple[Cohort, Any]:
     """The design, and the origin that is typical of the rows that have `uses`."""
-    design = _calls(G, dtype)
-    origin: Any = np.zeros(design.variants, dtype)
+    if not isinstance(G._calls, np.ndarray) or G._calls.size > LARGEST_COPY:
+        shape = G.shape
+    design = _calls(G, dtype, shape)
+    variants = int(design.variants)
+    origin: Any = np.zeros(variants, dtype)
     if uses is not None:
         # A rare variant whose common allele is counted is nearly all 2s, and must be shifted like a date.
         packed: Any = design.calls.whole if isinstance(design.calls, Sharded) else design.calls
-        padded = _typical_call(design, uses > 0)
-        design, origin = _shifted(packed.calls, padded, G), padded[: design.variants]
-    if G._labels.covariates:
-        covariates, more = dense_design(G._covariates, dtype, None if uses is None else anchor_rows(uses))
+        padded = _typical_call(design, pad_to(uses > 0, shape[:1]))
+        design, origin = _shifted(packed.calls, padded, G, shape), on_host(padded)[:variants]
+    if count := len(G._labels.covariates):
+        anchors = None if uses is None else anchor_rows(uses)
+        covariates, more = dense_design(G._covariates, dtype, anchors, (shape[0], count))
         design = dataclasses.replace(design, covariates=covariates)
         origin = (jnp if is_traced((origin, more)) else np).concatenate([origin, more])
-    return design, origin
+    return design, pad_to(origin, shape[1:])
 
 
 def cohort_product(G: "Genotypes", coef: Any, fill: Any | None, on_host: bool) -> Any:
@@ -48,27 +57,34 @@ def cohort_product(G: "Genotypes", coef: Any, fill: Any | None, on_host: bool) -
     coef, more = coef[..., :variants], coef[..., variants:]
     fill = None if fill is None else fill[..., :variants]
     if not on_host:
-        calls = multiply(_calls(G, coef.dtype), coef, fill)
+        calls = multiply(_calls(G, coef.dtype, (len(G), variants)), coef, fill)
         return calls + inner(jnp.asarray(more), jnp.asarray(G._covariates, coef.dtype))
     with jax.enable_x64(coef.dtype == np.float64):
-        return np.asarray(multiply(_calls(G, coef.dtype), coef, fill)) + more @ np.asarray(G._covariates).T
+        return (
+            np.asarray(multiply(_calls(G, coef.dtype, (len(G), variants)), coef, fill))
+            + more @ np.asarray(G._covariates).T
+        )
 
 
-def _calls(G: "Genotypes", dtype: Any) -> Cohort:
+def _calls(G: "Genotypes", dtype: Any, shape: tuple[int, int]) -> Cohort:
     """The calls alone, with no origin."""
     if G._layout is None:
         require_memory(G._calls.size, np.uint8, str(G), "Spread it over several devices with G.shard.")
-    calls = G._calls if isinstance(G._calls, Array) else jax.device_put(G._calls)
-    return _shifted(calls, np.zeros(len(calls), dtype), G)
+    calls = G._calls
+    if shape[0] > len(G) or shape[1] > G.shape[1]:
+        calls = pad_to(calls, (shape[1], shape[0] // PER_BYTE))
+    return _shifted(
+        calls if isinstance(calls, Array) else jax.device_put(calls), np.zeros(len(calls), dtype), G, shape
+    )
 
 
-def _shifted(calls: Array, origin: Any, G: "Genotypes") -> Cohort:
+def _shifted(calls: Array, origin: Any, G: "Genotypes", shape: tuple[int, int]) -> Cohort:
     design: Packed | Sharded
     if G._layout is None:
-        design = Packed(calls, jnp.asarray(origin), G._has_missing)
+        design = Packed(calls, jax.device_put(origin), G._has_missing)
     else:
         design = Sharded(Packed(calls, _split(origin, G._layout), G._has_missing), G._layout)
-    return Cohort(design, None, len(G), len(G._labels.variants["id"]))
+    return Cohort(design, None, np.int32(len(G._labels.variants["id"])), *shape)
 
 
 @kernel(static=("layout",))

@@ -67,7 +67,7 @@ class View(NamedTuple):
 
     @property
     def solved(self) -> np.ndarray:
-        return np.isin(self.path.status, (Status.CONVERGED, Status.MAX_STEPS))
+        return np.isin(self.path.status, (Status.CONVERGED, Status.MAX_STEPS, Status.ILL_CONDITIONED))
 
     def solved_rows(self, usable: Any = True) -> np.ndarray:
         rows = np.flatnonzero(self.solved & usable)

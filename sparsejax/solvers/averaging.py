@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from sparsejax.core.arguments import check_choice
-from sparsejax.core.batch import Batch, Data, pad_to
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.batch import Batch, Data
+from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.device.compiling import end_rehearsal, kernel
 from sparsejax.core.lanes import stage, take
 from sparsejax.core.result import Path, finish, result
 from sparsejax.core.status import Status
@@ -63,6 +64,10 @@ class Averaging:
         if self.method != "mean_field" and self.mean_field.init is not None:
             raise ValueError("Only mean field starts from init. Drop it, or pass method='mean_field'.")
 
+    @property
+    def pads_grid(self) -> bool:
+        return self.mean_field.pads_grid
+
     def method_for(self, data: Data) -> str:
         if self.method != "auto":
             return self.method
@@ -78,6 +83,8 @@ class Averaging:
         method = self.method_for(batch.data)
         if method == "mean_field":
             return self.mean_field.solve(batch, grid)
+        end_rehearsal()  # These methods size their work by the data.
+        grid = np.where(np.isnan(grid), grid[:, :1], grid)  # They cannot skip a point of padding.
         find = enumeration.enumerate_posterior if method == "exact" else em_posterior
         settings, found = self._settings(batch), []
         for index, gammas in enumerate(np.asarray(grid)):

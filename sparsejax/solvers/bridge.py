@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix
+from sparsejax.core.arguments import Matrix, on_host
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
@@ -84,9 +84,9 @@ class Bridge(ConvexSolver):
         if self.q != 2:
             return LassoPath(**self.fields(batch, grid), alphas=grid)
         path = RidgeSolver(None, False, self.max_size).solve(
-            batch, 2 * batch.problems.samples[:, None] * grid
+            batch, 2 * on_host(batch.problems.samples)[:, None] * grid
         )
-        gap, steps = jnp.zeros_like(path.intercept), jnp.zeros_like(path.status)
+        gap, steps = jax.device_put((np.zeros(grid.shape, grid.dtype), np.zeros(grid.shape, np.int32)))
         return LassoPath(path.coef, path.intercept, path.support, path.status, grid, gap, steps)
 
     def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
@@ -136,7 +136,7 @@ class _Reweighting(NamedTuple):
 
     @property
     def finished(self) -> Array:
-        return self.record.status != RUNNING
+        return on_host(self.record.status) != RUNNING
 
 
 @kernel()

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from sparsejax.core.arguments import Matrix, as_array
 from sparsejax.core.batch import Data
 from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.compiling import is_traced, kernel, wait
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root
 from sparsejax.core.preparing import prepare
@@ -94,7 +95,7 @@ def log_evidence(
     if not np.asarray(precise).all() and values.dtype == np.float32:
         with jax.enable_x64(True):
             values, _, precise = score(np.float64)
-            values = values.astype(np.float32)
+            values = jax.device_put(np.asarray(values, np.float32))
     if not np.asarray(precise).all():
         raise ValueError(
             "Columns of X cancel beyond the digits of float64. Centre them, or drop near copies."
@@ -120,27 +121,29 @@ def _members(support: Any, data: Data) -> tuple[Any, tuple[int, ...]]:
         )
 
     members: Any
+    absent = data.design.shape[1]
     if is_mask and traced:
         if features > TRACED_MASK_LIMIT:
             raise ValueError(
                 f"support is a traced mask over {features} columns, and the limit is {TRACED_MASK_LIMIT}. "
                 "Pass column indices, or close over the mask."
             )
-        members = jnp.where(support, jnp.arange(features), features)
+        members = jnp.where(support, jnp.arange(features), absent)
     elif is_mask:
         # Sizes are rounded up to a power of two, so that few of them compile.
         mask = np.asarray(support)
         size = 1 << (max(int(mask.sum(axis=-1).max(initial=0)), 8) - 1).bit_length()
-        members = np.sort(np.where(mask, np.arange(features), features))[..., :size]
+        members = np.sort(np.where(mask, np.arange(features), absent))
+        members = pad_to(members[..., :size], (size,), absent)
     else:
-        members = support if traced else _checked_indices(np.asarray(support), features)
+        members = support if traced else _checked_indices(np.asarray(support), features, absent)
     shape = support.shape[-2:-1]
     return members.reshape(len(data.y) if support.ndim == 3 else 1, *shape or (1,), members.shape[-1]), shape
 
 
-def _checked_indices(index: np.ndarray, features: int) -> np.ndarray:
+def _checked_indices(index: np.ndarray, features: int, absent: int) -> np.ndarray:
     if not index.shape[-1]:
-        return np.full((*index.shape[:-1], 1), features)
+        return np.full((*index.shape[:-1], 1), absent)
     outside = index[(index < -features) | (index >= features)]
     if outside.size:
         raise ValueError(

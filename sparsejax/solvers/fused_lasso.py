@@ -120,7 +120,7 @@ class Fused(Iterative):
         engine, depth = (
             (signal, SIGNAL_GRID_DEPTH) if isinstance(batch.design, Identity) else (regression, GRID_DEPTH)
         )
-        return _default_alphas(engine.pose(batch, self._l1_weight(batch)).emptying, depth)
+        return _default_alphas(engine.pose(batch, self._l1_weight(batch)).alpha_max, depth)
 
     def solve(self, batch: Batch, grid: Any) -> FusedLassoPath:
         l1_weight = self._l1_weight(batch)
@@ -152,9 +152,9 @@ class Fused(Iterative):
 
 
 @kernel()
-def _default_alphas(emptying: Array, depth: float) -> Array:
-    first = jnp.where(emptying > 0, emptying, 1)  # With nothing to explain, any grid will do.
-    return first[:, None] * depth ** jnp.linspace(0, 1, GRID_POINTS, dtype=emptying.dtype)
+def _default_alphas(alpha_max: Array, depth: float) -> Array:
+    first = jnp.where(alpha_max > 0, alpha_max, 1)  # With nothing to explain, any grid will do.
+    return first[:, None] * depth ** jnp.linspace(0, 1, GRID_POINTS, dtype=alpha_max.dtype)
 
 
 @kernel(static=("max_size",), donate=("records",))

@@ -15,7 +15,7 @@ from jax import Array
 
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel, wait
+from sparsejax.core.device.compiling import end_rehearsal, kernel, wait
 from sparsejax.core.krylov import solve_symmetric
 from sparsejax.core.linalg import divide, epsilon, inner, matmul
 from sparsejax.core.problem import Problem, support_limit
@@ -36,6 +36,10 @@ class RelaxedLasso:
     lasso: LassoSolver
     blends: tuple[float, ...] = (0.0,)
 
+    @property
+    def pads_grid(self) -> bool:
+        return self.lasso.pads_grid and len(self.blends) == 1
+
     def grid(self, batch: Batch) -> Any:
         return np.tile(self.lasso.grid(batch), len(self.blends))
 
@@ -43,6 +47,7 @@ class RelaxedLasso:
         path = self.lasso.solve(batch, grid[:, : grid.shape[1] // len(self.blends)])
         if not any(self.blends):
             return path
+        end_rehearsal()  # The refits are sized by the supports.
         support = _penalized_support(batch, path)
         # Refitting close to interpolation is slow, and never wanted.
         refit = (
@@ -59,7 +64,7 @@ class RelaxedLasso:
         counted = sizes <= LARGEST_COUNTED
         if self.lasso.l1_ratio == 1 and support.shape[2] > samples.min() / 2:
             counted &= sizes <= 3 * samples / np.log(samples + 1)  # Far past what a criterion may choose.
-        ridge = self.lasso.tasks(batch, path.alphas).penalty.l2[..., 0]
+        ridge = np.asarray(self.lasso.tasks(batch, path.alphas).penalty.l2)[..., 0]
         blends = np.repeat(self.blends, sizes.shape[1] // len(self.blends))
         supports, alphas = _indices(support & counted[..., None]), np.asarray(path.alphas)
         counts = [  # A point at a time, so that Ctrl-C is heard.

@@ -7,12 +7,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from sparsejax.core.batch import Batch, Data, Solver, pad_to
+from sparsejax.core.batch import Batch, Data, Solver, padded_grid, rehearsal_key
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel, wait
+from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.device.compiling import kernel, rehearse, wait
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.family import Family
-from sparsejax.core.lanes import chunks, stage
+from sparsejax.core.lanes import chunks, stage, take
 from sparsejax.core.status import Status
 from sparsejax.tuning.folds import Folds
 
@@ -62,7 +63,15 @@ def fit_folds(
 
     grids: dict[int, np.ndarray] = {}
     full_fits, scored = [], []
-    for chunk, wanted in chunks(len(targets), CHUNK_ENTRIES // entries):
+    parts = list(chunks(len(targets), CHUNK_ENTRIES // entries))
+
+    def first_kernels(chunk: np.ndarray = parts[0][0]) -> None:
+        batch = data.batch(targets[chunk], train[fold[chunk]])
+        path = solver.solve(batch, padded_grid(solver, batch, solver.grid(batch)))
+        _predict(batch.design, batch.problems.mean, path.coef, path.intercept)
+
+    rehearse(rehearsal_key(solver, data, len(targets)), first_kernels)
+    for chunk, wanted in parts:
         batch = data.batch(targets[chunk], train[fold[chunk]])
         if strict and not np.asarray(batch.problems.precise).all():
             return None
@@ -70,15 +79,17 @@ def fit_folds(
         if full.any():  # A default grid costs a pass over X.
             grids |= zip(batch.targets[full], np.asarray(solver.grid(batch))[full], strict=True)
         grid = np.stack([grids[target] for target in batch.targets])
-        batch.require_room(grid.shape[1])
-        _require_room_for_results(data, grid.shape[1])
+        points = grid.shape[1]
+        batch.require_room(points)
+        _require_room_for_results(data, points)
         with stage(chunk[0] / len(targets), (chunk[-1] + 1) / len(targets)):
-            path = wait(solver.solve(batch, grid))
+            path = wait(solver.solve(batch, padded_grid(solver, batch, grid)))
         path = dataclasses.replace(path, status=batch.checked(path.status))
         if strict and _lacks_digits(batch, path.status):
             return None
         distance = np.asarray(getattr(path, "gap", getattr(path, "change", 0 * path.status)))
-        scored.append((path.status, distance, *_score(batch, path, test[fold[chunk]], family)))
+        *by_point, weight = path.status, distance, *_score(batch, path, test[fold[chunk]], family)
+        scored.append((*take(by_point, np.s_[:, :points]), weight))
         full_fits.append(_describe(solver, batch, path, grid, full, degrees))
         del path  # Or it would stay in memory through the next chunk's solve.
 
@@ -137,14 +148,14 @@ def _require_room_for_results(data: Data, points: int) -> None:
 def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.ndarray, degrees: bool) -> Any:
     """The first fields of `Fits`, for the problems that are `full`."""
     problems, data = batch.problems, batch.data
-    counts = solver.degrees(batch, path) if degrees else None
+    counts = np.asarray(solver.degrees(batch, path))[:, : grid.shape[1]] if degrees else None
     fields = (path, grid, problems.spread, problems.scale, problems.target_scale, counts)
     path, grid, spread, scale, target_scale, counts = jax.tree.map(lambda x: np.asarray(x)[full], fields)
     # In float64, since the origins of a float32 fit may be far larger than its intercept's precision.
     # Unlike `@`, einsum converts the coefficients a few at a time.
     shift = np.einsum("pld,d->pl", path.coef, np.asarray(data.origin, np.float64))
     shift = data.y_origin[batch.targets[full], None] - shift
-    path = data.unpad(dataclasses.replace(path, intercept=path.intercept + shift))
+    path = data.unpad(dataclasses.replace(path, intercept=path.intercept + shift), grid.shape[1])
     null_loss = target_scale.astype(np.float64) ** 2
     mean, spread = batch.column_means()[full], spread[:, : data.shape[1]]
     return path, grid, mean, spread, np.count_nonzero(scale, axis=1), null_loss, counts

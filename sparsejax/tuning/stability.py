@@ -6,14 +6,17 @@ Meinshausen and Bühlmann (JRSS B 72, 2010), with the pairs of Shah and Samworth
 import math
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from sparsejax.core.batch import Batch, Data, Solver, pad_to
-from sparsejax.core.device.compiling import wait
+from sparsejax.core.batch import Batch, Data, Solver, rehearsal_key
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import pad_to, round_up
+from sparsejax.core.device.compiling import kernel, rehearse, wait
 from sparsejax.core.lanes import chunks, stage
 from sparsejax.core.status import Status
 from sparsejax.tuning.cross_validation import CHUNK_ENTRIES
+from sparsejax.tuning.cross_validation import POINTS as POINTS_HELD
 
 POINTS = 16  # Only the order of entry matters, and `first_features` fills in between two points.
 
@@ -74,7 +77,10 @@ def count_selections(plan: Plan, data: Data, halves: np.ndarray) -> Tally:
         )
     targets, half = np.divmod(np.arange(len(data.y) * len(halves)), len(halves))
     counts, statuses = np.zeros((len(data.y), data.shape[1])), []
-    for chunk, wanted in chunks(len(targets), CHUNK_ENTRIES // (100 * sum(data.design.shape))):
+    parts = list(chunks(len(targets), CHUNK_ENTRIES // (POINTS_HELD * sum(data.design.shape))))
+    key, first = rehearsal_key(plan.solver, data, len(targets)), parts[0][0]
+    rehearse(key, lambda: _walk(plan, data.batch(targets[first], halves[half[first]])))
+    for chunk, wanted in parts:
         batch = data.batch(targets[chunk], halves[half[chunk]])
         with stage(chunk[0] / len(targets), (chunk[-1] + 1) / len(targets)):
             support, effect, status = _walk(plan, batch)
@@ -108,7 +114,8 @@ def refit(batch: Batch, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for target, index in enumerate(map(np.flatnonzero, support)):
         rows = data.weights[target] > 0
         weights = data.weights[target, rows].astype(np.float64)
-        columns = np.asarray(batch.design.columns(jnp.asarray(index), means[target]), np.float64)[:, rows]
+        columns = _columns(batch.design, pad_to(index, (round_up(len(index), 1, 32),)), means[target])
+        columns = np.asarray(columns, np.float64)[: len(index), rows]
         table = np.vstack([columns, data.y[target, rows]])
         centres = data.fit_intercept * np.average(table, axis=1, weights=weights)
         table = (table - centres[:, None]) * np.sqrt(weights)
@@ -118,6 +125,11 @@ def refit(batch: Batch, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         centres += np.append(np.asarray(data.origin)[index], data.y_origin[target])
         intercept[target] = centres[-1] - centres[:-1] @ coef[target, index]
     return coef, intercept
+
+
+@kernel()
+def _columns(design: Design, index: Array, mean: Array) -> Array:
+    return design.columns(index, mean)
 
 
 def _outgrown(support: np.ndarray, status: np.ndarray, count: int) -> np.ndarray:

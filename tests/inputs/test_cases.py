@@ -243,7 +243,7 @@ def test_a_warning_gives_the_measure_that_failed():
     assert worst > 1.08 * gap
 
 
-def test_a_derivative_that_runs_out_of_steps_is_nan(monkeypatch):
+def test_a_derivative_that_runs_out_of_steps_is_nan(uncached, monkeypatch):
     X, y, _ = sj.datasets.make_regression(30, 9, effects=3, correlation=0.9)
     monkeypatch.setattr(krylov, "MAX_STEPS", 2)
     assert np.isnan(jax.grad(lambda y: sj.ridge_path(X, y, 0.1).coef[0, 0])(y)).all()

@@ -88,8 +88,8 @@ class Source(abc.ABC):
         """Refuse a value whose labels name the rows in another order."""
 
     @abc.abstractmethod
-    def _place(self, dtype: Any, uses: Any | None) -> tuple[Design, Any]:
-        """As `placing.place`."""
+    def _place(self, dtype: Any, uses: Any | None, shape: tuple[int, int]) -> tuple[Design, Any]:
+        """As `placing.place`, padded to `shape` unless that would cost too much."""
 
     @abc.abstractmethod
     def _product(self, coef: Any, fill: Any | None, on_host: bool) -> Any:

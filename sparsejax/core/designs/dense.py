@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from sparsejax.core.designs.base import Design, Divisible
+from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import aligned_empty
 from sparsejax.core.device.tuning import tuning
@@ -82,8 +83,10 @@ class RowMajor(Design):
         return Dense(self.matrix.T).moments(weights)
 
 
-def dense_design(X: Any, dtype: DTypeLike, anchors: Any | None, absent: Any = ()) -> tuple[Design, Any]:
-    """Put X on the device, and return it with the `origin` (D,) that was subtracted from its rows.
+def dense_design(
+    X: Any, dtype: DTypeLike, anchors: Any | None, shape: tuple[int, int], absent: Any = ()
+) -> tuple[Design, Any]:
+    """Put X on the device, padded to `shape`, with the `origin` (D,) that was subtracted from its rows.
 
     Centring only inside products would lose every digit of a float32 column such as a date. So the origin
     is a typical value of each column, its median over the three rows `anchors`, and it is subtracted
@@ -91,13 +94,13 @@ def dense_design(X: Any, dtype: DTypeLike, anchors: Any | None, absent: Any = ()
     fit need not be in the range of `dtype`.
     """
     if isinstance(X, Array) or isinstance(anchors, Array):
-        transposed, origin = _shift(jnp.asarray(X), anchors, dtype)
+        transposed, origin = _shift(X, anchors, np.dtype(dtype), shape)
         return Dense(transposed), origin
     typical = np.zeros(X.shape[1]) if anchors is None else np.median(X[anchors].astype(np.float64), axis=0)
-    shifted = _shift_on_host(X, typical, np.dtype(dtype))
+    shifted = _shift_on_host(X, typical, np.dtype(dtype), shape)
     if len(absent) and X.dtype.itemsize > shifted.dtype.itemsize:
-        shifted[:, absent] = np.where(np.isfinite(X[absent]), 0, np.nan).T
-    return Dense(jax.device_put(shifted)), typical
+        shifted[: X.shape[1], absent] = np.where(np.isfinite(X[absent]), 0, np.nan).T
+    return Dense(jax.device_put(shifted)), pad_to(typical, shape[1:])
 
 
 def anchor_rows(uses: Any) -> Any:
@@ -112,22 +115,22 @@ def median_row(rows: Array) -> Array:
     return jnp.clip(c, jnp.minimum(a, b), jnp.maximum(a, b))
 
 
-@kernel(static=("dtype",))
-def _shift(X: Array, anchors: Array | None, dtype: DTypeLike) -> tuple[Array, Array]:
+@kernel(static=("dtype", "shape"))
+def _shift(X: Array, anchors: Array | None, dtype: DTypeLike, shape: tuple[int, int]) -> tuple[Array, Array]:
     X = X.astype(jnp.promote_types(X.dtype, dtype))
-    if anchors is None:
-        return X.T.astype(dtype), jnp.zeros(X.shape[1], dtype)
-    origin = median_row(X[anchors])
-    return (X - origin).T.astype(dtype), origin.astype(dtype)
+    origin = jnp.zeros_like(X[0]) if anchors is None else median_row(X[anchors])
+    rows, features = ((0, size - own) for size, own in zip(shape, X.shape, strict=True))
+    return jnp.pad((X - origin).T.astype(dtype), (features, rows)), jnp.pad(origin.astype(dtype), features)
 
 
-def _shift_on_host(X: np.ndarray, origin: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """`(X - origin).T` as the only copy of X."""
-    shifted = aligned_empty(X.shape[::-1], dtype)
+def _shift_on_host(X: np.ndarray, origin: np.ndarray, dtype: np.dtype, shape: tuple[int, int]) -> np.ndarray:
+    """`(X - origin).T`, padded, as the only copy of X."""
+    padded = aligned_empty(shape[::-1], dtype)
+    padded[X.shape[1] :], padded[:, len(X) :], shifted = 0, 0, padded[: X.shape[1], : len(X)]
     origin = origin.astype(np.promote_types(X.dtype, dtype))[:, None]
     # Transposing a band of rows at a time stays in the cache.
     band = len(X) if X.flags.f_contiguous else 128
     with np.errstate(invalid="ignore", over="ignore"):  # Values that are not finite become a status.
         for row in range(0, len(X), band):
             np.subtract(X[row : row + band].T, origin, out=shifted[:, row : row + band], casting="same_kind")
-    return shifted
+    return padded

@@ -172,12 +172,13 @@ def _inner(block: Planes, vectors: Planes) -> Array:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Cohort(Design):
-    """Calls without their padding to whole bytes and equal shards, and then any columns of covariates."""
+    """Calls, cut or padded to the design's shape, with any covariates after the last variant."""
 
-    calls: Design
+    calls: Design  # Zeros after the last variant.
     covariates: Design | None
+    variants: Any  # Not static, so that cohorts of nearly the same shape share their programs.
     samples: int = dataclasses.field(metadata={"static": True})
-    variants: int = dataclasses.field(metadata={"static": True})
+    features: int = dataclasses.field(metadata={"static": True})
     means: Array | None = None  # (P, D), all alike. If given, they replace the operations' `mean`.
 
     @property
@@ -196,7 +197,7 @@ class Cohort(Design):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.samples, self.variants + (0 if self.covariates is None else self.covariates.shape[1])
+        return self.samples, self.features
 
     @property
     def dtype(self) -> np.dtype:
@@ -206,7 +207,9 @@ class Cohort(Design):
         product = self.calls.multiply(self._of_calls(coef), self._fill(mean))[..., : self.samples]
         if self.covariates is None:
             return product
-        return product + self.covariates.multiply(coef[..., self.variants :], mean)
+        return product + self.covariates.multiply(
+            lax.dynamic_slice_in_dim(coef, self.variants, self.covariates.shape[1], -1), mean
+        )
 
     def correlate(self, vectors: Array, mean: Array) -> Array:
         products = self.calls.correlate(_pad(vectors, self.calls.shape[0]), self._fill(mean))
@@ -216,11 +219,12 @@ class Cohort(Design):
 
     def columns(self, index: Array, mean: Array) -> Array:
         index = jnp.asarray(index)
-        calls = self.calls.columns(jnp.minimum(index, self.variants - 1), self._fill(mean))
+        calls = self.calls.columns(jnp.minimum(index, self.calls.shape[1] - 1), self._fill(mean))
         if self.covariates is None:
             return calls[..., : self.samples]
+        own = (index >= self.variants) & (index < self.variants + self.covariates.shape[1])
         covariates = self.covariates.columns(jnp.maximum(index - self.variants, 0), mean)
-        return jnp.where((index < self.variants)[..., None], calls[..., : self.samples], covariates)
+        return jnp.where(own[..., None], covariates, calls[..., : self.samples])
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         mean, magnitude = self.calls.moments(_pad(weights, self.calls.shape[0]))
@@ -231,12 +235,18 @@ class Cohort(Design):
         return self._of_calls(mean if self.means is None else self.means[0])
 
     def _of_calls(self, values: Array) -> Array:
-        return _pad(values[..., : self.variants], self.calls.shape[1])
+        return _pad(values, self.calls.shape[1])
 
     def _join(self, calls: Array, covariates: Array | None) -> Array:
-        calls = calls[..., : self.variants]
-        return calls if covariates is None else jnp.concatenate([calls, covariates], axis=-1)
+        calls = _pad(calls, self.features)
+        return (
+            calls
+            if covariates is None
+            else lax.dynamic_update_slice_in_dim(calls, covariates, self.variants, -1)
+        )
 
 
 def _pad(vectors: Array, length: int) -> Array:
+    """Cut or extend the last axis."""
+    vectors = vectors[..., :length]
     return jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(0, length - vectors.shape[-1])])

@@ -12,8 +12,10 @@ from jax import Array
 from sparsejax.core.arguments import as_array
 from sparsejax.core.designs.base import Design, Source
 from sparsejax.core.designs.dense import anchor_rows, dense_design
+from sparsejax.core.designs.identity import Identity
 from sparsejax.core.designs.sharded import layout_of, shard_dense
 from sparsejax.core.designs.sparse import sparse_design
+from sparsejax.core.device.buckets import padded_shape, padded_side
 from sparsejax.core.device.compiling import is_traced, kernel
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.linalg import inner
@@ -29,17 +31,21 @@ def as_matrix(X: Any) -> Any:
     return X if isinstance(X, Design | Source) else as_array("X", X)
 
 
-def place(X: Any, dtype: Any, uses: Any | None) -> tuple[Design, Any]:
+def place(X: Any, dtype: Any, uses: Any | None, pad: bool = False) -> tuple[Design, Any]:
     """The design, and the origin (D,) subtracted from it, which is typical of the rows that count.
 
-    `uses` (N,) is how many targets each row counts for. Without it the origin is 0.
+    `uses` (N,) is how many targets each row counts for. Without it the origin is 0. With `pad`, the
+    design may have more rows and columns than X. Those columns are zeros, and the rows must get no weight.
     """
+    shape = padded_shape(*X.shape) if pad else X.shape
+    if isinstance(X, Identity) and pad:
+        X = Identity(padded_side(X.size), X.dtype)
     if isinstance(X, Design):
         return X, np.zeros(X.shape[1], dtype)
     if isinstance(X, Source):
-        return X._place(dtype, uses)
+        return X._place(dtype, uses, shape)
     if scipy.sparse.issparse(X):
-        return sparse_design(X, dtype, np.ones(X.shape[0], int) if is_traced(uses) else uses)
+        return sparse_design(X, dtype, np.ones(X.shape[0], int) if is_traced(uses) else uses, shape)
     anchors, layout = None if uses is None else anchor_rows(uses), layout_of(X)
     absent = np.flatnonzero(uses == 0) if isinstance(uses, np.ndarray) else ()
     require_memory(
@@ -52,7 +58,7 @@ def place(X: Any, dtype: Any, uses: Any | None) -> tuple[Design, Any]:
     return (
         shard_dense(X, anchors, layout, np.dtype(dtype))
         if layout
-        else dense_design(X, dtype, anchors, absent)
+        else dense_design(X, dtype, anchors, shape, absent)
     )
 
 
@@ -67,10 +73,14 @@ def product(X: Any, coef: Any, fill: Any | None) -> Any:
     if on_host:
         flat = coef.reshape(-1, coef.shape[-1])
         return (X @ flat.T).T.reshape(*coef.shape[:-1], X.shape[0])
-    coef = jnp.asarray(coef)
     if scipy.sparse.issparse(X) or layout_of(X):
-        return multiply(place(X, coef.dtype, None)[0], coef, None)
-    return inner(coef, jnp.asarray(X, coef.dtype))
+        return multiply(place(X, jax.dtypes.canonicalize_dtype(coef.dtype), None)[0], coef, None)
+    return _dense_product(X, coef)
+
+
+@kernel()
+def _dense_product(X: Array, coef: Array) -> Array:
+    return inner(coef, X.astype(coef.dtype))
 
 
 @kernel()

@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from sparsejax.core.arguments import cast
 from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.linalg import banded_root, banded_squares
 
@@ -97,7 +98,9 @@ class Sparse(Design):
         return sums[:, 0], banded_root(sums[:, 1:])
 
 
-def sparse_design(X: Any, dtype: Any, uses: np.ndarray | None) -> tuple[Sparse, np.ndarray]:
+def sparse_design(
+    X: Any, dtype: Any, uses: np.ndarray | None, shape: tuple[int, int]
+) -> tuple[Sparse, np.ndarray]:
     """Put a SciPy matrix on the device, with the origin (D,) subtracted from the rows that have `uses`.
 
     A column that is at least half zeros has a mean no larger than its standard deviation, so centring it
@@ -112,10 +115,11 @@ def sparse_design(X: Any, dtype: Any, uses: np.ndarray | None) -> tuple[Sparse, 
         origin[full] = np.median(X[:, full][typical].toarray(), axis=0)
         origin = np.where(np.isfinite(origin), origin, 0).astype(X.dtype)
         X = (X - scipy.sparse.csc_array(present[:, None]) @ scipy.sparse.csc_array(origin[None])).tocsc()
+    X.resize(shape)
     by_column, first_strip = _cut(X, dtype)
-    longest = _round_up(int(np.diff(first_strip).max()))
+    longest = round_up(np.diff(first_strip).max(), 3)
     design = Sparse(by_column, _cut(X.tocsr(), dtype)[0], first_strip, X.shape[0], longest)
-    return jax.device_put(design), origin.astype(np.float64)
+    return jax.device_put(design), pad_to(origin.astype(np.float64), shape[1:])
 
 
 def _cut(X: Any, dtype: Any) -> tuple[Strips, Any]:
@@ -125,7 +129,7 @@ def _cut(X: Any, dtype: Any) -> tuple[Strips, Any]:
     width = 2 ** int(np.log2(np.clip(X.nnz / max(1, np.count_nonzero(lengths)) / 2, 1, WIDEST)))
     counts = -(-lengths // width)
     first = np.append(0, np.cumsum(counts))
-    strips = _round_up(int(first[-1]))
+    strips = round_up(first[-1], 3)  # So that similar matrices share their programs.
     size = min(strips, tuning().sparse_block // width)
     shape = (-(-strips // size), size, width)
 
@@ -135,9 +139,3 @@ def _cut(X: Any, dtype: Any) -> tuple[Strips, Any]:
     position.ravel()[place], value.ravel()[place] = X.indices, cast(X.data, dtype)
     tables: Any = (line, position, value)
     return Strips(*tables), first.astype(np.int32)
-
-
-def _round_up(count: int) -> int:
-    """The next number with three significant bits, so that similar matrices share one compiled program."""
-    step = 1 << max(0, count.bit_length() - 3)
-    return max(1, -(-count // step) * step)

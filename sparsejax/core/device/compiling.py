@@ -1,13 +1,20 @@
-"""`jax.jit`, set up for a short first call."""
+"""`kernel`: `jax.jit`, set up for a short first call."""
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
+from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
-from sparsejax.core.device.tuning import ACCELERATOR, Tuning, tuning
+from sparsejax.core.device import programs
+from sparsejax.core.device.programs import Program
+from sparsejax.core.device.tuning import ACCELERATOR, Tuning, device, tuning
 
 Result = TypeVar("Result")
 Function = Callable[..., Result]  # A kernel may be given NumPy arrays where its body sees JAX's.
@@ -18,6 +25,7 @@ _CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < 
 
 with jax.core.eval_context():
     _NO_TRACE = get_opaque_trace_state()
+_rehearsing = contextvars.ContextVar("rehearsing", default=False)
 
 
 def tracing() -> bool:
@@ -35,6 +43,39 @@ def wait(tree: Result) -> Result:
     return tree if is_traced(tree) else jax.block_until_ready(tree)
 
 
+def rehearse(key: Hashable, work: Callable[[], object]) -> None:
+    """Set the kernels of `work` compiling side by side, by running it on zeros. Once for a `key` is enough.
+
+    No kernel runs, and each loop goes round once. It only saves time, so it may end early for any reason.
+    """
+
+    def run() -> None:
+        token = _rehearsing.set(True)
+        try:
+            with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                work()
+        finally:
+            _rehearsing.reset(token)
+
+    if not tracing() and not jax.config.jax_disable_jit:
+        programs.remembered(key, run)
+
+
+def rehearsing() -> bool:
+    return _rehearsing.get()
+
+
+def end_rehearsal() -> None:
+    """Leave a rehearsal here, if what follows needs real values."""
+    if rehearsing():
+        raise LookupError("A rehearsal has no values.")
+
+
+def fallbacks(choices: Sequence[Result]) -> Sequence[Result]:
+    """Things to try in turn. A rehearsal takes only the first, since a fit may need no other."""
+    return choices[:1] if rehearsing() else choices
+
+
 def kernel(
     *, static: tuple[str, ...] = (), donate: tuple[str, ...] = (), scatters: bool = False
 ) -> Callable[[Function[Result]], Function[Result]]:
@@ -44,26 +85,88 @@ def kernel(
     """
 
     def decorate(function: Function[Result]) -> Function[Result]:
+        names = list(inspect.signature(function).parameters)
+        title = f"{function.__module__}.{function.__qualname__}"
+
         @functools.cache
-        def jitted(record: Tuning, outermost: bool, optimized: bool) -> Any:
+        def nested(record: Tuning) -> Any:
             # JAX keeps traces by function, and a trace reads the record: so each record has its own.
-            own = functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
-            if not outermost:  # Only that may set compiler options, or knows what memory it can reuse.
-                return jax.jit(own, static_argnames=static)
-            # LLVM's higher levels take longer to compile these loops, and run them no faster.
-            options: dict[str, Any] = {} if scatters else _CPU_OPTIONS
-            options = (
-                options | {"xla_backend_optimization_level": int(optimized)}
-                if record is not ACCELERATOR
-                else {}
-            )
-            return jax.jit(own, static_argnames=static, donate_argnames=donate, compiler_options=options)
+            own = functools.wraps(function)(lambda *args: function(*args))
+            return jax.jit(own, static_argnames=static)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            optimized = not jax.config.read("jax_disable_most_optimizations")
-            return jitted(tuning(), not tracing(), optimized)(*args, **kwargs)
+            given = dict(zip(names, (*args, *(kwargs[name] for name in names[len(args) :])), strict=True))
+            if tracing() or jax.config.jax_disable_jit:
+                return nested(tuning())(*given.values())
+            fixed = {name: given.pop(name) for name in static}
+            leaves, structure = jax.tree.flatten(given)
+
+            def jitted(found: list[Any]) -> Any:
+                """A new function each time, so that JAX lets go of its program when we do."""
+
+                def flat(*leaves: Any) -> list[Any]:
+                    arguments = structure.unflatten(leaves) | fixed
+                    results, shape = jax.tree.flatten(function(*map(arguments.get, names)))
+                    found[:] = [shape]
+                    return results
+
+                flat.__name__ = function.__name__
+                donated = jax.tree.leaves(
+                    {
+                        name: jax.tree.map(lambda _, name=name: name in donate, value)
+                        for name, value in given.items()
+                    }
+                )
+                return jax.jit(
+                    flat, donate_argnums=np.flatnonzero(donated).tolist(), compiler_options=_options(scatters)
+                )
+
+            return _run((title, *fixed.values(), structure), jitted, leaves)
 
         return call
 
     return decorate
+
+
+def _options(scatters: bool) -> dict[str, Any]:
+    if tuning() is ACCELERATOR:
+        return {}
+    if jax.config.read("jax_disable_most_optimizations"):
+        return _CPU_OPTIONS | {"xla_backend_optimization_level": 0}
+    # LLVM's higher levels take longer to compile these loops, and run them no faster.
+    return {} if scatters else _CPU_OPTIONS | {"xla_backend_optimization_level": 1}
+
+
+def _run(call: tuple[Any, ...], jitted: Callable[[list[Any]], Any], leaves: list[Any]) -> Any:
+    """Run the program for these arguments. Tracing `jitted(found)` puts the result's structure in `found`."""
+    types, here = [jax.typeof(leaf) for leaf in leaves], device()
+    settings = (tuning(), jax.enable_x64.value, jax.config.read("jax_disable_most_optimizations"))
+    key, found = (*call, *settings, here, *types), list[Any]()
+    if (
+        any(isinstance(leaf, Array) and leaf.sharding.device_set != {here} for leaf in leaves)
+        or not jax.sharding.get_abstract_mesh().empty
+    ):
+        end_rehearsal()  # Only JAX's own `jit` knows how arrays move over a mesh.
+        function, found = programs.remembered(("on a mesh", *key), lambda: (jitted(found), found))
+        results = function(*leaves)
+        return found[0].unflatten(results)
+
+    def make(load: bool = True) -> Program:
+        shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype, weak_type=each.weak_type) for each in types]
+        description = repr((call, settings, [(each.shape, each.dtype, each.weak_type) for each in types]))
+        return programs.make_program(description, lambda: (jitted(found).trace(*shapes), found[0]), load)
+
+    program = programs.remembered(key, make)
+    if rehearsing():
+        return program.structure.unflatten(_stand_in(*result) for result in program.results)
+    if program.executable.exception():  # A stored program that will not load is made anew.
+        programs.forget(key)
+        program = programs.remembered(key, lambda: make(load=False))
+    return program.structure.unflatten(program.executable.result()(*leaves))
+
+
+def _stand_in(shape: tuple[int, ...], dtype: Any, weak_type: bool) -> Any:
+    if weak_type:
+        return jax.ShapeDtypeStruct(shape, dtype, weak_type=True)
+    return np.broadcast_to(np.zeros((), dtype), shape)

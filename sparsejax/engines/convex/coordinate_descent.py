@@ -22,7 +22,10 @@ from sparsejax.engines.convex.penalties import ElasticNet
 def sweeps(
     gram: Array, penalty: ElasticNet, level: Array, start: Array, gradient: Array, momentum: Array, count: int
 ) -> Array:
-    """The coefficients after `count` sweeps from `start`, where Xᵀr is `gradient`."""
+    """The coefficients after `count` sweeps from `start`, where Xᵀr is `gradient`.
+
+    Each sweep starts from the last one's end, carried on by `momentum` times its move.
+    """
     chex.assert_shape([start, gradient], (len(gram), len(level)))
     chex.assert_is_divisible(len(gram), ALIGNMENT)
     blocks = len(gram) // ALIGNMENT
@@ -50,7 +53,7 @@ def sweeps(
             )
             partial, low, high, gain = at(terms)
             partial -= jnp.sum(at(earlier)[:, None] * new, axis=0)
-            value = (partial - jnp.clip(partial, low, high)) * gain
+            value = (partial - jnp.clip(partial, low, high)) * gain  # The soft threshold.
             return lax.dynamic_update_index_in_dim(new, value, j, 0, allow_negative_indices=False)
 
         new = lax.fori_loop(0, ALIGNMENT, update, old)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import tracing
 from sparsejax.core.linalg import inner, map_blocks, matmul, strongest
 from sparsejax.core.problem import Problem
 from sparsejax.core.working_set import ladder
@@ -35,11 +36,13 @@ def capacities(rows: int, features: int) -> list[int]:
     """
     if features <= WHOLE:
         return [-(-features // ALIGNMENT) * ALIGNMENT]
-    return ladder(WHOLE, min(max(-(-min(5 * rows // 4, features) // 128) * 128, WHOLE), LARGEST))
+    # With few rows a lasso needs far less than `WHOLE`. A trace would compile both, which would not pay.
+    small = [size for size in (128, 256) if rows <= 0.8 * size and not tracing()][:1]
+    return small + ladder(WHOLE, min(max(-(-min(5 * rows // 4, features) // 128) * 128, WHOLE), LARGEST))
 
 
 def swap_size(capacity: int) -> int:
-    return min(capacity, 64 if capacity < 1024 else 128)
+    return 32 if capacity <= 128 else 64 if capacity < 1024 else 128
 
 
 def whole_gram(design: Design, problem: Problem, capacity: int) -> WorkingSet:

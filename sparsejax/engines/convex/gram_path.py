@@ -141,6 +141,8 @@ def _work(
     own = jax.tree.map(
         lambda field: lax.dynamic_slice_in_dim(field, first, len(group.dual)), (tasks, windows)
     )
+    if tuning().problems_in_turns and group.working.columns is None and group.dual.shape[1] > 64:
+        return lax.map(lambda problem: work(*problem), (*own, *group))  # Each then stops when it is done.
     return over_problems(work)(*own, *group)
 
 

@@ -75,9 +75,9 @@ class NewtonLoss(NamedTuple):
         inverse = shifted_inverse(gram) if task.method == "proximal" else None
 
         def newton_step(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-            coef, dual, offset, linear, caution, steps = state
+            coef, dual, offset, linear, damping, steps = state
             curvature = self.family.curvature(self.y, linear)
-            stiffness = caution * (
+            stiffness = damping * (
                 divide(inner(curvature**2, shares), inner(curvature * weight**2, shares)) + 1e-10
             )
             response = self.residual(problem, linear) / weight / stiffness[:, None]
@@ -96,7 +96,7 @@ class NewtonLoss(NamedTuple):
                 solved.dual * stiffness,
                 jnp.where(fell, offset + offset_move, offset),
                 jnp.where(fell[:, None], linear + shift, linear),
-                jnp.where(fell, jnp.maximum(1, 0.8 * caution), 3 * caution),
+                jnp.where(fell, jnp.maximum(1, 0.8 * damping), 3 * damping),
                 steps + taken,
             )
 

@@ -1,7 +1,7 @@
 """What the engine needs to know of a penalty, and the ℓ1 penalties.
 
 Everything is in the plain problem of `core.problem`. `coef` and `gradient` (minus the loss's, so Xᵀr) are
-(features, lanes), and `level` (lanes,) is each lane's place on the grid.
+(features, lanes), and `level` (lanes,) is each lane's α, or its bound.
 """
 
 from typing import NamedTuple, Protocol, Self
@@ -28,8 +28,11 @@ class Penalty(Protocol):
     def rise(self, coef: Array, move: Array, level: Array) -> Array:
         """(lanes,) how far the penalty rises from `coef` to `coef + move`."""
 
-    def pressure(self, coef: Array, gradient: Array, level: Array) -> Array:
-        """How hard each feature is pushed: one that is 0 should enter if this is above 1."""
+    def violation(self, coef: Array, gradient: Array, level: Array) -> Array:
+        """Each gradient over its KKT bound: a feature that is 0 should enter if this is above 1."""
+
+    def alpha_max(self, gradient: Array) -> Array:
+        """The least level that gives the empty model, whose gradient is given. Default grids need it."""
 
     def duality(self, coef: Array, gradient: Array, level: Array) -> tuple[Array, Array]:
         """What to scale the residual by to make it a dual point, and the penalty's share of the gap there."""
@@ -64,14 +67,14 @@ class ElasticNet(NamedTuple):
         terms = self.l1 * _growth(coef, move) + self.l2 * move * (coef + move / 2)
         return jnp.sum(jnp.where(coef + move < self.lower, jnp.inf, level * terms), axis=0)
 
-    def pressure(self, coef: Array, gradient: Array, level: Array) -> Array:
+    def violation(self, coef: Array, gradient: Array, level: Array) -> Array:
         push, threshold = self._push(gradient - level * self.l2 * coef), level * self.l1
         # No scaling makes an unpenalised feature feasible, so its gradient must vanish to rounding.
         return push / jnp.where(threshold > 0, threshold, 8 * epsilon(push))
 
     def duality(self, coef: Array, gradient: Array, level: Array) -> tuple[Array, Array]:
         l1, l2 = level * self.l1, level * self.l2
-        scale = 1 / jnp.max(self.pressure(coef, gradient, level), axis=0, initial=1)
+        scale = 1 / jnp.max(self.violation(coef, gradient, level), axis=0, initial=1)
         # The ridge term is read as more rows of a lasso. That gap is first-order in the error, so it pins
         # down the support, but it is out of reach as l1 vanishes. There the conjugate's gap takes over.
         scaled = l1 * jnp.abs(coef) - scale * coef * gradient + (1 + scale**2) / 2 * l2 * coef**2
@@ -81,8 +84,7 @@ class ElasticNet(NamedTuple):
         ridge = self.mostly_ridge & (level > 0)
         return jnp.where(ridge, 1, scale), jnp.sum(jnp.where(ridge, conjugate, scaled), axis=0)
 
-    def emptying(self, gradient: Array) -> Array:
-        """The least level that gives the empty model, whose gradient is given."""
+    def alpha_max(self, gradient: Array) -> Array:
         return jnp.max(divide(self._push(gradient), self.l1))
 
     def _push(self, gradient: Array) -> Array:
@@ -128,7 +130,7 @@ class L1Ball(NamedTuple):
         room = jnp.maximum(level * (1 - 100 * epsilon(coef)) - self._size(coef), 0)
         return jnp.where(jnp.sum(self.weight * _growth(coef, move), axis=0) > room, jnp.inf, 0)
 
-    def pressure(self, coef: Array, gradient: Array, level: Array) -> Array:
+    def violation(self, coef: Array, gradient: Array, level: Array) -> Array:
         push = divide(jnp.abs(gradient), self.weight)
         multiplier = divide(jnp.sum(coef * gradient, axis=0), level)
         return push / jnp.maximum(multiplier, 8 * epsilon(push) * divide(1.0, self.weight) + 1e-30)

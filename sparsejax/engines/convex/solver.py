@@ -85,7 +85,7 @@ def falling_grid(problem: Problem, largest: Array) -> Array:
 @functools.partial(jax.vmap, in_axes=(None, 0))
 def _default_alphas(design: Design, task: Task) -> Array:
     gradient = task.problem.correlate(design, task.loss.null_residual(task.problem, task.null_offset))
-    return falling_grid(task.problem, task.penalty.emptying(gradient[:, None]))
+    return falling_grid(task.problem, task.penalty.alpha_max(gradient[:, None]))
 
 
 @kernel()

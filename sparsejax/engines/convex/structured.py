@@ -38,17 +38,17 @@ class GroupNorms(NamedTuple):
         growth = divide(growth, root(squares) + root(squares + growth))  # Keeps the digits of a small move.
         return level * jnp.sum(self.weight * growth, axis=0)
 
-    def pressure(self, coef: Array, gradient: Array, level: Array) -> Array:
-        pressure = divide(jnp.sqrt(self._sums(gradient**2)), level * self.weight)
+    def violation(self, coef: Array, gradient: Array, level: Array) -> Array:
+        violation = divide(jnp.sqrt(self._sums(gradient**2)), level * self.weight)
         # A working set must not split a group that is in use.
-        return jnp.where(self._sums(coef**2) > 0, 1 + pressure, pressure)[self.leader]
+        return jnp.where(self._sums(coef**2) > 0, 1 + violation, violation)[self.leader]
 
     def duality(self, coef: Array, gradient: Array, level: Array) -> tuple[Array, Array]:
-        pressure = divide(jnp.sqrt(self._sums(gradient**2)), level * self.weight)
-        scale = 1 / jnp.max(pressure, axis=0, initial=1)
+        violation = divide(jnp.sqrt(self._sums(gradient**2)), level * self.weight)
+        scale = 1 / jnp.max(violation, axis=0, initial=1)
         return scale, self.value(coef, level) - scale * jnp.sum(coef * gradient, axis=0)
 
-    def emptying(self, gradient: Array) -> Array:
+    def alpha_max(self, gradient: Array) -> Array:
         return jnp.max(divide(root(self._sums(gradient**2)), self.weight))
 
     def _sums(self, terms: Array) -> Array:
@@ -91,7 +91,7 @@ class Power(NamedTuple):
         large = _power(coef + move, self.q) - _power(coef, self.q)
         return level * jnp.sum(self.weight * jnp.where(jnp.abs(move) < jnp.abs(coef), small, large), axis=0)
 
-    def pressure(self, coef: Array, gradient: Array, level: Array) -> Array:
+    def violation(self, coef: Array, gradient: Array, level: Array) -> Array:
         return 2.0 * (gradient != 0).astype(coef.dtype)
 
     def duality(self, coef: Array, gradient: Array, level: Array) -> tuple[Array, Array]:

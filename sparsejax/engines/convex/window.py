@@ -114,8 +114,8 @@ def slide(task: Task, record: Record, window: Window) -> Window:
     level = jnp.where(busy, task.levels[position], window.level[source])
     coef, gradient = window.coef[:, source], window.gradient[:, source]
 
-    pressure = task.penalty.pressure(coef, gradient, level)
-    claim = jnp.where(coef != 0, 1 + jnp.abs(pressure - 1), pressure)
+    violation = task.penalty.violation(coef, gradient, level)
+    claim = jnp.where(coef != 0, 1 + jnp.abs(violation - 1), violation)
     gap = jnp.where(window.position[source] == position, window.gap[source], task.null_loss)
     return Window(
         position=position,

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.compiling import fallbacks, kernel
 from sparsejax.core.lanes import drive, next_lanes, once, put, select, take
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, root
 from sparsejax.core.problem import Problem
@@ -54,13 +54,13 @@ class _State(NamedTuple):
 def solve_ridge(design: Design, ridges: Ridge) -> Solution:
     """Solve P problems."""
     rows, features = design.shape
-    methods = [_by_gram] * (min(rows, features) > LARGEST_SVD) + [_by_svd] + [_by_qr] * (features <= rows)
+    methods = ["gram"] * (min(rows, features) > LARGEST_SVD) + ["svd"] + ["qr"] * (features <= rows)
     return _solve(design, ridges, methods)
 
 
 def least_squares(design: Design, problems: Problem, usable: Array, alphas: Any) -> Solution:
     """One point for each problem, on the columns where `usable` is positive, if `alphas` hold a 0."""
-    return _solve(design, _unpenalized(problems, usable, alphas), [_by_svd])
+    return _solve(design, _unpenalized(problems, usable, alphas), ["svd"])
 
 
 @kernel()
@@ -74,9 +74,9 @@ def _unpenalized(problems: Problem, usable: Array, alphas: Array) -> Ridge:
     )
 
 
-def _solve(design: Design, ridges: Ridge, methods: list[Any]) -> Solution:
+def _solve(design: Design, ridges: Ridge, methods: list[str]) -> Solution:
     solutions = None
-    for method in methods:
+    for method in fallbacks(methods):
         solutions = drive(functools.partial(_advance, design, ridges, method), _begin(ridges, solutions))[0]
     assert solutions is not None
     return solutions
@@ -91,11 +91,13 @@ def _begin(ridges: Ridge, solutions: Solution | None) -> _State:
 
 
 @kernel(static=("method",), donate=("state",))
-def _advance(design: Design, ridges: Ridge, method: Any, state: _State) -> _State:
+def _advance(design: Design, ridges: Ridge, method: str, state: _State) -> _State:
     """One problem at a time, since each holds a copy of its columns."""
     index = next_lanes(state.finished, 1)[0][0]
     ridge, old = take((ridges, state.solutions), index)
-    new = method(design, ridge._replace(wanted=~old.accurate))
+    new = {"gram": _by_gram, "svd": _by_svd, "qr": _by_qr}[method](
+        design, ridge._replace(wanted=~old.accurate)
+    )
     rss = jnp.sum((ridge.problem.target - ridge.problem.multiply(design, new.coef)) ** 2, axis=1)
     # An inaccurate answer is worth keeping only if it fits better than no model at all.
     solution = select(~old.accurate & (new.accurate | (rss < 1)), new, old)

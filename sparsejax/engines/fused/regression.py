@@ -60,16 +60,16 @@ class Fusion(NamedTuple):
         ends = (jax.vmap(jumps)(self._values(ahead)) != 0).at[:, -1].set(True)
         return functools.partial(self.prox, ends=ends | (count % STEPS_PER_SPLIT == 0))
 
-    def pressure(self, coef: Array, gradient: Array, level: Array) -> Array:
+    def violation(self, coef: Array, gradient: Array, level: Array) -> Array:
         return jnp.zeros_like(coef)
 
     def duality(self, coef: Array, gradient: Array, level: Array) -> tuple[Array, Array]:
         b, chain = self._values(coef), self.chain
-        scale = divide(level, jnp.maximum(level, jax.vmap(self.emptying, 1)(gradient)))
+        scale = divide(level, jnp.maximum(level, jax.vmap(self.alpha_max, 1)(gradient)))
         size = jnp.sum(jnp.abs(jax.vmap(jumps)(b)) + chain.l1_weight * chain.present * jnp.abs(b), axis=1)
         return scale, level * self.weight * size - scale * jnp.sum(coef * gradient, axis=0)
 
-    def emptying(self, gradient: Array) -> Array:
+    def alpha_max(self, gradient: Array) -> Array:
         """The least level at which the penalty outweighs `gradient` (D,)."""
         along = self.chain.present * (gradient * self.lengths)[self.chain.order]
         return divide(dual_norm(self.chain, along), self.weight)
@@ -86,7 +86,7 @@ class Regression(NamedTuple):
     problem: Problem
     penalty: Fusion
     level: Array  # (N,), whose product with a residual is the best shift of all b.
-    emptying: Array  # The least alpha that gives the empty model.
+    alpha_max: Array  # The least alpha that gives the empty model.
 
 
 def pose(batch: Batch, l1_weight: Any) -> Regression:
@@ -132,8 +132,8 @@ def _pose(design: Design, problem: Problem, l1_weight: Array) -> Regression:
         target_scale=problem.target_scale * left,
     )
     penalty = Fusion(chain, lengths, divide(divide(1.0, problem.target_scale), longest))
-    emptying = penalty.emptying(problem.correlate(design, problem.target))
-    return Regression(problem, penalty, flat * inverse**2, emptying)
+    alpha_max = penalty.alpha_max(problem.correlate(design, problem.target))
+    return Regression(problem, penalty, flat * inverse**2, alpha_max)
 
 
 @kernel()

@@ -30,7 +30,7 @@ class Signal(NamedTuple):
     centre: Array
     unit: Array
     null: Array  # Twice the objective of the empty model, in the units of `values` and `weights`.
-    emptying: Array  # The least alpha that gives the empty model.
+    alpha_max: Array  # The least alpha that gives the empty model.
 
 
 class Points(NamedTuple):
@@ -65,17 +65,17 @@ def _pose(problem: Problem, y: Array, l1_weight: Array) -> Signal:
     unit = jnp.where(unit > 0, unit, 1)
     values = chain.present * (y - centre) / unit
     residual = jnp.where(chain.l1_weight > 0, y / unit, values)
-    emptying = unit * dual_norm(chain, shares * residual)
+    alpha_max = unit * dual_norm(chain, shares * residual)
     null = jnp.sum(weights * residual**2)
     valid = problem.valid & jnp.isfinite(l1_weight) & (l1_weight >= 0)
-    return Signal(valid, chain, y, values, weights, problem.samples, centre, unit, null, emptying)
+    return Signal(valid, chain, y, values, weights, problem.samples, centre, unit, null, alpha_max)
 
 
 @kernel()
 @jax.vmap
 def _begin(signal: Signal, alphas: Array) -> Points:
     """The points that need no search are finished at once."""
-    searched = signal.valid & (alphas > 0) & (alphas < signal.emptying * (1 - 8 * epsilon(alphas)))
+    searched = signal.valid & (alphas > 0) & (alphas < signal.alpha_max * (1 - 8 * epsilon(alphas)))
     empty = jnp.where(signal.chain.l1_weight > 0, 0, signal.centre)
     exact = jnp.where(alphas[:, None] == 0, signal.y[signal.chain.place], empty)
     return Points(exact, jnp.zeros_like(alphas), jnp.zeros(len(alphas), jnp.int32), ~searched)

@@ -14,7 +14,8 @@ from jax import Array, lax
 
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.buckets import SMALL, padded_points
+from sparsejax.core.device.compiling import fallbacks, kernel
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import chunk_size, drive, next_lanes, put, stage, take
 from sparsejax.core.linalg import divide
@@ -51,9 +52,9 @@ def explore(
 ) -> tuple[GreedyRule, Outcome]:
     """Search every problem up to `max_size`, or until it meets `max_rss` (P,) or solves `alphas` (P, L)."""
     design, count, most = batch.design, len(batch.targets), tuning().search_lanes
-    slots = min(max(max_size, FEWEST_SLOTS), *design.shape)
-    if design.shape != batch.data.shape:
-        slots = min(design.shape)  # Padded problems share one program, whatever their size.
+    slots = min(max(padded_points(max_size), FEWEST_SLOTS), *design.shape)
+    if design.shape == SMALL:
+        slots = min(SMALL)  # They all share one program, whatever their size.
     max_moves = slots * (MOVES_PER_SLOT if method == "sbr" else 1)
     rows = 1 if max_rss is not None else max_moves + 1
     valid, rules, outcome = _pose(
@@ -65,7 +66,7 @@ def explore(
     if max_rss is not None or alphas is not None:
         # Each capacity is compiled apart, which a few lanes do not repay.
         capacities = ladder(FEWEST_SLOTS if count > 16 * FEWEST_SLOTS else ENOUGH_SLOTS, slots)
-    for capacity in capacities:
+    for capacity in fallbacks(capacities):
         room = CHUNK_ENTRIES // (2 * capacity * design.shape[0] + 8 * design.shape[1])
         size = chunk_size(count, min(room, most * capacities[0] // capacity))
 

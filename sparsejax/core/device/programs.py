@@ -1,0 +1,89 @@
+"""Where a kernel's compiled program comes from: memory, then the disk, and last the compiler.
+
+Loading and compiling run on threads, so that programs which are asked for early are made side by side.
+"""
+
+import collections
+import contextlib
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.experimental import serialize_executable
+
+from sparsejax.core.device import cache
+from sparsejax.core.device.tuning import device
+
+# Each holds a few megabytes and up to hundreds of memory maps, of which a process may have only so many.
+MOST_PROGRAMS = 128
+
+_programs: collections.OrderedDict[Hashable, "Program"] = collections.OrderedDict()
+_lock = threading.Lock()
+_threads, _saver = ThreadPoolExecutor(4, "sparsejax"), ThreadPoolExecutor(1, "sparsejax")
+
+
+class Program(NamedTuple):
+    """A compiled function from a list of arrays to a list of arrays."""
+
+    structure: Any  # Of its result, as a pytree,
+    results: list[tuple[Any, ...]]  # and the shape, dtype and weak type of each array in that.
+    executable: Future[Any]
+
+
+def remembered(key: Hashable, make: Callable[[], Any]) -> Any:
+    """What `make` gave for this key, if that is among the most recently used."""
+    with _lock:
+        if key in _programs:
+            _programs.move_to_end(key)
+            return _programs[key]
+    program = make()
+    with _lock:
+        _programs[key] = program
+        while len(_programs) > MOST_PROGRAMS:
+            _programs.popitem(last=False)
+    return program
+
+
+def forget(key: Hashable | None = None) -> None:
+    """Drop one program from memory, or all."""
+    with _lock:
+        for each in list(_programs) if key is None else [key]:
+            _programs.pop(each, None)
+
+
+def make_program(description: str, trace: Callable[[], tuple[Any, Any]], load: bool = True) -> Program:
+    """Load the program so described, or else compile what `trace` gives with the structure of its result."""
+    chosen, x64 = device(), jax.enable_x64.value
+    file = cache.file_for(f"{chosen!r} {chosen.device_kind} {chosen.client.platform_version} {description}")
+
+    def in_thread(work: Callable[[], Any]) -> Future[Any]:
+        return _threads.submit(jax.enable_x64(x64)(work))
+
+    if load and file and (entry := cache.load(file)):
+        structure, results, serialized = entry
+        if b"lapack_" in serialized[0]:  # JAX binds LAPACK only when it first lowers a call of it.
+            jax.jit(jax.lax.linalg.cholesky).lower(np.ones((1, 1), np.float32))
+        where = {"backend": chosen.client, "execution_devices": [chosen]}
+        return Program(
+            structure,
+            results,
+            in_thread(lambda: serialize_executable.deserialize_and_load(*serialized, **where)),
+        )
+
+    traced, structure = trace()
+    results = [(out.shape, out.dtype, out.weak_type) for out in traced.out_info]
+    program = Program(structure, results, in_thread(traced.lower().compile))
+    # A program that came out of JAX's own cache would be written without its machine code.
+    if file and not jax.config.values["jax_compilation_cache_dir"]:
+        _saver.submit(_save, file, program)
+    return program
+
+
+def _save(file: Path, program: Program) -> None:
+    # Not every back end can serialise, and a failed compile raises where its result is wanted.
+    with contextlib.suppress(Exception):
+        cache.save(file, (*program[:2], serialize_executable.serialize(program.executable.result())))

@@ -1,0 +1,171 @@
+"""Compiled programs outlive a shape and a process, and a bad cache costs only time."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.base import clone
+
+import sparsejax as sj
+from sparsejax.core.device import cache, programs
+from sparsejax.core.device.buckets import padded_points, padded_problems, padded_shape
+from sparsejax.core.device.compiling import kernel
+from tests.contract.methods import ESTIMATORS, EVERY_FUNCTION, PATHS, inputs
+from tests.designs.kinds import random_calls
+from tests.support import compilations
+
+SCRIPT = """
+import json, sys
+import sparsejax as sj
+from tests.support import compilations
+X, y, _ = sj.datasets.make_regression(int(sys.argv[1]), 5, effects=2)
+with compilations() as seen:
+    coef = sj.ridge_path(X, y, 1.0).coef
+print(json.dumps([len(seen), coef.tolist()]))
+"""
+
+
+@kernel()
+def double(x):
+    return 2 * x
+
+
+@pytest.fixture
+def folder(uncached, monkeypatch, tmp_path):
+    monkeypatch.setenv("SPARSEJAX_CACHE", str(tmp_path / "programs"))
+    return tmp_path / "programs"
+
+
+def compiles(size=3):
+    """Whether `double` has to be compiled by a process that has nothing in memory."""
+    programs.forget()
+    with compilations() as seen:
+        assert double(np.ones(size)).tolist() == [2] * size
+    programs._saver.submit(int).result()  # It saves in turn, so all before this is on the disk.
+    return bool(seen)
+
+
+@given(st.integers(1, 10**6), st.integers(1, 10**6))
+def test_padding_is_bounded_and_a_padded_size_stays_as_it_is(rows, features):
+    shape = padded_shape(rows, features)
+    assert padded_shape(*shape) == shape
+    assert all(
+        own <= size <= max(256, 9 * own / 8) for own, size in zip((rows, features), shape, strict=True)
+    )
+    for pad in (padded_points, padded_problems):
+        assert rows <= pad(rows) == pad(pad(rows))
+
+
+@pytest.mark.parametrize("name", EVERY_FUNCTION)
+def test_a_path_on_fewer_rows_columns_and_points_compiles_nothing(name):
+    given = inputs(dtype=np.float32) | {"levels": np.array([1, 0.6, 0.3])}
+    PATHS[name](given)
+    fewer = {
+        "X": np.s_[:21, :7],
+        "y": np.s_[:21],
+        "weights": np.s_[:21],
+        "factors": np.s_[:7],
+        "levels": np.s_[:2],
+    }
+    with compilations() as seen:
+        path = PATHS[name](given | {key: given[key][index] for key, index in fewer.items()})
+    assert seen == []
+    assert path.coef.shape[1] == (21 if name == "signal" else 7) and np.asarray(path.converged).all()
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_an_estimator_on_fewer_rows_compiles_nothing(name):
+    X, y, _ = sj.datasets.make_regression(40, 6, effects=2)
+    y = y > 0 if name == "logistic" else y
+    clone(ESTIMATORS[name]).fit(X, y)
+    with compilations() as seen:
+        clone(ESTIMATORS[name]).fit(X[:37], y[:37]).predict(X[:5])
+    assert seen == []
+
+
+@pytest.mark.parametrize("kind", ["genotypes", "sparse"])
+def test_other_kinds_of_x_share_programs_too(kind):
+    calls, y = random_calls(90, 60), np.random.default_rng(0).normal(size=90)
+
+    def fit(rows, columns):
+        X = calls[:rows, :columns]
+        if kind == "sparse":
+            return sj.omp_path(scipy.sparse.csr_array(X == 0), y[:rows], 3)
+        return sj.omp_path(sj.Genotypes(X).with_covariates({"age": np.arange(rows)}), y[:rows], 3)
+
+    fit(90, 60)
+    with compilations() as seen:
+        fit(89, 59)
+    assert seen == []
+
+
+def test_processes_fill_one_cache_at_once_and_a_later_one_compiles_nothing(folder):
+    def start(rows):
+        command = [sys.executable, "-W", "error", "-c", SCRIPT, str(rows)]
+        return subprocess.Popen(command, cwd=Path(__file__).parent.parent, stdout=subprocess.PIPE)
+
+    first, second = (json.loads(process.communicate()[0]) for process in [start(30), start(31)])
+    assert first[0] + second[0] > 0
+    assert json.loads(start(30).communicate()[0]) == [0, first[1]]
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize("damage", ["cut short", "one bit", "unloadable"])
+def test_a_damaged_program_is_made_anew(folder, damage):
+    assert compiles() and not compiles()
+    (file,) = folder.iterdir()
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    if damage == "unloadable":
+        *header, (_, *trees) = cache.load(file)
+        cache.save(file, (*header, (b"no program", *trees)))
+    else:
+        file.write_bytes(content[:50] if damage == "cut short" else content)
+    assert compiles() and not compiles()
+
+
+def test_a_folder_that_others_may_write_to_is_not_read(folder):
+    assert compiles() and not compiles()
+    folder.chmod(0o777)
+    assert compiles()
+
+
+def test_a_cache_that_is_off_or_cannot_be_written_costs_only_time(folder, monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", full)
+        assert compiles() and compiles() and not list(folder.iterdir())
+    (folder / "file").touch()
+    for name in ("off", str(folder / "file" / "below")):
+        monkeypatch.setenv("SPARSEJAX_CACHE", name)
+        assert compiles() and compiles()
+
+
+def test_a_program_is_kept_for_its_own_source_and_tuning(folder, monkeypatch):
+    assert compiles() and not compiles()
+    monkeypatch.setenv("SPARSEJAX_TUNING", "gpu")
+    assert compiles() and not compiles()
+    monkeypatch.setattr(cache, "_build", lambda: "another release")
+    assert compiles()
+
+
+def test_the_least_recently_used_programs_leave_the_disk(folder, monkeypatch):
+    assert compiles(2) and compiles(3) and not compiles(2)
+    monkeypatch.setattr(cache, "MOST_BYTES", 1.25 * sum(file.stat().st_size for file in folder.iterdir()))
+    assert compiles(4) and not compiles(2) and compiles(3)
+
+
+def test_the_least_recently_used_programs_leave_memory(uncached, monkeypatch):
+    monkeypatch.setattr(programs, "MOST_PROGRAMS", 2)
+    with compilations() as seen:
+        counts = [(double(np.ones(size)), len(seen))[1] for size in (1, 2, 1, 3, 1, 2)]
+    assert counts == [1, 2, 2, 3, 3, 4]
