@@ -12,6 +12,10 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")  # For the tests of sharding.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 os.environ.setdefault("JAX_INCLUDE_FULL_TRACEBACKS_IN_LOCATIONS", "0")
+if hasattr(os, "sched_setaffinity") and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
+    # Each process gets cores of its own, or their threads would spin while they wait for each other.
+    cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.sched_setaffinity(0, cores[int(worker[2:]) % workers :: workers] or cores)
 OLDER_GENERATOR = " --xla_cpu_use_fusion_emitters=false" if version("jax").startswith("0.10.") else ""
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1" + OLDER_GENERATOR)
 

@@ -12,6 +12,7 @@ from benchmarks.measure import Settings, hardware
 
 # Each is a module here with a function `run(settings)`.
 SUITES = (
+    "first_calls",
     "garrote",
     "garrote_accuracy",
     "lasso",

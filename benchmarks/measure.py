@@ -1,16 +1,19 @@
 """Clocks, memory gauges and tables."""
 
+import contextlib
 import ctypes
 import multiprocessing
 import os
 import platform
 import re
 import statistics
+import tempfile
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 
@@ -83,9 +86,16 @@ def in_turns(jobs: dict[str, Job], repeats: int) -> dict[str, Timing]:
     return first | {name: first[name]._replace(seconds=statistics.median(t)) for name, t in times.items()}
 
 
+@contextlib.contextmanager
+def own_cache() -> Iterator[None]:
+    """Give the processes started inside a cache of their own, which is empty at first."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, SPARSEJAX_CACHE=folder):
+        yield
+
+
 def first_call(make_job: Callable[..., Job], *arguments: Any) -> FirstCall:
-    """Time and memory of `make_job(*arguments)()`, in a new process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    """Time and memory of `make_job(*arguments)()`, in a new process with an empty cache."""
+    with own_cache(), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_first_call, make_job, arguments).result()
 
 

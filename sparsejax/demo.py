@@ -11,10 +11,7 @@ import sparsejax as sj
 
 def main() -> None:
     start = time.perf_counter()
-    device = jax.devices()[0]
-    print(
-        f"sparsejax {sj.__version__}, JAX {jax.__version__}, device: {device.device_kind} ({device.platform})"
-    )
+    print(f"sparsejax {sj.__version__}, JAX {jax.__version__}, device: {jax.devices()[0].device_kind}")
     _diabetes()
     _snps()
     print(f"\nTotal: {time.perf_counter() - start:.1f} s")

@@ -14,7 +14,7 @@ from sklearn.preprocessing import PolynomialFeatures
 import sparsejax as sj
 from sparsejax.core import krylov
 from sparsejax.core.device import memory
-from sparsejax.engines.direct.least_squares import least_squares
+from sparsejax.engines.direct import least_squares
 from tests.support import H, Y, a, b, c
 
 FRAME = pd.DataFrame(H, columns=list("abc"))

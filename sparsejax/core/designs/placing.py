@@ -15,7 +15,7 @@ from sparsejax.core.designs.dense import anchor_rows, dense_design
 from sparsejax.core.designs.identity import Identity
 from sparsejax.core.designs.sharded import layout_of, shard_dense
 from sparsejax.core.designs.sparse import sparse_design
-from sparsejax.core.device.buckets import padded_shape, padded_side
+from sparsejax.core.device.buckets import SMALL, padded_shape, padded_side
 from sparsejax.core.device.compiling import is_traced, kernel
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.linalg import inner
@@ -44,6 +44,8 @@ def place(X: Any, dtype: Any, uses: Any | None, pad: bool = False) -> tuple[Desi
         return X, np.zeros(X.shape[1], dtype)
     if isinstance(X, Source):
         return X._place(dtype, uses, shape)
+    if scipy.sparse.issparse(X) and shape == SMALL:
+        X = X.toarray()  # It then shares the programs of every small X.
     if scipy.sparse.issparse(X):
         return sparse_design(X, dtype, np.ones(X.shape[0], int) if is_traced(uses) else uses, shape)
     anchors, layout = None if uses is None else anchor_rows(uses), layout_of(X)

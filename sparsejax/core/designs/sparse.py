@@ -117,7 +117,7 @@ def sparse_design(
         X = (X - scipy.sparse.csc_array(present[:, None]) @ scipy.sparse.csc_array(origin[None])).tocsc()
     X.resize(shape)
     by_column, first_strip = _cut(X, dtype)
-    longest = round_up(np.diff(first_strip).max(), 3)
+    longest = round_up(np.diff(first_strip).max(), 2, 8)
     design = Sparse(by_column, _cut(X.tocsr(), dtype)[0], first_strip, X.shape[0], longest)
     return jax.device_put(design), pad_to(origin.astype(np.float64), shape[1:])
 
@@ -129,7 +129,7 @@ def _cut(X: Any, dtype: Any) -> tuple[Strips, Any]:
     width = 2 ** int(np.log2(np.clip(X.nnz / max(1, np.count_nonzero(lengths)) / 2, 1, WIDEST)))
     counts = -(-lengths // width)
     first = np.append(0, np.cumsum(counts))
-    strips = round_up(first[-1], 3)  # So that similar matrices share their programs.
+    strips = round_up(first[-1], 3, 2**13 // width)  # So that similar matrices share their programs.
     size = min(strips, tuning().sparse_block // width)
     shape = (-(-strips // size), size, width)
 

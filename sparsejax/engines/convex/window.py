@@ -66,7 +66,7 @@ def hidden_gap(coef: Array) -> Array:
     gradient's error grows with that length, and the gap's is ‖coef‖₁ times the gradient's.
     """
     cancellation = jnp.maximum(jnp.sqrt(jnp.sum(coef**2, axis=0)) - 1, 0)
-    return epsilon(coef) * cancellation * jnp.sum(jnp.abs(coef), axis=0)
+    return 2 * epsilon(coef) * cancellation * jnp.sum(jnp.abs(coef), axis=0)
 
 
 def record_round(task: Task, record: Record, window: Window, steps: Array) -> Record:
