@@ -48,6 +48,7 @@ def test_every_public_name_is_documented():
     assert [name for name in sj.__all__ if not getattr(sj, name).__doc__ or f"`sj.{name}" not in manual] == []
 
 
+@pytest.mark.thorough
 def test_demo(optimized, capsys):
     demo.main()
     output = capsys.readouterr().out

@@ -17,7 +17,7 @@ import sparsejax as sj
 from sparsejax.core.device import cache, programs
 from sparsejax.core.device.buckets import padded_points, padded_problems, padded_shape
 from sparsejax.core.device.compiling import kernel
-from tests.contract.methods import ESTIMATORS, EVERY_FUNCTION, PATHS, inputs
+from tests.contract.methods import ESTIMATORS, EVERY_METHOD, PATHS, inputs
 from tests.designs.kinds import random_calls
 from tests.support import compilations
 
@@ -63,7 +63,7 @@ def test_padding_is_bounded_and_a_padded_size_stays_as_it_is(rows, features):
         assert rows <= pad(rows) == pad(pad(rows))
 
 
-@pytest.mark.parametrize("name", EVERY_FUNCTION)
+@pytest.mark.parametrize("name", EVERY_METHOD)
 def test_a_path_on_fewer_rows_columns_and_points_compiles_nothing(name):
     given = inputs(dtype=np.float32) | {"levels": np.array([1, 0.6, 0.3])}
     PATHS[name](given)

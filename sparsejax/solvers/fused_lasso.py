@@ -20,7 +20,7 @@ from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, finish, result
 from sparsejax.engines.convex.solver import may_hold_zero
 from sparsejax.engines.convex.task import Limits
-from sparsejax.engines.convex.window import Record
+from sparsejax.engines.convex.window import MARGIN, Record
 from sparsejax.engines.fused import regression, signal
 from sparsejax.engines.fused.optimum import Runs, make_runs
 
@@ -129,7 +129,7 @@ class Fused(Iterative):
             solved = signal.solve(batch, signal.pose(batch, l1_weight), grid, self.tol)
         else:
             limits, models = (
-                Limits(self.tol, self.max_steps, None, batch.sharp),
+                Limits(self.tol / MARGIN, self.max_steps, None, batch.sharp),
                 regression.pose(batch, l1_weight),
             )
             solved = regression.solve(batch, models, grid, start, limits, may_hold_zero(self.given_grid))

@@ -85,8 +85,8 @@ PATHS = {
     "garrote": _call(sj.garrote_path, lambda levels: [-3 * levels], _offsets),
     "spike and slab": _call(sj.spike_slab_path, lambda levels: [-3 * levels], _offsets),
 }
-# One for each path function. The others are options of these.
-EVERY_FUNCTION = quick(PATHS, *PATHS.keys() - {"logistic", "signal", "cd", "convex bridge"})
+# By default one method of each engine is tested, and `make thorough` tests the rest.
+EVERY_METHOD = quick(PATHS, "lasso", "garrote", "sbr", "ridge", "fused")
 DIRECT = ("ridge", "signal", "omp", "forward", "sbr")
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import sparsejax as sj
-from tests.contract.methods import PATHS, exact, wide_inputs
+from tests.contract.methods import EVERY_METHOD, PATHS, exact, wide_inputs
 from tests.contract.test_paths import assert_close
 
 
-@pytest.mark.parametrize("name", PATHS)
+@pytest.mark.parametrize("name", EVERY_METHOD)
 def test_products_have_full_precision_and_nothing_calls_the_host(name, monkeypatch):
     monkeypatch.setenv("SPARSEJAX_TUNING", "gpu")
     given = wide_inputs("dense") | {"y": np.ones((60, 2))}

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sparsejax as sj
-from tests.contract.methods import EVERY_FUNCTION, answers, exact, inputs
+from tests.contract.methods import EVERY_METHOD, answers, exact, inputs
 from tests.support import H, Y, a, b, c
 
 
@@ -40,7 +40,7 @@ def check_derivatives(function, given, step=1e-4, tolerance=2e-3):
     return gradient
 
 
-@pytest.mark.parametrize("name", EVERY_FUNCTION)
+@pytest.mark.parametrize("name", EVERY_METHOD)
 def test_every_field_in_every_input(x64, name):
     given, path = inputs(), exact(name)
     found = path(given)
@@ -91,6 +91,7 @@ def test_derivative_in_alpha_at_default_settings(X, alpha, expected, jacobian):
     assert_allclose(jacobian(lambda alpha: sj.lasso_path(X, Y, alpha).coef[0])(alpha), expected, atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_a_zero_group_has_zero_gradient():
     slope = jax.jacrev(lambda y: sj.group_lasso_path(H, y, [0, 0, 1], 0.5**0.5).coef[0])(10 + 3 * a + 4 * b)
     direction = np.array([0.6, 0.8])
@@ -115,6 +116,7 @@ def test_a_row_of_weight_zero_is_gone():
     assert all(np.isfinite(gradient).all() and not gradient[4].any() for gradient in gradients)
 
 
+@pytest.mark.thorough
 def test_float32_defaults_on_wide_genotypes_with_duplicates():
     """The supports take all three sizes of linear solve. The reference is a float64 pseudo-inverse."""
     X, y, _ = sj.datasets.make_snps(200, 1500, effects=10, seed=0)

@@ -7,11 +7,11 @@ import pytest
 
 import sparsejax as sj
 from sparsejax.core.lanes import once
-from tests.contract.methods import DIRECT, EVERY_FUNCTION, PATHS, assert_same, exact, inputs
+from tests.contract.methods import DIRECT, EVERY_METHOD, PATHS, assert_same, exact, inputs
 from tests.support import H, Y, compilations, quick
 
 
-@pytest.mark.parametrize("name", EVERY_FUNCTION)
+@pytest.mark.parametrize("name", EVERY_METHOD)
 def test_an_exported_program_serves_new_values_and_nothing_compiles_again(x64, name):
     path = exact(name)
     stored = jax.export.export(jax.jit(path))(inputs()).serialize()

@@ -1,7 +1,7 @@
 """Weights, kept columns, targets, statuses and pickling, for each method on each kind of X.
 
-Nearly all the cost is compiling, so the tests of a pair share their shapes. By default every method meets a
-small dense X, and each engine one other kind. `make thorough` runs every pair.
+Nearly all the cost is compiling, so the tests of a pair share their shapes. By default each engine meets a
+small dense X and one other kind. `make thorough` runs every pair.
 """
 
 import itertools
@@ -13,14 +13,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sparsejax as sj
-from tests.contract.methods import EVERY_FUNCTION, PATHS, exact, inputs, wide_inputs
+from tests.contract.methods import EVERY_METHOD, PATHS, exact, inputs, wide_inputs
 from tests.designs.kinds import sharding
 from tests.support import compilations
 
 KINDS = ["packed by both", "sparse", "dense by samples", "packed", "dense by features"]
 QUICK = [
-    *zip(["garrote", "lasso", "ridge", "omp", "fused"], KINDS, strict=True),
-    *((name.values[0], "small") for name in EVERY_FUNCTION if not name.marks),
+    *zip(["garrote", "lasso", "ridge", "sbr", "fused"], KINDS, strict=True),
+    *((name.values[0], "small") for name in EVERY_METHOD if not name.marks),
 ]
 PAIRS = [
     pytest.param(pair, marks=() if pair in QUICK else pytest.mark.thorough, id=" on ".join(pair))

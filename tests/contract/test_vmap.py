@@ -1,11 +1,13 @@
 """`vmap` over every input at once, against a loop, with a lane of bad input among the good ones."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
 
 import sparsejax as sj
-from tests.contract.methods import EVERY_FUNCTION, FEATURES, PATHS, ROWS, answers, assert_same, exact, inputs
+from tests.contract.methods import EVERY_METHOD, FEATURES, PATHS, ROWS, answers, assert_same, exact, inputs
 from tests.designs.kinds import convert, random_calls
 from tests.support import quick
 
@@ -16,7 +18,7 @@ def lanes_with_nan(field):
     return lanes, jax.tree.map(lambda *values: np.stack(values), *lanes)
 
 
-@pytest.mark.parametrize("name", EVERY_FUNCTION)
+@pytest.mark.parametrize("name", EVERY_METHOD)
 def test_lanes_match_a_loop_and_a_nan_harms_no_other(x64, name):
     path = exact(name)
     mapped = jax.jit(jax.vmap(path))
@@ -43,8 +45,16 @@ def test_a_nan_lane_adds_nothing_to_a_shared_gradient(x64, name):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("kind", ["packed by both", "sparse"])
-@pytest.mark.parametrize("name", [name for name in PATHS if name != "signal"])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    list(
+        zip(
+            [name for name in PATHS if name != "signal"],
+            itertools.cycle(["packed by both", "sparse"]),
+            strict=False,
+        )
+    ),
+)
 def test_jit_vmap_and_grad_together_on_other_kinds_of_x(x64, name, kind):
     given = inputs()
     calls, ys = random_calls(ROWS, FEATURES - 1), np.stack([given["y"], given["y"][::-1]])

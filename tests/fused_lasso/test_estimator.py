@@ -102,5 +102,6 @@ def test_bad_input(options, X, y, message):
 # The weight checks compare predictions to 1e-7, and float32 cannot certify the `tol` that this takes.
 @pytest.mark.filterwarnings("ignore:.*stopped at max_steps")
 @parametrize_with_checks([sj.FusedLasso(alpha=0.01, tol=1e-14)])
+@pytest.mark.thorough
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

@@ -61,6 +61,7 @@ def test_shares_that_sum_to_one_leave_the_level_alone():
     assert path.converged.all() and not path.coef[0, 0].any() and np.abs(path.coef).max() < 200
 
 
+@pytest.mark.thorough
 def test_wide_data_from_several_lanes_and_then_a_warm_start():
     X, y, _ = reference.blocks(400, 500)
     alphas = np.array([0.03, 1, 0.003, 0.3, 0.01, 0.1, 3])

@@ -40,6 +40,7 @@ def test_matches_genlasso_run_for_run(data_folder, dtype):
         )
 
 
+@pytest.mark.thorough
 def test_a_million_points_in_float32():
     generator, size = np.random.default_rng(0), 10**6
     steps = np.repeat(generator.normal(size=20), size // 20)

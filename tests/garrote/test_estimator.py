@@ -239,6 +239,7 @@ def test_a_long_fit_shows_progress_and_can_be_interrupted(monkeypatch, capsys):
 
 @pytest.mark.filterwarnings("ignore:sample_weight is not whole")
 @parametrize_with_checks([sj.VariationalGarrote()])
+@pytest.mark.thorough
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

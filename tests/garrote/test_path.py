@@ -175,12 +175,14 @@ def test_the_one_feature_curve():
 
 
 @pytest.mark.parametrize("example", quick([1, 2], 2))
+@pytest.mark.thorough
 def test_no_worse_than_the_published_algorithm(optimized, example):
     ours, published = compare_on_example(example, draws=100)
     excess = (ours - published)[:, [0, 2]]
     assert (excess.mean(axis=0) <= 2 * excess.std(axis=0) / np.sqrt(100)).all()
 
 
+@pytest.mark.thorough
 def test_finds_the_support_where_the_lasso_is_inconsistent():
     errors = []
     for seed in range(100):
@@ -196,6 +198,7 @@ def test_finds_the_support_where_the_lasso_is_inconsistent():
     assert recovered >= 0.95
 
 
+@pytest.mark.thorough
 def test_boston_has_one_solution_from_300_random_starts(x64, data_folder):
     stored = np.load(data_folder / "boston.npz")
     X, y = workloads.standardize(stored["X"]), stored["y"]
@@ -211,6 +214,7 @@ def test_boston_has_one_solution_from_300_random_starts(x64, data_folder):
     assert_allclose(path.coef, np.tile(expected.coef, (300, 1)), atol=1e-5)
 
 
+@pytest.mark.thorough
 def test_float32_fixed_points_on_snps_with_duplicates(data_folder):
     X = np.load(data_folder / "mice.npz")["X"][:, :2000]
     assert np.unique(X, axis=1).shape[1] < 1900
@@ -221,6 +225,7 @@ def test_float32_fixed_points_on_snps_with_duplicates(data_folder):
     assert_fixed_points(X.astype(float), y, path, 2e-3)
 
 
+@pytest.mark.thorough
 def test_half_the_error_of_the_lasso_on_real_snps(optimized, data_folder):
     garrote, lasso = compare_with_lasso(workloads.load("poster", data_folder).X, seed=0)
     assert garrote <= lasso / 2

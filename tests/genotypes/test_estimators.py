@@ -143,6 +143,7 @@ def test_bare_calls_with_a_missing_code_warn():
         assert check_matrix(meant) is meant
 
 
+@pytest.mark.thorough
 def test_all_traits_of_the_mice_in_one_call(optimized, data_folder):
     with np.load(data_folder / "mice.npz") as mice:
         variants = {"id": mice["feature_names"], "chromosome": mice["chromosome"]}

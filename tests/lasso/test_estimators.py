@@ -220,8 +220,15 @@ def test_bad_options(model, y, message):
 
 
 @pytest.mark.filterwarnings(DENSEST)
-@parametrize_with_checks([sj.Lasso(), sj.LogisticLasso(), sj.Ridge()])
+@parametrize_with_checks([sj.Lasso(), sj.Ridge()])
 def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.thorough
+@pytest.mark.filterwarnings(DENSEST)
+@parametrize_with_checks([sj.LogisticLasso()])
+def test_scikit_learn_conventions_for_a_classifier(optimized, estimator, check):
     check(estimator)
 
 

@@ -100,6 +100,7 @@ def test_a_support_may_outgrow_the_largest_working_set():
 
 
 @pytest.mark.filterwarnings(DENSEST)
+@pytest.mark.thorough
 def test_nearly_identical_columns(dtype):
     X, y = wide()
     X, y = (X[:, 5:6] + 0.03 * X).astype(dtype), y.astype(dtype)

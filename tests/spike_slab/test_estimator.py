@@ -23,6 +23,7 @@ PRIORS = [{"slab_variance": 0.3}, {"g": 40.0}, {"slab_variance": 2.0, "noise_var
 
 @pytest.mark.filterwarnings("ignore:sample_weight is not whole")
 @parametrize_with_checks([sj.SpikeSlab()])
+@pytest.mark.thorough
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

@@ -145,5 +145,6 @@ class InPairs(sj.GroupLasso):
 
 @pytest.mark.filterwarnings(DENSEST)
 @parametrize_with_checks([InPairs(None)])
+@pytest.mark.thorough
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

@@ -239,11 +239,9 @@ class Cohort(Design):
 
     def _join(self, calls: Array, covariates: Array | None) -> Array:
         calls = _pad(calls, self.features)
-        return (
-            calls
-            if covariates is None
-            else lax.dynamic_update_slice_in_dim(calls, covariates, self.variants, -1)
-        )
+        if covariates is None:
+            return calls
+        return calls + jnp.roll(_pad(covariates, self.features), self.variants, axis=-1)
 
 
 def _pad(vectors: Array, length: int) -> Array:
