@@ -1,5 +1,6 @@
 """What a user waits for who runs a script once: new processes, default settings, data as they are held."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -98,12 +99,12 @@ def _warm(settings: Settings) -> None:
         training = [train for train, _ in KFold(5, shuffle=True, random_state=0).split(X)]
         masks = np.array([np.isin(everyone, train) for train in [*training, everyone]])
         task = Task(np.asarray(X, float), y, model.fit(X, y).path_.alphas.astype(float), subsets=masks)
-        jobs = {"ours": lambda X=X, y=y, model=model: model.fit(X, y).path_}
+        jobs: dict[str, Any] = {"ours": functools.partial(model.fit, X, y)}
         if glmnet:
-            jobs["glmnet"] = lambda task=task, tolerance=tolerance: glmnet(task, tolerance)
+            jobs["glmnet"] = functools.partial(glmnet, task, tolerance)
         ours, *peer = in_turns(jobs, settings.repeats).values()
         theirs = [peer[0].seconds, worst_gap(task, *peer[0].result)] if peer else "--"
-        rows.append([name, ours.seconds, worst_gap(task, ours.result.coef, ours.result.intercept), *theirs])
+        rows.append([name, ours.seconds, worst_gap(task, model.path_.coef, model.path_.intercept), *theirs])
     header = ["data", "ours (s)", "worst gap", "glmnet, a fold on each core (s)", "worst gap"]
     table(f"Warm 5-fold lasso on the same folds and grid{_label(settings.data)}", header, rows)
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import scipy.sparse
@@ -169,3 +170,8 @@ def test_the_least_recently_used_programs_leave_memory(uncached, monkeypatch):
     with compilations() as seen:
         counts = [(double(np.ones(size)), len(seen))[1] for size in (1, 2, 1, 3, 1, 2)]
     assert counts == [1, 2, 2, 3, 3, 4]
+
+
+def test_a_fit_runs_on_the_device_that_holds_x():
+    other = jax.devices("cpu")[1]
+    assert sj.omp_path(jax.device_put(np.eye(4), other), np.arange(4.0)).coef.devices() == {other}

@@ -89,7 +89,7 @@ class Batch:
 
     def require_room(self, points: int) -> None:
         """Refuse paths whose coefficients cannot fit. Every solver holds them in two sets of units."""
-        problems, features = len(self.targets), self.design.shape[1]
+        problems, features = len(self.targets), self.data.shape[1]
         require_memory(
             2 * problems * points * features,
             self.design.dtype,
@@ -179,7 +179,7 @@ def padded_grid(solver: Solver[Any], batch: Batch, grid: Any) -> np.ndarray:
         return grid
     widths = (0, 0), (0, padded_points(grid.shape[1]) - grid.shape[1])
     return (
-        np.pad(grid, widths, constant_values=np.nan)
+        np.pad(grid, widths, constant_values=-np.inf)
         if grid.dtype.kind == "f"
         else np.pad(grid, widths, "edge")
     )

@@ -5,7 +5,7 @@ Each method is given targets y and linear predictors η, and works row by row.
 
 import abc
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -24,8 +24,8 @@ class Family(abc.ABC):
         jax.tree_util.register_static(dataclasses.dataclass(frozen=True)(cls))
 
     @abc.abstractmethod
-    def admits(self, y: Array) -> Array:
-        """Whether y is in range."""
+    def admits(self, y: Any) -> Any:
+        """Whether y is in range, in NumPy or JAX."""
 
     @abc.abstractmethod
     def value(self, y: Array, linear: Array) -> Array:
@@ -65,8 +65,8 @@ class Squared(Family):
 
     quadratic = True
 
-    def admits(self, y: Array) -> Array:
-        return jnp.isfinite(y)
+    def admits(self, y: Any) -> Any:
+        return abs(y) < np.inf
 
     def value(self, y: Array, linear: Array) -> Array:
         return (y - linear) ** 2 / 2
@@ -96,7 +96,7 @@ class Squared(Family):
 class Logistic(Family):
     """y is 0 or 1, or a proportion, and η is its log-odds."""
 
-    def admits(self, y: Array) -> Array:
+    def admits(self, y: Any) -> Any:
         return (y >= 0) & (y <= 1)
 
     def value(self, y: Array, linear: Array) -> Array:

@@ -6,7 +6,6 @@ from typing import Any, TypeVar, dataclass_transform
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from sparsejax.core.designs.placing import as_matrix, product
@@ -71,9 +70,7 @@ class Path:
             )
         linear = product(X, self.coef, self._fill)
         return (
-            linear + self.intercept[..., None]
-            if isinstance(linear, np.ndarray)
-            else _add(linear, self.intercept)
+            _add(linear, self.intercept) if isinstance(linear, Array) else linear + self.intercept[..., None]
         )
 
 

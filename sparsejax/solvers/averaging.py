@@ -84,7 +84,7 @@ class Averaging:
         if method == "mean_field":
             return self.mean_field.solve(batch, grid)
         end_rehearsal()  # These methods size their work by the data.
-        grid = np.where(np.isnan(grid), grid[:, :1], grid)  # They cannot skip a point of padding.
+        grid = np.where(np.isinf(grid), grid[:, :1], grid)  # They cannot skip a point of padding.
         find = enumeration.enumerate_posterior if method == "exact" else em_posterior
         settings, found = self._settings(batch), []
         for index, gammas in enumerate(np.asarray(grid)):

@@ -89,7 +89,7 @@ class RidgeSolver:
         )
 
     def solve(self, batch: Batch, grid: Any) -> RidgePath:
-        rows, features = batch.design.shape
+        rows, features = batch.data.shape
         require_memory(
             # The columns that are decomposed at once, and the decomposition's copy of them.
             2 * rows * min(features, 5 * rows),

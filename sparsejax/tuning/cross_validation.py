@@ -67,7 +67,9 @@ def fit_folds(
 
     def first_kernels(chunk: np.ndarray = parts[0][0]) -> None:
         batch = data.batch(targets[chunk], train[fold[chunk]])
-        path = solver.solve(batch, padded_grid(solver, batch, solver.grid(batch)))
+        grid = solver.grid(batch)
+        batch.require_room(grid.shape[1])
+        path = solver.solve(batch, padded_grid(solver, batch, grid))
         _predict(batch.design, batch.problems.mean, path.coef, path.intercept)
 
     rehearse(rehearsal_key(solver, data, len(targets)), first_kernels)

@@ -114,8 +114,8 @@ def refit(batch: Batch, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for target, index in enumerate(map(np.flatnonzero, support)):
         rows = data.weights[target] > 0
         weights = data.weights[target, rows].astype(np.float64)
-        columns = _columns(batch.design, pad_to(index, (round_up(len(index), 1, 32),)), means[target])
-        columns = np.asarray(columns, np.float64)[: len(index), rows]
+        padded = _columns(batch.design, pad_to(index, (round_up(len(index), 1, 32),)), means[target])
+        columns = np.asarray(padded, np.float64)[: len(index), rows]
         table = np.vstack([columns, data.y[target, rows]])
         centres = data.fit_intercept * np.average(table, axis=1, weights=weights)
         table = (table - centres[:, None]) * np.sqrt(weights)

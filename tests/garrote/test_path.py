@@ -251,3 +251,12 @@ def test_wrong_shapes_and_options_raise(change, error, message):
     X, y, _ = small()
     with pytest.raises(error, match=message):
         sj.garrote_path(**{"X": X, "y": y, "gammas": GAMMAS} | change)
+
+
+@pytest.mark.thorough
+def test_finds_a_support_of_over_128_features_where_sbr_does(optimized):
+    coef = np.zeros(1000)
+    coef[::5] = np.geomspace(1000, 1, 200)
+    X, y, _ = sj.datasets.make_regression(700, 1000, effects=coef, correlation=0.9, noise=0.1)
+    assert (sj.sbr_path(X, y, 1e-3, max_size=340).support[0] == (coef != 0)).all()
+    assert (sj.garrote_path(X, y, -15.0).support[0] == (coef != 0)).all()

@@ -88,7 +88,7 @@ def test_rows_of_weight_0_have_no_effect(method, rows, filler):
     assert_allclose(linear(model, X / 1024), linear(expected, X / 1024), atol=0.03)
 
 
-@pytest.mark.parametrize("method", quick(ESTIMATORS.keys() - {"logistic"}, "ridge"))
+@pytest.mark.parametrize("method", quick(sorted(ESTIMATORS.keys() - {"logistic"}), "ridge"))
 @few
 @given(st.sets(st.integers(0, ROWS - 1), min_size=1, max_size=25), st.sampled_from([1e15, 1e9]))
 def test_rows_that_count_only_for_another_target_have_no_effect(method, rows, filler):

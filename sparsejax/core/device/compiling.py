@@ -43,6 +43,10 @@ def wait(tree: Result) -> Result:
     return tree if is_traced(tree) else jax.block_until_ready(tree)
 
 
+def _jit_is_disabled() -> bool:
+    return bool(jax.config.jax_disable_jit)  # type: ignore[attr-defined]
+
+
 def rehearse(key: Hashable, work: Callable[[], object]) -> None:
     """Set the kernels of `work` compiling side by side, by running it on zeros. Once for a `key` is enough.
 
@@ -57,7 +61,7 @@ def rehearse(key: Hashable, work: Callable[[], object]) -> None:
         finally:
             _rehearsing.reset(token)
 
-    if not tracing() and not jax.config.jax_disable_jit:
+    if not tracing() and not _jit_is_disabled():
         programs.remembered(key, run)
 
 
@@ -97,7 +101,7 @@ def kernel(
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             given = dict(zip(names, (*args, *(kwargs[name] for name in names[len(args) :])), strict=True))
-            if tracing() or jax.config.jax_disable_jit:
+            if tracing() or _jit_is_disabled():
                 return nested(tuning())(*given.values())
             fixed = {name: given.pop(name) for name in static}
             leaves, structure = jax.tree.flatten(given)
@@ -106,7 +110,7 @@ def kernel(
                 """A new function each time, so that JAX lets go of its program when we do."""
 
                 def flat(*leaves: Any) -> list[Any]:
-                    arguments = structure.unflatten(leaves) | fixed
+                    arguments = jax.tree.unflatten(structure, leaves) | fixed
                     results, shape = jax.tree.flatten(function(*map(arguments.get, names)))
                     found[:] = [shape]
                     return results

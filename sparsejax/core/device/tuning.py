@@ -86,10 +86,10 @@ def tuning() -> Tuning:
 
 
 def beside(arrays: Any) -> contextlib.AbstractContextManager[Any]:
-    """Run on the kind of device that holds these arrays, if it is not the default's."""
+    """Run on a device that holds these arrays, if the default one does not."""
     for leaf in jax.tree.leaves(arrays):
         if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer):
-            holder: Any = next(iter(leaf.sharding.addressable_devices))
-            if holder.platform != device().platform:
-                return jax.default_device(holder)
+            holders = leaf.sharding.addressable_devices
+            if device() not in holders:
+                return jax.default_device(next(iter(holders)))
     return contextlib.nullcontext()

@@ -9,17 +9,20 @@ best subset yet seen of its size.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import is_traced
 from sparsejax.core.lanes import select, stage
 from sparsejax.core.problem import Problem
+from sparsejax.core.working_set import ladder
 from sparsejax.engines.mean_field.fixed_point import Model
 from sparsejax.engines.subsets.basis import Choice, Subset
 from sparsejax.engines.subsets.greedy_scoring import best_candidate, gains, losses
 from sparsejax.engines.subsets.search import Log, Search, search_subsets
 
-CAPACITY = 128  # Larger models grow from the largest start.
+FEWEST_SLOTS, MOST_SLOTS = 128, 800  # Larger models grow from the largest start.
 PATIENCE = 8
 
 
@@ -40,11 +43,13 @@ class Starts(NamedTuple):
 
 def find_starts(design: Design, models: Model, gamma: Array, size_limit: Array) -> Starts:
     """Search each of P models, whose `prior` is the offset alone, for subsets that pay at `gamma` (P,)."""
-    capacity = min(CAPACITY, design.shape[1])
-    with stage(0, 0):
-        searches = search_subsets(
-            design, Floating(models, gamma, size_limit), capacity, capacity + 1, 4 * capacity
-        )
+    rules, most = Floating(models, gamma, size_limit), min(MOST_SLOTS, *design.shape)
+    for capacity in ladder(FEWEST_SLOTS, most):
+        with stage(0, 0):
+            searches = search_subsets(design, rules, capacity, capacity + 1, 4 * capacity)
+        # A trace cannot tell whether a search ran out of slots, and would always hold room for the most.
+        if is_traced(searches) or not np.asarray(searches.choice.sign).any():
+            break
     return Starts(searches.memory, searches.log)
 
 
