@@ -48,7 +48,9 @@ def _call(function, grid, extra=lambda given: {}):
 
 
 def _logistic(X, y, *grid, **options):
-    return sj.lasso_path(X, y**2 / (20 + y**2), *grid, loss="logistic", **options)
+    with np.errstate(invalid="ignore"):  # An infinite y becomes NaN.
+        shares = y**2 / (20 + y**2)
+    return sj.lasso_path(X, shares, *grid, loss="logistic", **options)
 
 
 def _grouped(X, y, *grid, **options):
