@@ -67,7 +67,9 @@ class Problem(NamedTuple):
     def columns(self, design: Design, index: Array) -> Array:
         """The plain problem's columns at `index` (...), as rows: (..., N)."""
         scaled = design.columns(index, self.mean) * divide(1.0, self.scale[index])[..., None]
-        return self.project(weigh(self.root_weight, scaled))
+        columns = self.project(weigh(self.root_weight, scaled))
+        # Kept columns may explain nearly all of one, and `correlate` would magnify what rounding left.
+        return self.project(columns) if len(self.kept) else columns
 
     def restrict(self, design: Design, members: Array) -> tuple[Design, "Problem"]:
         """A design of some columns, and enough of its problem to multiply by it. Index D is padding."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.base import clone
@@ -112,12 +112,13 @@ def test_a_row_outside_a_fold_has_no_effect_on_its_score(row):
 @pytest.mark.parametrize("method", METHODS)
 @few
 @given(st.integers(0, 17), st.booleans())
+@example(9, False)  # Near the most that float32 is trusted with.
 def test_an_offset_behind_kept_columns_costs_no_digits(method, power, split):
     # The kept columns are a constant and nothing, or two indicators that sum to a constant.
     first = np.arange(ROWS) % 2 if split else np.ones(ROWS)
     plain, shifted = (np.float32(np.c_[first, 1 - first, X[:, :4] + offset]) for offset in (0, 2**power))
     expected, model = (fit(method, X, keep=[0, 1], fit_intercept=False) for X in (plain, shifted))
-    assert_allclose(model.coef_[2:], expected.coef_[2:], atol=0.02)
+    assert_allclose(model.coef_[2:], expected.coef_[2:], atol=0.01)
 
 
 @pytest.mark.parametrize("method", [m for m in METHODS if m.values[0] not in ("fused", "mean field")])
