@@ -15,11 +15,12 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 
 import sparsejax as sj
+from sparsejax.core.designs.placing import place
 from sparsejax.core.device import cache, programs
 from sparsejax.core.device.buckets import padded_points, padded_problems, padded_shape
 from sparsejax.core.device.compiling import kernel
 from tests.contract.methods import ESTIMATORS, EVERY_METHOD, PATHS, inputs
-from tests.designs.kinds import random_calls
+from tests.designs.kinds import random_calls, sharding
 from tests.support import compilations
 
 SCRIPT = """
@@ -175,3 +176,10 @@ def test_the_least_recently_used_programs_leave_memory(uncached, monkeypatch):
 def test_a_fit_runs_on_the_device_that_holds_x():
     other = jax.devices("cpu")[1]
     assert sj.omp_path(jax.device_put(np.eye(4), other), np.arange(4.0)).coef.devices() == {other}
+
+
+def test_a_program_that_spreads_its_result_over_a_mesh_is_not_stored(folder):
+    G = sj.Genotypes(random_calls(8, 8, missing=0)).shard(sharding("both"))
+    place(G, np.float32, None)
+    programs._saver.submit(int).result()
+    assert not list(folder.iterdir())

@@ -79,11 +79,14 @@ def make_program(description: str, trace: Callable[[], tuple[Any, Any]], load: b
     program = Program(structure, results, in_thread(traced.lower().compile))
     # A program that came out of JAX's own cache would be written without its machine code.
     if file and not jax.config.values["jax_compilation_cache_dir"]:
-        _saver.submit(_save, file, program)
+        _saver.submit(_save, file, program, chosen)
     return program
 
 
-def _save(file: Path, program: Program) -> None:
+def _save(file: Path, program: Program, chosen: Any) -> None:
     # Not every back end can serialise, and a failed compile raises where its result is wanted.
     with contextlib.suppress(Exception):
-        cache.save(file, (*program[:2], serialize_executable.serialize(program.executable.result())))
+        compiled = program.executable.result()
+        # Loading a mesh's program on one device would abort the process.
+        if all(sharding.device_set == {chosen} for sharding in jax.tree.leaves(compiled.output_shardings)):
+            cache.save(file, (*program[:2], serialize_executable.serialize(compiled)))
