@@ -51,8 +51,10 @@ class Data:
         """One problem for each entry of `targets` (P,), its weights multiplied by `row_weights` (P, N)."""
         targets = np.arange(len(self.y)) if targets is None else targets
         weights = cast(self.weights[targets] * row_weights, self.design.dtype)
-        problems = make_problems(self.design, self.y[targets], weights, self.kept, self.fit_intercept)
         same_rows = len(weights) == 1 or (not is_traced(weights) and bool((weights == weights[0]).all()))
+        if same_rows and len(weights) > 16:  # For fewer, sharing the columns' side is not worth a program.
+            weights = weights[0]
+        problems = make_problems(self.design, self.y[targets], weights, self.kept, self.fit_intercept)
         return Batch(self, problems, targets, same_rows=same_rows)
 
     def by_feature(self, name: str, value: Any) -> Any:

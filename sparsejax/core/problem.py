@@ -94,9 +94,10 @@ def weigh(root_weight: Array, vectors: Array) -> Array:
 
 @kernel(static=("fit_intercept",))
 def make_problems(design: Design, y: Array, weights: Array, kept: Array, fit_intercept: bool) -> Problem:
-    """P problems on one design, from `y` and `weights` (P, N). An index of D in `kept` (K,) is padding."""
-    chex.assert_shape([y, weights], (None, design.shape[0]))
-    return jax.vmap(lambda y, weights: _make_problem(design, y, weights, kept, fit_intercept))(y, weights)
+    """P problems, from `y` (P, N) and `weights` (P, N) or (N,). An index of D in `kept` is padding."""
+    chex.assert_shape([y, weights], (..., design.shape[0]))
+    axes = (None, 0, 0 if weights.ndim == 2 else None, None, None)
+    return jax.vmap(_make_problem, axes)(design, y, weights, kept, fit_intercept)
 
 
 def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_intercept: bool) -> Problem:

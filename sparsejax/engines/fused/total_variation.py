@@ -160,7 +160,8 @@ def _sweep(values: Array, weights: Array, penalty: Array) -> Array:
 
     sides = jnp.array([-1, 1], values.dtype)
     first = jnp.stack([values[0] + sides * reach[0], 0 * sides, -sides * weights[0]], axis=1)
-    kinks = jnp.pad(first, ((size, size), (0, 0)))
+    # Not `pad`, whose loop on a CPU can read `first` far out of bounds, and crash.
+    kinks = jnp.where(jnp.arange(2 * size + 2)[:, None] <= size, first[0], first[1])
     bounds = jnp.tile(sides * jnp.inf, size).at[:2].set(first[:, 0])
     turn, near, far = jnp.array([2, size, size + 1], jnp.int32)
     value, weight = entries[min(1, size - 1)]
