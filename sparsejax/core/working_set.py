@@ -32,7 +32,8 @@ def ladder(first: int, last: int) -> list[int]:
     >>> ladder(512, 8192), ladder(16, 100), ladder(512, 700)
     ([512, 1280, 2560, 5120, 8192], [16, 40, 100], [700])
     """
-    return [last] if 1.5 * first > last else [first, *ladder(first * (5 if first <= 1024 else 4) // 2, last)]
+    halves = 5 if first <= 1024 else 4 if first <= 4096 else 3  # Spare room costs more as it grows.
+    return [last] if 1.5 * first > last else [first, *ladder(first * halves // 2, last)]
 
 
 def grow(

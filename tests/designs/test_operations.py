@@ -157,3 +157,11 @@ def test_accelerators_get_full_precision_and_no_callback(kind):
         program = traced.lower(lowering_platforms=(platform,)).as_text()
         assert program.count("stablehlo.dot_general") == program.count("precision = [HIGHEST, HIGHEST]")
         assert "callback" not in program
+
+
+@pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
+def test_the_moments_of_a_large_dense_x_hold_at_any_scale(scale):
+    X = np.float32(np.random.default_rng(0).normal(size=(512, 520)))
+    X[:, 0], X[:, 1] = 0, scale * X[:, 1]
+    magnitude = place(X, np.float32, None)[0].moments(np.full(512, 1 / 512, np.float32))[1]
+    np.testing.assert_allclose(magnitude, np.sqrt(np.mean(np.float64(X) ** 2, axis=0)), rtol=1e-5)

@@ -1,6 +1,8 @@
 """A dense X, and the origin that is subtracted from it before it is rounded."""
 
 import dataclasses
+import functools
+import math
 from typing import Any
 
 import jax
@@ -10,10 +12,11 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from sparsejax.core.designs.base import Design, Divisible
-from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.device.buckets import SMALL, pad_to
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import aligned_empty
 from sparsejax.core.device.tuning import tuning
+from sparsejax.core.lanes import once
 from sparsejax.core.linalg import banded_root, banded_squares, inner, map_blocks, matmul, norm
 
 
@@ -42,11 +45,8 @@ class Dense(Divisible):
         return self.transposed[index]
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
-        def of_block(block: Array) -> tuple[Array, Array]:
-            sums = jnp.stack([inner(squares, weights) for squares in banded_squares(block)], axis=-1)
-            return inner(block, weights), banded_root(sums)
-
-        return map_blocks(of_block, self.transposed, max(1, tuning().dense_block // self.shape[0]))
+        small = self.entries <= math.prod(SMALL)  # Then the quicker way is not worth compiling.
+        return (_moments if small else _quick_moments)(self.transposed, weights)
 
     def partial_moments(self, weights: Array) -> Array:
         return jnp.stack(self.moments(weights))
@@ -81,6 +81,31 @@ class RowMajor(Design):
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         return Dense(self.matrix.T).moments(weights)
+
+
+def _moments(transposed: Array, weights: Array) -> tuple[Array, Array]:
+    def of_block(block: Array) -> tuple[Array, Array]:
+        sums = jnp.stack([inner(squares, weights) for squares in banded_squares(block)], axis=-1)
+        return inner(block, weights), banded_root(sums)
+
+    return map_blocks(of_block, transposed, max(1, tuning().dense_block // len(weights)))
+
+
+@jax.custom_jvp
+def _quick_moments(transposed: Array, weights: Array) -> tuple[Array, Array]:
+    """The same at half the cost, unless some column's squares are out of range."""
+    least = float(jnp.finfo(transposed.dtype).tiny) ** 0.6  # It keeps a tiny column from passing for zeros.
+
+    def of_block(block: Array) -> tuple[Array, Array]:
+        squares = jnp.where(block != 0, jnp.maximum(block**2, least), 0)
+        return inner(block, weights), jnp.sqrt(inner(squares, weights))
+
+    mean, magnitude = map_blocks(of_block, transposed, max(1, tuning().dense_block // len(weights)))
+    in_range = (magnitude == 0) | ((magnitude > least**0.3) & (magnitude < jnp.inf))
+    return once(~in_range.all(), lambda: _moments(transposed, weights), (mean, magnitude))
+
+
+_quick_moments.defjvp(functools.partial(jax.jvp, _moments))
 
 
 def dense_design(
@@ -126,11 +151,12 @@ def _shift(X: Array, anchors: Array | None, dtype: DTypeLike, shape: tuple[int, 
 def _shift_on_host(X: np.ndarray, origin: np.ndarray, dtype: np.dtype, shape: tuple[int, int]) -> np.ndarray:
     """`(X - origin).T`, padded, as the only copy of X."""
     padded = aligned_empty(shape[::-1], dtype)
-    padded[X.shape[1] :], padded[:, len(X) :], shifted = 0, 0, padded[: X.shape[1], : len(X)]
+    shifted = padded[: X.shape[1], : len(X)]
     origin = origin.astype(np.promote_types(X.dtype, dtype))[:, None]
     # Transposing a band of rows at a time stays in the cache.
     band = len(X) if X.flags.f_contiguous else 128
     with np.errstate(invalid="ignore", over="ignore"):  # Values that are not finite become a status.
         for row in range(0, len(X), band):
             np.subtract(X[row : row + band].T, origin, out=shifted[:, row : row + band], casting="same_kind")
+    padded[X.shape[1] :], padded[:, len(X) :] = 0, 0
     return padded

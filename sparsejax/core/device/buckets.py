@@ -24,7 +24,7 @@ def round_up(count: int, bits: int, least_step: int = 1) -> int:
 
 
 def padded_shape(rows: int, features: int) -> tuple[int, int]:
-    """The shape of X on the device. A side grows by at most an eighth, or from 2048 up a sixteenth.
+    """The shape of X on the device. A side grows to a multiple of 32, or by at most a sixteenth.
 
     >>> padded_shape(71, 4088), padded_shape(1000, 20_000)
     ((96, 4096), (1024, 20480))
@@ -37,7 +37,7 @@ def padded_shape(rows: int, features: int) -> tuple[int, int]:
 
 
 def padded_side(count: int) -> int:
-    return count if tracing() else round_up(count, 4 if count < 2048 else 5, 32)
+    return count if tracing() else round_up(count, 5, 32)
 
 
 def padded_points(count: int) -> int:

@@ -95,9 +95,8 @@ def _advance(design: Design, ridges: Ridge, method: str, state: _State) -> _Stat
     """One problem at a time, since each holds a copy of its columns."""
     index = next_lanes(state.finished, 1)[0][0]
     ridge, old = take((ridges, state.solutions), index)
-    new = {"gram": _by_gram, "svd": _by_svd, "qr": _by_qr}[method](
-        design, ridge._replace(wanted=~old.accurate)
-    )
+    decompose = {"gram": _by_gram, "svd": _by_svd, "qr": _by_qr}[method]
+    new = once(~state.finished[index], lambda: decompose(design, ridge._replace(wanted=~old.accurate)), old)
     rss = jnp.sum((ridge.problem.target - ridge.problem.multiply(design, new.coef)) ** 2, axis=1)
     # An inaccurate answer is worth keeping only if it fits better than no model at all.
     solution = select(~old.accurate & (new.accurate | (rss < 1)), new, old)

@@ -18,7 +18,7 @@ from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import divide, epsilon, inner, norm
 from sparsejax.core.problem import Problem
-from sparsejax.engines.convex.proximal_gradient import solve_without_gram
+from sparsejax.engines.convex.proximal_gradient import CHUNK, solve_without_gram
 from sparsejax.engines.convex.solver import with_least_squares
 from sparsejax.engines.convex.squared import SquaredLoss
 from sparsejax.engines.convex.task import Limits, Task, penalized_task
@@ -28,7 +28,6 @@ from sparsejax.engines.fused.chain import Chain, dual_norm, make_chain
 from sparsejax.engines.fused.total_variation import denoise, denoise_runs, jumps, shrink
 
 STEPS_PER_SPLIT = 4  # The steps between move whole runs, and so denoise a far shorter chain.
-ROUND_STEPS = 20
 
 
 class Fusion(NamedTuple):
@@ -101,8 +100,9 @@ def solve(
     # More lanes share each pass over X, but start further from their answers.
     width = tuning().fused_window
     if tuning().sequential_scans:
-        width = max(1, min(width, design.shape[0] // 128) // len(alphas))
-    record = solve_without_gram(design, tasks, start, False, width, ROUND_STEPS)
+        width = max(1, min(width, batch.data.shape[0] // 128) // len(alphas))
+    # Short rounds hand the lane of a finished point on sooner.
+    record = solve_without_gram(design, tasks, start, False, width, 2 * CHUNK)
     direct = least_squares(design, batch.problems, batch.problems.scale, alphas) if may_hold_zero else None
     return _restore(design, batch.problems, models, tasks.order, alphas, record, direct)
 

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from sparsejax.core.batch import Batch
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.compiling import kernel, tracing
 from sparsejax.core.lanes import drive, next_lanes, put
 from sparsejax.core.linalg import divide, epsilon
 from sparsejax.core.problem import Problem
@@ -50,7 +51,10 @@ def pose(batch: Batch, l1_weight: Any) -> Signal:
 def solve(batch: Batch, signals: Signal, alphas: Any, tol: Any) -> tuple[Problem, Record]:
     """Every point, and problems for which plain coefficients are the caller's."""
     points = drive(functools.partial(_advance, signals, alphas), _begin(signals, alphas))
-    return _record(batch.problems, signals, alphas, points, tol)
+    ones = (jnp if tracing() else np).ones(points.coef.shape[::2], batch.design.dtype)
+    return batch.problems._replace(scale=ones, target_scale=ones[:, 0]), _record(
+        signals.valid, alphas, points, tol
+    )
 
 
 @kernel()
@@ -94,17 +98,12 @@ def _advance(signals: Signal, alphas: Array, points: Points) -> Points:
 
 
 @kernel(donate=("points",))
-@functools.partial(jax.vmap, in_axes=(0, 0, 0, 0, None))
-def _record(
-    problem: Problem, signal: Signal, alphas: Array, points: Points, tol: Array
-) -> tuple[Any, Record]:
-    valid = signal.valid & jnp.isfinite(alphas) & (alphas >= 0)
+def _record(valid: Array, alphas: Array, points: Points, tol: Array) -> Record:
+    valid = valid[:, None] & jnp.isfinite(alphas) & (alphas >= 0)
     valid &= jnp.isfinite(points.gap) & jnp.isfinite(points.coef).all(axis=-1)
-    status = jnp.where(
-        valid, jnp.where(points.gap <= tol, Status.CONVERGED, Status.MAX_STEPS), Status.INVALID_INPUT
-    )
-    plain = problem._replace(scale=jnp.ones_like(problem.scale), target_scale=jnp.ones_like(problem.samples))
-    return plain, Record(points.coef, jnp.zeros_like(points.gap), points.gap, points.steps, status)
+    status = jnp.where(points.gap <= tol, Status.CONVERGED, Status.MAX_STEPS)
+    status = jnp.where(valid, status, Status.INVALID_INPUT)
+    return Record(points.coef, jnp.zeros_like(points.gap), points.gap, points.steps, status)
 
 
 def _fit(signal: Signal, alpha: Array) -> tuple[Array, Array]:
