@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
 from sparsejax.core.device import programs
@@ -144,21 +143,22 @@ def _options(scatters: bool) -> dict[str, Any]:
 
 def _run(call: tuple[Any, ...], jitted: Callable[[list[Any]], Any], leaves: list[Any]) -> Any:
     """Run the program for these arguments. Tracing `jitted(found)` puts the result's structure in `found`."""
-    types, here = [jax.typeof(leaf) for leaf in leaves], device()
+    here, elsewhere, types = device(), not jax.sharding.get_abstract_mesh().empty, []
+    for leaf in leaves:
+        own = leaf.aval if hasattr(leaf, "committed") else jax.typeof(leaf)  # The first is ten times quicker.
+        types.append((own.shape, own.dtype, own.weak_type))
+        elsewhere |= getattr(leaf, "committed", False) and leaf.sharding.device_set != {here}
     settings = (tuning(), jax.enable_x64.value, jax.config.read("jax_disable_most_optimizations"))
     key, found = (*call, *settings, here, *types), list[Any]()
-    if (
-        any(isinstance(leaf, Array) and leaf.sharding.device_set != {here} for leaf in leaves)
-        or not jax.sharding.get_abstract_mesh().empty
-    ):
+    if elsewhere:
         end_rehearsal()  # Only JAX's own `jit` knows how arrays move over a mesh.
         function, found = programs.remembered(("on a mesh", *key), lambda: (jitted(found), found))
         results = function(*leaves)
         return found[0].unflatten(results)
 
     def make(load: bool = True) -> Program:
-        shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype, weak_type=each.weak_type) for each in types]
-        description = repr((call, settings, [(each.shape, each.dtype, each.weak_type) for each in types]))
+        shapes = [jax.ShapeDtypeStruct(shape, dtype, weak_type=weak) for shape, dtype, weak in types]
+        description = repr((call, settings, types))
         return programs.make_program(description, lambda: (jitted(found).trace(*shapes), found[0]), load)
 
     program = programs.remembered(key, make)
