@@ -52,7 +52,7 @@ def banded_squares(x: Array) -> list[Array]:
     """
     edge, size = 2.0 ** (jnp.finfo(x.dtype).maxexp // 3), jnp.abs(x)
     tiny, huge = size < 1 / edge, size > edge
-    bands = jnp.where(tiny, x, 0) * edge**2, jnp.where(tiny | huge, 0, x), jnp.where(huge, x, 0) / edge**2
+    bands = jnp.where(tiny, x * edge**2, 0), jnp.where(tiny | huge, 0, x), jnp.where(huge, x / edge**2, 0)
     return [band**2 for band in bands]
 
 

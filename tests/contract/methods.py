@@ -87,8 +87,8 @@ PATHS = {
     "garrote": _call(sj.garrote_path, lambda levels: [-3 * levels], _offsets),
     "spike and slab": _call(sj.spike_slab_path, lambda levels: [-3 * levels], _offsets),
 }
-# By default one method of each engine is tested, and `make thorough` tests the rest.
-EVERY_METHOD = quick(PATHS, "lasso", "garrote", "sbr", "ridge", "fused")
+# By default one method for each of the three kernels is tested, and `make thorough` tests the rest.
+EVERY_METHOD = quick(PATHS, "lasso", "garrote", "sbr")
 DIRECT = ("ridge", "signal", "omp", "forward", "sbr")
 
 

@@ -1,7 +1,7 @@
 """Weights, kept columns, targets, statuses and pickling, for each method on each kind of X.
 
-Nearly all the cost is compiling, so the tests of a pair share their shapes. By default each engine meets a
-small dense X and one other kind. `make thorough` runs every pair.
+Nearly all the cost is compiling, so the tests of a pair share their shapes. By default three methods meet a
+small dense X, and each other kind meets one method. `make thorough` runs every pair.
 """
 
 import itertools

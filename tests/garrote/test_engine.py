@@ -34,7 +34,7 @@ def test_a_working_set_lowers_the_whole_free_energy_and_converges_on_its_members
 
     @jax.jit
     def before_and_after(design, problem):
-        model = make_model(problem, np.full(8200, -7.0), None, slab)
+        model = make_model(problem, np.full(design.shape[1], -7.0), None, slab)
         variances = Variances(0.8, slab and model.slab.known_width)
         before = evaluate(design, model, problem.correlate(design, problem.target) / 2, variances)
         return before, evaluate(
@@ -69,7 +69,7 @@ def test_the_stragglers_of_a_large_batch_end_as_they_would_alone(monkeypatch):
 
 def test_starts_are_least_squares_fits_and_planning_changes_none(x64, monkeypatch):
     X, y, _ = sj.datasets.make_regression(80, 200, effects=15, correlation=0.9, seed=1)
-    batch, offset = prepare(X, y, None, None, True).batch(), np.where(np.arange(200) % 7, 0.0, -1000)
+    batch, offset = prepare(X, y, None, None, True).batch(), np.where(np.arange(224) % 7, 0.0, -1000)
     models = jax.vmap(lambda problem: make_model(problem, offset, None, None))(batch.problems)
 
     def starts():

@@ -15,7 +15,8 @@ from tests.support import quick
 @pytest.mark.parametrize("solver", ["cd", "proximal"])
 @pytest.mark.parametrize("name", ["prostate", "diabetes64", "leukemia72_binomial"])
 def test_matches_glmnet(x64, data_folder, name, solver):
-    stored = np.load(data_folder / f"{name.split('_')[0]}.npz")
+    with np.load(data_folder / f"{name.split('_')[0]}.npz") as file:
+        stored = dict(file)
     rows = stored.get("train", slice(None))
     X, y = stored["X"][rows], stored["y"][rows].astype(float)
     for case in json.loads((data_folder / f"reference/glmnet_{name}.json").read_text())["cases"]:

@@ -1,7 +1,6 @@
 """A dense X, and the origin that is subtracted from it before it is rounded."""
 
 import dataclasses
-import functools
 import math
 from typing import Any
 
@@ -105,7 +104,9 @@ def _quick_moments(transposed: Array, weights: Array) -> tuple[Array, Array]:
     return once(~in_range.all(), lambda: _moments(transposed, weights), (mean, magnitude))
 
 
-_quick_moments.defjvp(functools.partial(jax.jvp, _moments))
+@_quick_moments.defjvp
+def _change_in_moments(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Any, Any]:
+    return _quick_moments(*primals), jax.jvp(_moments, primals, tangents)[1]
 
 
 def dense_design(

@@ -207,9 +207,7 @@ class Cohort(Design):
         product = self.calls.multiply(self._of_calls(coef), self._fill(mean))[..., : self.samples]
         if self.covariates is None:
             return product
-        return product + self.covariates.multiply(
-            lax.dynamic_slice_in_dim(coef, self.variants, self.covariates.shape[1], -1), mean
-        )
+        return product + self.covariates.multiply(inner(coef, self._places(self.covariates.shape[1])), mean)
 
     def correlate(self, vectors: Array, mean: Array) -> Array:
         products = self.calls.correlate(_pad(vectors, self.calls.shape[0]), self._fill(mean))
@@ -239,9 +237,11 @@ class Cohort(Design):
 
     def _join(self, calls: Array, covariates: Array | None) -> Array:
         calls = _pad(calls, self.features)
-        if covariates is None:
-            return calls
-        return calls + jnp.roll(_pad(covariates, self.features), self.variants, axis=-1)
+        return calls if covariates is None else calls + matmul(covariates, self._places(covariates.shape[-1]))
+
+    def _places(self, count: int) -> Array:
+        """(C, D) one-hot. A dynamic slice would do, but its derivative is not well typed on a mesh."""
+        return (jnp.arange(self.features) == self.variants + jnp.arange(count)[:, None]).astype(self.dtype)
 
 
 def _pad(vectors: Array, length: int) -> Array:

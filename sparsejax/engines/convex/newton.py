@@ -1,8 +1,8 @@
 """A loss that is not quadratic: proximal Newton steps on a working set, and their certificate.
 
 A Hessian for each lane would cost a Gram matrix for each. Neighbouring penalties have similar ones, so the
-lanes share one, built from the largest weight that any gives each row. Each lane scales it by a stiffness
-of its own, which rises when a step fails.
+lanes share one, built from the largest weight that any busy one gives each row. Each lane scales it by a
+stiffness of its own, which rises when a step fails.
 
 The linear predictor is (coef @ columns + offset @ basis) / root_weight, in the plain problem's columns.
 """
@@ -66,7 +66,8 @@ class NewtonLoss(NamedTuple):
         penalty, shares = task.penalty.restrict(working.members), problem.root_weight**2
         linear = _linear(problem, window.fitted, window.offset.T)
 
-        weight = jnp.max(self.family.curvature(self.y, linear), axis=0)
+        busy = window.position < len(task.levels)
+        weight = jnp.max(busy[:, None] * self.family.curvature(self.y, linear), axis=0)
         weight = jnp.sqrt(divide(weight, jnp.sum(shares * weight)) + 1e-2)
         basis, mixing = orthonormalize(weight * problem.basis)
         loadings = inner(weight * columns, basis)

@@ -125,7 +125,8 @@ def _descend(
     """One round. The step length follows the curvature that steps meet, which is far below the worst in X."""
     (multiply, correlate, penalty), level, target = columns, window.level, task.problem.target
     chex.assert_shape([coef, motion.velocity], (None, len(level)))
-    enough = round_target(task, window, partial=True)
+    # With every column in hand, the gap seen here is the one that will be checked, and needs less to spare.
+    enough = round_target(task, window, partial=True) * (1.9 if len(coef) == len(window.coef) else 1)
     budget = jnp.minimum(steps, task.limits.max_steps - window.age)
 
     def step(count: Array, state: tuple[Array, Array, Array, _Motion]) -> tuple[Array, Array, Array, _Motion]:
@@ -148,10 +149,11 @@ def _descend(
         return jnp.where(safe, new, coef), fitted + safe[:, None] * moved, fitted_velocity, motion
 
     def run_chunk(loop: tuple[tuple, Array, Array]) -> tuple[tuple, Array, Array]:
-        state = lax.fori_loop(0, CHUNK, lambda count, state: step(loop[2] + count, state), loop[0])
+        end = jnp.minimum(loop[2] + CHUNK, budget).astype(jnp.int32)
+        state = lax.fori_loop(loop[2], end, step, loop[0])
         residual = target - state[1]
         gap = squared_gap(penalty, level, state[0], correlate(residual), jnp.sum(residual**2, axis=1) / 2)
-        return state, jnp.any(gap > enough), loop[2] + CHUNK
+        return state, jnp.any(gap > enough), end
 
     start = (coef, multiply(coef), multiply(motion.velocity), motion), jnp.bool_(True), jnp.int32(0)
     (coef, *_, motion), _, steps = lax.while_loop(lambda loop: loop[1] & (loop[2] < budget), run_chunk, start)
