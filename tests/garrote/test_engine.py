@@ -34,7 +34,9 @@ def test_a_working_set_lowers_the_whole_free_energy_and_converges_on_its_members
 
     @jax.jit
     def before_and_after(design, problem):
-        model = make_model(problem, np.full(design.shape[1], -7.0), None, slab)
+        model = make_model(
+            problem, np.full(design.shape[1], -7.0), None if slab else 0.8 * problem.target_scale**2, slab
+        )
         variances = Variances(0.8, slab and model.slab.known_width)
         before = evaluate(design, model, problem.correlate(design, problem.target) / 2, variances)
         return before, evaluate(
@@ -46,6 +48,7 @@ def test_a_working_set_lowers_the_whole_free_energy_and_converges_on_its_members
     assert moved.sum() == 512
     assert after.free_energy < before.free_energy - 1
     # The other features' inclusion follows the noise, which is all that the working set does not see.
+    # From this start the garrote's would fall fivefold, so it is given.
     assert np.abs(after.update[moved]).max() < 0.05 * np.abs(before.update[moved]).max()
 
 
