@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from sparsejax.core.arguments import Matrix, as_array
 from sparsejax.core.batch import Data
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.compiling import is_traced, kernel, wait
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root
 from sparsejax.core.preparing import prepare
@@ -132,7 +132,7 @@ def _members(support: Any, data: Data) -> tuple[Any, tuple[int, ...]]:
     elif is_mask:
         # Sizes are rounded up to a power of two, so that few of them compile.
         mask = np.asarray(support)
-        size = 1 << (max(int(mask.sum(axis=-1).max(initial=0)), 8) - 1).bit_length()
+        size = round_up(mask.sum(axis=-1).max(initial=8), 1)
         members = np.sort(np.where(mask, np.arange(features), absent))
         members = pad_to(members[..., :size], (size,), absent)
     else:

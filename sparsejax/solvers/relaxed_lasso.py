@@ -15,6 +15,7 @@ from jax import Array
 
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import round_up
 from sparsejax.core.device.compiling import end_rehearsal, kernel, wait
 from sparsejax.core.krylov import solve_symmetric
 from sparsejax.core.linalg import divide, epsilon, inner, matmul
@@ -81,7 +82,7 @@ def _penalized_support(batch: Batch, path: LassoPath) -> np.ndarray:
 
 def _indices(mask: np.ndarray) -> np.ndarray:
     """Where `mask` (..., D) is true, padded with D to one of a few lengths so that few programs compile."""
-    size = max(32, 1 << (int(mask.sum(axis=-1).max()) - 1).bit_length())
+    size = round_up(mask.sum(axis=-1).max(initial=32), 1)
     index = np.argsort(~mask, axis=-1, kind="stable")[..., :size]
     return np.where(np.take_along_axis(mask, index, axis=-1), index, mask.shape[-1])
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import round_up
 from sparsejax.core.lanes import stage
 from sparsejax.core.linalg import divide, epsilon
 from sparsejax.core.problem import Problem
@@ -113,7 +114,7 @@ def search_locally(
     settings = jax.tree.map(lambda field: np.broadcast_to(field, (lanes, *np.shape(field))), setting)
     while True:
         size = min(np.count_nonzero(starts, axis=1).max() + 4, limit)
-        capacity = max(LEAST_CAPACITY, 1 << (int(size) - 1).bit_length())
+        capacity = round_up(max(size, LEAST_CAPACITY), 1)
         rules = LocalSearch(settings, gammas, widths, starts, np.full(lanes, improve))
         with stage(1, 1):
             searches = search_subsets(design, rules, capacity, 1, MOVES_PER_SLOT * capacity)
