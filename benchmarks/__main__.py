@@ -24,6 +24,7 @@ SUITES = (
     "embedding",
     "study",
     "genotypes",
+    "accelerator",
     "gpu",
 )
 

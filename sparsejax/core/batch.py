@@ -15,8 +15,8 @@ from sparsejax.core.arguments import (
 )
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to, padded_points
-from sparsejax.core.device.compiling import is_traced
-from sparsejax.core.device.memory import require_memory
+from sparsejax.core.device.compiling import is_traced, tracing
+from sparsejax.core.device.memory import held_bytes, require_memory
 from sparsejax.core.problem import Problem, make_problems
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
@@ -65,10 +65,6 @@ class Data:
         """Likewise for each target."""
         return by_name(name, value, self.target_names, len(self.y), "y") if self.target_shape else value
 
-    def unpad(self, path: P, points: int) -> P:
-        """Drop the padding from a result's fields, which are in NumPy and have leading axes (P, L)."""
-        return jax.tree.map(lambda field: field[np.s_[:, :points, : self.shape[1]][: field.ndim]], path)
-
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
@@ -90,13 +86,14 @@ class Batch:
         return means[:, : self.data.shape[1]]
 
     def require_room(self, points: int) -> None:
-        """Refuse paths whose coefficients cannot fit. Every solver holds them in two sets of units."""
+        """Refuse paths that cannot fit beside X. Every solver holds its coefficients in two sets of units."""
         problems, features = len(self.targets), self.data.shape[1]
         require_memory(
-            2 * problems * points * features,
+            2 * problems * points * features + held_bytes(self.design) / self.design.dtype.itemsize,
             self.design.dtype,
-            f"Fitting {problems:,} × {points:,} models (problems × points) over {features:,} features",
-            "Pass a shorter grid or fewer targets at a time. An estimator takes targets in turns.",
+            f"Holding X and {problems:,} × {points:,} models (problems × points) over {features:,} features",
+            "Pass a shorter grid or fewer targets at a time; an estimator takes targets in turns. Or make X "
+            "smaller: float32, sj.Genotypes, a sparse matrix, or shards on more devices.",
         )
 
     def checked(self, status: Any) -> Any:
@@ -171,20 +168,31 @@ class Iterative:
         return self.init is None
 
 
-def padded_grid(solver: Solver[Any], batch: Batch, grid: Any) -> np.ndarray:
-    """A grid (P, L) at one of a few lengths. A solver skips the invalid points, and a repeated size is free.
+def solve_padded(solver: Solver[P], batch: Batch, grid: Any = None) -> tuple[P, int]:
+    """The result on a grid (P, L), by default the solver's, and L. It may have more points than that."""
+    grid = solver.grid(batch) if grid is None else grid
+    points = grid.shape[1]
+    batch.require_room(points)
+    if (
+        not tracing()
+        and getattr(solver, "pads_grid", True)
+        and grid.size * batch.design.shape[1] <= LARGE_RESULT
+    ):
+        # A solver skips the invalid points, and a repeated size is free.
+        filling: Any = {"constant_values": -np.inf} if grid.dtype.kind == "f" else {"mode": "edge"}
+        grid = np.pad(np.asarray(grid), ((0, 0), (0, padded_points(points) - points)), **filling)
+    return solver.solve(batch, grid), points
 
-    It stays as it is if the solver has `pads_grid = False`, or the result is large.
-    """
-    grid = np.asarray(grid)
-    if not getattr(solver, "pads_grid", True) or grid.size * batch.design.shape[1] > LARGE_RESULT:
-        return grid
-    widths = (0, 0), (0, padded_points(grid.shape[1]) - grid.shape[1])
-    return (
-        np.pad(grid, widths, constant_values=-np.inf)
-        if grid.dtype.kind == "f"
-        else np.pad(grid, widths, "edge")
-    )
+
+def trim(path: P, shape: tuple[int, int, int], single: bool = False) -> P:
+    """Cut a result down to `shape`, which is (P, L, D). If it is `single`, the first axis goes."""
+    problems, points, features = shape
+
+    def cut(field: Any) -> Any:
+        inner = (..., slice(features)) if field.ndim > 2 else ()
+        return field[(0 if single else slice(problems), slice(points), *inner)]
+
+    return jax.tree.map(cut, path)
 
 
 def _constant(value: Any) -> Any:

@@ -20,13 +20,14 @@ from sparsejax.core.batch import (
     P_co,
     Solver,
     mark_imprecise,
-    padded_grid,
     rehearsal_key,
+    solve_padded,
+    trim,
 )
 from sparsejax.core.derivatives import Optimum, Posed, differentiate
 from sparsejax.core.device.buckets import padded_problems
 from sparsejax.core.device.compiling import is_traced, kernel, rehearse, tracing, wait
-from sparsejax.core.device.tuning import beside
+from sparsejax.core.device.tuning import beside, tuning
 from sparsejax.core.lanes import select, take
 from sparsejax.core.linalg import inner, matmul
 from sparsejax.core.problem import Problem
@@ -44,39 +45,41 @@ class Differentiable(Solver[P_co], Protocol):
 
 def fit_path(solver: Differentiable[P], data: Data) -> P:
     """Run a solver on every target: the body of each path function."""
+    with beside(data.design):
+        if tracing():
+            return _fit_traced(solver, data)
+        targets = np.arange(len(data.y))
+        if data.design.entries < tuning().cached_entries:  # Beyond that, an extra problem is real work.
+            targets = np.arange(padded_problems(len(targets))).clip(max=targets[-1])
+        rehearse(
+            rehearsal_key(solver, data, len(targets)), lambda: _solve_padded(solver, data.batch(targets))
+        )
+        batch = data.batch(targets)
+        path, points = _solve_padded(solver, batch)
+        shape, single = (len(data.y), points, data.shape[1]), not data.target_shape
+        if path.coef.size <= LARGE_RESULT:
+            # In NumPy, since a program that knew the caller's shape would have to be compiled for it.
+            path = jax.device_put(trim(jax.device_get(wait(path)), shape, single))
+        elif single or path.coef.shape != shape:
+            path = _trim_on_device(path, shape, single)
+        return batch.with_fill(wait(path))
+
+
+def _fit_traced(solver: Differentiable[P], data: Data) -> P:
     # Only tracers pass through the derivative rule. The rest stays concrete, and so spares the solver work.
     leaves, structure = jax.tree.flatten((vars(solver), vars(data)))
     tracers = [leaf for leaf in leaves if is_traced(leaf)]
     others = [None if is_traced(leaf) else leaf for leaf in leaves]
-    rebuild = functools.partial(_rebuild, type(solver), structure, others)
-    with beside(data.design):
-        if tracing():
-            batch = data.batch()
-            path = _present(
-                batch, _solve_traced(rebuild, False, tracers) if tracers else _solve(solver, batch)
-            )
-            return batch.with_fill(path if data.target_shape else take(path, 0))
-        rehearse(rehearsal_key(solver, data, len(data.y)), lambda: _solve_padded(solver, data))
-        batch, path, points = _solve_padded(solver, data)
-        shape, single = (len(data.y), points, data.shape[1]), not data.target_shape
-        if path.coef.size > LARGE_RESULT:
-            return batch.with_fill(wait(_trim_on_device(path, shape, single)))
-        # In NumPy, since a program that knew the caller's shape would have to be compiled for it.
-        return batch.with_fill(jax.device_put(_trim(jax.device_get(wait(path)), shape, single)))
+    rebuild, batch = functools.partial(_rebuild, type(solver), structure, others), data.batch()
+    path = _present(
+        batch, _solve_traced(rebuild, False, tracers) if tracers else solve_padded(solver, batch)[0]
+    )
+    return batch.with_fill(path if data.target_shape else take(path, 0))
 
 
-def _solve(solver: Solver[P], batch: Batch) -> P:
-    grid = solver.grid(batch)
-    batch.require_room(grid.shape[1])
-    return solver.solve(batch, grid)
-
-
-def _solve_padded(solver: Solver[P], data: Data) -> tuple[Batch, P, int]:
-    """Also returns how many points the caller's grid has."""
-    batch = data.batch(np.arange(padded_problems(len(data.y))).clip(max=len(data.y) - 1))
-    grid = solver.grid(batch)
-    batch.require_room(grid.shape[1])
-    return batch, _present(batch, solver.solve(batch, padded_grid(solver, batch, grid))), grid.shape[1]
+def _solve_padded(solver: Solver[P], batch: Batch) -> tuple[P, int]:
+    path, points = solve_padded(solver, batch)
+    return _present(batch, path), points
 
 
 def _rebuild(kind: type, structure: Any, others: list[Any], tracers: list[Array]) -> tuple[Any, Data]:
@@ -88,7 +91,7 @@ def _rebuild(kind: type, structure: Any, others: list[Any], tracers: list[Array]
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _solve_traced(rebuild: Callable[..., Any], sharp: bool, tracers: list[Array]) -> Any:
     solver, data = rebuild(tracers)
-    return _solve(solver, dataclasses.replace(data.batch(), sharp=sharp))
+    return solve_padded(solver, dataclasses.replace(data.batch(), sharp=sharp))[0]
 
 
 @functools.partial(_solve_traced.defjvp, symbolic_zeros=True)
@@ -153,9 +156,4 @@ def _add_origins(
     return jnp.where(valid, intercept, 0), mark_imprecise(status, precise)
 
 
-def _trim(path: P, shape: tuple[int, int, int], single: bool) -> P:
-    index = (0 if single else slice(shape[0]), *map(slice, shape[1:]))
-    return jax.tree.map(lambda field: field[index[: field.ndim]], path)
-
-
-_trim_on_device = kernel(static=("shape", "single"))(_trim)
+_trim_on_device = kernel(static=("shape", "single"))(trim)

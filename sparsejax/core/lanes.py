@@ -79,6 +79,15 @@ def block(step: Callable[[Tree], Tree], state: Tree, length: Any, proceed: Calla
     )[1]
 
 
+def lane_block(
+    step: Callable[[Tree], Tree], state: Tree, length: Any, proceed: Callable[[Tree], Array]
+) -> Tree:
+    """A `block` whose step leaves finished lanes as they are, and so may run a few times between tests."""
+    count = tuning().steps_per_test
+    steps = step if count == 1 else lambda state: lax.fori_loop(0, count, lambda _, state: step(state), state)
+    return block(steps, state, length // count, proceed)
+
+
 def next_lanes(finished: Array, width: int, priority: Array | float = 0.0) -> tuple[Array, ...]:
     """An index of the `width` unfinished lanes of highest priority, or else the first.
 
@@ -89,14 +98,16 @@ def next_lanes(finished: Array, width: int, priority: Array | float = 0.0) -> tu
 
 
 def block_width(finished: Array, width: int) -> int:
-    """`width`, or that of a block for stragglers once it would be two thirds idle.
+    """`width`, narrowed for as long as the unfinished lanes would still fit.
 
-    The narrow block is compiled when it is first needed, so a trace or a modest width does without.
+    Each width is compiled when it is first needed, so a trace does without.
     """
-    narrow = tuning().stragglers
-    if is_traced(finished) or not 0 < 4 * narrow <= width:
+    if is_traced(finished) or rehearsing():
         return width
-    return width if 3 * np.count_nonzero(~np.asarray(finished)) > width else narrow
+    unfinished = np.count_nonzero(~np.asarray(finished))
+    while width > 1 and unfinished <= -(-width // tuning().narrowing):
+        width = -(-width // tuning().narrowing)
+    return width
 
 
 def chunk_size(count: int, most: int) -> int:

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from sparsejax.core.device.tuning import tuning
+
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision. Every product in the package goes through here.
@@ -22,6 +24,14 @@ def inner(a: Array, b: Array) -> Array:
     """Inner products over the last axes, `matmul(a, b.T)` without the transposed copy of `b`."""
     contract = ((a.ndim - 1,), (b.ndim - 1,))
     return lax.dot_general(a, b, (contract, ((), ())), precision=lax.Precision.HIGHEST)
+
+
+def apply_rows(matrix: Array, vectors: Array) -> Array:
+    """`inner(vectors, matrix)` for a large matrix (M, N): (..., N) to (..., M)."""
+    products = inner(matrix, vectors)
+    if tuning().large_operand_first:  # Or XLA would absorb the transpose below by swapping the operands.
+        products = lax.optimization_barrier(products)
+    return jnp.moveaxis(products, 0, -1)
 
 
 def epsilon(x: Array) -> float:

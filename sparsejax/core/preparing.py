@@ -12,6 +12,8 @@ from sparsejax.core.designs.base import Design, Source
 from sparsejax.core.designs.placing import as_matrix, place
 from sparsejax.core.device.buckets import pad_to
 
+LARGE_JOB = 2**20  # Targets × features. Trimming padding off such a result costs more than compiling.
+
 
 def prepare(X: Any, y: Any, sample_weight: Any, keep: Any, fit_intercept: bool, dtype: Any = None) -> Data:
     """Check the shared arguments and put X on the device, in JAX's dtype for the input unless given."""
@@ -38,7 +40,8 @@ def prepare(X: Any, y: Any, sample_weight: Any, keep: Any, fit_intercept: bool, 
         kept = np.union1d(kept, X._kept)
 
     targets = y.reshape(rows, -1).T
-    design, origin = place(X, dtype, (weights > 0).sum(axis=0) if fit_intercept else None, pad=True)
+    uses = (weights > 0).sum(axis=0) if fit_intercept else None
+    design, origin = place(X, dtype, uses, pad=len(targets) == 1 or len(targets) * features <= LARGE_JOB)
     targets, weights = pad_to(targets, design.shape[:1]), pad_to(weights, design.shape[:1])
     y_origin = np.zeros(len(targets))
     if fit_intercept and isinstance(targets, np.ndarray) and isinstance(weights, np.ndarray):

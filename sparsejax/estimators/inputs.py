@@ -13,6 +13,7 @@ from sklearn.utils import check_array
 from sparsejax.core.designs import placing
 from sparsejax.core.designs.sharded import layout_of
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.tuning import tuning
 from sparsejax.core.preparing import column_labels
 from sparsejax.core.tables import as_numbers, is_missing, missing_code, sparse_columns
 from sparsejax.estimators import reporting
@@ -151,11 +152,28 @@ def _bad_entry(name: str, entry: Any, index: Any, names: np.ndarray | None, reme
     return ValueError(f"{name} holds {'NaN' if np.isnan(entry) else entry}{_place(index, names)}. {remedy}")
 
 
-def dtypes_to_try(X: Any, override: Any) -> list[np.dtype]:
-    """float32 for what it holds exactly, and then float64 in case that has too few digits for the fit."""
+def holds_exactly(X: Any) -> bool:
+    """Whether float32 does."""
+    return bool(X.dtype.itemsize <= (4 if X.dtype.kind == "f" else 2))
+
+
+def widen(fitted: Any, X: Any, override: Any) -> Any:
+    """Fitted arrays in the dtype that X calls for, whichever they were found in."""
+    if override is not None or holds_exactly(X):
+        return fitted
+    return jax.tree.map(
+        lambda x: x.astype(np.float64) if getattr(x, "dtype", None) == np.float32 else x, fitted
+    )
+
+
+def dtypes_to_try(X: Any, override: Any, tight: bool = False) -> list[np.dtype]:
+    """float32 where it may do, and then float64 in case that has too few digits for the fit.
+
+    It may do for what it holds exactly. Where float64 is slow it may for anything, unless `tol` is `tight`.
+    """
     if override is None:
-        small = X.dtype.itemsize <= (4 if X.dtype.kind == "f" else 2)
-        return [np.dtype(np.float32)] * small + [np.dtype(np.float64)]
+        single = holds_exactly(X) or not (tuning().fast_float64 or tight)
+        return [np.dtype(np.float32)] * single + [np.dtype(np.float64)]
     if not any(override == dtype for dtype in (np.dtype(np.float32), np.dtype(np.float64))):
         raise ValueError(f"dtype is {override!r}. Pass 'float32', 'float64' or None.")
     return [np.dtype(override)]

@@ -78,7 +78,7 @@ class StabilitySelection(SelectorMixin, Regressor):
         halves = stability.half_samples(present, groups, self.pairs, check_random_state(self.random_state))
 
         keep = inputs.column_indices(method.keep, inputs.column_names(X))
-        for dtype in inputs.dtypes_to_try(matrix, method.dtype):
+        for dtype in method._dtypes(matrix):
             with (
                 jax.enable_x64(dtype == np.float64),
                 beside(matrix),
@@ -107,6 +107,7 @@ class StabilitySelection(SelectorMixin, Regressor):
         }
         fitted |= {name: rows if data.target_shape else rows[0] for name, rows in by_target.items()}
         fitted |= {"max_size_": size, "_spread": np.asarray(whole.problems.spread)[:, : data.shape[1]]}
+        fitted = inputs.widen(fitted, matrix, method.dtype)
         return self._store(X, fitted | {"_fill": whole.column_means()})
 
     def transform(self, X: Any) -> Any:

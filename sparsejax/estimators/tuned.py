@@ -80,7 +80,7 @@ class PathEstimator(LinearModel, abc.ABC):
             present = weights.reshape(len(weights), -1).sum(axis=1) > 0
             folds = make_folds(self.cv, y, present, groups, self.random_state, is_classifier(self))
 
-        dtypes = inputs.dtypes_to_try(X, self.dtype)
+        dtypes = self._dtypes(X)
         for dtype in dtypes:
             with (
                 jax.enable_x64(dtype == np.float64),
@@ -98,8 +98,14 @@ class PathEstimator(LinearModel, abc.ABC):
                     strict=dtype != dtypes[-1],
                 )
                 if fits is not None:
-                    return self._choose(fits, data, rule) | {"_fill": fits.mean}
+                    return inputs.widen(self._choose(fits, data, rule), X, self.dtype) | {"_fill": fits.mean}
         raise AssertionError("The last dtype is never given up.")
+
+    def _dtypes(self, X: Any) -> list[np.dtype]:
+        # float32 can certify a tenth of a method's default tolerance.
+        tight = getattr(self, "tol", 1) < getattr(type(self), "tol", 1) / 10
+        with beside(X):
+            return inputs.dtypes_to_try(X, self.dtype, tight)
 
     def _warn_of_options(self, weights: np.ndarray, rule: str | None) -> None:
         if (self._counts_rows or rule in CRITERIA) and (weights % 1).any():

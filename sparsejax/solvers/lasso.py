@@ -174,8 +174,7 @@ class LassoSolver(ConvexSolver):
             shaped("l1_ratio", self.l1_ratio, batch.design.dtype, ()).clip(least_l1_ratio or -1),
             (bool(self.positive), bool(self.standardize), self._is_direct()),
             self.limits(batch),
-            # Measured on a CPU, "proximal" is the faster at every shape; on an accelerator each coordinate
-            # update would be a kernel launch.
+            # It is the faster on a CPU at every shape, and launches fewer kernels on an accelerator.
             method="proximal" if self.solver == "auto" else self.solver,
         )
 

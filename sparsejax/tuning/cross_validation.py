@@ -7,19 +7,18 @@ import jax
 import numpy as np
 from jax import Array
 
-from sparsejax.core.batch import Batch, Data, Solver, padded_grid, rehearsal_key
+from sparsejax.core.batch import Batch, Data, Solver, rehearsal_key, solve_padded, trim
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.compiling import kernel, rehearse, wait
-from sparsejax.core.device.memory import require_memory
+from sparsejax.core.device.memory import chunk_entries, require_memory
+from sparsejax.core.device.tuning import tuning
 from sparsejax.core.family import Family
 from sparsejax.core.lanes import chunks, stage, take
 from sparsejax.core.status import Status
 from sparsejax.tuning.folds import Folds
 
-# Problems run in chunks whose coefficients and predictions, at `POINTS` each, hold this many numbers.
-CHUNK_ENTRIES = 2**26
-POINTS, FEWEST_POINTS = 100, 20  # A solver's own state is worth about 20 points.
+POINTS, FEWEST_POINTS = 100, 20  # What a chunk reckons with. A solver's own state is worth about 20 points.
 
 
 class Fits(NamedTuple):
@@ -63,13 +62,11 @@ def fit_folds(
 
     grids: dict[int, np.ndarray] = {}
     full_fits, scored = [], []
-    parts = list(chunks(len(targets), CHUNK_ENTRIES // entries))
+    parts = list(chunks(len(targets), chunk_entries(data.design) // entries))
 
     def first_kernels(chunk: np.ndarray = parts[0][0]) -> None:
         batch = data.batch(targets[chunk], train[fold[chunk]])
-        grid = solver.grid(batch)
-        batch.require_room(grid.shape[1])
-        path = solver.solve(batch, padded_grid(solver, batch, grid))
+        path, _ = solve_padded(solver, batch)
         _predict(batch.design, batch.problems.mean, path.coef, path.intercept)
 
     rehearse(rehearsal_key(solver, data, len(targets)), first_kernels)
@@ -81,11 +78,9 @@ def fit_folds(
         if full.any():  # A default grid costs a pass over X.
             grids |= zip(batch.targets[full], np.asarray(solver.grid(batch))[full], strict=True)
         grid = np.stack([grids[target] for target in batch.targets])
-        points = grid.shape[1]
-        batch.require_room(points)
-        _require_room_for_results(data, points)
+        _require_room_for_results(data, grid.shape[1])
         with stage(chunk[0] / len(targets), (chunk[-1] + 1) / len(targets)):
-            path = wait(solver.solve(batch, padded_grid(solver, batch, grid)))
+            path, points = wait(solve_padded(solver, batch, grid))
         path = dataclasses.replace(path, status=batch.checked(path.status))
         if strict and _lacks_digits(batch, path.status):
             return None
@@ -120,7 +115,12 @@ def eligible(fits: Fits) -> Any:
 
 
 def _lacks_digits(batch: Batch, status: np.ndarray) -> bool:
-    """Where kept columns explain nearly all of another, rounding may also be what kept a point from `tol`."""
+    """Where kept columns explain nearly all of another, rounding may also be what kept a point from `tol`.
+
+    A value may also be out of the dtype's range, or else estimators would have refused it.
+    """
+    if not np.asarray(batch.problems.valid).all():
+        return True
     scale, spread = jax.device_get((batch.problems.scale, batch.problems.spread))
     cancels = ((scale > 0) & (scale < 0.03 * spread)).any()
     return Status.ILL_CONDITIONED in status or bool(cancels and Status.MAX_STEPS in status)
@@ -151,16 +151,27 @@ def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.n
     """The first fields of `Fits`, for the problems that are `full`."""
     problems, data = batch.problems, batch.data
     counts = np.asarray(solver.degrees(batch, path))[:, : grid.shape[1]] if degrees else None
-    fields = (path, grid, problems.spread, problems.scale, problems.target_scale, counts)
-    path, grid, spread, scale, target_scale, counts = jax.tree.map(lambda x: np.asarray(x)[full], fields)
+    fields = (grid, problems.spread, problems.scale, problems.target_scale, counts)
+    grid, spread, scale, target_scale, counts = jax.tree.map(lambda x: np.asarray(x)[full], fields)
+    path = _fetch(path, np.flatnonzero(full))
     # In float64, since the origins of a float32 fit may be far larger than its intercept's precision.
     # Unlike `@`, einsum converts the coefficients a few at a time.
     shift = np.einsum("pld,d->pl", path.coef, np.asarray(data.origin, np.float64))
     shift = data.y_origin[batch.targets[full], None] - shift
-    path = data.unpad(dataclasses.replace(path, intercept=path.intercept + shift), grid.shape[1])
+    path = trim(dataclasses.replace(path, intercept=path.intercept + shift), (*grid.shape, data.shape[1]))
     null_loss = target_scale.astype(np.float64) ** 2
     mean, spread = batch.column_means()[full], spread[:, : data.shape[1]]
     return path, grid, mean, spread, np.count_nonzero(scale, axis=1), null_loss, counts
+
+
+def _fetch(path: Any, index: np.ndarray) -> Any:
+    """Some problems' results in NumPy. The coefficients of the others, the folds, never leave the device."""
+    if not tuning().shares_memory and len(index) < len(path.coef):
+        path, index = _take(path, pad_to(index, (round_up(len(index), 1),))), np.arange(len(index))
+    return take(jax.device_get(path), index)
+
+
+_take = kernel()(take)
 
 
 def _score(batch: Batch, path: Any, rows: np.ndarray, family: Family) -> tuple[np.ndarray, ...]:

@@ -13,9 +13,9 @@ from sparsejax.core.batch import Batch, Data, Solver, rehearsal_key
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.compiling import kernel, rehearse, wait
+from sparsejax.core.device.memory import chunk_entries
 from sparsejax.core.lanes import chunks, stage
 from sparsejax.core.status import Status
-from sparsejax.tuning.cross_validation import CHUNK_ENTRIES
 from sparsejax.tuning.cross_validation import POINTS as POINTS_HELD
 
 POINTS = 16  # Only the order of entry matters, and `first_features` fills in between two points.
@@ -77,7 +77,7 @@ def count_selections(plan: Plan, data: Data, halves: np.ndarray) -> Tally:
         )
     targets, half = np.divmod(np.arange(len(data.y) * len(halves)), len(halves))
     counts, statuses = np.zeros((len(data.y), data.shape[1])), []
-    parts = list(chunks(len(targets), CHUNK_ENTRIES // (POINTS_HELD * sum(data.design.shape))))
+    parts = list(chunks(len(targets), chunk_entries(data.design) // (POINTS_HELD * sum(data.design.shape))))
     key, first = rehearsal_key(plan.solver, data, len(targets)), parts[0][0]
     rehearse(key, lambda: _walk(plan, data.batch(targets[first], halves[half[first]])))
     for chunk, wanted in parts:

@@ -18,8 +18,7 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 
 import sparsejax as sj
 from sparsejax.estimators import reporting
-from sparsejax.tuning import cross_validation
-from tests.support import DENSEST, H, Y, a, b, c, compilations, stack
+from tests.support import DENSEST, H, Y, a, b, c, compilations, retune, stack
 
 pytestmark = pytest.mark.filterwarnings(DENSEST)
 
@@ -106,7 +105,7 @@ def test_a_column_that_is_constant_in_one_fold(keep):
 
 
 def test_many_targets_are_tuned_apart_in_chunks(monkeypatch):
-    monkeypatch.setattr(cross_validation, "CHUNK_ENTRIES", 6 * 100 * (256 + 32))
+    retune(monkeypatch, chunk_entries=6 * 100 * (256 + 32))
     targets = pd.DataFrame({"height": y, "flat": 7.0, "weight": np.where(np.arange(100) < 10, np.nan, -y)})
     model = sj.VariationalGarrote().fit(frame, targets, sample_weight=targets.notna())
     assert_allclose(model.coef_[0], sj.VariationalGarrote().fit(X, y).coef_, atol=1e-8)

@@ -14,8 +14,7 @@ from sklearn.preprocessing import PolynomialFeatures
 import sparsejax as sj
 from sparsejax.core import krylov
 from sparsejax.core.device import memory
-from sparsejax.engines.direct import least_squares
-from tests.support import H, Y, a, b, c
+from tests.support import H, Y, a, b, c, retune
 
 FRAME = pd.DataFrame(H, columns=list("abc"))
 BASE = [2.5, 0.5, 0]
@@ -187,7 +186,7 @@ def test_ridge_on_squares_and_products(data_folder):
 
 @pytest.mark.parametrize("shape", [(60, 30), (30, 60)])
 def test_a_large_ridge_starts_from_the_gram_matrix_and_goes_on_where_that_fails(monkeypatch, shape):
-    monkeypatch.setattr(least_squares, "LARGEST_SVD", 8)
+    retune(monkeypatch, largest_svd=8)
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=shape) + 300 * rng.normal(size=(shape[0], 1)), rng.normal(size=shape[0])
     X, alphas = np.float64(np.float32(X)), [1e8, 1e4, 1e-2]

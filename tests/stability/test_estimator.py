@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sparsejax as sj
 from sparsejax.tuning import stability
-from tests.support import H, Y
+from tests.support import H, Y, retune
 
 METHODS = {"lasso": sj.Lasso(), "garrote": sj.VariationalGarrote(), "greedy": sj.GreedySubset("omp")}
 X, y, coef = sj.datasets.make_regression(120, 32, effects=2)
@@ -59,14 +59,14 @@ def test_frequencies_are_those_of_a_loop_over_scikit_learn():
 
 def test_chunks_and_targets_do_not_change_the_answer(monkeypatch):
     targets = np.column_stack([y, np.full(120, 7), X[:, 5] + 0.1 * y])
-    monkeypatch.setattr(stability, "CHUNK_ENTRIES", 10 * 100 * (256 + 32))
+    retune(monkeypatch, chunk_entries=10 * 100 * (256 + 32))
     model = select().fit(X, targets)
     for target in (0, 2):
         np.testing.assert_array_equal(
             model.inclusion_[target], select().fit(X, targets[:, target]).inclusion_
         )
     assert not model.inclusion_[1].any() and model.intercept_[1] == 7
-    monkeypatch.setattr(stability, "CHUNK_ENTRIES", 4 * 100 * (256 + 32))
+    retune(monkeypatch, chunk_entries=4 * 100 * (256 + 32))
     np.testing.assert_array_equal(select().fit(X, y).inclusion_, model.inclusion_[0])
 
 

@@ -1,22 +1,24 @@
 """A dense X, and the origin that is subtracted from it before it is rounded."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from sparsejax.core.designs.base import Design, Divisible
 from sparsejax.core.device.buckets import SMALL, pad_to
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.compiling import is_traced, kernel
 from sparsejax.core.device.memory import aligned_empty
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import once
-from sparsejax.core.linalg import banded_root, banded_squares, inner, map_blocks, matmul, norm
+from sparsejax.core.linalg import apply_rows, banded_root, banded_squares, inner, map_blocks, matmul, norm
 
 
 @jax.tree_util.register_dataclass
@@ -38,7 +40,7 @@ class Dense(Divisible):
         return matmul(coef, self.transposed)
 
     def correlate(self, vectors: Array, mean: Array) -> Array:
-        return jnp.moveaxis(inner(self.transposed, vectors), 0, -1)
+        return apply_rows(self.transposed, vectors)
 
     def columns(self, index: Array, mean: Array) -> Array:
         return self.transposed[index]
@@ -57,9 +59,13 @@ class Dense(Divisible):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class RowMajor(Design):
-    """A few columns, held as they stand so that the reverse derivative of `multiply` need not copy them."""
+    """A dense matrix as it stands: X where a copy would cost too much, or a few of its columns.
+
+    An `origin` (D,) is subtracted from a band of rows at a time, so that no product loses digits to it.
+    """
 
     matrix: Array
+    origin: Array | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -70,16 +76,49 @@ class RowMajor(Design):
         return self.matrix.dtype
 
     def multiply(self, coef: Array, mean: Array) -> Array:
-        return jnp.moveaxis(inner(self.matrix, coef), 0, -1)
+        if self.origin is None:
+            return apply_rows(self.matrix, coef)
+        return jnp.moveaxis(
+            map_blocks(lambda rows: inner(rows - self.origin, coef), self.matrix, self._band), 0, -1
+        )
 
     def correlate(self, vectors: Array, mean: Array) -> Array:
-        return matmul(vectors, self.matrix)
+        if self.origin is None:
+            return matmul(vectors, self.matrix)
+        return self._sum(matmul, vectors)
 
     def columns(self, index: Array, mean: Array) -> Array:
-        return self.matrix.T[index]
+        columns = jnp.moveaxis(self.matrix[:, index], 0, -1)
+        return columns if self.origin is None else columns - self.origin[index][..., None]
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
-        return Dense(self.matrix.T).moments(weights)
+        def sums(weights: Array, rows: Array) -> Array:
+            return jnp.stack([matmul(weights, terms) for terms in (rows, *banded_squares(rows))], axis=-1)
+
+        totals = self._sum(sums, weights)
+        return totals[:, 0], banded_root(totals[:, 1:])
+
+    @property
+    def _band(self) -> int:
+        return min(len(self.matrix), max(1, tuning().dense_block // self.shape[1]))
+
+    def _sum(self, term: Callable[[Array, Array], Array], vectors: Array) -> Array:
+        """The sum over bands of rows of `term(vectors, rows)`, which is linear in the vectors (..., N)."""
+        total, size = len(self.matrix), self._band
+
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def of_band(band: Any) -> Array:
+            start = jnp.minimum(band * size, total - size)  # The last band overlaps the one before it.
+            part = lax.dynamic_slice_in_dim(vectors, start, size, -1) * (
+                start + jnp.arange(size) >= band * size
+            )
+            rows = lax.dynamic_slice_in_dim(self.matrix, start, size)
+            return term(part, rows if self.origin is None else rows - self.origin)
+
+        shape = jax.eval_shape(of_band, 0)
+        return lax.fori_loop(
+            0, -(-total // size), lambda band, sums: sums + of_band(band), jnp.zeros_like(shape)
+        )
 
 
 def _moments(transposed: Array, weights: Array) -> tuple[Array, Array]:
@@ -119,14 +158,39 @@ def dense_design(
     before any rounding to `dtype`. With no anchors the origin is zero. Rows that are `absent` from every
     fit need not be in the range of `dtype`.
     """
+    as_it_stands = not tuning().shares_memory and X.size >= tuning().cached_entries
+    if isinstance(X, Array) and X.dtype == dtype and as_it_stands:
+        return _in_place(X, anchors)
     if isinstance(X, Array) or isinstance(anchors, Array):
         transposed, origin = _shift(X, anchors, np.dtype(dtype), shape)
         return Dense(transposed), origin
     typical = np.zeros(X.shape[1]) if anchors is None else np.median(X[anchors].astype(np.float64), axis=0)
-    shifted = _shift_on_host(X, typical, np.dtype(dtype), shape)
+    by_rows = as_it_stands and not X.flags.f_contiguous
+    shifted = aligned_empty(shape, dtype) if by_rows else aligned_empty(shape[::-1], dtype).T
+    _shift_on_host(X, typical, shifted)
     if len(absent) and X.dtype.itemsize > shifted.dtype.itemsize:
-        shifted[: X.shape[1], absent] = np.where(np.isfinite(X[absent]), 0, np.nan).T
-    return Dense(jax.device_put(shifted)), pad_to(typical, shape[1:])
+        shifted[absent, : X.shape[1]] = np.where(np.isfinite(X[absent]), 0, np.nan)
+    design = RowMajor(jax.device_put(shifted)) if by_rows else Dense(jax.device_put(shifted.T))
+    return design, pad_to(typical, shape[1:])
+
+
+def _in_place(X: Array, anchors: Any | None) -> tuple[Design, Any]:
+    """X with no copy. Subtracting the origin slows each product, so one that is known to be small stays."""
+    if anchors is not None:
+        origin, needed = _origin_of(X, anchors)
+        if is_traced(needed) or needed:
+            return RowMajor(X, origin), origin
+    return RowMajor(X), np.zeros(X.shape[1], X.dtype)
+
+
+@kernel()
+def _origin_of(X: Array, anchors: Array) -> tuple[Array, Array]:
+    """The origin, and whether in some column it dwarfs the deviations of a sample of rows."""
+    origin = median_row(X[anchors])
+    deviations = jnp.abs(X[(anchors[:, None] + jnp.arange(64)).ravel() % len(X)] - origin)
+    # Capped, so that a far-off row of weight 0 cannot hide an offset.
+    typical = jnp.minimum(deviations, jnp.abs(origin)).mean(axis=0)
+    return origin, jnp.any(~(jnp.abs(origin) <= 8 * typical))
 
 
 def anchor_rows(uses: Any) -> Any:
@@ -149,15 +213,13 @@ def _shift(X: Array, anchors: Array | None, dtype: DTypeLike, shape: tuple[int, 
     return jnp.pad((X - origin).T.astype(dtype), (features, rows)), jnp.pad(origin.astype(dtype), features)
 
 
-def _shift_on_host(X: np.ndarray, origin: np.ndarray, dtype: np.dtype, shape: tuple[int, int]) -> np.ndarray:
-    """`(X - origin).T`, padded, as the only copy of X."""
-    padded = aligned_empty(shape[::-1], dtype)
-    shifted = padded[: X.shape[1], : len(X)]
-    origin = origin.astype(np.promote_types(X.dtype, dtype))[:, None]
-    # Transposing a band of rows at a time stays in the cache.
-    band = len(X) if X.flags.f_contiguous else 128
+def _shift_on_host(X: np.ndarray, origin: np.ndarray, padded: np.ndarray) -> None:
+    """Write `X - origin` and its padding, as the only copy of X."""
+    shifted, origin = padded[: len(X), : X.shape[1]], origin.astype(np.promote_types(X.dtype, padded.dtype))
+    band = len(X) if X.flags.f_contiguous else 128  # Transposing a band of rows at a time stays in the cache.
     with np.errstate(invalid="ignore", over="ignore"):  # Values that are not finite become a status.
         for row in range(0, len(X), band):
-            np.subtract(X[row : row + band].T, origin, out=shifted[:, row : row + band], casting="same_kind")
-    padded[X.shape[1] :], padded[:, len(X) :] = 0, 0
-    return padded
+            np.subtract(
+                X[row : row + band].T, origin[:, None], out=shifted[row : row + band].T, casting="same_kind"
+            )
+    padded[len(X) :], padded[:, X.shape[1] :] = 0, 0

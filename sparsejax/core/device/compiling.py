@@ -13,7 +13,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from sparsejax.core.device import programs
 from sparsejax.core.device.programs import Program
-from sparsejax.core.device.tuning import ACCELERATOR, Tuning, device, tuning
+from sparsejax.core.device.tuning import Tuning, device, tuning
 
 Result = TypeVar("Result")
 Function = Callable[..., Result]  # A kernel may be given NumPy arrays where its body sees JAX's.
@@ -133,8 +133,8 @@ def kernel(
 
 
 def _options(scatters: bool) -> dict[str, Any]:
-    if tuning() is ACCELERATOR:
-        return {}
+    if tuning().compiler_options:
+        return dict(tuning().compiler_options)
     if jax.config.read("jax_disable_most_optimizations"):
         return _CPU_OPTIONS | {"xla_backend_optimization_level": 0}
     # LLVM's higher levels take longer to compile these loops, and run them no faster.

@@ -4,11 +4,13 @@ import functools
 import math
 import os
 from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 from jax.typing import DTypeLike
 
-from sparsejax.core.device.tuning import device
+from sparsejax.core.device.tuning import device, tuning
 
 
 @functools.cache
@@ -36,6 +38,22 @@ def control_group_bytes(root: Path) -> float:
 def device_bytes() -> float:
     """The memory of one device. A CPU has no limit of its own."""
     return (device().memory_stats() or {}).get("bytes_limit") or host_bytes()
+
+
+def held_bytes(arrays: Any) -> int:
+    """What the arrays of a pytree take on one device."""
+
+    def shape(array: Any) -> tuple[int, ...]:
+        placed = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
+        return array.sharding.shard_shape(array.shape) if placed else np.shape(array)
+
+    return sum(math.prod(shape(array)) * array.dtype.itemsize for array in jax.tree.leaves(arrays))
+
+
+def chunk_entries(design: Any) -> int:
+    """How large the main array of a chunk of problems may be. A solver holds up to a dozen such."""
+    room = (device_bytes() - held_bytes(design)) / (12 * design.dtype.itemsize)
+    return int(max(1, min(tuning().chunk_entries, room)))
 
 
 def require_memory(entries: float, dtype: DTypeLike, what: str, remedy: str, host: bool = False) -> None:

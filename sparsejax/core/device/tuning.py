@@ -22,14 +22,20 @@ class Tuning(NamedTuple):
     fused_window: int  # The same for the fused lasso, whose proximal step may take one lane at a time.
     mean_field_lanes: tuple[int, int, int]  # In a block: for each problem, if X is cached, and at most.
     working_set_saving: float  # How many times cheaper a mean-field step must be on a working set.
-    stragglers: int  # The last lanes of a wide batch go on in a block of this many. 0 is never.
+    narrowing: int  # A block gives way to one this many times narrower once the busy lanes fit in that.
     search_lanes: int  # Subset searches in a chunk.
     plan_length: int  # Moves of a subset search that share one pass over X.
     enumerated_levels: int  # Two to this many subsets are scored at once.
     derivative_points: int  # Points whose derivatives are solved for together.
     problems_in_turns: bool  # Whether problems work one at a time, so that each stays in the cache.
-    transposed_copies: bool  # Whether a product is worth a copy that puts its large operand on the left.
-    sequential_scans: bool  # Whether a running sum is a scalar loop, and not log n parallel rounds.
+    large_operand_first: bool  # Whether that order of a product is worth a transposed copy.
+    scalar_loops: bool  # Whether a loop of tiny steps is cheap. If not, it gives way to a parallel form.
+    steps_per_test: int  # A loop looks this often whether it is done. An accelerator must ask the host.
+    chunk_entries: int  # The coefficients of the problems that are fitted together, if memory allows.
+    largest_svd: int  # Beyond this side, ridge first tries the eigenvectors of the Gram matrix.
+    shares_memory: bool  # Whether its arrays are the host's. If not, X is never transposed or copied on it.
+    fast_float64: bool  # If not, estimators do what they can in float32.
+    compiler_options: tuple[tuple[str, Any], ...]
 
 
 CPU = Tuning(
@@ -40,33 +46,49 @@ CPU = Tuning(
     window=16,  # Their pass over X costs twice one lane's.
     fused_window=8,
     mean_field_lanes=(4, 8, 64),  # Four cost little more than one, and more idle behind the slowest.
-    working_set_saving=16,  # At 10 it only breaks even.
-    stragglers=4,
+    working_set_saving=4,  # For each of up to four lanes: they share a pass over X, but not a working set.
+    narrowing=4,
     search_lanes=256,  # Enough for efficient products, and few enough to stay in the cache.
     plan_length=24,  # Two dozen vectors cost little more than a few.
     enumerated_levels=11,
     derivative_points=16,  # Sparse points need far fewer columns and steps than dense ones.
     problems_in_turns=True,
-    transposed_copies=True,  # It halves the time.
-    sequential_scans=True,
+    large_operand_first=True,  # The second is repacked at every call, which triples the time.
+    scalar_loops=True,
+    steps_per_test=1,
+    chunk_entries=2**26,
+    largest_svd=1024,  # An SVD then takes seconds, and cannot be interrupted.
+    shares_memory=True,
+    fast_float64=True,
+    compiler_options=(),
 )
 ACCELERATOR = Tuning(
     cached_entries=2**22,
     dense_block=2**26,
     packed_block=2**26,
     sparse_block=2**22,
-    window=64,
+    window=32,  # Up to here a pass over X is limited by memory, and more lanes cost nothing.
     fused_window=64,
-    mean_field_lanes=(512, 512, 512),
+    mean_field_lanes=(4, 8, 256),
     working_set_saving=float("inf"),  # Its lanes take their steps one after another.
-    stragglers=0,
+    narrowing=2,
     search_lanes=2**20,
     plan_length=1,
     enumerated_levels=18,
     derivative_points=2**20,
     problems_in_turns=False,
-    transposed_copies=False,
-    sequential_scans=False,
+    large_operand_first=False,
+    scalar_loops=False,
+    steps_per_test=2,
+    chunk_entries=2**29,
+    largest_svd=32,
+    shares_memory=False,
+    fast_float64=False,
+    compiler_options=(
+        ("xla_gpu_autotune_level", 0),  # The autotuner tries each product on a copy of its operands.
+        ("xla_gpu_enable_triton_gemm", False),  # Its kernels need that tuning, and cuBLAS's do not.
+        ("xla_gpu_exclude_nondeterministic_ops", True),  # Such as sums by atomic additions.
+    ),
 )
 RECORDS = {"cpu": CPU, "gpu": ACCELERATOR}
 

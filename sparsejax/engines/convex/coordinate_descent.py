@@ -4,8 +4,10 @@ Each coordinate in turn takes its best value with the others held still. With S 
 
     b_j ← S(x_jᵀr + G_jj b_j, level l1_j) / (G_jj + level l2_j).
 
-One product brings x_jᵀr up to date for a block of coordinates. The loop inside a block is then small enough
-for XLA to compile into a single native function.
+One product brings x_jᵀr up to date for a block of coordinates. On a CPU, the loop inside a block is then
+small enough for XLA to compile into a single native function. On an accelerator each update would be a kernel
+launch, so all of a block move at once, with Σ_k |G_jk| over the block in place of G_jj: that bounds the
+curvature of any joint move, and the objective still falls (Richtárik and Takáč, 2016).
 """
 
 import functools
@@ -14,9 +16,12 @@ import chex
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sparsejax.core.device.tuning import tuning
 from sparsejax.core.linalg import matmul
 from sparsejax.engines.convex.gram import ALIGNMENT
 from sparsejax.engines.convex.penalties import ElasticNet
+
+PARALLEL_BLOCKS = 16
 
 
 def sweeps(
@@ -28,10 +33,12 @@ def sweeps(
     """
     chex.assert_shape([start, gradient], (len(gram), len(level)))
     chex.assert_is_divisible(len(gram), ALIGNMENT)
-    blocks = len(gram) // ALIGNMENT
-    rows = gram.reshape(blocks, ALIGNMENT, -1)
-    squares = jnp.einsum("bibj->bij", rows.reshape(blocks, ALIGNMENT, blocks, ALIGNMENT))
-    curvature = jnp.diag(gram)[:, None] + level * penalty.l2
+    size = ALIGNMENT if tuning().scalar_loops else len(gram) // PARALLEL_BLOCKS
+    blocks = len(gram) // size
+    rows = gram.reshape(blocks, size, -1)
+    squares = jnp.einsum("bibj->bij", rows.reshape(blocks, size, blocks, size))
+    diagonal = jnp.diag(gram) if tuning().scalar_loops else jnp.abs(squares).sum(axis=2).ravel()
+    curvature = diagonal[:, None] + level * penalty.l2
     threshold = level * penalty.l1
     # A coordinate is 0 while its correlation with the partial residual is between `low` and `high`.
     low = jnp.where(penalty.lower < 0, -threshold, -jnp.inf)
@@ -40,27 +47,34 @@ def sweeps(
 
     def update_block(block: Array, coef: Array) -> Array:
         def part(array: Array) -> Array:
-            return lax.dynamic_slice_in_dim(array, block * ALIGNMENT, ALIGNMENT, allow_negative_indices=False)
+            return lax.dynamic_slice_in_dim(array, block * size, size, allow_negative_indices=False)
 
         square, old = squares[block], part(coef)
-        earlier = jnp.tril(square, -1)
-        partial = part(gradient) - matmul(rows[block], coef - start) + matmul(jnp.tril(square), old)
+        correlation = part(gradient) - matmul(rows[block], coef - start)
+        if not tuning().scalar_loops:
+            new = _threshold(correlation + part(diagonal)[:, None] * old, part(low), part(high), part(gain))
+            return lax.dynamic_update_slice_in_dim(coef, new, block * size, 0)
+        earlier, partial = jnp.tril(square, -1), correlation + matmul(jnp.tril(square), old)
         terms = jnp.stack([partial, part(low), part(high), part(gain)], axis=1)
 
         def update(j: Array, new: Array) -> Array:
             at = functools.partial(
                 lax.dynamic_index_in_dim, index=j, keepdims=False, allow_negative_indices=False
             )
-            partial, low, high, gain = at(terms)
-            partial -= jnp.sum(at(earlier)[:, None] * new, axis=0)
-            value = (partial - jnp.clip(partial, low, high)) * gain  # The soft threshold.
+            partial, *bounds = at(terms)
+            value = _threshold(partial - jnp.sum(at(earlier)[:, None] * new, axis=0), *bounds)
             return lax.dynamic_update_index_in_dim(new, value, j, 0, allow_negative_indices=False)
 
-        new = lax.fori_loop(0, ALIGNMENT, update, old)
-        return lax.dynamic_update_slice_in_dim(coef, new, block * ALIGNMENT, 0)
+        new = lax.fori_loop(0, size, update, old)
+        return lax.dynamic_update_slice_in_dim(coef, new, block * size, 0)
 
     def sweep(_: Array, last_two: tuple[Array, Array]) -> tuple[Array, Array]:
         coef, previous = last_two
         return lax.fori_loop(0, blocks, update_block, coef + momentum * (coef - previous)), coef
 
     return lax.fori_loop(0, count, sweep, (start, start))[0]
+
+
+def _threshold(correlation: Array, low: Array, high: Array, gain: Array) -> Array:
+    """The soft threshold, over the curvature."""
+    return (correlation - jnp.clip(correlation, low, high)) * gain

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import tracing
+from sparsejax.core.device.tuning import tuning
 from sparsejax.core.linalg import inner, map_blocks, matmul, strongest
 from sparsejax.core.problem import Problem
 from sparsejax.core.working_set import ladder
@@ -144,8 +145,14 @@ def _replace(inverse: Array, slots: Array, outside: Array, inside: Array, placem
 
 
 def _small_inverse(matrix: Array) -> Array:
-    """The inverse of a well-conditioned positive definite block, by Newton-Schulz: matrix products only."""
+    """The inverse of a well-conditioned positive definite block.
+
+    Newton-Schulz needs matrix products only, which a CPU compiles and runs sooner than a factorisation.
+    """
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    if not tuning().scalar_loops:
+        half = lax.linalg.triangular_solve(lax.linalg.cholesky(matrix), identity, left_side=True, lower=True)
+        return matmul(half.T, half)
 
     def refine(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         inverse, _, count = state

@@ -113,7 +113,7 @@ def _work(
 
 
 def _multiplier(rows: Array) -> Callable[[Array], Array]:
-    if not tuning().transposed_copies:
+    if not tuning().large_operand_first:
         return lambda coef: matmul(coef.T, rows)
     columns = lax.optimization_barrier(lax.optimization_barrier(rows).T)
     return lambda coef: lax.optimization_barrier(matmul(columns, coef)).T

@@ -18,13 +18,13 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import fallbacks, kernel
+from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import drive, next_lanes, once, put, select, take
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, root
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 
 REFINEMENTS = 2
-LARGEST_SVD = 1024  # Beyond this an SVD takes seconds, and cannot be interrupted.
 
 
 class Ridge(NamedTuple):
@@ -54,7 +54,7 @@ class _State(NamedTuple):
 def solve_ridge(design: Design, ridges: Ridge) -> Solution:
     """Solve P problems."""
     rows, features = design.shape
-    methods = ["gram"] * (min(rows, features) > LARGEST_SVD) + ["svd"] + ["qr"] * (features <= rows)
+    methods = ["gram"] * (min(rows, features) > tuning().largest_svd) + ["svd"] + ["qr"] * (features <= rows)
     return _solve(design, ridges, methods)
 
 

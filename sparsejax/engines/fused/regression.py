@@ -99,7 +99,7 @@ def solve(
     design, tasks = batch.design, _tasks(models, alphas, limits)
     # More lanes share each pass over X, but start further from their answers.
     width = tuning().fused_window
-    if tuning().sequential_scans:
+    if tuning().scalar_loops:
         width = max(1, min(width, batch.data.shape[0] // 128) // len(alphas))
     # Short rounds hand the lane of a finished point on sooner.
     record = solve_without_gram(design, tasks, start, False, width, 2 * CHUNK)

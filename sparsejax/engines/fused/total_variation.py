@@ -24,7 +24,7 @@ def denoise(values: Array, weights: Array, penalty: Array) -> Array:
     """The minimiser, whose runs are exactly flat. Past the end of the chain it repeats its last value."""
     # Beyond this the answer is flat anyway, and a larger penalty would round the values away.
     penalty = jnp.minimum(penalty, 2 * jnp.sum(weights * jnp.abs(values)))
-    return (_sweep if tuning().sequential_scans else _bisect)(values, weights, penalty)
+    return (_sweep if tuning().scalar_loops else _bisect)(values, weights, penalty)
 
 
 def denoise_runs(values: Array, weights: Array, penalty: Array, ends: Array) -> Array:
@@ -66,7 +66,7 @@ def accumulate(terms: Array, restarts: Array, reverse: bool = False) -> Array:
     def in_turn(terms: Array, restarts: Array) -> Array:
         return lax.scan(add, (jnp.zeros_like(terms[0]),) * 2, (terms, restarts), reverse=reverse)[1]
 
-    if tuning().sequential_scans:
+    if tuning().scalar_loops:
         return in_turn(terms, restarts)
     order = -1 if reverse else 1
     return _prefixes(join, (terms[::order], restarts[::order]))[0][::order]

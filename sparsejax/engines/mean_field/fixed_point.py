@@ -114,7 +114,9 @@ def evaluate(design: Design, model: Model, effect: Array, variances: Variances) 
     variance = smaller * (1 - smaller) * effect**2
     entropy = smaller * jnp.abs(log_odds) - jnp.log1p(-smaller)
 
-    residual = problem.target - problem.multiply(design, inclusion * effect)
+    # Subnormal numbers would make the product several times slower.
+    coef = jnp.where(inclusion > epsilon(effect) ** 3, inclusion * effect, 0)
+    residual = problem.target - problem.multiply(design, coef)
     error = jnp.sum(residual**2) + jnp.sum(variance)
     if model.error_elsewhere is not None:
         error += model.error_elsewhere

@@ -16,15 +16,17 @@ from jax import Array, lax
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.tuning import tuning
-from sparsejax.core.lanes import block, block_width, drive, next_lanes, once, put, select, take
+from sparsejax.core.lanes import block_width, lane_block, next_lanes, once, put, select, take
 from sparsejax.core.status import RUNNING, Status
+from sparsejax.core.working_set import grow
 from sparsejax.engines.mean_field.descent import Descent, begin_descent, descend
 from sparsejax.engines.mean_field.fixed_point import Model, Point, Variances, undamped_change
-from sparsejax.engines.mean_field.restricted import descend_on_working_set, working_capacity
+from sparsejax.engines.mean_field.restricted import capacities, descend_on_working_set, pays, room_wanted
 
 STEPS_PER_BLOCK = 16
 STEPS_BETWEEN_WORKING_SETS = 4
 ADOPTIONS = 3
+SMALL_DESIGN = 2**20  # Up to here a step costs too little to be worth saving.
 
 
 class Grid(NamedTuple):
@@ -57,6 +59,7 @@ class _Pool(NamedTuple):
     adopted_energy: Array  # (P, L) what an offer must beat: the last one taken.
     rounds_left: Array
     finished: Array
+    demand: Array  # The room that slow lanes want in a working set: 0 if none is slow, −1 if all are done.
 
 
 def solve_grid(
@@ -67,14 +70,17 @@ def solve_grid(
     Lanes that are not `valid` (P, L) stay put. Only those marked in `adopts` (L,) take on others' states.
     """
     problems, (each, cached, most) = len(valid), tuning().mean_field_lanes
-    # Many problems do fill a wider block, which pays once X is too large for the cache.
-    widest = min(max(problems, cached), most) if design.entries >= tuning().cached_entries else cached
-    width = min(valid.size, each * problems, widest)
+    # A wider block pays once X is too large for the cache, if many problems fill it or X is huge.
+    width = min(max(problems, cached), most) if design.entries >= tuning().cached_entries else cached
+    width = min(
+        valid.size, width, width if design.entries >= 16 * tuning().cached_entries else each * problems
+    )
 
-    def advance(pool: _Pool) -> _Pool:
-        return _advance(design, grid, pool, block_width(pool.finished, width))
+    def advance(capacity: int, pool: _Pool) -> _Pool:
+        lanes = block_width(pool.finished, width) if design.entries > SMALL_DESIGN else width
+        return _advance(design, grid, pool, lanes, capacity * pays(design, lanes))
 
-    return drive(advance, _init(effect, variances, valid, adopts)).best
+    return grow(advance, _init(effect, variances, valid, adopts), capacities(design), lambda _: 0).best
 
 
 @kernel(donate=("effect",))
@@ -82,19 +88,25 @@ def _init(effect: Array, variances: Variances, valid: Array, adopts: np.ndarray)
     one, never = jnp.ones_like(variances.noise), jnp.full_like(variances.noise, jnp.inf)
     status = jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
     lanes = Lanes(effect, variances, one, never, jnp.zeros_like(one), never, jnp.zeros_like(status), status)
-    return _Pool(lanes, lanes, jnp.where(adopts, never, -never), jnp.int32(ADOPTIONS), ~valid)
+    adopted_energy = jnp.where(adopts, never, -never)
+    return _Pool(lanes, lanes, adopted_energy, jnp.int32(ADOPTIONS), ~valid, jnp.int32(0))
 
 
-@kernel(static=("width",), donate=("pool",))
-def _advance(design: Design, grid: Grid, pool: _Pool, width: int) -> _Pool:
-    # Densest first, and the same γ of different problems together: neighbours need similar numbers of steps.
-    index = next_lanes(pool.finished, width, grid.gammas)
-    running = put(pool.running, index, _run_block(design, grid, index, take(pool.running, index)))
+@kernel(static=("width", "capacity"), donate=("pool",))
+def _advance(design: Design, grid: Grid, pool: _Pool, width: int, capacity: int) -> _Pool:
+    # A block lasts as long as its slowest lane. So lanes that have not begun go first, and those that outlast
+    # a block then meet in later ones. Next comes the densest γ, whose neighbours need about as many steps.
+    index = next_lanes(pool.finished, width, jnp.arcsinh(grid.gammas) + 100 * (pool.running.steps == 0))
+    lanes, demand = _run_block(design, grid, index, take(pool.running, index), capacity)
+    running = put(pool.running, index, lanes)
     pool = pool._replace(running=running, finished=running.status != RUNNING)
-    return lax.cond(pool.finished.all(), functools.partial(_adopt, grid.gammas), lambda pool: pool, pool)
+    pool = lax.cond(pool.finished.all(), functools.partial(_adopt, grid.gammas), lambda pool: pool, pool)
+    return pool._replace(demand=jnp.where(pool.finished.all(), -1, demand))
 
 
-def _run_block(design: Design, grid: Grid, index: tuple[Array, ...], lanes: Lanes) -> Lanes:
+def _run_block(
+    design: Design, grid: Grid, index: tuple[Array, ...], lanes: Lanes, capacity: int
+) -> tuple[Lanes, Array]:
     models, mass_limit = take((grid.models, grid.mass_limit), index[0])
     models = models._replace(prior=models.prior + grid.gammas[index][:, None])
 
@@ -116,12 +128,15 @@ def _run_block(design: Design, grid: Grid, index: tuple[Array, ...], lanes: Lane
     def slow(lanes: Lanes) -> Array:
         return (lanes.status == RUNNING) & (lanes.steps >= STEPS_PER_BLOCK)
 
-    capacity = working_capacity(design)
     start = jax.vmap(begin_descent)(models, lanes.effect, lanes.variances, lanes.gain)
     length = jnp.where(capacity > 0 and slow(lanes).any(), STEPS_BETWEEN_WORKING_SETS, STEPS_PER_BLOCK)
-    descent, lanes = block(step, (start, lanes), length, lambda state: jnp.any(state[1].status == RUNNING))
+    few = jnp.sum(lanes.status == RUNNING) // tuning().narrowing  # These would do better in another block.
+    descent, lanes = lane_block(
+        step, (start, lanes), length, lambda state: jnp.sum(state[1].status == RUNNING) > few
+    )
+    demand = jnp.max(slow(lanes) * jax.vmap(room_wanted)(models, descent.point))
     if not capacity:
-        return lanes
+        return lanes, demand
 
     def restricted(lane: tuple[Model, Point, Array, Lanes]) -> tuple[Array, Variances]:
         model, point, limit, state = lane
@@ -129,7 +144,7 @@ def _run_block(design: Design, grid: Grid, index: tuple[Array, ...], lanes: Lane
         return once(slow(state), steps, (state.effect, state.variances))
 
     effect, variances = lax.map(restricted, (models, descent.point, mass_limit, lanes))
-    return lanes._replace(effect=effect, variances=variances)
+    return lanes._replace(effect=effect, variances=variances), demand
 
 
 def _adopt(gammas: Array, pool: _Pool) -> _Pool:
@@ -151,4 +166,5 @@ def _adopt(gammas: Array, pool: _Pool) -> _Pool:
     donors = take(best, (jnp.arange(len(gammas))[:, None], donor))
     donors = donors._replace(steps=running.steps, status=jnp.full_like(running.status, RUNNING))
     adopted_energy = jnp.where(adopting, offer, pool.adopted_energy)
-    return _Pool(select(adopting, donors, running), best, adopted_energy, pool.rounds_left - 1, ~adopting)
+    running = select(adopting, donors, running)
+    return _Pool(running, best, adopted_energy, pool.rounds_left - 1, ~adopting, pool.demand)

@@ -21,14 +21,14 @@ from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import finish
 from sparsejax.core.slab import make_slab
 from sparsejax.engines.mean_field.fixed_point import Model, Variances
-from sparsejax.engines.mean_field.grid import Grid, Lanes, solve_grid
+from sparsejax.engines.mean_field.grid import SMALL_DESIGN, Grid, Lanes, solve_grid
 from sparsejax.engines.mean_field.optimum import FixedPoint, from_result, scalar_fields
 from sparsejax.engines.mean_field.starts import Starts, find_starts
 
 RESTARTS = 2
 RESTART_TOL = 0.05
 # A restart that drifts towards interpolation can take a thousand steps, which only a small X makes cheap.
-RESTART_STEPS, SMALL_DESIGN = 48, 2**20
+RESTART_STEPS = 48
 
 
 class SlabOption(NamedTuple):

@@ -11,9 +11,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import tracing
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import block
 from sparsejax.core.linalg import strongest
+from sparsejax.core.working_set import ladder
 from sparsejax.engines.mean_field.descent import Descent, begin_descent, descend
 from sparsejax.engines.mean_field.fixed_point import Model, Point, Variances, undamped_change
 
@@ -22,10 +24,22 @@ MAX_STEPS = 64
 REDUCTION = 0.03  # Of the change. By then, the features held still have fallen behind.
 
 
-def working_capacity(design: Design) -> int:
-    """The size of the working set, about twice the largest support, or 0 if none would pay."""
-    capacity = min(max(design.shape[0], SMALLEST), LARGEST)
-    return capacity if design.entries >= tuning().working_set_saving * capacity * design.shape[0] else 0
+def capacities(design: Design) -> list[int]:
+    """The sizes that a working set grows through, from none. A trace, which compiles all, has one."""
+    largest = min(max(design.shape[0], SMALLEST), LARGEST)
+    if not pays(design, 1):
+        return [0]
+    return [largest] if tracing() else [0, *ladder(SMALLEST, largest)]
+
+
+def pays(design: Design, lanes: int) -> bool:
+    """Whether a working set saves time in a block of this many lanes."""
+    return design.entries >= tuning().working_set_saving * min(lanes, 4) * SMALLEST * design.shape[0]
+
+
+def room_wanted(model: Model, point: Point) -> Array:
+    """A few times the switches that are on. Unlike Σ m, Σ m² leaves out the many that are barely so."""
+    return 1 + (4 * jnp.sum(model.inclusion(point.effect, point.variances) ** 2)).astype(jnp.int32)
 
 
 def descend_on_working_set(

@@ -16,6 +16,7 @@ from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import SMALL, padded_points
 from sparsejax.core.device.compiling import fallbacks, kernel
+from sparsejax.core.device.memory import chunk_entries
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import chunk_size, drive, next_lanes, put, stage, take
 from sparsejax.core.linalg import divide
@@ -29,7 +30,6 @@ from sparsejax.engines.subsets.search import Log, Search, empty_log, search_subs
 DEFAULT_SIZE = 100
 MOVES_PER_SLOT = 6  # Bounds SBR, which needs 2 or so on strongly correlated columns.
 FEWEST_SLOTS, ENOUGH_SLOTS = 16, 128
-CHUNK_ENTRIES = 2**26
 
 
 class Outcome(NamedTuple):
@@ -67,7 +67,7 @@ def explore(
         # Each capacity is compiled apart, which a few lanes do not repay.
         capacities = ladder(FEWEST_SLOTS if count > 16 * FEWEST_SLOTS else ENOUGH_SLOTS, slots)
     for capacity in fallbacks(capacities):
-        room = CHUNK_ENTRIES // (2 * capacity * design.shape[0] + 8 * design.shape[1])
+        room = chunk_entries(design) // (2 * capacity * design.shape[0] + 8 * design.shape[1])
         size = chunk_size(count, min(room, most * capacities[0] // capacity))
 
         def next_chunk(outcome: Outcome, capacity: int = capacity, size: int = size) -> Outcome:

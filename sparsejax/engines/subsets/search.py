@@ -17,7 +17,7 @@ from jax import Array, lax
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.tuning import tuning
-from sparsejax.core.lanes import block, block_width, drive, next_lanes, put, take
+from sparsejax.core.lanes import block, block_width, drive, lane_block, next_lanes, put, take
 from sparsejax.core.linalg import inner, strongest
 from sparsejax.core.problem import Problem
 from sparsejax.engines.subsets.basis import Choice, Move, Subset, aim, apply, cosines, empty_subset
@@ -115,7 +115,7 @@ def _advance(design: Design, rules: Any, max_moves: Array, searches: Search, wid
 
     def run(rules: Any, searches: Search) -> Search:
         steps = functools.partial(jax.vmap(step), rules)
-        return block(steps, searches, MOVES_PER_BLOCK, lambda searches: ~searches.finished.all())
+        return lane_block(steps, searches, MOVES_PER_BLOCK, lambda searches: ~searches.finished.all())
 
     if width == len(searches.moves):
         return run(rules, searches)

@@ -1,0 +1,99 @@
+"""What each method would cost an H100, counted on a machine that need not have one. It needs `jax[cuda12]`.
+
+A fit runs on the CPU with an accelerator's settings, its programs are compiled for the H100, and each
+instruction is counted as often as the loop around it ran. These are counts, not times.
+"""
+
+import functools
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+import sparsejax as sj
+from benchmarks import workloads
+from benchmarks.accelerator.costs import costs
+from benchmarks.accelerator.counting import accelerator_settings, count
+from benchmarks.accelerator.h100 import h100
+from benchmarks.measure import Settings, table
+
+LARGE = workloads.GAUSSIAN["large"][:2]
+COUNTED = {"paths": (2000, 20_000), "methods": (640, 6400)}  # `large` would take a CPU an hour.
+
+
+def _alphas(X: Any, y: np.ndarray) -> np.ndarray:
+    return np.abs(y @ np.asarray(X)).max() / len(y) * np.geomspace(1, 0.05, 100)
+
+
+PATHS: dict[str, Callable[..., Any]] = {
+    "lasso": lambda X, y: sj.lasso_path(X, y, _alphas(X, y)),
+    "garrote": sj.garrote_path,
+}
+METHODS: dict[str, Callable[..., Any]] = {
+    "coordinate descent": lambda X, y: sj.lasso_path(X, y, _alphas(X, y), solver="cd"),
+    "logistic lasso": lambda X, y: sj.lasso_path(X, y > 0, _alphas(X, (y > 0) - 0.5), loss="logistic"),
+    "group lasso": lambda X, y: sj.group_lasso_path(X, y, np.arange(X.shape[1]) // 10),
+    "constrained lasso": lambda X, y: sj.constrained_lasso_path(X, y, np.linspace(1, 40, 100)),
+    "bridge": lambda X, y: sj.bridge_path(X, y, np.geomspace(1, 0.1, 20)),
+    "fused lasso, a signal": lambda X, y: sj.fused_lasso_path(None, np.cumsum(y)),
+    "ridge": sj.ridge_path,
+    "SBR": sj.sbr_path,
+    "OMP": sj.omp_path,
+    "spike and slab": sj.spike_slab_path,
+}
+
+
+def run(settings: Settings) -> None:
+    if not any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13)):
+        print(
+            "\nJAX has no CUDA plugin, so the accelerator suite is skipped. Install a cuda extra to run it."
+        )
+        return
+    settings.run(
+        paths=lambda _: _counts(PATHS, COUNTED["paths"]),
+        memory=_memory,
+        methods=lambda _: _counts(METHODS, COUNTED["methods"]),
+    )
+
+
+def problem(rows: int, features: int) -> tuple[jax.Array, np.ndarray]:
+    """`large` at another size, with X on the device."""
+    X = sj.datasets.make_regression(rows, features, correlation=workloads.GAUSSIAN["large"][2])[0]
+    return jax.device_put(X.astype(np.float32)), workloads.even_effects(X, 0)[0]
+
+
+def _counts(methods: dict[str, Callable[..., Any]], shape: tuple[int, int]) -> None:
+    with jax.default_device("cpu"):
+        (X, y), rows = problem(*shape), []
+        runs = {name: count(functools.partial(fit, X, y), X.size) for name, fit in methods.items()}
+    for name, counted in runs.items():
+        launches, syncs, scratch = costs(counted, h100())
+        idle = "-" if counted.idle_share is None else f"{counted.idle_share:.0%}"
+        rows.append([name, launches, syncs, counted.total("pass"), idle, round(scratch / 1e6)])
+    header = ["path", "launches", "host syncs", "passes over X", "work on finished lanes", "scratch (MB)"]
+    table(f"Counts for an H100, at {shape[0]:,} × {shape[1]:,}", header, rows)
+
+
+def _memory(settings: Settings) -> None:
+    """A whole path under `jit` holds room for its largest working set, so a direct call needs no more."""
+    sharding, rows = jax.sharding.SingleDeviceSharding(h100()), []
+    X, y = (jax.ShapeDtypeStruct(shape, np.float32, sharding=sharding) for shape in (LARGE, LARGE[:1]))
+    for path in (sj.lasso_path, sj.garrote_path):
+        with accelerator_settings():
+            options = {"xla_gpu_enable_triton_gemm": False}
+            memory = jax.jit(path, compiler_options=options).lower(X, y).compile().memory_analysis()
+        assert memory is not None
+        held, scratch = memory.argument_size_in_bytes, memory.temp_size_in_bytes
+        rows.append(
+            [
+                path.__name__,
+                held / 1e9,
+                scratch / 1e9,
+                f"{scratch / held:.0%}",
+                memory.output_size_in_bytes / 1e9,
+            ]
+        )
+    header = ["under jit", "X (GB)", "scratch (GB)", "of X", "result (GB)"]
+    table(f"Device memory on an H100, at {LARGE[0]:,} × {LARGE[1]:,}", header, rows)
