@@ -30,6 +30,7 @@ def h100() -> Any:
     fields = " ".join(f"{name}: {value}" for name, value in SPECIFICATION.items())
     config = (
         'platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3" '
-        f"dnn_version_info {{ major: 9 minor: 10 }} gpu_device_info {{ cuda_compute_capability {{ major: 9 }} {fields} }}"
+        f"dnn_version_info {{ major: 9 minor: 10 }} "
+        f"gpu_device_info {{ cuda_compute_capability {{ major: 9 }} {fields} }}"
     )
     return topologies.get_topology_desc("", "cuda", target_config=config, topology="1x1x1").devices[0]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import round_up
 from sparsejax.core.device.compiling import tracing
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.linalg import inner, map_blocks, matmul, strongest
@@ -18,7 +19,7 @@ from sparsejax.core.working_set import ladder
 SHIFT = 0.25  # ADMM's ρ, for columns of unit length.
 ALIGNMENT = 32  # Every capacity is a multiple of this.
 WHOLE = 512  # With no more features than this, the working set is all of them.
-LARGEST = 8192
+LARGEST, LARGEST_TRACED = 8192, 6144  # A trace holds memory for the largest, whether it is needed or not.
 
 
 class WorkingSet(NamedTuple):
@@ -39,7 +40,8 @@ def capacities(rows: int, features: int) -> list[int]:
         return [-(-features // ALIGNMENT) * ALIGNMENT]
     # With few rows a lasso needs far less than `WHOLE`. A trace would compile both, which would not pay.
     small = [size for size in (128, 256) if rows <= 0.8 * size and not tracing()][:1]
-    return small + ladder(WHOLE, min(max(-(-min(5 * rows // 4, features) // 128) * 128, WHOLE), LARGEST))
+    enough = round_up(min(5 * rows // 4, features), 32, 128)
+    return small + ladder(WHOLE, min(max(enough, WHOLE), LARGEST_TRACED if tracing() else LARGEST))
 
 
 def swap_size(capacity: int) -> int:

@@ -12,7 +12,7 @@ from jax import Array
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.lanes import select
-from sparsejax.core.linalg import divide, epsilon
+from sparsejax.core.linalg import divide, epsilon, inner, matmul
 from sparsejax.engines.mean_field.fixed_point import Model, Point, Variances, evaluate
 
 MEMORY = 4
@@ -77,19 +77,22 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
 
 
 def _direction(descent: Descent) -> Array:
-    """The two-loop recursion, with inner products in the current metric."""
-    metric = descent.point.metric
-    inverses = divide(1.0, jnp.maximum(jnp.sum(metric * descent.moves * descent.responses, axis=1), 0))
-    pairs = (descent.moves, descent.responses, inverses)
+    """The two-loop recursion, with inner products in the current metric.
 
-    def remove(direction: Array, pair: tuple[Array, ...]) -> tuple[Array, Array]:
-        move, response, inverse = pair
-        share = inverse * jnp.sum(metric * move * direction)
-        return direction - share * response, share
+    It runs on the weights of a combination of the pairs and the update, so that long vectors are read twice.
+    """
+    vectors = jnp.concatenate([descent.moves, descent.responses, descent.point.update[None]])
+    products = inner(descent.point.metric * vectors, vectors)
+    inverses = [divide(1.0, jnp.maximum(products[k, MEMORY + k], 0)) for k in range(MEMORY)]
+    weights, shares = {2 * MEMORY: jnp.ones_like(descent.gain)}, []
 
-    def restore(direction: Array, pair: tuple[Array, ...]) -> tuple[Array, None]:
-        move, response, inverse, share = pair
-        return direction + (share - inverse * jnp.sum(metric * response * direction)) * move, None
+    def product(row: int) -> Array:
+        return sum(products[row, column] * weight for column, weight in weights.items())
 
-    direction, shares = jax.lax.scan(remove, descent.point.update, pairs)
-    return jax.lax.scan(restore, descent.gain * direction, (*pairs, shares), reverse=True)[0]
+    for k in range(MEMORY):
+        shares.append(inverses[k] * product(k))
+        weights[MEMORY + k] = -shares[k]
+    weights = {column: descent.gain * weight for column, weight in weights.items()}
+    for k in reversed(range(MEMORY)):
+        weights[k] = shares[k] - inverses[k] * product(MEMORY + k)
+    return matmul(jnp.stack([weights[column] for column in range(len(vectors))]), vectors)
