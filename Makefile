@@ -9,7 +9,7 @@ CUDA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,n
 comma = ,
 EXTRAS = test,lint$(if $(CUDA),$(comma)$(CUDA))
 
-.PHONY: demo test thorough lint benchmark peers
+.PHONY: demo test thorough lint benchmark gpu-report peers
 
 demo: $(VENV)/installed
 	$(BIN)/python -m sparsejax.demo
@@ -28,12 +28,15 @@ lint: $(VENV)/installed
 benchmark: $(VENV)/installed
 	$(BIN)/python -m benchmarks $(SUITES) $(if $(DATA),--data $(DATA))
 
-# The tools that the benchmarks compare with. adelie needs NumPy 1, and glmnet needs R and so micromamba.
+gpu-report: $(VENV)/installed
+	$(BIN)/python -m benchmarks.gpu_report
+
+# The tools that the benchmarks compare with. adelie needs NumPy 1, and glmnet and susieR need R and so micromamba.
 peers: $(VENV)/installed
-	$(BIN)/pip install --quiet celer abess condat-tv
+	$(BIN)/pip install --quiet celer abess condat-tv numpyro
 	$(PYTHON) -m venv .peers/adelie
 	.peers/adelie/bin/pip install --quiet adelie==1.1.52 "numpy<2"
-	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-glmnet
+	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-glmnet r-susier
 
 # PINS="jax==0.10.0 pandas==2.2.*" chooses versions.
 $(VENV)/installed: pyproject.toml

@@ -25,6 +25,8 @@ ESTIMATORS = (
     "VariationalGarrote()",
     "GreedySubset()",
     "SpikeSlab()",
+    "SuSiE()",
+    "Horseshoe()",
     "Ridge()",
     "GroupLasso(np.arange(X.shape[1]) // 4)",
     "FusedLasso()",

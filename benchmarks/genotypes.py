@@ -16,8 +16,8 @@ import numpy as np
 import sparsejax as sj
 from benchmarks import lasso_peers
 from benchmarks.cohort import BLOCK, imputed, make_traits, write_cohort
-from benchmarks.measure import Settings, Timing, in_turns, peak_megabytes, table
-from sparsejax.estimators.reporting import progress_bar
+from benchmarks.measure import Settings, Timing, clock, in_turns, peak_megabytes, table
+from sparsejax.estimators.common.reporting import progress_bar
 
 STUDY = (10_000, 500_000)
 GAMMAS = -np.geomspace(100, 8, 10)
@@ -32,7 +32,14 @@ STUDY_PATHS = PATHS | {"garrote": sj.garrote_path}  # Its default grid.
 
 
 def run(settings: Settings) -> None:
-    parts = {"dense": dense, "growth": growth, "traits": traits, "adelie": adelie, "study": study}
+    parts = {
+        "dense": dense,
+        "growth": growth,
+        "traits": traits,
+        "adelie": adelie,
+        "study": study,
+        "structure": structure,
+    }
     for part in settings.parts(parts):
         with tempfile.TemporaryDirectory() as folder:
             parts[part](Path(folder, "cohort"), settings.repeats)
@@ -45,6 +52,25 @@ def study(prefix: Path, repeats: int) -> None:
         rows = [pool.submit(_analyse, prefix, name).result() for name in STUDY_PATHS]
     header = ["method", "read s", "fit s", "fit CPU s", "peak GB", "converged", "selected", "effects found"]
     table(f"A study of {STUDY[0]:,} × {STUDY[1]:,}, compiling included", header, rows)
+
+
+def structure(prefix: Path, repeats: int) -> None:
+    write_cohort(prefix, *STUDY)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        row = pool.submit(_describe, prefix).result()
+    header = ["read s", "statistics s", "ten components s", "peak GB beyond that of reading"]
+    table(f"Quality control of {STUDY[0]:,} × {STUDY[1]:,}, compiling included", header, [row])
+
+
+def _describe(prefix: Path) -> list[float]:
+    seconds, G = clock(functools.partial(sj.read_plink, prefix))
+    before = peak_megabytes()
+    return [
+        seconds,
+        clock(G.statistics).seconds,
+        clock(G.principal_components).seconds,
+        (peak_megabytes() - before) / 1e3,
+    ]
 
 
 def dense(prefix: Path, repeats: int) -> None:

@@ -33,7 +33,7 @@ def large(settings: Settings, name: str = "large") -> None:
     _, X, y, _ = workloads.load(name, None)
     alphas = np.abs(y @ X).max() / len(y) * np.geomspace(1, 0.05, 100)
     paths = {"lasso": functools.partial(sj.lasso_path, alphas=alphas), "garrote": sj.garrote_path}
-    single = X.astype(np.float32)
+    single = X.astype(np.float32, order="C")  # As users hold it.
     rows = [_time(method, path, single, y, settings.repeats) for method, path in paths.items()]
     _report(f"`{name}`, dense", rows)
 

@@ -11,6 +11,7 @@ from sparsejax.core.result import Path
 from sparsejax.core.status import Status
 from sparsejax.genetics.genotypes import Genotypes
 from sparsejax.genetics.plink import read_plink
+from sparsejax.genetics.summary_statistics import SummaryStatistics
 from sparsejax.solvers.bridge import bridge_path
 from sparsejax.solvers.constrained_lasso import constrained_lasso_path
 from sparsejax.solvers.evidence import log_evidence
@@ -18,39 +19,52 @@ from sparsejax.solvers.fused_lasso import fused_lasso_path
 from sparsejax.solvers.garrote import garrote_path
 from sparsejax.solvers.greedy import forward_path, omp_path
 from sparsejax.solvers.group_lasso import group_lasso_path
+from sparsejax.solvers.horseshoe import sample_horseshoe
 from sparsejax.solvers.lasso import lasso_path
 from sparsejax.solvers.ridge import ridge_path
+from sparsejax.solvers.sampling import sample_spike_slab
 from sparsejax.solvers.sbr import sbr_path
 from sparsejax.solvers.spike_slab import spike_slab_path
+from sparsejax.solvers.susie import susie
 
 if TYPE_CHECKING:
     from sparsejax import plot
+    from sparsejax.estimators.cox import CoxLasso
     from sparsejax.estimators.fused_lasso import FusedLasso
-    from sparsejax.estimators.garrote import VariationalGarrote
+    from sparsejax.estimators.garrote import LogisticGarrote, VariationalGarrote
     from sparsejax.estimators.greedy import GreedySubset
     from sparsejax.estimators.group_lasso import GroupLasso
+    from sparsejax.estimators.horseshoe import Horseshoe
     from sparsejax.estimators.lasso import Lasso
     from sparsejax.estimators.logistic import LogisticLasso
+    from sparsejax.estimators.poisson import PoissonLasso
     from sparsejax.estimators.ridge import Ridge
     from sparsejax.estimators.spike_slab import SpikeSlab
     from sparsejax.estimators.stability import StabilitySelection
+    from sparsejax.estimators.susie import SuSiE
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 moved.answer_to_old_names()
 
 __all__ = [
+    "CoxLasso",
     "FusedLasso",
     "Genotypes",
     "GreedySubset",
     "GroupLasso",
+    "Horseshoe",
     "Lasso",
+    "LogisticGarrote",
     "LogisticLasso",
     "Path",
+    "PoissonLasso",
     "Ridge",
     "SpikeSlab",
     "StabilitySelection",
     "Status",
+    "SuSiE",
+    "SummaryStatistics",
     "VariationalGarrote",
     "bridge_path",
     "constrained_lasso_path",
@@ -65,12 +79,20 @@ __all__ = [
     "plot",
     "read_plink",
     "ridge_path",
+    "sample_horseshoe",
+    "sample_spike_slab",
     "sbr_path",
     "spike_slab_path",
+    "susie",
 ]
 
 # Loaded on first use, so that the path functions do not pay for importing scikit-learn and pandas.
 _LAZY = {
+    "CoxLasso": "estimators.cox",
+    "Horseshoe": "estimators.horseshoe",
+    "LogisticGarrote": "estimators.garrote",
+    "PoissonLasso": "estimators.poisson",
+    "SuSiE": "estimators.susie",
     "FusedLasso": "estimators.fused_lasso",
     "GreedySubset": "estimators.greedy",
     "GroupLasso": "estimators.group_lasso",

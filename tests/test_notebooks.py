@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
-import nbformat
 import pytest
-from matplotlib import pyplot
+
+pyplot = pytest.importorskip("matplotlib.pyplot")
+
+nbformat = pytest.importorskip("nbformat")
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 

@@ -6,7 +6,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot
 from sklearn.exceptions import NotFittedError
 
 import sparsejax as sj
@@ -15,6 +14,8 @@ from sparsejax.solvers.garrote import GarrotePath
 from sparsejax.solvers.greedy import GreedyPath
 from sparsejax.solvers.lasso import LassoPath
 from sparsejax.solvers.spike_slab import SpikeSlabPath
+
+pyplot = pytest.importorskip("matplotlib.pyplot")
 
 NAMES = ["age", "_dose", "cost in $ or $k", "noise"]
 COEF = np.array([[1.0, -2, 0], [0, 0, 0], [0, -1, 0]])
@@ -189,3 +190,33 @@ def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r"sparsejax\[plot\]"):
         sj.plot.path(LASSO)
+
+
+def test_scores_mark_the_best_point_and_the_sparsest_near_it_under_the_models_size():
+    X, y, _ = sj.datasets.make_regression(60, 12, effects=3)
+    best, near = (sj.Lasso(select=rule).fit(X, y) for rule in ("cv", "cv_1se"))
+    ax = sj.plot.scores(best)
+    marks = {line.get_label(): line.get_xdata()[0] for line in ax.lines}
+    assert (marks["best"], marks["within one standard error"]) == (best.alpha_, near.alpha_)
+    sizes = [int(label.get_text()) for label in ax.child_axes[0].get_xticklabels()]
+    assert (sizes[0], sizes[-1]) == tuple(best.path_.support.sum(axis=1)[[-1, 0]])
+
+
+def test_groups_share_a_colour_and_a_class_is_a_target():
+    X, y, _ = sj.datasets.make_regression(60, 6, effects=3)
+    labels = np.array(["low", "mid", "top"])[np.digitize(y, [-1, 1])]
+    model = sj.LogisticLasso(feature_groups=list("aabbcc"), alphas=[0.2, 0.01, 1e-4], cv=2).fit(5 * X, labels)
+    ax = sj.plot.path(model, target="top")
+    lines = [line for line in ax.lines if line.get_label() == "a"]
+    assert len(lines) == 2 and lines[0].get_color() == lines[1].get_color() and ax.get_title() == "top"
+    expected = model.path_.coef[-1, 2, :2] * 5 * X.std(axis=0)[:2]
+    np.testing.assert_allclose(sorted(line.get_ydata()[0] for line in lines), sorted(expected), rtol=1e-6)
+
+
+def test_inclusion_rings_the_sets_and_keeps_long_names_inside_the_frame():
+    X, y, _ = sj.datasets.make_regression(100, 12, effects=[1, 0, 0, 1] + [0] * 8)
+    X[:, 1] = X[:, 0]
+    ax = sj.plot.inclusion(sj.SuSiE().fit(pd.DataFrame(X).add_prefix("chr2:136608646:G:A_"), y))
+    assert sorted(text.get_text()[-3:] for text in ax.get_legend().get_texts()) == ["(1)", "(2)"]
+    ax.figure.canvas.draw()
+    assert ax.texts and all(text.get_window_extent().y1 < ax.bbox.y1 for text in ax.texts)

@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from sparsejax.core.family import FAMILIES
+from sparsejax.core.families import FAMILIES
 from sparsejax.tuning.criteria import criterion
 from sparsejax.tuning.selection import choose
 

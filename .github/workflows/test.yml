@@ -16,7 +16,19 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - run: sudo apt-get update && sudo apt-get install -y plink2
       - run: make test thorough PINS="${{ matrix.pins }}"
+
+  accelerator: # Compiles for an H100. It needs CUDA's libraries, which are 6 GB, and no GPU.
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: make benchmark CUDA=cuda12 SUITES=accelerator
+        env:
+          JAX_PLATFORMS: cpu
 
   lint-and-wheel:
     runs-on: ubuntu-latest

@@ -20,7 +20,7 @@ from benchmarks.accelerator.h100 import h100
 from benchmarks.measure import Settings, table
 
 LARGE = workloads.GAUSSIAN["large"][:2]
-COUNTED = {"paths": (2000, 20_000), "methods": (640, 6400)}  # `large` would take a CPU an hour.
+COUNTED = {"paths": (2000, 20_000), "methods": (320, 3200)}  # `large` would take a CPU an hour.
 
 
 def _alphas(X: Any, y: np.ndarray) -> np.ndarray:
@@ -38,6 +38,12 @@ METHODS: dict[str, Callable[..., Any]] = {
     "constrained lasso": lambda X, y: sj.constrained_lasso_path(X, y, np.linspace(1, 40, 100)),
     "bridge": lambda X, y: sj.bridge_path(X, y, np.geomspace(1, 0.1, 20)),
     "fused lasso, a signal": lambda X, y: sj.fused_lasso_path(None, np.cumsum(y)),
+    "Poisson lasso": lambda X, y: sj.lasso_path(
+        X, np.exp(y / 16).round(), np.geomspace(0.2, 0.02, 100), loss="poisson"
+    ),
+    "Cox lasso": lambda X, y: sj.lasso_path(X, y, np.geomspace(0.2, 0.02, 100), loss="cox", event=y > -8),
+    "SuSiE": sj.susie,
+    "tempered Gibbs, 250 draws": lambda X, y: sj.sample_spike_slab(np.zeros(2, np.uint32), X, y, draws=250),
     "ridge": sj.ridge_path,
     "SBR": sj.sbr_path,
     "OMP": sj.omp_path,

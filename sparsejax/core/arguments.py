@@ -81,6 +81,15 @@ def check_limits(max_size: int | None, tol: Any, max_steps: int) -> None:
         raise ValueError(f"tol is {tol!r}. Pass a number between 0 and 1, such as 1e-4.")
 
 
+def key_words(key: Any) -> Any:
+    """A random key of JAX's, new or old in style, as the two words that a kernel is given."""
+    if isinstance(key, Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = jax.random.key_data(key)
+    if getattr(key, "dtype", None) != np.uint32 or key.shape not in ((2,), (4,)):
+        raise TypeError("The first argument must be one random key, such as jax.random.key(0).")
+    return on_host(key)[-2:]
+
+
 def kept_indices(keep: Any, features: int) -> np.ndarray:
     """`keep` as sorted, distinct, non-negative column indices."""
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(keep)):

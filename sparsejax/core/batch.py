@@ -1,6 +1,7 @@
 """A batch of problems on one design, and what a solver of it must offer."""
 
 import dataclasses
+import math
 from typing import Any, Protocol, TypeVar
 
 import jax
@@ -17,6 +18,8 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to, padded_points
 from sparsejax.core.device.compiling import is_traced, tracing
 from sparsejax.core.device.memory import held_bytes, require_memory
+from sparsejax.core.families import FAMILIES
+from sparsejax.core.families.base import Family, Outcome
 from sparsejax.core.problem import Problem, make_problems
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
@@ -46,6 +49,21 @@ class Data:
     target_shape: tuple[int, ...]  # (T,), or () for a vector y.
     names: Any  # The labels of the columns of X, if it has any,
     target_names: Any  # and of y.
+    family: Family = FAMILIES["squared"]
+    shares: Any = None  # (K, N) of each class, if the family has them. y then only stands in for them.
+    offset: Any = None  # (N,), or (K, N).
+    event: Any = None  # (N,)
+
+    @property
+    def classes(self) -> tuple[int, ...]:
+        """(K,), or () if there is one linear predictor."""
+        return () if self.shares is None else self.shares.shape[:1]
+
+    def outcome(self, targets: Any) -> Outcome:
+        """Only its y has an axis for the targets, if they are several."""
+        return Outcome(
+            (self.y if self.shares is None else self.shares[None])[targets], self.offset, self.event
+        )
 
     def batch(self, targets: np.ndarray | None = None, row_weights: Any = 1) -> "Batch":
         """One problem for each entry of `targets` (P,), its weights multiplied by `row_weights` (P, N)."""
@@ -88,6 +106,7 @@ class Batch:
     def require_room(self, points: int) -> None:
         """Refuse paths that cannot fit beside X. Every solver holds its coefficients in two sets of units."""
         problems, features = len(self.targets), self.data.shape[1]
+        points *= math.prod(self.data.classes)
         require_memory(
             2 * problems * points * features + held_bytes(self.design) / self.design.dtype.itemsize,
             self.design.dtype,
@@ -128,11 +147,13 @@ class Batch:
         rows = value.reshape(-1, points)
         return rows[self.targets % len(rows)]
 
-    def from_init(self, init: Any, field: str, points: int, per_feature: bool = True) -> Any:
-        """A field of an earlier result, as (P, L, D) or (P, L), with no gradient."""
+    def from_init(
+        self, init: Any, field: str, points: int, per_feature: bool = True, inner: tuple[int, ...] = ()
+    ) -> Any:
+        """A field of an earlier result, as (P, L, *inner, D) or (P, L), with no gradient."""
         if not hasattr(init, field):
             raise TypeError(f"init has no {field}. Pass an earlier result of the same path function.")
-        shape = (points, self.data.shape[1]) if per_feature else (points,)
+        shape = (points, *inner, self.data.shape[1]) if per_feature else (points,)
         value = shaped(
             f"init.{field}", getattr(init, field), self.design.dtype, self.data.target_shape + shape
         )
@@ -168,6 +189,27 @@ class Iterative:
         return self.init is None
 
 
+class OnePoint:
+    """A solver that has no tuning value."""
+
+    def grid(self, batch: Batch) -> Any:
+        return np.zeros((len(batch.targets), 1), batch.design.dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class MonteCarlo(OnePoint):
+    """The options that every sampler has, which come first."""
+
+    key: Any  # From `key_words`.
+    chains: int
+    draws: Any
+
+    def optimum(self, batch: Batch, grid: Any) -> Any:
+        raise TypeError(
+            "A sampler has no derivatives. Pass its inputs through jax.lax.stop_gradient, or use sj.susie."
+        )
+
+
 def solve_padded(solver: Solver[P], batch: Batch, grid: Any = None) -> tuple[P, int]:
     """The result on a grid (P, L), by default the solver's, and L. It may have more points than that."""
     grid = solver.grid(batch) if grid is None else grid
@@ -188,11 +230,13 @@ def trim(path: P, shape: tuple[int, int, int], single: bool = False) -> P:
     """Cut a result down to `shape`, which is (P, L, D). If it is `single`, the first axis goes."""
     problems, points, features = shape
 
-    def cut(field: Any) -> Any:
-        inner = (..., slice(features)) if field.ndim > 2 else ()
-        return field[(0 if single else slice(problems), slice(points), *inner)]
+    def cut(name: str) -> Any:
+        field = getattr(path, name)
+        last = (..., slice(features)) if field.ndim > 2 and name not in path._not_by_feature else ()
+        return field[(0 if single else slice(problems), slice(points), *last)]
 
-    return jax.tree.map(cut, path)
+    names = [field.name for field in dataclasses.fields(path) if getattr(path, field.name) is not None]
+    return dataclasses.replace(path, **{name: cut(name) for name in names})
 
 
 def _constant(value: Any) -> Any:
@@ -208,4 +252,12 @@ def mark_imprecise(status: Any, precise: Any) -> Any:
 def rehearsal_key(solver: Solver[Any], data: Data, problems: int) -> tuple[Any, ...]:
     """Most of what decides a fit's kernels."""
     words = (option for option in jax.tree.leaves(vars(solver)) if isinstance(option, str))
-    return type(solver), *words, type(data.design), data.design.shape, data.design.dtype, problems
+    return (
+        type(solver),
+        *words,
+        data.family,
+        type(data.design),
+        data.design.shape,
+        data.design.dtype,
+        problems,
+    )

@@ -28,6 +28,7 @@ from sparsejax.core.derivatives import Optimum, Posed, differentiate
 from sparsejax.core.device.buckets import padded_problems
 from sparsejax.core.device.compiling import is_traced, kernel, rehearse, tracing, wait
 from sparsejax.core.device.tuning import beside, tuning
+from sparsejax.core.families.base import Family
 from sparsejax.core.lanes import select, take
 from sparsejax.core.linalg import inner, matmul
 from sparsejax.core.problem import Problem
@@ -143,17 +144,26 @@ def _present(batch: Batch, path: P) -> P:
     origins = (
         cast(origin, batch.design.dtype) for origin in (batch.data.origin, batch.data.y_origin[batch.targets])
     )
-    intercept, status = _add_origins(path.coef, path.intercept, path.status, batch.problems.precise, *origins)
+    fields = path.coef, path.intercept, path.status
+    intercept, status = _add_origins(batch.data.family, *fields, batch.problems.precise, *origins)
     return dataclasses.replace(path, intercept=intercept, status=status)
 
 
 @kernel()
 def _add_origins(
-    coef: Array, intercept: Array, status: Array, precise: Array, origin: Array, y_origin: Array
+    family: Family,
+    coef: Array,
+    intercept: Array,
+    status: Array,
+    precise: Array,
+    origin: Array,
+    y_origin: Array,
 ) -> tuple[Array, Array]:
     valid = status != Status.INVALID_INPUT
-    intercept += y_origin[:, None] - matmul(coef, jnp.where(valid.any(), origin, 0))
-    return jnp.where(valid, intercept, 0), mark_imprecise(status, precise)
+    intercept = (intercept.T + y_origin).T - matmul(coef, jnp.where(valid.any(), origin, 0))
+    return select(valid & (not family.has_events), intercept, jnp.zeros_like(intercept)), mark_imprecise(
+        status, precise
+    )
 
 
 _trim_on_device = kernel(static=("shape", "single"))(trim)

@@ -10,6 +10,7 @@ from sparsejax.core.arguments import as_array, cast, check_choice, kept_indices,
 from sparsejax.core.batch import Data
 from sparsejax.core.designs.base import Design, Source
 from sparsejax.core.designs.placing import as_matrix, place
+from sparsejax.core.designs.summary import Summary
 from sparsejax.core.device.buckets import pad_to
 
 LARGE_JOB = 2**20  # Targets × features. Trimming padding off such a result costs more than compiling.
@@ -22,6 +23,8 @@ def prepare(X: Any, y: Any, sample_weight: Any, keep: Any, fit_intercept: bool, 
         X._check_rows("y", y)
         X._check_rows("sample_weight", sample_weight)
     names, target_names = column_labels(X), column_labels(y)
+    if isinstance(X, Summary):
+        X, y, sample_weight = X._as_data(y, sample_weight)
     sample_weight = in_target_order(sample_weight, y)
     X, y = as_matrix(X), on_host(unsharded(as_array("y", y)))
     if len(X.shape) != 2 or 0 in X.shape:
@@ -57,7 +60,7 @@ def prepare(X: Any, y: Any, sample_weight: Any, keep: Any, fit_intercept: bool, 
 
 def column_labels(table: Any) -> np.ndarray | None:
     """The labels of the columns of a frame or of genotypes."""
-    if isinstance(table, Source):
+    if isinstance(table, Source | Summary):
         return table._names
     labelled = hasattr(table, "columns") and not isinstance(table, Design)
     return np.fromiter(table.columns, object) if labelled else None

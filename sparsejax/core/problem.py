@@ -76,6 +76,14 @@ class Problem(NamedTuple):
         columns = RowMajor(design.columns(jnp.minimum(members, design.shape[1] - 1), self.mean).T)
         return columns, self._replace(scale=jnp.take(self.scale, members, fill_value=0))
 
+    def by_class(self, classes: int) -> "Problem":
+        """Enough of the problem of a `ByClass` design to solve it, though not to `restore` it."""
+        tiled = ("root_weight", "target", "mean", "spread", "scale", "target_loadings")
+        fields = {name: jnp.tile(getattr(self, name), classes) for name in tiled}
+        for name in ("basis", "loadings"):
+            fields[name] = jnp.kron(jnp.eye(classes, dtype=self.basis.dtype), getattr(self, name))
+        return self._replace(samples=classes * self.samples, **fields)
+
     def standardize(self, coef: Array) -> Array:
         """From coefficients (..., D) in the caller's units to the plain problem's."""
         return coef * divide(self.scale, self.target_scale)
@@ -85,6 +93,11 @@ class Problem(NamedTuple):
         coef = coef * divide(self.target_scale, self.scale)
         unpenalized = matmul(self.target_loadings - inner(coef, self.loadings), self.mixing)
         return coef.at[..., self.kept].add(unpenalized[..., 1:]), unpenalized[..., 0] + self.target_origin
+
+
+@kernel()
+def plain_columns(design: Design, problem: Problem, index: Array) -> Array:
+    return problem.columns(design, index)
 
 
 def weigh(root_weight: Array, vectors: Array) -> Array:

@@ -1,7 +1,7 @@
 """The result that every path function returns, and the one way to finish it."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import chex
 import jax
@@ -39,8 +39,8 @@ class Path:
     With T targets, every field has a leading axis T.
 
     Attributes:
-        coef: (L, D), in the units of X and y.
-        intercept: (L,).
+        coef: (L, D), in the units of X and y; or (L, K, D) for K classes.
+        intercept: (L,), or (L, K).
         support: (L, D), true for the selected features.
         status: (L,) values of `Status`.
     """
@@ -51,6 +51,11 @@ class Path:
     status: Array
     # (D,) what a missing call counts as, if the fit was on genotypes. Older pickles take the default.
     _fill: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+    # (L,) the share of y's variance in a polygenic background, if one was fitted.
+    _background: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+    _not_by_feature: ClassVar[tuple[str, ...]] = (
+        "intercept",
+    )  # Other fields that have a third axis end in D.
 
     @property
     def converged(self) -> Array:
@@ -58,7 +63,7 @@ class Path:
         return self.status == Status.CONVERGED.value
 
     def predict(self, X: Any) -> Array:
-        """The linear predictor of every model for the rows of X: (L, rows).
+        """The linear predictor of every model for the rows of X: (L, rows), or (L, K, rows), with no offset.
 
         Columns are taken by position, those of genotypes too. It is estimators that match variants by id.
         """

@@ -15,6 +15,7 @@ from sparsejax.core.problem import Problem
 # The least width that is learnt. On data with no signal the slab would otherwise shrink onto the spike, where
 # every feature's inclusion is its prior.
 NARROWEST = 4.0
+LADDER_RATIO = 3  # Between the widths that the exact posterior is tried at.
 
 
 class Slab(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.batch import Data
-from sparsejax.estimators.base import Regressor, options
-from sparsejax.estimators.inputs import check_target, require
-from sparsejax.estimators.tuned import IterativeEstimator, PathEstimator
+from sparsejax.estimators.common.base import Regressor, options
+from sparsejax.estimators.common.inputs import check_target, require
+from sparsejax.estimators.common.tuned import IterativeEstimator, PathEstimator
 from sparsejax.solvers.fused_lasso import Fused, prepare_signal
 
 
@@ -52,7 +52,7 @@ class FusedLasso(Regressor, IterativeEstimator):
     alphas: Any = None
     l1_weight: Any = 0.0
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model, with the arguments of every estimator's `fit`. X is None if y is a signal."""
         draft = copy.copy(self)  # An earlier fit must survive an error in this one.
         draft._signal = X is None and y is not None
@@ -66,19 +66,19 @@ class FusedLasso(Regressor, IterativeEstimator):
         self.__dict__ = draft.__dict__
         return self
 
-    def predict(self, X: Any = None) -> np.ndarray:
+    def predict(self, X: Any = None, *, absent: str = "error") -> np.ndarray:
         """Predictions for the rows of X, or for X=None the denoised signal: (rows,), or (rows, T)."""
         check_is_fitted(self)
         if X is not None:
-            return super().predict(X)
+            return super().predict(X, absent=absent)
         if not self._signal:
             raise ValueError("X is None, but the model was fitted on a matrix. Pass the rows to predict.")
         return self.coef_.T.copy()
 
-    def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, keep: Any, dtype: np.dtype) -> Data:
+    def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> Data:
         if self._signal:
-            return prepare_signal(y, weights, keep, dtype)
-        return super()._prepare(X, y, weights, keep, dtype)
+            return prepare_signal(y, weights, self.keep, dtype)
+        return super()._prepare(X, y, weights, dtype)
 
     def _solver(self, grid: np.ndarray | None) -> Fused:
         for name in ("alpha", "alphas", "l1_weight"):

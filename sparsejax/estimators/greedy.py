@@ -8,10 +8,11 @@ import numpy as np
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
 from sparsejax.engines.subsets.greedy_scoring import METHODS
-from sparsejax.estimators.base import Regressor, options
-from sparsejax.estimators.inputs import require
-from sparsejax.estimators.tuned import PathEstimator
+from sparsejax.estimators.common.base import Regressor, options
+from sparsejax.estimators.common.inputs import require
+from sparsejax.estimators.common.tuned import PathEstimator
 from sparsejax.solvers.greedy import Greedy
+from sparsejax.solvers.polygenic import with_background
 from sparsejax.solvers.sbr import SBR
 from sparsejax.tuning.cross_validation import Fits
 
@@ -32,6 +33,7 @@ class GreedySubset(Regressor, PathEstimator):
             smallest size within one standard error of it.
         cv: a number of shuffled folds, a scikit-learn splitter, a list of (train, test) rows, or one pair.
         random_state: seeds the folds.
+        scoring, polygenic: as in `VariationalGarrote`.
         keep: names or positions of columns that are always in the model.
         fit_intercept: whether to fit an intercept.
         dtype: "float32" or "float64". By default float32, unless X needs more.
@@ -62,6 +64,7 @@ class GreedySubset(Regressor, PathEstimator):
     max_rss: Any = None
     alphas: Any = None
     select: str = "ebic"
+    polygenic: bool = False
 
     @property
     def _tuned(self) -> str:  # type: ignore[override]
@@ -71,7 +74,10 @@ class GreedySubset(Regressor, PathEstimator):
     def _denser(self) -> int:  # type: ignore[override]
         return 1 if self.alphas is None else -1
 
-    def _solver(self, grid: np.ndarray | None) -> Greedy | SBR:
+    def _solver(self, grid: np.ndarray | None) -> Any:
+        return with_background(self._search(grid), self.polygenic)
+
+    def _search(self, grid: np.ndarray | None) -> Greedy | SBR:
         check_choice("method", self.method, METHODS)
         given = [name for name in ("size", "max_rss", "alphas") if getattr(self, name) is not None]
         if len(given) > 1:

@@ -1,18 +1,17 @@
 """The lasso and the elastic net as scikit-learn estimators."""
 
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
-from sparsejax.core.family import FAMILIES, Family
-from sparsejax.estimators.base import Regressor, options
-from sparsejax.estimators.inputs import require
-from sparsejax.estimators.penalized import PenalizedEstimator
-from sparsejax.estimators.tuned import IterativeEstimator
+from sparsejax.estimators.common.base import Regressor, options
+from sparsejax.estimators.common.inputs import require
+from sparsejax.estimators.common.penalized import PenalizedEstimator
+from sparsejax.estimators.common.tuned import IterativeEstimator
 from sparsejax.solvers.lasso import LassoSolver
 from sparsejax.solvers.relaxed_lasso import RelaxedLasso
 from sparsejax.tuning.cross_validation import Fits
@@ -24,28 +23,27 @@ BLENDS = (0.0, 0.25, 0.5, 0.75, 1.0)
 class ElasticNetEstimator(PenalizedEstimator, IterativeEstimator):
     """What the lasso's estimators share, whatever their loss. Each has an `l1_ratio`."""
 
-    _loss: ClassVar[str] = "squared"
     _has_degrees = True
 
     _: KW_ONLY
     penalty_factor: Any = None
     positive: bool = False
     solver: str = "auto"
-
-    @property
-    def _family(self) -> Family:  # type: ignore[override]
-        return FAMILIES[self._loss]
+    lower: Any = None
+    upper: Any = None
 
     def _lasso(self, grid: np.ndarray | None) -> LassoSolver:
         require("penalty_factor", self.penalty_factor, lambda f: f >= 0, "Pass factors from 0 to inf.")
+        require("lower", self.lower, lambda bound: bound <= 0, "Pass bounds of at most 0.")
+        require("upper", self.upper, lambda bound: bound >= 0, "Pass bounds of at least 0.")
         penalty = (self.l1_ratio, self.penalty_factor, self.positive, self._standardizes())
-        return LassoSolver(self._alphas(grid), *self._limits(), *penalty, self._loss, self.solver)
+        return LassoSolver(self._alphas(grid), *self._limits(), *penalty, self.solver, self.lower, self.upper)
 
     def _solver(self, grid: np.ndarray | None) -> RelaxedLasso:
         return RelaxedLasso(self._lasso(grid))  # With no blends it only adds `degrees`.
 
-    def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, keep: Any, dtype: np.dtype) -> Data:
-        return self._lasso(None).adapt(super()._prepare(X, y, weights, keep, dtype))
+    def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> Data:
+        return self._solver(None).lasso.adapt(super()._prepare(X, y, weights, dtype))
 
 
 @options
@@ -61,8 +59,8 @@ class Lasso(Regressor, ElasticNetEstimator):
         select: "cv", "cv_1se", "aic", "bic", "ebic" or "mdl".
         standardize: as in `lasso_path`. None is off, with a warning if column scales differ 100-fold.
 
-    `cv`, `random_state`, `keep`, `dtype` and `progress` are as in `VariationalGarrote`, and the other
-    arguments are those of `lasso_path`.
+    `cv`, `scoring`, `random_state`, `keep`, `dtype` and `progress` are as in `VariationalGarrote`, and the
+    other arguments are those of `lasso_path`.
 
     Attributes:
         coef_, intercept_, support_, path_, scores_, scores_se_: as in `VariationalGarrote`.
@@ -85,8 +83,10 @@ class Lasso(Regressor, ElasticNetEstimator):
 
     def _solver(self, grid: np.ndarray | None) -> RelaxedLasso:
         check_choice("relax", self.relax, (True, False))
-        if self.relax and self.positive:
-            raise ValueError("relax refits by least squares, which may undo positive. Set only one of them.")
+        if self.relax and self._lasso(grid).bounded:
+            raise ValueError(
+                "relax refits by least squares, which may undo positive or a bound. Set only one of them."
+            )
         return RelaxedLasso(self._lasso(grid), self._blends())
 
     def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sparsejax.estimators.base import Regressor, options
-from sparsejax.estimators.penalized import PenalizedEstimator
+from sparsejax.estimators.common.base import Regressor, options
+from sparsejax.estimators.common.penalized import PenalizedEstimator
 from sparsejax.solvers.ridge import RidgeSolver
 
 

@@ -7,23 +7,39 @@ from typing import Any
 import numpy as np
 
 from sparsejax.core.batch import Data
-from sparsejax.estimators.base import Regressor, options
-from sparsejax.estimators.inputs import require
-from sparsejax.estimators.tuned import IterativeEstimator
+from sparsejax.core.lanes import take
+from sparsejax.engines.posterior.credible_sets import Ranking
+from sparsejax.estimators.common import reporting, states
+from sparsejax.estimators.common.base import Regressor, options
+from sparsejax.estimators.common.inputs import require
+from sparsejax.estimators.common.solved import Plan
+from sparsejax.estimators.common.tuned import IterativeEstimator, PathEstimator
+from sparsejax.estimators.common.uncertainty import (
+    WithIntervals,
+    WithSets,
+    conditional_sets,
+    each_problem,
+    first_problem,
+    kept_posterior,
+    seed_words,
+)
 from sparsejax.solvers.averaging import Averaging
+from sparsejax.solvers.sampling import DISAGREEMENT, Sampler
 from sparsejax.solvers.spike_slab import PairedMeanField, SpikeSlabPath
 from sparsejax.tuning.cross_validation import Fits, eligible
 
 
 @options
-class SpikeSlab(Regressor, IterativeEstimator):
+class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
     """Bayesian variable selection: the probability that each feature belongs, and three models from it.
 
     Args:
         method: "exact" enumerates all models, for up to 25 free features. "mean_field" is `spike_slab_path`.
-            "em" searches for the best model and looks only around it. "auto" is exact for up to 20 features
-            that are not kept, and mean field beyond; with `g`, exact up to 25 and EM beyond.
-        gamma: the prior log-odds that a feature belongs; more negative is sparser. None chooses it.
+            "em" searches for the best model and looks only around it. "sample" is `sample_spike_slab`, the
+            true posterior at any size. "auto" is exact for up to 20 features that are not kept, and mean
+            field beyond; with `g`, exact up to 25 and EM beyond.
+        gamma: the prior log-odds that a feature belongs; more negative is sparser. None chooses it,
+            or for "sample" integrates it out.
         slab_variance: σ_w²: effects have prior variance σ²σ_w², in the units of X. None learns it.
         g: use Zellner's g-prior in place of the slab. It ignores the units of X; N is the usual value.
         threshold: `support_` holds the features whose inclusion is above this.
@@ -31,7 +47,8 @@ class SpikeSlab(Regressor, IterativeEstimator):
         select: "cv" for the lowest held-out error, "cv_1se" for the sparsest within one standard error, or
             "evidence" for the highest marginal likelihood (in mean field, its bound), which needs no folds.
         cv: a number of shuffled folds, a scikit-learn splitter, a list of (train, test) rows, or one pair.
-        random_state: seeds the folds.
+        random_state: seeds the folds, or the chains.
+        chains, draws: for "sample". Chains that disagree give a `ConvergenceWarning`.
         noise_variance: σ². If None, mean field learns it and the other methods integrate it out.
         keep: names or positions of columns that are always in the model.
         dtype: "float32" or "float64". By default float32, unless X needs more.
@@ -42,7 +59,9 @@ class SpikeSlab(Regressor, IterativeEstimator):
     Attributes:
         coef_: (D,) or (T, D), the average over models. Entries outside `support_` are small, not zero.
         intercept_: a number, or (T,).
-        inclusion_: each feature's posterior probability. Only "exact" shares it among correlated columns.
+        inclusion_: each feature's posterior probability. Only "exact" and "sample" share it among correlated
+            columns.
+        inclusion_se_: for "sample", its Monte Carlo error.
         support_: the median model: a mask, true where `inclusion_` is above `threshold`.
         map_support_: the most probable model found. No single change improves its exact posterior.
         gamma_, slab_variance_, noise_variance_: the values used or learnt. Under `g` the slab's is 0.
@@ -73,6 +92,25 @@ class SpikeSlab(Regressor, IterativeEstimator):
     gamma_offset: Any = None
     tol: float = 1e-3
     max_steps: int = 2000
+    chains: int = 8
+    draws: int | None = None
+
+    def _plan(self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any) -> Plan:
+        if self.method != "sample":
+            if self.draws is not None:
+                raise ValueError("Only the sampler takes draws. Drop it, or pass method='sample'.")
+            return super()._plan(X, y, weights, groups)
+        self._solver(None)
+        if self.gammas is not None or self.select != "cv" or self.scoring is not None:
+            raise ValueError(
+                "The sampler integrates γ out, and chooses nothing. Drop gammas, select and scoring."
+            )
+        reporting.warn_of_fractional_weights(weights, X)
+        gamma = None if self.gamma is None else self._one_point(self.gamma, y.shape[1:])[..., 0]
+        prior = self.slab_variance, self.g, self.noise_variance, self.gamma_offset
+        return Plan(
+            Sampler(seed_words(self.random_state), self.chains, self.draws, gamma, *prior, self.max_size)
+        )
 
     def _solver(self, grid: np.ndarray | None) -> Averaging:
         for name in ("gammas", "gamma_offset"):
@@ -94,14 +132,75 @@ class SpikeSlab(Regressor, IterativeEstimator):
         return np.where(eligible(fits), -evidence, np.inf), np.zeros_like(evidence)
 
     def _present(self, point: Any) -> dict[str, Any]:
-        names = ("slab_variance", "noise_variance", "map_support")
+        names = ("slab_variance", "noise_variance", "map_support", "inclusion_se")
         fitted = {f"{name}_": getattr(point, name) for name in names if hasattr(point, name)}
         return super()._present(point) | fitted | {"support_": point.inclusion > self.threshold}
 
     def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
-        fitted, solver = super()._choose(fits, data, rule), self._solver(None)
-        if "map_support_" not in fitted:  # Mean field has none, and it is wanted only at the chosen γ.
+        if self.method == "sample":
+            reporting.warn_of_disagreement(
+                fits.status, "inclusion_se_", fits.path.inclusion_se.max(), DISAGREEMENT
+            )
+            fitted = PathEstimator._choose(self, fits._replace(grid=fits.path.gammas), data, rule)
+        else:
+            fitted = super()._choose(fits, data, rule)
+        solver = self._solver(None)
+        if (
+            "map_support_" not in fitted
+        ):  # Mean field and the sampler have none, and it is wanted only at the chosen γ.
             gammas, slab_variance = np.atleast_1d(fitted["gamma_"], fitted["slab_variance_"])
             models = solver.best_models(data, gammas, slab_variance, np.atleast_2d(fitted["inclusion_"]))
             fitted["map_support_"] = models.reshape(fitted["support_"].shape)
         return fitted | {"method_": solver.method_for(data)}
+
+    def _remember(self, point: Any, data: Data) -> dict[str, Any]:
+        method = self._solver(None).method_for(data)
+        known = (
+            self.noise_variance is not None
+        )  # Then an effect is normal, as Student's t is with endless degrees.
+        degrees = np.maximum(data.weights.sum(axis=1) - len(data.kept) - data.fit_intercept, 1) + 1e9 * known
+        if method == "exact":
+            g = np.broadcast_to(np.asarray(0 if self.g is None else self.g, float), len(data.y))
+            return {"_reduced": states.reduce(data, self.gamma_offset), "_degrees": degrees, "_g": g.copy()}
+        sets, kept = [], []
+        for target, batch, problem in each_problem(data):
+            own = take(point, target)
+            if method == "sample":
+                sets.append(states.sampled_sets(batch, own))
+                kept.append(kept_posterior(problem, data.shape[1]))
+            else:
+                sets.append(conditional_sets(batch, own.inclusion > self.threshold))
+        return {"_sets": sets} | ({"_kept": kept, "_degrees": degrees} if kept else {})
+
+    def _rankings(self) -> list[list[Ranking]]:
+        if not hasattr(self, "_reduced"):
+            return super()._rankings()
+        rankings = []
+        for target, reduced in enumerate(self._reduced):
+            with self._sample_exact(target) as (batch, point):
+                found = states.sampled_sets(batch, point)
+            rankings.append([each | {"members": reduced["used"][each["members"]]} for each in found])
+        return rankings
+
+    def _quantiles(self, target: int, shares: np.ndarray) -> np.ndarray:
+        if hasattr(self, "_kept"):
+            return states.sampled_quantiles(
+                self._path_of(target), self._kept[target], self._degrees[target], shares
+            )
+        if not hasattr(self, "_reduced"):
+            raise ValueError("Intervals need the true posterior. Fit again with method='sample' or 'exact'.")
+        quantiles = np.zeros((2, self.coef_.shape[-1]))
+        with self._sample_exact(target) as (batch, point):
+            kept = kept_posterior(first_problem(batch), len(point.coef))
+        quantiles[:, self._reduced[target]["used"]] = states.sampled_quantiles(
+            point, kept, self._degrees[target], shares
+        )[:, :-1]
+        return quantiles
+
+    def _sample_exact(self, target: int) -> Any:
+        gamma, slab, noise = (
+            np.ravel(value)[target] for value in (self.gamma_, self.slab_variance_, self.noise_variance_)
+        )
+        prior = {"g": self._g[target] or None, "slab_variance": slab or None}
+        prior["noise_variance"] = noise if self._degrees[target] > 1e9 else None
+        return states.sample_reduced(self._reduced[target], gamma, prior)

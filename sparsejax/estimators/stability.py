@@ -7,24 +7,26 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.arguments import check_count
+from sparsejax.core.designs.summary import Summary
 from sparsejax.core.device.tuning import beside
 from sparsejax.core.status import Status
 from sparsejax.core.tables import as_numbers
-from sparsejax.estimators import cohorts, inputs, labels, reporting
-from sparsejax.estimators.base import Regressor, options
-from sparsejax.estimators.garrote import VariationalGarrote
+from sparsejax.estimators.common import cohorts, encoding, inputs, reporting
+from sparsejax.estimators.common.base import Regressor, options
+from sparsejax.estimators.garrote import GarroteEstimator
 from sparsejax.estimators.greedy import GreedySubset
-from sparsejax.estimators.lasso import Lasso
+from sparsejax.estimators.lasso import ElasticNetEstimator
 from sparsejax.genetics.genotypes import Genotypes
 from sparsejax.tuning import stability
 
-SUPPORTED = (Lasso, VariationalGarrote, GreedySubset)
+SUPPORTED = (ElasticNetEstimator, GarroteEstimator, GreedySubset)
 LASSO_STRIDE = 4
 
 
@@ -37,12 +39,13 @@ class StabilitySelection(SelectorMixin, Regressor):
     provided that those are all equally likely to be taken, and the method is no worse than guessing.
 
     Args:
-        estimator: a `Lasso`, `VariationalGarrote` or `GreedySubset`. Its options apply, `keep` and `dtype`
-            among them, but not those for choosing a point. It is not changed.
+        estimator: a lasso or a garrote of any loss, or a `GreedySubset`. Its options apply, `keep` and
+            `dtype` among them, but not those for choosing a point. It is not changed.
         max_size: q. By default the estimator's own, or else the largest that keeps the bound at most 1.
         threshold: the share of half-samples that must select a feature: above 1/2, and at most 1.
         pairs: how many times the rows are split in two.
         random_state: seeds the splits.
+        progress: whether a long fit shows a progress bar, if the estimator's allows it too.
 
     Attributes:
         inclusion_: (D,) or (T, D), the share of half-samples that selected each feature; 1 for kept ones.
@@ -50,6 +53,8 @@ class StabilitySelection(SelectorMixin, Regressor):
         false_selection_bound_: the bound above: a number, or (T,).
         max_size_: the q used.
         coef_: least squares on `support_`, using all rows. Selection makes these effects look too large.
+            For another loss it is that loss's fit, under a weak ridge, and `predict` and `score` are the
+            estimator's.
         intercept_: a number, or (T,).
 
     >>> import sparsejax as sj
@@ -65,26 +70,33 @@ class StabilitySelection(SelectorMixin, Regressor):
     _: KW_ONLY
     pairs: int = 50
     random_state: Any = 0
+    progress: bool = True
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None
+    ) -> Self:
         """Select features. X and y are as for the estimator, and T targets are selected for separately.
 
         A row goes into a half with its whole weight. Rows that share a label in `groups` stay together.
         """
         self._check_options()
-        matrix, target, weights, groups, fitted = self._check_data(X, y, sample_weight, groups)
-        method = labels.with_options_matched(self.estimator, X, matrix.shape[1], y, target.shape)
+        if isinstance(X, Summary):
+            raise ValueError("Summary statistics have no rows to split in halves. Pass X and y.")
+        if offset is not None and self.estimator._loss != "poisson":
+            raise ValueError("Only sj.PoissonLasso takes an offset. Drop it.")
+        method, (matrix, target, weights, groups), fitted = self.estimator._draft(
+            X, y, sample_weight, groups, offset
+        )
         present = weights.reshape(len(weights), -1).any(axis=1)
         halves = stability.half_samples(present, groups, self.pairs, check_random_state(self.random_state))
 
-        keep = inputs.column_indices(method.keep, inputs.column_names(X))
         for dtype in method._dtypes(matrix):
             with (
                 jax.enable_x64(dtype == np.float64),
                 beside(matrix),
-                reporting.progress_bar(type(self).__name__, method.progress),
+                reporting.progress_bar(type(self).__name__, self.progress and method.progress),
             ):
-                data = method._prepare(matrix, target, weights, keep, dtype)
+                data = method._prepare(matrix, target, weights, dtype)
                 whole = data.batch()
                 factor = whole.per_feature("penalty_factor", getattr(method, "penalty_factor", None), 1)
                 features = np.count_nonzero(np.asarray(whole.problems.scale) * np.isfinite(factor), axis=1)
@@ -92,7 +104,9 @@ class StabilitySelection(SelectorMixin, Regressor):
                 tally = stability.count_selections(_plan(method, size, data.target_shape), data, halves)
                 tally.frequency[:, data.kept] = 1
                 support = tally.frequency >= self.threshold
-                coef, intercept = stability.refit(whole, support)
+                coef, intercept = (stability.refit if data.family.quadratic else stability.refit_likelihood)(
+                    whole, support
+                )
             if Status.ILL_CONDITIONED not in np.concatenate(tally.statuses):
                 break
         _report(tally.statuses)
@@ -110,24 +124,58 @@ class StabilitySelection(SelectorMixin, Regressor):
         fitted = inputs.widen(fitted, matrix, method.dtype)
         return self._store(X, fitted | {"_fill": whole.column_means()})
 
+    def predict(self, X: Any, **options: Any) -> np.ndarray:
+        """What the estimator would predict with these coefficients."""
+        return self._as_estimator().predict(X, **options)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Likewise its score."""
+        return self._as_estimator().score(X, y, sample_weight)
+
+    @property
+    def _loss(self) -> str:  # type: ignore[override]
+        return self._as_estimator()._loss
+
+    def _row_labels(self) -> tuple[str, Any]:
+        return self._as_estimator()._row_labels()
+
+    def _as_estimator(self) -> Any:
+        check_is_fitted(self)
+        model = clone(self.estimator)
+        vars(model).update({name: value for name, value in vars(self).items() if "_" in (name[0], name[-1])})
+        return model
+
     def transform(self, X: Any) -> Any:
         """The selected columns of X. Genotypes stay packed, and their variants are found by id."""
+        if hasattr(self, "_levels"):
+            return encoding.apply_levels(X, self._levels).loc[:, self._get_support_mask()]
         if not (isinstance(X, Genotypes) and hasattr(self, "_variants")):
             return super().transform(as_numbers(X) if np.ma.isMaskedArray(X) else X)
         selected = self._get_support_mask()
         place = cohorts.locate_columns(self, X, selected)[0][selected]
         return X[:, place[place < len(X._labels.variants["id"])]]
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the selected columns, or of the selected indicators of text columns."""
+        if hasattr(self, "_encoded_names"):
+            return self._encoded_names[self._get_support_mask()]
+        return super().get_feature_names_out(input_features)
+
     def _check_options(self) -> None:
         if not isinstance(self.estimator, SUPPORTED):
             raise TypeError(
                 f"estimator is {self.estimator!r}. "
-                "Pass sj.Lasso(), sj.VariationalGarrote() or sj.GreedySubset()."
+                "Pass sj.Lasso(), sj.VariationalGarrote() or sj.GreedySubset(), or the lasso or garrote of "
+                "another loss."
             )
         if getattr(self.estimator, "init", None) is not None:
             raise ValueError("The estimator's init has seen rows from both halves. Drop it.")
         if not (isinstance(self.threshold, numbers.Real) and 0.5 < float(self.threshold) <= 1):
             raise ValueError(f"threshold is {self.threshold!r}. Pass a number above 0.5 and at most 1.")
+        if getattr(self.estimator, "polygenic", False):
+            raise ValueError(
+                "Each half-sample would need a background of its own. Drop the estimator's polygenic."
+            )
         check_count("pairs", self.pairs, 1)
 
     def _size(self, features: int, rows: int) -> int:
@@ -153,9 +201,9 @@ def _plan(estimator: Any, size: int, target_shape: tuple[int, ...]) -> stability
     # A greedy search ends at its cap. The others would only be cut down to it, which is done later anyway.
     method.max_size = size if isinstance(method, GreedySubset) else None
     stride = None
-    if isinstance(method, Lasso):
+    if isinstance(method, ElasticNetEstimator):
         # Relaxing changes no selection. The dense end of the path costs the most, and is seldom reached.
-        method.relax, stride = False, LASSO_STRIDE
+        vars(method)["relax"], stride = False, LASSO_STRIDE
     value = getattr(method, method._tuned)
     solver = method._solver(None if value is None else method._one_point(value, target_shape))
     thin = all(getattr(method, name, None) is None for name in ("alphas", "gammas"))

@@ -12,12 +12,13 @@ from jax.sharding import NamedSharding
 from sparsejax.core.alignment import by_name, index_of, is_default
 from sparsejax.core.arguments import as_array
 from sparsejax.core.designs.base import Design, Source
-from sparsejax.core.designs.packed import PER_BYTE, any_missing, pack, unpack
+from sparsejax.core.designs.packed import CALLS, DOSAGES, Coding
 from sparsejax.core.designs.sharded import Layout
 from sparsejax.core.device.memory import aligned_empty, require_memory
 from sparsejax.core.tables import as_numbers, is_missing, missing_code
 from sparsejax.genetics.labels import Labels, check_frame, check_order, locate, sample_table, variant_table
 from sparsejax.genetics.placing import cohort_design, cohort_product
+from sparsejax.genetics.quality import principal_components, variant_statistics
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +30,8 @@ BAND = 2**23  # Calls that the host unpacks at a time.
 class Genotypes(Source):
     """Allele counts at two bits each, with the names of their variants and samples.
 
+    Dosages, which come from `read_plink`, take a byte each.
+
     Every path function and estimator takes it as X, and `jit` as an argument. A missing call counts as its
     variant's mean over the training rows. `G[rows, columns]` takes slices, masks, positions or ids, and
     `numpy.asarray(G)` expands the matrix, with NaN for a missing call.
@@ -38,7 +41,7 @@ class Genotypes(Source):
             A frame's labels serve as ids where no table is given.
         variants: a frame or dictionary with `id`, and any of `chromosome`, `position`, `counted_allele` and
             `other_allele`; or just the ids.
-        samples: likewise with `iid`, and perhaps `fid`.
+        samples: likewise with `iid`, and perhaps `fid`, `sex` and `phenotype`.
 
     >>> G = Genotypes([[0, 2], [-1, 1], [2, 0]], ["rs1", "rs2"], ["ann", "bo", "cy"])
     >>> np.asarray(G[["cy", "bo"], "rs1"]).tolist()
@@ -52,6 +55,7 @@ class Genotypes(Source):
     _covariates: Any  # (samples, C)
     _labels: Labels
     _has_missing: bool
+    _coding: Coding
     _layout: Layout | None
 
     def __init__(self, calls: Any, variants: Any = None, samples: Any = None) -> None:
@@ -87,7 +91,7 @@ class Genotypes(Source):
 
     @property
     def samples(self) -> "pd.DataFrame":
-        """A row for each sample: fid and iid, as text."""
+        """A row for each sample: fid and iid, as text, and any sex (1 male, 2 female) and phenotype."""
         import pandas as pd
 
         return pd.DataFrame(self._labels.samples)
@@ -113,6 +117,33 @@ class Genotypes(Source):
             columns.append(_covariate(str(key), table[key], self._labels.samples["iid"]))
         labels = dataclasses.replace(self._labels, covariates=(*self._labels.covariates, *map(str, keys)))
         return self._replace(_covariates=np.column_stack([self._covariates, *columns]), _labels=labels)
+
+    def statistics(self) -> "pd.DataFrame":
+        """By variant, over all samples: the counted allele's `frequency`, `missing` and `hardy_weinberg_p`.
+
+        The test is exact. For dosages it counts those within 0.1 of a whole number, as PLINK does.
+        """
+        import pandas as pd
+
+        columns = variant_statistics(self._on_host(), len(self), self._coding)
+        return pd.DataFrame(columns, pd.Index(self._labels.variants["id"], name="id"))
+
+    def principal_components(self, count: int = 10) -> "pd.DataFrame":
+        """The leading eigenvectors of the relationship matrix, by sample, ready for `with_covariates`.
+
+        As in PLINK, each variant is scaled by √(2p(1 − p)), and each component has unit length. Covariates
+        play no part. The frame's `attrs["eigenvalues"]` has the eigenvalues.
+        """
+        import pandas as pd
+
+        labels = dataclasses.replace(self._labels, covariates=())
+        values, vectors = principal_components(
+            self._replace(_labels=labels, _covariates=np.zeros((len(self), 0))), count
+        )
+        index = pd.Index(labels.samples["iid"], name="iid") if labels.samples_named else None
+        table = pd.DataFrame(vectors.T, index, [f"PC{k + 1}" for k in range(count)])
+        table.attrs["eigenvalues"] = values.tolist()
+        return table
 
     def shard(self, sharding: NamedSharding) -> "Genotypes":
         """These genotypes on a mesh, split as an array of shape (samples, variants) would be.
@@ -156,7 +187,9 @@ class Genotypes(Source):
             variants={name: values[columns] for name, values in old.variants.items()},
             samples={name: values[rows] for name, values in old.samples.items()},
         )
-        subset = from_bands(labels, lambda band: unpack(calls[columns[band]], len(self)).take(rows, axis=1))
+        subset = from_bands(
+            labels, lambda band: self._coding.unpack(calls[columns[band]], len(self)).take(rows, axis=1)
+        )
         return subset._replace(_covariates=np.asarray(self._covariates)[rows])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -165,7 +198,7 @@ class Genotypes(Source):
             raise ValueError("Genotypes expand only into a new array of floats, with NaN for a missing call.")
         remedy = "Pass the genotypes themselves, or expand a subset."
         require_memory(self.shape[0] * self.shape[1], dtype, f"Expanding {self}", remedy, host=True)
-        calls = unpack(self._on_host(), len(self)).T
+        calls = self._coding.unpack(self._on_host(), len(self)).T
         expanded = np.concatenate([calls, self._covariates], axis=1, dtype=dtype)
         expanded[:, : calls.shape[1]][calls < 0] = np.nan
         return expanded
@@ -180,19 +213,26 @@ class Genotypes(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         arrays = {"_calls": self._on_host(), "_covariates": np.asarray(self._covariates)}
-        return self.__dict__ | arrays | {"_labels": vars(self._labels), "_layout": None}
+        return (
+            self.__dict__
+            | arrays
+            | {"_labels": vars(self._labels), "_layout": None, "_coding": self._coding == DOSAGES}
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state | {"_labels": Labels(**state["_labels"])}
+        self.__dict__ = state | {
+            "_labels": Labels(**state["_labels"]),
+            "_coding": DOSAGES if state.get("_coding") else CALLS,
+        }
 
     def tree_flatten(self) -> tuple[tuple[Any, Any], tuple[Any, ...]]:
-        return (self._calls, self._covariates), (self._labels, self._has_missing, self._layout)
+        return (self._calls, self._covariates), (self._labels, self._has_missing, self._coding, self._layout)
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Any, ...], arrays: tuple[Any, Any]) -> Self:
         genotypes = object.__new__(cls)
         genotypes._calls, genotypes._covariates = arrays
-        genotypes._labels, genotypes._has_missing, genotypes._layout = static
+        genotypes._labels, genotypes._has_missing, genotypes._coding, genotypes._layout = static
         return genotypes
 
     @property
@@ -218,7 +258,9 @@ class Genotypes(Source):
         return genotypes
 
     def _on_host(self) -> np.ndarray:
-        return np.asarray(self._calls)[: len(self._labels.variants["id"]), : -(-len(self) // PER_BYTE)]
+        return np.asarray(self._calls)[
+            : len(self._labels.variants["id"]), : -(-len(self) // self._coding.per_byte)
+        ]
 
 
 def make_labels(shape: tuple[int, int], variants: Any, samples: Any) -> Labels:
@@ -226,17 +268,26 @@ def make_labels(shape: tuple[int, int], variants: Any, samples: Any) -> Labels:
 
 
 def from_bands(labels: Labels, read: Callable[[slice], np.ndarray]) -> Genotypes:
-    """Pack int8 calls that `read` gives, as (variants, samples), for one band of variants after another."""
+    """Pack what `read` gives, as (variants, samples), for one band of variants after another.
+
+    Whole numbers take two bits. At the first value that is not one, it starts again with a byte for each.
+    """
     samples, variants = len(labels.samples["iid"]), len(labels.variants["id"])
-    shape = (variants, -(-samples // PER_BYTE))
     what, remedy = f"Packing {samples:,} samples × {variants:,} variants", "Take one chromosome at a time."
-    require_memory(shape[0] * shape[1], np.uint8, what, remedy, host=True)
-    calls, has_missing, size = aligned_empty(shape, np.uint8), False, max(1, BAND // samples)
-    for start in range(0, variants, size):
-        band = slice(start, min(start + size, variants))
-        calls[band] = pack(read(band))
-        has_missing = has_missing or any_missing(calls[band])
-    return Genotypes.tree_unflatten((labels, has_missing, None), (calls, np.zeros((samples, 0))))
+    for coding in (CALLS, DOSAGES):
+        shape = (variants, -(-samples // coding.per_byte))
+        require_memory(shape[0] * shape[1], np.uint8, what, remedy, host=True)
+        calls, has_missing, size = aligned_empty(shape, np.uint8), False, max(1, BAND // samples)
+        for start in range(0, variants, size):
+            band = slice(start, min(start + size, variants))
+            values = read(band)
+            if coding == CALLS and values.dtype.kind == "f" and (values != np.rint(values)).any():
+                break
+            calls[band] = coding.pack(values)
+            has_missing = has_missing or coding.any_missing(calls[band])
+        else:
+            break
+    return Genotypes.tree_unflatten((labels, has_missing, coding, None), (calls, np.zeros((samples, 0))))
 
 
 def _checked(calls: np.ndarray, offset: int) -> np.ndarray:
@@ -247,7 +298,8 @@ def _checked(calls: np.ndarray, offset: int) -> np.ndarray:
         row, column = bad[0]
         raise ValueError(
             f"calls holds {calls[row, column]} at row {row}, column {offset + column}. Pass 0, 1 or 2, and a "
-            "negative number for a missing call. Dosages go to a fit as an ordinary array."
+            "negative number for a missing call. Read dosages with read_plink, or fit them as an ordinary "
+            "array."
         )
     return np.where(called, calls, np.int8(-1)).astype(np.int8)
 

@@ -59,9 +59,10 @@ def made_up_ids(count: int) -> list[str]:
 
 
 def sample_table(table: Any, count: int) -> Table:
-    """The columns fid and iid, likewise. With no fid, each sample is its own family."""
+    """The columns fid and iid, and any sex and phenotype. With no fid, each sample is its own family."""
     given = _columns("samples", table, count, "iid", np.arange(count) if table is None else None)
-    return {"fid": as_text(given.get("fid", given["iid"])), "iid": as_text(given["iid"])}
+    more = {name: given[name] for name in ("sex", "phenotype") if name in given}
+    return {"fid": as_text(given.get("fid", given["iid"])), "iid": as_text(given["iid"])} | more
 
 
 def as_text(values: Any) -> np.ndarray:
@@ -142,7 +143,7 @@ def check_order(name: str, value: Any, labels: Labels) -> None:
         if found != wanted and (found in shared or wanted in shared):
             keys = "G.samples['iid']"
             if len(levels) == 2 or len(set(ids)) < len(ids):
-                keys = "pandas.MultiIndex.from_frame(G.samples)"
+                keys = "pandas.MultiIndex.from_frame(G.samples[['fid', 'iid']])"
             raise ValueError(
                 f"{name} is indexed by sample ids, but not in the genotypes' order: its row {position} is "
                 f"{' '.join(found)!r}, and theirs is {' '.join(wanted)!r}. Make its index text and align "

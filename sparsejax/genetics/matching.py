@@ -1,7 +1,7 @@
 """Finding the variants of one cohort among those of another."""
 
 import collections
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,19 +9,32 @@ from sparsejax.genetics.labels import ALLELES, UNKNOWN, VARIANT_COLUMNS, Table, 
 
 UNSEEN_ALLELES = ("0", UNKNOWN)  # What PLINK 1 and 2 write for an allele that nobody in the file carries.
 UNPLACED = ""
+FOUND = ("same", "swapped", "flipped", "flipped and swapped")
 # PLINK's numeric codes. Files differ in whether they split the pseudo-autosomal regions off X.
 CHROMOSOMES = {"23": "X", "24": "Y", "25": "X", "26": "MT", "M": "MT", UNKNOWN: UNPLACED}
 CHROMOSOMES |= dict.fromkeys(("XY", "PAR1", "PAR2"), "X")
 
 
-def match_variants(fitted: Table, new: Table, selected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each fitted variant is among the `new` ones, or −1, and whether they count its other allele.
+class Matches(NamedTuple):
+    """What became of each fitted variant."""
 
-    Raises if one that is `selected` is absent, differs, or cannot be told from another.
-    """
+    place: np.ndarray  # Of the one with its id among the new ones, or −1.
+    verdict: np.ndarray  # One of `FOUND`, or why not.
+
+    @property
+    def found(self) -> np.ndarray:
+        return np.isin(self.verdict, FOUND)
+
+    @property
+    def swapped(self) -> np.ndarray:
+        """Whether the new cohort counts the other allele."""
+        return np.isin(self.verdict, FOUND[1::2])
+
+
+def match_variants(fitted: Table, new: Table) -> Matches:
     count, new_count = len(fitted["id"]), len(new["id"])
     if all(np.array_equal(fitted[name], new[name]) for name in VARIANT_COLUMNS):
-        return np.arange(count), np.zeros(count, bool)
+        return Matches(np.arange(count), np.full(count, "same"))
     if count != new_count and all(set(t["id"]) == set(made_up_ids(len(t["id"]))) for t in (fitted, new)):
         raise ValueError(
             f"X has {new_count} variants and the model has {count}, and neither has ids to match them by. "
@@ -30,37 +43,52 @@ def match_variants(fitted: Table, new: Table, selected: np.ndarray) -> tuple[np.
     ours, theirs = _respelled(fitted), _respelled(new)
     place, ambiguous = _find(ours, theirs)
     theirs = {name: column[place] for name, column in theirs.items()}
-    same, swapped = _orient(*(np.stack([table[name] for name in ALLELES]) for table in (ours, theirs)))
     placed = (ours["chromosome"] != UNPLACED) & (theirs["chromosome"] != UNPLACED)
-    moved = placed & (ours["chromosome"] != theirs["chromosome"])
+    own, other = (np.stack([table[name] for name in ALLELES]) for table in (ours, theirs))
+    # An A/T or C/G variant matches on either strand, so it never gets as far as being flipped.
+    complement = np.select([other == base for base in "ACGT"], list("TGCA"), "")
+    flips = (own == complement).all(axis=0), (own == complement[::-1]).all(axis=0)
+    cases = [
+        place < 0,
+        ambiguous,
+        placed & (ours["chromosome"] != theirs["chromosome"]),
+        *_orient(own, other),
+        *flips,
+    ]
+    return Matches(
+        place, np.select(cases, ["absent", "ambiguous", "other chromosome", *FOUND], "other alleles")
+    )
 
-    if len(rows := np.flatnonzero(selected & (place < 0))):
+
+def require_matches(fitted: Table, new: Table, matches: Matches, selected: np.ndarray) -> None:
+    """Raise if a variant that is `selected` is absent, differs, or cannot be told from another."""
+    place, verdict = matches
+    otherwise = " To go on without them, pass absent='mean'; model.match(X) lists them."
+    if len(rows := np.flatnonzero(selected & (verdict == "absent"))):
         raise ValueError(
             f"X lacks {len(rows)} of the selected variants: {_describe(fitted, rows)}. "
-            "Impute them, or fit on the variants that both cohorts have."
+            f"Impute them, or fit on the variants that both cohorts have.{otherwise}"
         )
-    if len(rows := np.flatnonzero(selected & ambiguous)):
+    if len(rows := np.flatnonzero(selected & (verdict == "ambiguous"))):
         raise ValueError(
             f"{len(rows)} of the selected variants cannot be told from others of the same id, position and "
-            f"alleles: {_describe(fitted, rows)}. Give each an id of its own in both cohorts."
+            f"alleles: {_describe(fitted, rows)}. Give each an id of its own in both cohorts.{otherwise}"
         )
-    if len(rows := np.flatnonzero(selected & moved)):
+    if len(rows := np.flatnonzero(selected & (verdict == "other chromosome"))):
         raise ValueError(
             f"{len(rows)} of the selected variants are on another chromosome in X: "
             f"{_describe(fitted, rows[:1])} is now {_describe(new, place[rows[:1]])}. "
-            "Give both cohorts the same ids, or fit without those variants."
+            f"Give both cohorts the same ids, or fit without those variants.{otherwise}"
         )
-    if len(rows := np.flatnonzero(selected & ~same & ~swapped)):
+    if len(rows := np.flatnonzero(selected & (verdict == "other alleles"))):
         old, now = (
             "/".join(t[name][at] for name in ALLELES) for t, at in [(fitted, rows[0]), (new, place[rows[0]])]
         )
         raise ValueError(
             f"{len(rows)} of the selected variants have other alleles in X: {_describe(fitted, rows[:1])} "
-            f"was fitted as {old} and is now {now}. "
-            "Put both cohorts on one strand and build, or fit without those variants."
+            f"was fitted as {old} and is now {now}. Put both cohorts on one build, or fit without those "
+            f"variants.{otherwise}"
         )
-    found = (place >= 0) & (same | swapped) & ~moved & ~ambiguous
-    return np.where(found, place, -1), found & swapped & ~same
 
 
 def _respelled(table: Table) -> Table:

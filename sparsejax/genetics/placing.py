@@ -11,7 +11,7 @@ from jax.sharding import NamedSharding
 
 from sparsejax.core.arguments import on_host
 from sparsejax.core.designs.dense import anchor_rows, dense_design
-from sparsejax.core.designs.packed import PER_BYTE, Cohort, Packed
+from sparsejax.core.designs.packed import Cohort, Packed
 from sparsejax.core.designs.placing import multiply
 from sparsejax.core.designs.sharded import Layout, Sharded
 from sparsejax.core.device.buckets import pad_to
@@ -72,7 +72,7 @@ def _calls(G: "Genotypes", dtype: Any, shape: tuple[int, int]) -> Cohort:
         require_memory(G._calls.size, np.uint8, str(G), "Spread it over several devices with G.shard.")
     calls = G._calls
     if shape[0] > len(G) or shape[1] > G.shape[1]:
-        calls = pad_to(calls, (shape[1], shape[0] // PER_BYTE))
+        calls = pad_to(calls, (shape[1], shape[0] // G._coding.per_byte))
     return _shifted(
         calls if isinstance(calls, Array) else jax.device_put(calls), np.zeros(len(calls), dtype), G, shape
     )
@@ -81,9 +81,9 @@ def _calls(G: "Genotypes", dtype: Any, shape: tuple[int, int]) -> Cohort:
 def _shifted(calls: Array, origin: Any, G: "Genotypes", shape: tuple[int, int]) -> Cohort:
     design: Packed | Sharded
     if G._layout is None:
-        design = Packed(calls, jax.device_put(origin), G._has_missing)
+        design = Packed(calls, jax.device_put(origin), G._has_missing, G._coding)
     else:
-        design = Sharded(Packed(calls, _split(origin, G._layout), G._has_missing), G._layout)
+        design = Sharded(Packed(calls, _split(origin, G._layout), G._has_missing, G._coding), G._layout)
     return Cohort(design, None, np.int32(len(G._labels.variants["id"])), *shape)
 
 

@@ -1,158 +1,160 @@
-"""PLINK 1 binary files: a .bed of calls, a .bim of variants and a .fam of samples."""
+"""PLINK's binary files: .bed, .bim and .fam, or .pgen, .pvar and .psam."""
 
+import contextlib
 import os
-import re
 import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsejax.core.designs.packed import PER_BYTE, SHIFTS
+from sparsejax.core.lanes import take
+from sparsejax.genetics.bed import check_bed
 from sparsejax.genetics.genotypes import Genotypes, from_bands, make_labels
-from sparsejax.genetics.labels import Table
+from sparsejax.genetics.labels import Labels, Table, check_order, locate
+from sparsejax.genetics.plink_tables import read_samples, read_variants
 
-SUFFIXES = (".bed", ".bim", ".fam")
-HEADER = b"\x6c\x1b\x01"  # Two magic bytes, and the mark of a file that is ordered by variant.
-HETEROZYGOUS, FIRST_ALLELE, SECOND_ALLELE = 0b10, 0b00, 0b11
-ENOUGH_VARIANTS = 100  # For one code throughout to be no accident.
-SEXES = ("0", "1", "2", "-9", ".", "na", "nan", "m", "f", "male", "female", "u", "unknown")
-BIM = ("chromosome", "id", "centimorgans", "position", "counted_allele", "other_allele")
-FAM = ("fid", "iid", "father", "mother", "sex", "phenotype")
+FORMATS = ((".bed", ".bim", ".fam"), (".pgen", ".pvar", ".psam"))
+Prefix = str | os.PathLike[str]
 
 
-def read_plink(prefix: str | os.PathLike[str]) -> Genotypes:
-    """Read `prefix`.bed, .bim and .fam, a band of variants at a time, so that the calls are never expanded.
+class FileSet(NamedTuple):
+    genotypes: Path
+    variant_file: Path
+    sample_file: Path
+    variants: Table
+    samples: Table
 
-    The counted allele is the .bim's first (A1). Ids, chromosomes and alleles are kept as the text in the
-    files. As in PLINK, variants with a negative position are dropped.
-    This needs bed-reader: `pip install 'sparsejax[plink]'`.
+
+def read_plink(prefix: Prefix | Sequence[Prefix], samples: Any = None, variants: Any = None) -> Genotypes:
+    """Read a PLINK 1 or 2 data set, a band of variants at a time, so that it is never expanded.
+
+    The counted allele is a .bim's first (A1), or a .pvar's ALT. Dosages are kept to within 1/254. Ids,
+    chromosomes and alleles are kept as the text in the files. Variants with a negative position or more than
+    two alleles are dropped, with a warning. This needs pgenlib: `pip install 'sparsejax[plink]'`.
 
     Args:
-        prefix: the path without its suffix, or the path of any of the three files.
+        prefix: the path without its suffix, or the path of any of the three files. The .bed wins if a prefix
+            has both. A list of them, such as one for each chromosome, gives their variants side by side.
+        samples, variants: which to read, and in what order: ids, a mask, positions or a slice. By default,
+            all.
     """
     try:
-        from bed_reader import open_bed
+        import pgenlib
     except ImportError as error:
-        raise ImportError("read_plink needs bed-reader: pip install 'sparsejax[plink]'.") from error
+        raise ImportError("read_plink needs pgenlib: pip install 'sparsejax[plink]'.") from error
 
-    bed, bim, fam = _files(Path(prefix).expanduser())
-    variants, samples = _read_table(bim, BIM), _read_table(fam, FAM)
-    variants["position"] = _positions(bim, variants)
-    shape = (len(samples["iid"]), len(variants["id"]))
-    _check_bed(bed, bim, fam, shape)
-    kept = np.flatnonzero(variants["position"] >= 0)
-    if not len(kept):
-        raise ValueError(f"Every position in {bim} is negative, which marks a variant to drop. Correct them.")
-    if dropped := shape[1] - len(kept):
-        warnings.warn(f"{dropped} variants in {bim} have a negative position, and are dropped.", stacklevel=2)
-    labels = make_labels(
-        (shape[0], len(kept)), {name: column[kept] for name, column in variants.items()}, samples
+    prefixes = [prefix] if isinstance(prefix, str | os.PathLike) else list(prefix)
+    if not prefixes:
+        raise ValueError(
+            "The list of prefixes is empty. Pass at least one; a pattern may have matched no file."
+        )
+    sets = [_read_tables(Path(each).expanduser()) for each in prefixes]
+    people = _common_samples(sets)
+    table = {name: np.concatenate([files.variants[name] for files in sets]) for name in sets[0].variants}
+    if getattr(samples, "dtype", None) == np.dtype(bool):
+        check_order("samples", samples, Labels({}, people, (), True))
+    rows = locate(slice(None) if samples is None else samples, people["iid"], "sample", people["fid"])
+    columns = _usable(
+        sets, table, locate(slice(None) if variants is None else variants, table["id"], "variant")
     )
-    with open_bed(bed, iid_count=shape[0], sid_count=shape[1], count_A1=True) as reader:
-        return from_bands(labels, lambda band: reader.read(np.s_[:, kept[band]], dtype="int8", order="F").T)
+    if not len(rows) or not len(columns):
+        raise ValueError(f"That leaves {len(rows)} samples and {len(columns)} variants. Keep one of each.")
+    labels = make_labels((len(rows), len(columns)), take(table, columns), take(people, rows))
+    starts, (wanted, order) = (
+        np.cumsum([0, *(len(files.variants["id"]) for files in sets)]),
+        np.unique(rows, return_inverse=True),
+    )
+
+    with contextlib.ExitStack() as stack:
+        readers = [stack.enter_context(_open(pgenlib, files, wanted)) for files in sets]
+
+        def read(band: slice) -> np.ndarray:
+            source, parts = np.searchsorted(starts, columns[band], "right") - 1, []
+            for run in np.split(np.arange(len(source)), np.flatnonzero(np.diff(source)) + 1):
+                which = source[run[0]]
+                parts.append(
+                    _read(readers[which], sets[which], columns[band][run] - starts[which], len(wanted))
+                )
+            values = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            return values if np.array_equal(wanted, rows) else values.take(order, axis=1)
+
+        return from_bands(labels, read)
 
 
-def _files(prefix: Path) -> list[Path]:
+def _read_tables(prefix: Path) -> FileSet:
     # Not `with_suffix`, since a prefix such as study.chr2 has dots of its own.
-    stem = str(prefix).removesuffix(prefix.suffix) if prefix.suffix in SUFFIXES else str(prefix)
-    files = [Path(stem + suffix) for suffix in SUFFIXES]
+    named = [suffixes for suffixes in FORMATS if prefix.suffix in suffixes]
+    stem = str(prefix).removesuffix(prefix.suffix) if named else str(prefix)
+    choices = [[Path(stem + suffix) for suffix in suffixes] for suffixes in named or FORMATS]
+    genotypes, variants, samples = files = max(
+        choices, key=lambda files: sum(file.is_file() for file in files)
+    )
     if absent := [str(file) for file in files if not file.is_file()]:
         raise FileNotFoundError(
-            f"Cannot find {', '.join(absent)}. A PLINK data set is a .bed, .bim and .fam with one prefix; "
-            "plink2 --make-bed converts other formats."
+            f"Cannot find {', '.join(absent)}. A PLINK data set is a .bed, .bim and .fam, or a .pgen, .pvar "
+            "and .psam, with one prefix. plink2 --make-pgen converts other formats, and plink2 "
+            "--zst-decompress a .pvar.zst."
         )
-    return files
+    found = FileSet(genotypes, variants, samples, read_variants(variants), read_samples(samples))
+    if genotypes.suffix == ".bed":
+        check_bed(*files, shape=(len(found.samples["iid"]), len(found.variants["id"])))
+    return found
 
 
-def _read_table(file: Path, columns: tuple[str, ...]) -> Table:
-    """The columns as text. bed-reader's own parser takes only tabs in a .bim, and gives no line numbers."""
+def _common_samples(sets: list[FileSet]) -> Table:
+    for files in sets[1:]:
+        if not all(np.array_equal(files.samples[name], sets[0].samples[name]) for name in ("fid", "iid")):
+            raise ValueError(
+                f"{files.sample_file} and {sets[0].sample_file} do not list the same samples in the same "
+                "order. Export all the files with one --keep list and --indiv-sort."
+            )
+    if len({files.genotypes.resolve() for files in sets}) < len(sets):
+        raise ValueError("The list of prefixes names a data set twice. Pass each once.")
+    return sets[0].samples
+
+
+def _usable(sets: list[FileSet], table: Table, columns: np.ndarray) -> np.ndarray:
+    """The columns without those that PLINK drops, or that one count cannot describe."""
+    where = sets[0].variant_file if len(sets) == 1 else "the files"
+    if len(columns) and (table["position"][columns] < 0).all():
+        raise ValueError(
+            f"Every position in {where} is negative, which marks a variant to drop. Correct them."
+        )
+    flaws = {"a negative position": table["position"] < 0, "more than two alleles": table["alleles"] > 2}
+    for flaw, flawed in flaws.items():
+        if count := flawed[columns].sum():
+            warnings.warn(f"{count} variants in {where} have {flaw}, and are dropped.", stacklevel=3)
+        columns = columns[~flawed[columns]]
+    return columns
+
+
+def _open(pgenlib: Any, files: FileSet, samples: np.ndarray) -> Any:
+    alleles, count = files.variants["alleles"], len(files.samples["iid"])
+    options = (
+        {"allele_idx_offsets": np.append(0, np.cumsum(alleles)).astype(np.uintp)} if alleles.max() > 2 else {}
+    )
+    options |= {"sample_subset": samples.astype(np.uint32)} if len(samples) < count else {}
+    with _naming(files):
+        return pgenlib.PgenReader(os.fsencode(files.genotypes), count, len(alleles), **options)
+
+
+def _read(reader: Any, files: FileSet, variants: np.ndarray, samples: int) -> np.ndarray:
+    calls = files.genotypes.suffix == ".bed"
+    values = np.empty((len(variants), samples), np.int8 if calls else np.float32)
+    with _naming(files):
+        (reader.read_list if calls else reader.read_dosages_list)(variants.astype(np.uint32), values)
+    return values
+
+
+@contextlib.contextmanager
+def _naming(files: FileSet) -> Iterator[None]:
     try:
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{file} is not UTF-8 text ({error}). Save it as that.") from None
-    rows = []
-    for number, line in enumerate(lines, 1):
-        fields = line.split()
-        # A sample's line keeps its place in the .bed, even if its family id starts with #.
-        is_sample = columns == FAM and len(fields) == len(FAM) and not _is_header(fields)
-        if not fields or (line.startswith("#") and not is_sample):
-            continue
-        if len(fields) != len(columns):
-            raise ValueError(
-                f"Line {number} of {file} has {len(fields)} fields: {line[:80]!r}. It needs {len(columns)}, "
-                f"between tabs or spaces: {', '.join(columns)}."
-            )
-        if columns == FAM and not is_sample:
-            raise ValueError(
-                f"Line {number} of {file} is a header, not a sample: {line[:80]!r}. It would give everyone "
-                "after it a neighbour's calls. Delete it: a .fam has none."
-            )
-        rows.append(fields)
-    if not rows:
-        raise ValueError(f"{file} is empty. Copy or export the data set again.")
-    return dict(zip(columns, np.array(rows, object).T, strict=True))
-
-
-def _is_header(fields: list[str]) -> bool:
-    """Whether a line of a .fam names its columns, or numbers them as pandas does."""
-    _, _, father, mother, sex, phenotype = (field.strip('"').lower() for field in fields)
-    has_value = phenotype in SEXES or re.fullmatch(r"[-+.\d][-+.\de]*", phenotype)
-    return fields == list("012345") or not (sex in SEXES or has_value or father == mother)
-
-
-def _positions(bim: Path, variants: Table) -> np.ndarray:
-    positions = np.empty(len(variants["id"]), np.int64)
-    for row, text in enumerate(variants["position"]):
-        try:
-            value = float(text)  # R writes 100000 as 1e+05.
-        except ValueError:
-            value = np.nan
-        if not (value.is_integer() and abs(value) < 2**53):
-            raise ValueError(
-                f"{bim} gives variant {row + 1}, {variants['id'][row]!r}, the position {text!r}. "
-                "The fourth field must be a whole number of base pairs, and the file has no header."
-            )
-        positions[row] = value
-    return positions
-
-
-def _check_bed(bed: Path, bim: Path, fam: Path, shape: tuple[int, int]) -> None:
-    samples, variants = shape
-    with bed.open("rb") as file:
-        header = file.read(len(HEADER))
-    if header == HEADER[:2] + b"\x00":
-        raise ValueError(f"{bed} is ordered by sample, an old layout. Rewrite it with plink --make-bed.")
-    if not HEADER.startswith(header):
+        yield
+    except RuntimeError as error:
         raise ValueError(
-            f"{bed} is not a PLINK 1 .bed file: it starts with the bytes {header.hex(' ')}, not "
-            f"{HEADER.hex(' ')}. Decompress it, or convert it with plink2 --make-bed."
-        )
-    width, size = -(-samples // PER_BYTE), bed.stat().st_size
-    expected = len(HEADER) + variants * width
-    if size != expected:
-        cause = "The .bed is truncated, or the" if size < expected else "The"
-        raise ValueError(
-            f"{bed} has {size:,} bytes, but the {samples:,} samples in {fam} and the {variants:,} variants "
-            f"in {bim} need {expected:,}. {cause} counts disagree: the three files must come from one export."
-        )
-    _check_padding(np.memmap(bed, np.uint8, "r", len(HEADER), (variants, width)), samples, bed, fam)
-
-
-def _check_padding(calls: np.ndarray, samples: int, bed: Path, fam: Path) -> None:
-    """A .bed does not count its samples. Up to three too few or too many show only in the last bytes."""
-    codes = np.asarray(calls[:, -1:]) >> np.array(SHIFTS, np.uint8) & 3
-    last = (samples - 1) % PER_BYTE
-    padding = codes[:, last + 1 :]
-    found = set(np.unique(padding).tolist())
-    remedy = "The three files must come from one export; if they do, rewrite them with plink2 --make-bed."
-    # Writers differ in what they pad with, and one that swaps alleles may swap the padding too.
-    if found == {FIRST_ALLELE, SECOND_ALLELE} and (padding == padding[:, :1]).all():
-        warnings.warn(f"{bed} may hold more than the {samples:,} samples in {fam}. {remedy}", stacklevel=4)
-    elif len(found) > 1 or HETEROZYGOUS in found:
-        raise ValueError(f"{bed} holds calls for more than the {samples:,} samples in {fam}. {remedy}")
-    elif last and len(codes) >= ENOUGH_VARIANTS and np.ptp(codes[:, last:]) == 0 < np.ptp(calls[:, 0] & 3):
-        warnings.warn(
-            f"The last sample in {fam} has the same call at every variant, as the padding of {bed} would "
-            f"if the .fam had a line too many. {remedy}",
-            stacklevel=4,
-        )
+            f"{files.genotypes} is truncated or damaged, or does not hold the {len(files.samples['iid']):,} "
+            f"samples in {files.sample_file} and the {len(files.variants['id']):,} variants in "
+            f"{files.variant_file}. The three files must come from one export. ({error})"
+        ) from None

@@ -3,24 +3,17 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
-from sklearn.base import is_classifier
 
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
+from sparsejax.plot._axes import along_features, along_grid, open_axes, spaced
 from sparsejax.plot._view import View, position
 from sparsejax.solvers.fused_lasso import FusedLassoPath
+from sparsejax.tuning.selection import choose
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# The fields that may index a path, in order of preference: the estimator's choice, and the axis label.
-_GRIDS = {
-    "gammas": ("gamma_", "prior log-odds γ"),
-    "alphas": ("alpha_", "penalty α"),
-    "bounds": ("bound_", "bound on Σ |coef|"),
-    "size": ("size_", "features selected"),
-}
 _NAMED = 10  # As many as there are default colours.
 _TRACES = 300  # More lines than this only hide each other.
 _CELLS = (2000, 400)  # Finer than a figure's pixels, so one marker to a cell loses nothing.
@@ -29,13 +22,15 @@ _CELLS = (2000, 400)  # Finer than a figure's pixels, so one marker to a cell lo
 def path(fit: Any, ax: "Axes | None" = None, *, target: Any = None, features: Any = None) -> "Axes":
     """Draw each coefficient from the sparse end of the path to the dense, and return the axes.
 
-    The ten largest are named, at most 300 are drawn, and a dashed line marks an estimator's choice. Points
-    that are invalid, capped or too dense are left out. The fused lasso is drawn along the columns instead.
+    An estimator's coefficients are standardised, and a dashed line marks its choice. The ten largest, or
+    their groups, are named and coloured, and at most 300 are drawn. The model's size runs along the top.
+    Points that are invalid, capped or too dense are left out. The fused lasso is drawn along the columns
+    instead.
 
     Args:
         fit: a fitted estimator, or the result of a path function.
         ax: matplotlib axes to draw on. By default, those of a new figure.
-        target: with many targets, the name or position of the one to draw. By default, the first.
+        target: with many targets or classes, the name or position of the one to draw. By default, the first.
         features: D names, or the `Genotypes` that were fitted. By default, the estimator's own.
     """
     view = View.of(fit, target, features)
@@ -43,7 +38,8 @@ def path(fit: Any, ax: "Axes | None" = None, *, target: Any = None, features: An
         raise ValueError(f"{view.kind} has no path. Use sj.plot.inclusion.")
     if isinstance(view.path, FusedLassoPath):
         return _profiles(view, ax)
-    return _traces(view, view.path.coef, "coefficient", ax)
+    label = "effect of one standard deviation" if hasattr(fit, "_spread") else "coefficient"
+    return _traces(view, view.path.coef * view.spread, label, ax)
 
 
 def scores(fit: Any, ax: "Axes | None" = None, *, target: Any = None) -> "Axes":
@@ -55,9 +51,10 @@ def scores(fit: Any, ax: "Axes | None" = None, *, target: Any = None) -> "Axes":
     view = View.of(fit, target, None)
     values, errors = view.fitted("scores_"), view.fitted("scores_se_")
     if values is not None:
-        held_out = "held-out log-loss" if is_classifier(fit) else "held-out squared error"
-        label = {"cv": held_out, "cv_1se": held_out, "evidence": "− log evidence"}.get(fit.select)
-    elif view.path is None:
+        rule, scoring = getattr(fit, "select_", fit.select), getattr(fit.scoring, "__name__", fit.scoring)
+        held_out = "held-out " + (fit._family.error_name if scoring is None else f"− {scoring}")
+        label = {"cv": held_out, "cv_1se": held_out, "evidence": "− log evidence"}.get(rule, rule.upper())
+    elif view.path is None or not (isinstance(fit, Path) or hasattr(fit, "_tuned")):
         raise ValueError(f"{view.kind} has no scores. Use sj.plot.inclusion.")
     elif not isinstance(fit, Path):
         raise ValueError(f"This {view.kind} has no scores, since it was not tuned. Leave {fit._tuned} None.")
@@ -68,11 +65,16 @@ def scores(fit: Any, ax: "Axes | None" = None, *, target: Any = None) -> "Axes":
             raise ValueError(f"A {view.kind} has no scores. Fit the estimator to get held-out errors.")
         sign, label = own[field]
         values = sign * getattr(view.path, field)
-    ax, rows, grid = _along_grid(view, ax, np.isfinite(values))
+    ax, rows, grid = along_grid(view, ax, np.isfinite(values))
     ax.plot(grid, values[rows], marker="." if len(rows) <= 50 else "")
     if errors is not None and errors[rows].any():
         ax.fill_between(grid, values[rows] - errors[rows], values[rows] + errors[rows], alpha=0.2, lw=0)
-    ax.set_ylabel(label or fit.select.upper())
+        best = values[rows].argmin()
+        near = choose(values[rows], errors[rows], fit._denser * grid, one_standard_error=True)
+        for point, name, colour in ((best, "best", "C1"), (near, "within one standard error", "C2")):
+            ax.axvline(grid[point], color=colour, linestyle=":", label=name, zorder=1)
+        ax.legend(frameon=False, fontsize="small")
+    ax.set_ylabel(label)
     return ax
 
 
@@ -81,16 +83,17 @@ def inclusion(
 ) -> "Axes":
     """Draw each feature's inclusion, along the genome for genotypes, and return the axes.
 
-    Up to ten selected features are named. Covariates have no place on a genome, and are left out of it.
-    `point` is the row of the path to draw. By default an estimator shows its choice, and a result with
-    several rows shows inclusion along its path. The other arguments are those of `path`.
+    Up to ten selected features are named, and each credible set is ringed in a colour. Covariates have no
+    place on a genome, and are left out of it. `point` is the row of the path to draw. By default an estimator
+    shows its choice, and a result with several rows shows inclusion along its path. The other arguments are
+    those of `path`.
     """
     view = View.of(fit, target, features)
     values, coef = view.fitted("inclusion_"), view.fitted("coef_")
     if values is None and not hasattr(view.path, "inclusion"):
         raise ValueError(
-            f"{view.kind} has no inclusion. Use sj.plot.path, or fit sj.VariationalGarrote, sj.SpikeSlab "
-            "or sj.StabilitySelection."
+            f"{view.kind} has no inclusion. Use sj.plot.path, or fit sj.SuSiE, sj.VariationalGarrote, "
+            "sj.SpikeSlab or sj.StabilitySelection."
         )
     if point is not None and view.path is None:
         raise ValueError(f"{view.kind} has no path. Drop point.")
@@ -102,8 +105,21 @@ def inclusion(
             raise ValueError(f"Point {row} is {Status(view.path.status[row]).name}. Pass a converged one.")
         values, coef = view.path.inclusion[row], view.path.coef[row]
 
-    ax = _axes(view, ax)
-    place, band = _lay_out(view.variants, len(values), ax)
+    ax = open_axes(view, ax)
+    place, band = along_features(view.variants, len(values), ax)
+    if point is None:
+        for number, members in enumerate(view.sets):
+            ring: dict[str, Any] = {
+                "s": 60,
+                "facecolors": "none",
+                "edgecolors": f"C{1 + number % 9}",
+                "zorder": 3,
+            }
+            ax.scatter(place[members], values[members], label=f"set {number} ({len(members)})", **ring)
+        if 0 < len(view.sets) < _NAMED:
+            ax.legend(
+                title="95% sets", loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
+            )
     shown, threshold = np.flatnonzero(np.isfinite(place)), getattr(fit, "threshold", 0.5)
     place, band, values = place[shown], band[shown], values[shown]
     across = (place - place.min()) / (np.ptp(place) or 1)
@@ -117,72 +133,49 @@ def inclusion(
     ax.vlines(place[dots], 0, values[dots], color="C0", linewidth=0.6)
     ax.plot(place[dots], values[dots], "o", color="C0", markersize=4)
     ax.axhline(threshold, color="0.3", linestyle=":", linewidth=1)
-    ax.set(ylabel="inclusion", ylim=(-0.03, 1.4), yticks=np.linspace(0, 1, 5))
+    ax.set(ylabel="inclusion", yticks=np.linspace(0, 1, 5))
 
     # Many features have an inclusion of 1 to rounding, so the effect breaks ties.
     ranks = np.lexsort((-np.abs(coef * view.spread)[shown[selected]], -values[selected].round(2)))
     named = np.array(sorted(selected[ranks[:_NAMED]], key=across.__getitem__), int)
     line = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.5, "relpos": (0.5, 0)}
     style: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "bottom", "fontsize": "small"}
-    for j, x in zip(named, place.min() + np.ptp(place) * _spaced(across[named]), strict=True):
-        ax.annotate(view.name(shown[j]), (place[j], values[j]), (x, 1.07), arrowprops=line, **style)
+    labels = [view.name(shown[j]) for j in named]
+    ax.set_ylim(-0.03, _room_for(labels, ax))
+    for j, label, x in zip(named, labels, place.min() + np.ptp(place) * spaced(across[named]), strict=True):
+        ax.annotate(label, (place[j], values[j]), (x, 1.07), arrowprops=line, **style)
     return ax
 
 
-def _axes(view: View, ax: "Axes | None") -> "Axes":
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError('sj.plot needs matplotlib. Run: pip install "sparsejax[plot]"') from error
-    if ax is None:
-        ax = pyplot.subplots(figsize=(7, 4), layout="constrained")[1]
-    elif not isinstance(ax, pyplot.Axes):
-        raise TypeError(f"ax is a {type(ax).__name__}. Pass one matplotlib Axes, or None for a new figure.")
-    if view.title:
-        ax.set_title(view.title)
-    return ax
+def _room_for(labels: list[str], ax: "Axes") -> float:
+    """The top of the vertical axis that keeps upright labels, which start at 1.07, inside the frame."""
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
 
-
-def _along_grid(view: View, ax: "Axes | None", usable: Any = True) -> tuple["Axes", np.ndarray, np.ndarray]:
-    """Axes that run from sparse to dense, the rows of the path to draw in order, and their places."""
-    field = next(name for name in _GRIDS if hasattr(view.path, name))
-    chosen, label = view.fitted(_GRIDS[field][0]), _GRIDS[field][1]
-    if len(view.path.coef) == 1:
-        raise ValueError("The path has one point. Leave the tuning value None, or pass a grid of several.")
-    rows = view.solved_rows(usable)
-    rows = rows[np.argsort(getattr(view.path, field)[rows], kind="stable")]
-    grid, ax = getattr(view.path, field)[rows], _axes(view, ax)
-    if field == "alphas" and grid[0] > 0:
-        ax.set_xscale("log")
-    elif field == "alphas" and grid[-1] > 0:
-        ax.set_xscale("symlog", linthresh=grid[grid > 0][0])
-    elif field == "gammas" and grid[0] < 10 * grid[-1] < 0:
-        ax.set_xscale("symlog", linthresh=min(1, -grid[-1]))
-        steps = [1, 2, 5] if grid[0] > 1000 * grid[-1] else [1]
-        ticks = -np.outer(10.0 ** np.arange(-2, 9), steps).ravel()
-        ax.set_xticks(ticks[(grid[0] <= ticks) & (ticks <= grid[-1])])
-        ax.xaxis.set_major_formatter("{x:g}")
-    elif field == "size":
-        ax.locator_params(axis="x", integer=True)
-    ax.xaxis.set_inverted(field == "alphas")
-    ax.set_xlabel(label)
-    if chosen is not None:
-        ax.axvline(chosen, color="0.3", linestyle="--", linewidth=1)
-    return ax, rows, grid
+    font = FontProperties(size="small")
+    points = max(
+        (text_to_path.get_text_width_height_descent(label, font, False)[0] for label in labels), default=0
+    )
+    share = min(1.15 * points / 72 / (ax.bbox.height / ax.figure.dpi), 0.8)
+    return 1.1 / (1 - share)
 
 
 def _traces(view: View, values: np.ndarray, label: str, ax: "Axes | None") -> "Axes":
-    ax, rows, grid = _along_grid(view, ax)
+    ax, rows, grid = along_grid(view, ax)
     active = np.flatnonzero(view.path.support[rows].any(axis=0))
     coef = np.abs(view.path.coef[np.ix_(rows, active)]).mean(axis=0)
     if (chosen := view.fitted("coef_")) is not None:
         coef = np.abs(chosen[active]) + 1e-6 * coef
     spread = np.broadcast_to(view.spread, values.shape[1:])[active]
     ranked = active[np.argsort(-coef * spread, kind="stable")[:_TRACES]]
-    ax.plot(grid, values[np.ix_(rows, ranked[_NAMED:])], color="0.8", linewidth=0.6)
-    lines = [ax.plot(grid, values[rows, j], label=view.name(j))[0] for j in ranked[:_NAMED]]
+    owners = np.array([view.group(j) for j in ranked], object)
+    names = list(dict.fromkeys(owners))[:_NAMED]
+    ax.plot(grid, values[np.ix_(rows, ranked[~np.isin(owners, names)])], color="0.8", linewidth=0.6)
+    lines = [
+        ax.plot(grid, values[np.ix_(rows, ranked[owners == name])], color=f"C{k}", label=name)[0]
+        for k, name in enumerate(names)
+    ]
     if lines:  # Given the handles, a legend keeps names that start with an underscore.
-        names = [view.name(j) for j in ranked[:_NAMED]]
         ax.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     ax.set_ylabel(label)
     return ax
@@ -190,7 +183,7 @@ def _traces(view: View, values: np.ndarray, label: str, ax: "Axes | None") -> "A
 
 def _profiles(view: View, ax: "Axes | None") -> "Axes":
     """The fused lasso's coefficients in the columns' order, at a few penalties and at the chosen one."""
-    rows, ax, alphas = view.solved_rows(), _axes(view, ax), view.path.alphas
+    rows, ax, alphas = view.solved_rows(), open_axes(view, ax), view.path.alphas
     rows = rows[np.argsort(alphas[rows])][np.unique(np.linspace(0, len(rows) - 1, 5).round().astype(int))]
     curves: list[tuple[np.ndarray, float, dict[str, Any]]] = [
         (view.path.coef[row], alphas[row], {"color": "C0", "alpha": (1 + k) / len(rows), "lw": 1})
@@ -208,38 +201,3 @@ def _profiles(view: View, ax: "Axes | None") -> "Axes":
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     ax.set(xlabel="feature", ylabel="coefficient")
     return ax
-
-
-def _lay_out(variants: pd.DataFrame | None, count: int, ax: "Axes") -> tuple[np.ndarray, np.ndarray]:
-    """Label the horizontal axis. Return each feature's place on it, or NaN, and its shade, 0 or 1."""
-    if variants is not None:
-        codes, chromosomes = pd.factorize(variants["chromosome"])
-        megabases = variants["position"].to_numpy(float, na_value=np.nan) / 1e6
-        megabases = np.where(codes >= 0, megabases, np.nan)
-    # PLINK writes 0 for an unknown chromosome or position.
-    if variants is None or list(chromosomes) == ["0"] or not (megabases > 0).any():
-        ax.set_xlabel("feature")
-        ax.locator_params(axis="x", integer=True)
-        return np.arange(count, dtype=float), np.zeros(count, int)
-    if len(chromosomes) == 1:
-        ax.set_xlabel(f"position on chromosome {chromosomes[0]} (Mb)")
-        return megabases, codes
-    ends = pd.Series(megabases).groupby(codes).agg(["min", "max"]).reindex(range(len(chromosomes))).fillna(0)
-    lengths = (ends["max"] - ends["min"]).to_numpy()
-    widths = lengths + (0.01 * lengths.sum() or 1)
-    starts = np.cumsum(widths) - widths
-    # The short chromosomes' labels would run together.
-    middles, labelled = starts + lengths / 2, [0]
-    inches = middles / widths.sum() * ax.bbox.width / ax.figure.dpi
-    for k in range(1, len(chromosomes)):
-        if inches[k] - inches[labelled[-1]] > 0.04 + 0.075 * len(str(chromosomes[k])):
-            labelled.append(k)
-    ax.set_xticks(middles[labelled], list(chromosomes[labelled]), fontsize="small")
-    ax.set_xlabel("chromosome")
-    return megabases + (starts - ends["min"].to_numpy())[codes], codes % 2
-
-
-def _spaced(places: np.ndarray, gap: float = 0.035) -> np.ndarray:
-    """Ascending places between 0 and 1, moved apart so that their labels do not overlap."""
-    steps = gap * np.arange(len(places))
-    return np.minimum(np.maximum.accumulate(places - steps), 1 - steps.max(initial=0)) + steps

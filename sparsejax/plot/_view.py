@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
+from sparsejax.engines.posterior.credible_sets import pure_sets
 from sparsejax.genetics.genotypes import Genotypes
 
 
@@ -23,14 +24,18 @@ class View(NamedTuple):
     title: str
     names: Any
     variants: pd.DataFrame | None
+    by_class: int | None  # Picks the class from the coefficients, if there are several.
+    sets: list[np.ndarray]  # The members of each credible set that the fit holds.
 
     @classmethod
     def of(cls, fit: Any, target: Any, features: Any) -> "View":
         if isinstance(fit, BaseEstimator) and hasattr(fit, "summary"):
             check_is_fitted(fit)
-            whole, shape = getattr(fit, "path_", None), fit.support_.shape
+            classes = fit.coef_.ndim > fit.support_.ndim
+            whole, shape = getattr(fit, "path_", None), fit.coef_.shape
         elif isinstance(fit, Path) and fit.coef.ndim in (2, 3):
-            whole, shape = fit, fit.coef.shape[:-2] + fit.coef.shape[-1:]
+            classes = fit.coef.ndim > fit.support.ndim
+            whole, shape = fit, fit.coef.shape[1:] if classes else fit.coef.shape[:-2] + fit.coef.shape[-1:]
         else:
             raise TypeError(
                 f"Cannot plot this {type(fit).__name__}. Pass a fitted sparsejax estimator (of a pipeline, "
@@ -39,16 +44,16 @@ class View(NamedTuple):
         index: Any = ()
         title = ""
         if len(shape) == 2:
-            known = getattr(fit, "_target_names", None)
+            known = None if isinstance(fit, Path) else fit._row_labels()[1]
             labels = [] if known is None else list(known)
             if target in labels:
                 target = labels.index(target)
             index = position("target", 0 if target is None else target, shape[0], labels)
-            title = str(labels[index]) if labels else f"target {index}"
+            title = str(labels[index]) if labels else f"{'class' if classes else 'target'} {index}"
         elif target not in (None, 0):
             raise ValueError(f"target is {target!r}, but the fit has one target. Drop it.")
         if features is None:
-            names, variants = getattr(fit, "feature_names_in_", None), getattr(fit, "variants_", None)
+            names, variants = getattr(fit, "_names", None), getattr(fit, "variants_", None)
         elif isinstance(features, Genotypes):  # Covariates come last, and get a row with no position.
             names, variants = features._labels.names, features.variants.reindex(range(features.shape[1]))
         else:
@@ -58,8 +63,13 @@ class View(NamedTuple):
                 f"features has shape {names.shape}. Pass {shape[-1]} names, or the fitted Genotypes."
             )
         whole = whole and dataclasses.replace(whole, _fill=None)  # It need not have an axis of targets.
+        by_class, index = (index, ()) if classes else (None, index)
         one = jax.tree.map(lambda field: np.asarray(field)[index], whole)
-        return cls(fit, one, index, title, names, variants)
+        if classes and one is not None:
+            one = dataclasses.replace(one, coef=one.coef[:, by_class])
+        held = hasattr(fit, "_sets") or hasattr(fit, "_reduced")
+        sets = [members for members, _ in pure_sets(fit._rankings()[index or 0], 0.95, 0.5)] if held else []
+        return cls(fit, one, index, title, names, variants, by_class, sets)
 
     @property
     def kind(self) -> str:
@@ -85,9 +95,15 @@ class View(NamedTuple):
         # Matplotlib would take dollar signs for mathematics.
         return f"x{feature}" if self.names is None else str(self.names[feature]).replace("$", r"\$")
 
+    def group(self, feature: int) -> str:
+        """The name of its group, or else its own."""
+        labels = getattr(self.fit, "_group_labels", None)
+        return self.name(feature) if labels is None else str(labels[feature]).replace("$", r"\$")
+
     def fitted(self, name: str) -> Any:
         value = getattr(self.fit, name, None)
-        return None if value is None else np.asarray(value)[self.index]
+        index = self.by_class if name == "coef_" and self.by_class is not None else self.index
+        return None if value is None else np.asarray(value)[index]
 
 
 def position(name: str, value: Any, count: int, labels: Any = ()) -> int:

@@ -57,7 +57,7 @@ class Averaging:
     mean_field: PairedMeanField  # Holds the options that the methods share.
 
     def __post_init__(self) -> None:
-        check_choice("method", self.method, ("auto", "exact", "mean_field", "em"))
+        check_choice("method", self.method, ("auto", "exact", "mean_field", "em", "sample"))
         check_one_prior(self.mean_field.slab_variance, self.g)
         if self.method == "mean_field" and self.g is not None:
             raise ValueError("Mean field has no g-prior. Drop g, or pass method='exact' or 'em'.")

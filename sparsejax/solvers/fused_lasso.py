@@ -128,10 +128,8 @@ class Fused(Iterative):
         if isinstance(batch.design, Identity):
             solved = signal.solve(batch, signal.pose(batch, l1_weight), grid, self.tol)
         else:
-            limits, models = (
-                Limits(self.tol / MARGIN, self.max_steps, None, batch.sharp),
-                regression.pose(batch, l1_weight),
-            )
+            limits = Limits(self.tol / MARGIN, self.max_steps, None, batch.sharp)
+            models = regression.pose(batch, l1_weight)
             solved = regression.solve(batch, models, grid, start, limits, may_hold_zero(self.given_grid))
         return _finish(*solved, grid, self.max_size)
 

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix
+from sparsejax.core.arguments import Matrix, check_choice
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.families.outcomes import prepare_outcome
 from sparsejax.core.fitting import fit_path
 from sparsejax.core.linalg import epsilon
-from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.engines.mean_field.path import MeanField, densest_gamma, make_model
@@ -31,7 +31,7 @@ class GarrotePath(Path):
     Attributes:
         gammas: (L,) prior log-odds of inclusion.
         inclusion: (L, D), m. It is 1 for kept columns, and is not a calibrated probability.
-        noise_variance: (L,), in the units of y squared.
+        noise_variance: (L,), in the units of y squared; for the logistic loss, one over its curvature.
         free_energy: (L,). It compares states at one γ, and cannot choose γ.
         change: (L,), what was compared with `tol`.
         steps: (L,) steps taken, each of two products with X.
@@ -59,6 +59,7 @@ def garrote_path(
     init: GarrotePath | None = None,
     tol: float = 1e-3,
     max_steps: int = 2000,
+    loss: str = "squared",
 ) -> GarrotePath:
     """Fit the Variational Garrote at every γ, as one batched computation.
 
@@ -81,6 +82,7 @@ def garrote_path(
         init: an earlier result of the same shapes. Each point then starts from its own row of it alone.
         tol: bound on the undamped change in `inclusion`, and in each w measured in standard errors.
         max_steps: a point that needs more steps gets `Status.MAX_STEPS`.
+        loss: "squared", or "logistic" for a y of 0 or 1. The coefficients are then log-odds.
 
     >>> import sparsejax as sj
     >>> X, y, coef = sj.datasets.make_regression(100, 500, effects=3, seed=0)
@@ -88,8 +90,11 @@ def garrote_path(
     >>> bool((path.support[0] == (coef != 0)).all())
     True
     """
+    check_choice("loss", loss, ("squared", "logistic"))
+    if loss != "squared" and noise_variance is not None:
+        raise ValueError("The logistic loss has no noise variance. Drop noise_variance.")
     solver = Garrote(gammas, max_size, init, tol, max_steps, noise_variance, gamma_offset)
-    return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
+    return fit_path(solver, prepare_outcome(X, y, sample_weight, keep, fit_intercept, loss=loss))
 
 
 class Garrote(MeanField):

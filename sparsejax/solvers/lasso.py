@@ -1,30 +1,24 @@
-"""The lasso and the elastic net, for squared and logistic loss."""
+"""The lasso and the elastic net, for every loss."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, check_choice, shaped
+from sparsejax.core.arguments import Matrix, as_array, check_choice, shaped
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.compiling import is_traced, kernel
-from sparsejax.core.family import FAMILIES, Family
+from sparsejax.core.families.outcomes import prepare_outcome
 from sparsejax.core.fitting import fit_path
-from sparsejax.core.linalg import divide
-from sparsejax.core.preparing import prepare
-from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.engines.convex.dispatch import solve_path
-from sparsejax.engines.convex.newton import NewtonLoss
-from sparsejax.engines.convex.penalties import ElasticNet
-from sparsejax.engines.convex.solver import ConvexSolver, any_grid
-from sparsejax.engines.convex.squared import SquaredLoss
-from sparsejax.engines.convex.task import Limits, Task, penalized_task
+from sparsejax.engines.convex.dispatch import solve_dense_path, solve_path
+from sparsejax.engines.convex.posing import Bounds, Groups, Shrinkage, pose_tasks
+from sparsejax.engines.convex.solver import ConvexSolver, any_grid, engine_design
+from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Record
 
 TRACED_UNPENALIZED = 16
@@ -64,6 +58,10 @@ def lasso_path(
     init: LassoPath | None = None,
     tol: float = 1e-4,
     max_steps: int = 10_000,
+    offset: ArrayLike | None = None,
+    event: ArrayLike | None = None,
+    lower: ArrayLike | None = None,
+    upper: ArrayLike | None = None,
 ) -> LassoPath:
     """Fit the lasso or the elastic net at every α, with a certificate for each.
 
@@ -73,7 +71,7 @@ def lasso_path(
 
     Args:
         X: (N, D).
-        y: (N,), or (N, T) for T separate problems. For the logistic loss, 0 or 1, or a proportion.
+        y: (N,), or (N, T) for T separate problems. See `loss`.
         alphas: a scalar, (L,) or (T, L), in any order. By default, 100 from the largest useful one down to
             0.01 of it, or to 0.001 if N > D. For the squared loss, 0 is least squares, solved directly.
         l1_ratio: from 0 (ridge) to 1 (lasso).
@@ -81,7 +79,9 @@ def lasso_path(
         positive: whether coefficients must be at least 0. Kept columns are exempt.
         standardize: whether to penalise each β_j times its column's standard deviation. The result is in
             the caller's units either way.
-        loss: "squared", or "logistic" for the mean log-loss in place of RSS / 2N.
+        loss: "squared", or a mean negative log-likelihood in place of RSS / 2N. For "logistic", y is 0 or 1,
+            or a proportion. For "poisson" it is a count. For "cox" it is a time, and there is no intercept.
+            For "multinomial" it is (N, K) indicators or counts, and |β_j| is the 2-norm over the K classes.
         solver: "cd" (coordinate descent), "proximal" (matrix products only) or "auto".
         sample_weight: (N,) or (N, T) frequency weights. Where a weight is 0, y may be NaN.
         keep: indices of columns that are always in the model and never penalised.
@@ -90,48 +90,56 @@ def lasso_path(
         init: an earlier result of the same shapes to start from.
         tol: bound on `gap`.
         max_steps: a point that needs more steps gets `Status.MAX_STEPS`.
+        offset: (N,), added to the linear predictor; (N, K) for "multinomial".
+        event: (N,) for "cox": true where the time is the event's, and false where it is censored.
+        lower, upper: bounds on the coefficients, scalars or (D,), with 0 between them. Kept columns are
+            exempt.
 
     >>> import sparsejax as sj
     >>> path = sj.lasso_path([[0], [2], [4], [6]], [1, 5, 9, 13], [10, 0.5])
     >>> [round(float(slope), 2) for slope in path.coef[:, 0]]
     [0.0, 1.9]
     """
-    options = (l1_ratio, penalty_factor, positive, standardize, loss, solver)
+    options = (l1_ratio, penalty_factor, positive, standardize, solver, lower, upper)
     method = LassoSolver(alphas, max_size, init, tol, max_steps, *options)
-    return fit_path(method, method.adapt(prepare(X, y, sample_weight, keep, fit_intercept)))
+    data = prepare_outcome(X, y, sample_weight, keep, fit_intercept, loss=loss, offset=offset, event=event)
+    return fit_path(method, method.adapt(data))
 
 
 @dataclasses.dataclass(frozen=True)
 class LassoSolver(ConvexSolver):
-    """The lasso, for data that have been through `adapt`."""
+    """The lasso, or with `leaders` the group lasso, for data that have been through `adapt`."""
 
     l1_ratio: Any = 1.0
     penalty_factor: Any = None
     positive: bool = False
     standardize: bool = False
-    loss: str = "squared"
     solver: str = "auto"
+    lower: Any = None
+    upper: Any = None
+    leaders: np.ndarray | None = None  # The first column of each column's group.
+    l1_share: Any = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("positive", self.positive, (True, False))
         check_choice("standardize", self.standardize, (True, False))
-        check_choice("loss", self.loss, FAMILIES)
         check_choice("solver", self.solver, ("auto", "cd", "proximal"))
-        ratio = shaped("l1_ratio", self.l1_ratio, np.float32, ())
-        if not is_traced(ratio) and not 0 <= float(ratio) <= 1:
-            raise ValueError(f"l1_ratio is {self.l1_ratio}. Pass a number from 0 (ridge) to 1 (lasso).")
+        for name, zero in {"l1_ratio": "ridge", "l1_share": "group lasso"}.items():
+            share = shaped(name, getattr(self, name), np.float32, ())
+            if not is_traced(share) and not 0 <= float(share) <= 1:
+                raise ValueError(
+                    f"{name} is {getattr(self, name)}. Pass a number from 0 ({zero}) to 1 (lasso)."
+                )
 
     @property
-    def family(self) -> Family:
-        return FAMILIES[self.loss]
+    def bounded(self) -> bool:
+        return bool(self.positive) or self.lower is not None or self.upper is not None
 
     def adapt(self, data: Data) -> Data:
-        """Count the unpenalised columns among the kept ones, and give y back an origin that matters."""
-        if not self.family.quadratic:
-            y = data.y + data.y_origin[:, None].astype(data.y.dtype)
-            data = dataclasses.replace(data, y=y, y_origin=0 * data.y_origin)
-        if self.penalty_factor is None or self.positive:
+        """Check the options against the data, and count the unpenalised columns among the kept ones."""
+        self._check_structure(data)
+        if self.penalty_factor is None or self.bounded:
             return data
         factor = data.by_feature("penalty_factor", self.penalty_factor)
         factor = shaped("penalty_factor", factor, data.design.dtype, data.shape[1:])
@@ -141,76 +149,98 @@ class LassoSolver(ConvexSolver):
             )
         # Any more than this many are left to the solver, which is right but slower.
         size = min(len(factor), TRACED_UNPENALIZED)
-        zeros = jnp.flatnonzero(factor == 0, size=size, fill_value=len(factor))
+        zeros = jnp.flatnonzero(factor == 0, size=size, fill_value=data.design.shape[1])
         return dataclasses.replace(data, kept=jnp.concatenate([data.kept, zeros]))
 
     def grid(self, batch: Batch) -> Any:
         if self.given_grid is not None:
             return super().grid(batch)
         # No α empties a ridge fit. As in glmnet, its path starts where that of l1_ratio = 0.001 would.
-        return self.default_grid(batch.design, self.tasks(batch, any_grid(batch), least_l1_ratio=1e-3))
+        return self.default_grid(
+            engine_design(batch), self.tasks(batch, any_grid(batch), least_l1_ratio=1e-3)
+        )
 
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
-        return LassoPath(**self.fields(batch, grid), alphas=grid)
+        fields = self.fields(batch, grid)
+        if self.lower is not None or self.upper is not None:
+            fields["coef"] = _within(fields["coef"], self._bounds(batch), batch.problems.scale)
+        return LassoPath(**fields, alphas=grid)
 
     def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
-        may_try = self.solver == "auto" and self.family.quadratic and not batch.sharp
-        return solve_path(batch.design, tasks, start, may_try)
+        quadratic, design = batch.data.family.quadratic, engine_design(batch)
+        if self.leaders is not None and quadratic:
+            return solve_dense_path(design, tasks, start, sparse=True)
+        return solve_path(design, tasks, start, self.solver == "auto" and quadratic and not batch.sharp)
 
     def unpenalized_columns(self, tasks: Task) -> Array | None:
-        return tasks.penalty.upper if self._is_direct() else None
-
-    def _is_direct(self) -> bool:
-        """Whether α = 0 would be plain least squares."""
-        return self.family.quadratic and not self.positive
+        if self.bounded or not tasks.loss.shares_gram:
+            return None
+        return tasks.penalty.upper if self.leaders is None else tasks.problem.scale
 
     def tasks(self, batch: Batch, grid: Any, least_l1_ratio: float = 0) -> Task:
-        return _pose(
-            batch.problems,
-            self.family,
-            None if self.family.quadratic else batch.data.y[batch.targets],
-            grid,
-            batch.per_feature("penalty_factor", self.penalty_factor, 1),
-            shaped("l1_ratio", self.l1_ratio, batch.design.dtype, ()).clip(least_l1_ratio or -1),
-            (bool(self.positive), bool(self.standardize), self._is_direct()),
-            self.limits(batch),
-            # It is the faster on a CPU at every shape, and launches fewer kernels on an accelerator.
-            method="proximal" if self.solver == "auto" else self.solver,
+        data, dtype = batch.data, batch.design.dtype
+        grouped = self.leaders is not None or data.family.has_classes
+        ratio = shaped("l1_ratio", self.l1_ratio, dtype, ()).clip(least_l1_ratio or -1)
+        shrinkage = Shrinkage(
+            factor=batch.per_feature("penalty_factor", self.penalty_factor, 1),
+            l1_ratio=None if grouped and _is(1, ratio) else ratio,
+            standardize=bool(self.standardize),
+            direct=data.family.quadratic and not self.bounded,
+        )
+        outcome = None if data.family.quadratic else data.outcome(batch.targets)
+        structure = self._groups(data) if grouped else self._bounds(batch)
+        # "proximal" is the faster on a CPU at every shape, and launches fewer kernels on an accelerator.
+        method = "proximal" if self.solver == "auto" else self.solver
+        return pose_tasks(
+            batch.problems, data.family, outcome, grid, shrinkage, structure, self.limits(batch), method
         )
 
+    def _bounds(self, batch: Batch) -> Bounds:
+        def each(name: str, value: Any, default: float) -> Any:
+            if value is not None and not isinstance(value, Mapping) and np.ndim(value) == 0:
+                value = as_array(name, value) * np.ones(batch.data.shape[1], np.float32)
+            return batch.per_feature(name, value, default)
 
-@kernel(static=("method",))
-def _pose(
-    problems: Problem,
-    family: Family,
-    y: Array | None,
-    grid: Array,
-    factor: Array,
-    l1_ratio: Array,
-    flags: tuple[bool, bool, bool],
-    limits: Limits,
-    method: str,
-) -> Task:
-    positive, standardize, direct = flags
+        lower, upper = each("lower", self.lower, -np.inf), each("upper", self.upper, np.inf)
+        if not is_traced((lower, upper)) and not (np.all(lower <= 0) and np.all(upper >= 0)):
+            raise ValueError(
+                "The bounds must allow 0. Pass a lower of at most 0, and an upper of at least 0."
+            )
+        return Bounds(lower.clip(0) if self.positive else lower, upper)
 
-    def pose(problem: Problem, y: Array | None, alphas: Array) -> Task:
-        valid = problem.valid & jnp.all(factor >= 0) & (l1_ratio >= 0) & (l1_ratio <= 1)
-        loss: SquaredLoss | NewtonLoss = SquaredLoss()
-        if y is not None:
-            counts = problem.root_weight > 0
-            valid &= jnp.all(family.admits(y) | ~counts)
-            loss = NewtonLoss(family, jnp.where(valid & counts, y, 0))
-            problem = problem._replace(target_scale=jnp.ones_like(problem.samples))
-        usable = valid & problem.free & (factor < jnp.inf)
-        unit = jnp.where(usable, divide(problem.units(standardize), problem.scale), 0)
-        weight = jnp.where(usable, factor, 0) * unit
-        penalty = ElasticNet(
-            l1=(l1_ratio * weight / jnp.where(problem.target_scale > 0, problem.target_scale, 1))[:, None],
-            l2=((1 - l1_ratio) * weight * unit)[:, None],
-            lower=jnp.where(usable & ~positive, -jnp.inf, jnp.zeros_like(unit))[:, None],
-            upper=jnp.where(usable, jnp.inf, jnp.zeros_like(unit))[:, None],
-            mostly_ridge=l1_ratio < 0.01,
+    def _groups(self, data: Data) -> Groups:
+        """A column of padding is alone in its group, as is every column if there are only classes."""
+        given = np.zeros(0, np.int32) if self.leaders is None else self.leaders
+        leaders = np.append(given, np.arange(len(given), data.design.shape[1], dtype=np.int32))
+        counted = leaders if self.leaders is None else np.delete(leaders, data.kept)
+        share = shaped("l1_share", self.l1_share, data.design.dtype, ())
+        return Groups(
+            leaders, np.bincount(counted, minlength=len(leaders))[leaders], None if _is(0, share) else share
         )
-        return penalized_task(problem._replace(valid=valid), loss, penalty, alphas, limits, method, direct)
 
-    return jax.vmap(pose)(problems, y, grid)
+    def _check_structure(self, data: Data) -> None:
+        if self.leaders is not None and len(self.leaders) != data.shape[1]:
+            raise ValueError(
+                f"feature_groups has {len(self.leaders)} labels, but X has {data.shape[1]} columns. "
+                "Pass one label for each column."
+            )
+        if self.leaders is not None and self.penalty_factor is not None:
+            raise ValueError("A group has one penalty, so penalty_factor cannot apply. Drop it, or use keep.")
+        if (self.leaders is not None or data.classes) and (self.bounded or self.solver == "cd"):
+            raise ValueError(
+                "The penalty on a group, or on a feature's classes, takes no bounds and no coordinate "
+                "descent. Drop lower, upper, positive and solver='cd'."
+            )
+        if data.classes and not _is(0, self.l1_share):
+            raise ValueError("A multinomial feature is in or out for all classes. Drop l1_share.")
+
+
+def _is(number: float, value: Any) -> bool:
+    """Whether a value is known to be that number."""
+    return not is_traced(value) and bool(np.asarray(value) == number)
+
+
+@kernel()
+def _within(coef: Array, bounds: Bounds, scale: Array) -> Array:
+    """Undo any rounding past a bound, which the change of units may have caused."""
+    return jnp.where(scale[:, None] > 0, jnp.clip(coef, *bounds), coef)

@@ -61,6 +61,8 @@ class RelaxedLasso:
     def degrees(self, batch: Batch, path: LassoPath) -> Any:
         """The rank of each support, or for the elastic net the trace of its hat matrix."""
         support = _penalized_support(batch, path)
+        if batch.data.classes:  # A feature's coefficients sum to 0.
+            return support.sum(axis=2) * (batch.data.classes[0] - 1)
         sizes, samples = support.sum(axis=2), np.asarray(batch.problems.samples)[:, None]
         counted = sizes <= LARGEST_COUNTED
         if self.lasso.l1_ratio == 1 and support.shape[2] > samples.min() / 2:

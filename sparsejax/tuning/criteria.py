@@ -1,9 +1,15 @@
 """Information criteria, for any method that can count its degrees of freedom. Lower is better."""
 
+import jax
 import numpy as np
 from scipy.special import gammaln
 
-from sparsejax.core.family import Family
+from sparsejax.core.batch import Data
+from sparsejax.core.device.buckets import pad_to, round_up
+from sparsejax.core.families.base import Family
+from sparsejax.core.lanes import take
+from sparsejax.core.problem import plain_columns
+from sparsejax.tuning.cross_validation import Fits
 
 CRITERIA = ("aic", "bic", "ebic", "mdl")
 
@@ -60,3 +66,22 @@ def _description_length(
         noise = count * loss / (count - k)
         fitted = count / 2 * np.log(noise) + k / 2 * np.log(count * (null_loss - loss) / (k * noise))
     return np.where(informative, fitted + np.log(count), count / 2 * np.log(null_loss) + np.log(count) / 2)
+
+
+def refit_supports(fits: Fits, data: Data) -> Fits:
+    """For a method with no degrees of freedom: the loss and rank of least squares on each support."""
+    loss, degrees = np.zeros(fits.grid.shape), np.zeros(fits.grid.shape)
+    for target, supports in enumerate(fits.path.support):
+        batch = data.batch(np.array([target]))
+        problem = take(jax.device_get(batch.problems), 0)
+        distinct, which = np.unique(supports & problem.free[: data.shape[1]], axis=0, return_inverse=True)
+        used = np.flatnonzero(distinct.any(axis=0))
+        columns = np.asarray(
+            plain_columns(batch.design, problem, pad_to(used, (round_up(len(used), 1, 32),))), float
+        )
+        for row, support in enumerate(distinct):
+            own = columns[: len(used)][support[used]].T
+            coef, _, rank, _ = np.linalg.lstsq(own, problem.target, 100 * np.finfo(data.design.dtype).eps)
+            at = target, which.ravel() == row
+            loss[at], degrees[at] = np.sum((problem.target - own @ coef) ** 2) * fits.null_loss[target], rank
+    return fits._replace(loss=loss[:, None], degrees=degrees)

@@ -1,6 +1,8 @@
 """Fitting the full data and every fold as lanes of one batch, for any solver."""
 
 import dataclasses
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,12 +15,17 @@ from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.compiling import kernel, rehearse, wait
 from sparsejax.core.device.memory import chunk_entries, require_memory
 from sparsejax.core.device.tuning import tuning
-from sparsejax.core.family import Family
+from sparsejax.core.families.base import Outcome
 from sparsejax.core.lanes import chunks, stage, take
 from sparsejax.core.status import Status
 from sparsejax.tuning.folds import Folds
 
 POINTS, FEWEST_POINTS = 100, 20  # What a chunk reckons with. A solver's own state is worth about 20 points.
+
+
+# From an outcome, L models' linear predictors, and the weights of other rows that they have seen and of the
+# rows to score, to the scores (L,) and their variances over those rows. `Family.held_out` is one.
+Judge = Callable[[Outcome, np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Fits(NamedTuple):
@@ -42,7 +49,7 @@ def fit_folds(
     solver: Solver,
     data: Data,
     folds: Folds | None,
-    family: Family,
+    judge: Judge,
     degrees: bool = False,
     single: bool = False,
     strict: bool = False,
@@ -56,9 +63,10 @@ def fit_folds(
     everything = np.ones((1, data.shape[0]), np.float32)
     train, test = (np.vstack([everything, part]) for part in folds or (everything[:0],) * 2)
     train, test = (pad_to(rows, data.design.shape[:1]) for rows in (train, test))
+    seen = train * (np.arange(len(train)) > 0)[:, None]  # The full data are scored on their own rows.
     targets, fold = np.divmod(np.arange(len(data.y) * len(train)), len(train))
     _require_rows(data, train)
-    entries = (FEWEST_POINTS if single else POINTS) * sum(data.design.shape)
+    entries = (FEWEST_POINTS if single else POINTS) * sum(data.design.shape) * math.prod(data.classes)
 
     grids: dict[int, np.ndarray] = {}
     full_fits, scored = [], []
@@ -85,7 +93,11 @@ def fit_folds(
         if strict and _lacks_digits(batch, path.status):
             return None
         distance = np.asarray(getattr(path, "gap", getattr(path, "change", 0 * path.status)))
-        *by_point, weight = path.status, distance, *_score(batch, path, test[fold[chunk]], family)
+        *by_point, weight = (
+            path.status,
+            distance,
+            *_score(batch, path, seen[fold[chunk]], test[fold[chunk]], judge),
+        )
         scored.append((*take(by_point, np.s_[:, :points]), weight))
         full_fits.append(_describe(solver, batch, path, grid, full, degrees))
         del path  # Or it would stay in memory through the next chunk's solve.
@@ -93,7 +105,7 @@ def fit_folds(
     def by_target(*parts: np.ndarray) -> np.ndarray:
         return np.concatenate(parts)[: len(targets)].reshape(len(data.y), len(train), *parts[0].shape[1:])
 
-    described = jax.tree.map(lambda *parts: np.concatenate(parts), *full_fits)
+    described = jax.tree.map(_concatenate, *full_fits)
     return Fits(*described, *jax.tree.map(by_target, *scored))
 
 
@@ -112,6 +124,12 @@ def held_out_scores(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
 def eligible(fits: Fits) -> Any:
     """(T, L), false where the full fit or any fold's is no solution. Too few steps or digits only warn."""
     return np.isin(fits.status, [Status.CONVERGED, Status.MAX_STEPS, Status.ILL_CONDITIONED]).all(axis=1)
+
+
+def _concatenate(*parts: np.ndarray) -> np.ndarray:
+    """A sampler's record of its states is as wide as its largest, which may differ between chunks."""
+    widest = max(part.shape[-1] for part in parts)
+    return np.concatenate([pad_to(part, (widest,)) if part.ndim > 2 else part for part in parts])
 
 
 def _lacks_digits(batch: Batch, status: np.ndarray) -> bool:
@@ -156,9 +174,10 @@ def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.n
     path = _fetch(path, np.flatnonzero(full))
     # In float64, since the origins of a float32 fit may be far larger than its intercept's precision.
     # Unlike `@`, einsum converts the coefficients a few at a time.
-    shift = np.einsum("pld,d->pl", path.coef, np.asarray(data.origin, np.float64))
-    shift = data.y_origin[batch.targets[full], None] - shift
-    path = trim(dataclasses.replace(path, intercept=path.intercept + shift), (*grid.shape, data.shape[1]))
+    shift = np.einsum("...d,d->...", path.coef, np.asarray(data.origin, np.float64))
+    intercept = path.intercept + (data.y_origin[batch.targets[full]] - shift.T).T
+    intercept = np.zeros_like(intercept) if data.family.has_events else intercept
+    path = trim(dataclasses.replace(path, intercept=intercept), (*grid.shape, data.shape[1]))
     null_loss = target_scale.astype(np.float64) ** 2
     mean, spread = batch.column_means()[full], spread[:, : data.shape[1]]
     return path, grid, mean, spread, np.count_nonzero(scale, axis=1), null_loss, counts
@@ -174,19 +193,22 @@ def _fetch(path: Any, index: np.ndarray) -> Any:
 _take = kernel()(take)
 
 
-def _score(batch: Batch, path: Any, rows: np.ndarray, family: Family) -> tuple[np.ndarray, ...]:
-    weights = (batch.data.weights[batch.targets] * rows).astype(np.float64)
-    y = np.where(weights > 0, batch.data.y[batch.targets], 0).astype(np.float64)
+def _score(
+    batch: Batch, path: Any, seen: np.ndarray, scored: np.ndarray, judge: Judge
+) -> tuple[np.ndarray, ...]:
+    data, results = batch.data, []
     predictions = np.asarray(_predict(batch.design, batch.problems.mean, path.coef, path.intercept))
-    # A row that does not count may have overflowed. One that does count is then as wrong as can be.
-    worst = np.finfo(predictions.dtype).max
-    losses = family.error(
-        y[:, None], np.nan_to_num(np.where(weights[:, None] > 0, predictions, 0), nan=worst)
-    )
-    total = weights.sum(axis=1)
-    shares = weights / np.where(total > 0, total, 1)[:, None]
-    mean = np.einsum("pln,pn->pl", losses, shares)
-    return mean, np.einsum("pln,pn->pl", (losses - mean[..., None]) ** 2, shares), total
+    for target, linear, *rows in zip(batch.targets, predictions, seen, scored, strict=True):
+        weights = data.weights[target].astype(np.float64) * rows
+        counts = weights.any(axis=0)
+        outcome = jax.tree.map(
+            lambda field, rows=counts: field[..., rows].astype(np.float64), data.outcome(target)
+        )
+        # A row that counts and has overflowed is as wrong as can be.
+        linear = np.nan_to_num(linear[..., counts], nan=np.finfo(linear.dtype).max).astype(np.float64)
+        linear += 0 if outcome.offset is None else outcome.offset
+        results.append((*judge(outcome, linear, *weights[:, counts]), weights[1].sum()))
+    return tuple(map(np.array, zip(*results, strict=True)))
 
 
 @kernel()

@@ -3,19 +3,23 @@
 Meinshausen and Bühlmann (JRSS B 72, 2010), with the pairs of Shah and Samworth (JRSS B 75, 2013).
 """
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jax import Array
 
 from sparsejax.core.batch import Batch, Data, Solver, rehearsal_key
-from sparsejax.core.designs.base import Design
+from sparsejax.core.designs.placing import gather_columns
 from sparsejax.core.device.buckets import pad_to, round_up
-from sparsejax.core.device.compiling import kernel, rehearse, wait
+from sparsejax.core.device.compiling import rehearse, wait
 from sparsejax.core.device.memory import chunk_entries
-from sparsejax.core.lanes import chunks, stage
+from sparsejax.core.fitting import fit_path
+from sparsejax.core.lanes import chunks, stage, take
 from sparsejax.core.status import Status
+from sparsejax.engines.mean_field.fixed_point import EFFECT_SCALE
+from sparsejax.solvers.lasso import LassoSolver
 from sparsejax.tuning.cross_validation import POINTS as POINTS_HELD
 
 POINTS = 16  # Only the order of entry matters, and `first_features` fills in between two points.
@@ -77,7 +81,12 @@ def count_selections(plan: Plan, data: Data, halves: np.ndarray) -> Tally:
         )
     targets, half = np.divmod(np.arange(len(data.y) * len(halves)), len(halves))
     counts, statuses = np.zeros((len(data.y), data.shape[1])), []
-    parts = list(chunks(len(targets), chunk_entries(data.design) // (POINTS_HELD * sum(data.design.shape))))
+    parts = list(
+        chunks(
+            len(targets),
+            chunk_entries(data.design) // (POINTS_HELD * sum(data.design.shape) * math.prod(data.classes)),
+        )
+    )
     key, first = rehearsal_key(plan.solver, data, len(targets)), parts[0][0]
     rehearse(key, lambda: _walk(plan, data.batch(targets[first], halves[half[first]])))
     for chunk, wanted in parts:
@@ -114,7 +123,7 @@ def refit(batch: Batch, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for target, index in enumerate(map(np.flatnonzero, support)):
         rows = data.weights[target] > 0
         weights = data.weights[target, rows].astype(np.float64)
-        padded = _columns(batch.design, pad_to(index, (round_up(len(index), 1, 32),)), means[target])
+        padded = gather_columns(batch.design, pad_to(index, (round_up(len(index), 1, 32),)), means[target])
         columns = np.asarray(padded, np.float64)[: len(index), rows]
         table = np.vstack([columns, data.y[target, rows]])
         centres = data.fit_intercept * np.average(table, axis=1, weights=weights)
@@ -127,9 +136,20 @@ def refit(batch: Batch, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return coef, intercept
 
 
-@kernel()
-def _columns(design: Design, index: Array, mean: Array) -> Array:
-    return design.columns(index, mean)
+def refit_likelihood(batch: Batch, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same for another loss. The garrote's weak prior keeps a perfect fit's coefficients finite."""
+    fits = []
+    for target, selected in enumerate(support):
+        data = dataclasses.replace(
+            batch.data,
+            **take({name: vars(batch.data)[name] for name in ("y", "weights", "y_origin")}, [target]),
+        )
+        alpha = 1 / (EFFECT_SCALE**2 * data.weights.sum())
+        solver = LassoSolver(
+            alpha, None, None, 1e-6, 10_000, 0.0, np.where(selected, 1, np.inf), standardize=True
+        )
+        fits.append(jax.device_get(fit_path(solver, dataclasses.replace(data, target_shape=()))))
+    return np.array([fit.coef[0] for fit in fits], float), np.array([fit.intercept[0] for fit in fits], float)
 
 
 def _outgrown(support: np.ndarray, status: np.ndarray, count: int) -> np.ndarray:
@@ -151,7 +171,8 @@ def _walk(plan: Plan, batch: Batch) -> list[np.ndarray]:
     for start in range(0, grid.shape[1], stride):
         path = wait(plan.solver.solve(batch, grid[:, start : start + stride]))
         support, status = np.asarray(path.support) & (scale > 0), batch.checked(path.status)
-        parts.append((support, np.abs(np.asarray(path.coef)) * scale, status))
+        effect = np.abs(np.asarray(path.coef)).reshape(*status.shape, -1, scale.shape[-1]).max(axis=2)
+        parts.append((support, effect * scale, status))
         ended |= _outgrown(support, status, plan.max_size).any(axis=1)
         if ended.all():
             break

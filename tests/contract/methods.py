@@ -53,6 +53,20 @@ def _logistic(X, y, *grid, **options):
     return sj.lasso_path(X, shares, *grid, loss="logistic", **options)
 
 
+def _counts(X, y, *grid, **options):
+    offset = np.linspace(-0.3, 0.3, len(y))
+    return sj.lasso_path(X, y**2 / 20, *grid, loss="poisson", offset=offset, **options)
+
+
+def _times(X, y, *grid, **options):
+    return sj.lasso_path(X, y, *grid, loss="cox", event=np.arange(len(y)) % 4 != 2, **options)
+
+
+def _cases(X, y, *grid, **options):
+    with np.errstate(invalid="ignore"):
+        return sj.garrote_path(X, y**2 / (20 + y**2), *grid, loss="logistic", **options)
+
+
 def _grouped(X, y, *grid, **options):
     labels = np.arange(X.shape[1]) // FEATURES * 4 + np.resize([0, 0, 1, 1, 0, 2, 3, 3], X.shape[1])
     return sj.group_lasso_path(X, y, labels, *grid, **options)
@@ -86,9 +100,20 @@ PATHS = {
     "sbr": _call(sj.sbr_path, lambda levels: [levels]),
     "garrote": _call(sj.garrote_path, lambda levels: [-3 * levels], _offsets),
     "spike and slab": _call(sj.spike_slab_path, lambda levels: [-3 * levels], _offsets),
+    "susie": _call(sj.susie, lambda levels: [3]),
+    "poisson": _call(_counts, lambda levels: [levels / 5]),
+    "cox": _call(_times, lambda levels: [levels / 10]),
+    "bounded": _call(
+        sj.lasso_path,
+        lambda levels: [levels],
+        lambda given: {"lower": -given["share"], "upper": given["factors"]},
+    ),
+    "sparse group": _call(_grouped, lambda levels: [levels], lambda given: {"l1_share": given["share"]}),
+    "logistic garrote": _call(_cases, lambda levels: [-levels], _offsets),
 }
 # By default one method for each of the three kernels is tested, and `make thorough` tests the rest.
 EVERY_METHOD = quick(PATHS, "lasso", "garrote", "sbr")
+LIKELIHOODS = ("logistic", "poisson", "cox", "logistic garrote")
 DIRECT = ("ridge", "signal", "omp", "forward", "sbr")
 
 
@@ -102,15 +127,16 @@ ESTIMATORS = {
     "fused": sj.FusedLasso(0.1, tol=1e-5),
     "mean field": sj.SpikeSlab("mean_field", -2.0),
     "exact": sj.SpikeSlab("exact", -2.0, g=40),
+    "susie": sj.SuSiE(3),
     "em": sj.SpikeSlab("em", -2.0, g=40),
 }
 
 
 def exact(name):
     """The path function, at a tolerance that leaves little but rounding."""
-    tol = 1e-9 if name in ("garrote", "spike and slab") else 1e-12
+    tol = 1e-9 if name in ("garrote", "spike and slab", "susie", "logistic garrote") else 1e-12
     if not jax.config.jax_enable_x64:
-        tol = 1e-3 if tol > 1e-12 else 1e-5 if name in ("logistic", "fused") else 1e-6
+        tol = 1e-3 if tol > 1e-12 else 1e-5 if name in ("logistic", "fused", "poisson", "cox") else 1e-6
     return functools.partial(PATHS[name], **{} if name in DIRECT else {"tol": tol})
 
 

@@ -46,7 +46,7 @@ def test_warm_starts_save_steps_inside_a_scan(x64, name):
 @pytest.mark.parametrize("name", PATHS)
 def test_jax_arrays_may_be_closed_over(x64, name):
     given = jax.device_put(inputs())
-    assert jax.eval_shape(lambda: exact(name)(given)).status.shape[0] >= 2
+    assert jax.eval_shape(lambda: exact(name)(given)).status.shape[0] >= (1 if name == "susie" else 2)
 
 
 def test_jax_arrays_may_be_closed_over_as_options():

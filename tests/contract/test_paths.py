@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sparsejax as sj
-from tests.contract.methods import EVERY_METHOD, PATHS, exact, inputs, wide_inputs
+from tests.contract.methods import EVERY_METHOD, LIKELIHOODS, PATHS, exact, inputs, wide_inputs
 from tests.designs.kinds import sharding
 from tests.support import compilations
 
@@ -22,10 +22,19 @@ QUICK = [
     *zip(["garrote", "lasso", "ridge", "sbr", "fused"], KINDS, strict=True),
     *((name.values[0], "small") for name in EVERY_METHOD if not name.marks),
 ]
+# A variant of another method's engine touches X as that does, so one more kind of X is enough.
+ONLY = {
+    "signal": ["small"],
+    "poisson": ["small", "sparse"],
+    "cox": ["small", "packed by both"],
+    "bounded": ["small"],
+    "sparse group": ["small", "packed"],
+    "logistic garrote": ["small", "packed"],
+}
 PAIRS = [
     pytest.param(pair, marks=() if pair in QUICK else pytest.mark.thorough, id=" on ".join(pair))
     for pair in itertools.product(PATHS, ["small", *KINDS])
-    if pair[0] != "signal" or pair[1] == "small"
+    if pair[1] in ONLY.get(pair[0], pair[1:])
 ]
 
 
@@ -79,6 +88,8 @@ def test_each_target_is_its_own_fit_on_a_dense_x(case):
 def test_a_weight_is_a_count_of_rows(case):
     if case.name == "signal":
         pytest.skip("A signal's rows are its features")
+    if case.name in ("poisson", "cox"):
+        pytest.skip("Its offset or events go by position here. `tests.outcomes` repeats them too")
     X, y, weights, rows = case.given["X"], case.y.copy(), case.weights.copy(), np.arange(len(case.y))
     weights[:2], y[1], rows[1] = [[2], [0]], np.nan, 0
     if isinstance(X, jax.Array):
@@ -92,7 +103,7 @@ def test_a_kept_column_is_always_in_and_never_penalised(case):
     if case.name == "signal":
         pytest.skip("A signal has no columns to keep")
     assert case.path.support[..., case.keep].all()
-    if case.name != "logistic":
+    if case.name not in LIKELIHOODS:
         dense = case.given if case.kind == "small" else wide_inputs("dense")
         moved = case.fit(y=case.y + 2 * dense["X"][:, case.keep])
         expected = case.path.coef + 2 * np.isin(np.arange(dense["X"].shape[1]), case.keep)
@@ -112,7 +123,7 @@ def test_a_bad_target_is_a_status_that_harms_no_other_and_compiles_nothing(case,
 
 
 def test_a_constant_target_selects_nothing(case):
-    if case.name in ("logistic", "signal"):
+    if case.name in (*LIKELIHOODS, "signal"):
         pytest.skip("Its intercept is not the mean of y")
     path = case.fit(y=case.y * [0, 1] + [7, 0])
     assert path.converged.all()

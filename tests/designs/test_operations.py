@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparsejax as sj
-from sparsejax.core.designs.packed import Packed, pack
+from sparsejax.core.designs.packed import CALLS, Packed
 from sparsejax.core.designs.placing import place
 from sparsejax.core.device.tuning import CPU, tuning
 from tests.designs.kinds import SPLITS, convert, impute, random_calls, sharding
@@ -77,7 +77,7 @@ def test_packed(seed, missing):
 
 def test_packed_in_several_blocks_of_which_the_last_overlaps(x64):
     calls = random_calls(2**14 + 3, 150)
-    assert 150 % Packed(pack(calls.T), np.zeros(150), True)._block_size or tuning() is not CPU
+    assert 150 % Packed(CALLS.pack(calls.T), np.zeros(150), True)._block_size or tuning() is not CPU
     check_operations(sj.Genotypes(calls), with_training_means(calls), np.float64)
 
 

@@ -6,7 +6,6 @@ import sys
 import jax
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -17,8 +16,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 import sparsejax as sj
-from sparsejax.estimators import reporting
+from sparsejax.estimators.common import reporting
 from tests.support import DENSEST, H, Y, a, b, c, compilations, retune, stack
+
+pl = pytest.importorskip("polars")
 
 pytestmark = pytest.mark.filterwarnings(DENSEST)
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparsejax as sj
-from sparsejax.estimators.inputs import check_matrix
+from sparsejax.estimators.common.inputs import check_matrix
 from tests.designs.kinds import impute, random_calls
 from tests.genotypes.files import write_plink
 from tests.support import DENSEST

@@ -88,7 +88,7 @@ def test_a_missing_companion_is_named(tmp_path, suffix):
 
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "bed_reader", None)
+    monkeypatch.setitem(sys.modules, "pgenlib", None)
     with pytest.raises(ImportError, match=r"sparsejax\[plink\]"):
         sj.read_plink("a")
 

@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
@@ -15,6 +14,8 @@ import sparsejax as sj
 from sparsejax.core import krylov
 from sparsejax.core.device import memory
 from tests.support import H, Y, a, b, c, retune
+
+pl = pytest.importorskip("polars")
 
 FRAME = pd.DataFrame(H, columns=list("abc"))
 BASE = [2.5, 0.5, 0]

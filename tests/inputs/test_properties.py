@@ -4,7 +4,6 @@ import warnings
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -16,6 +15,8 @@ import sparsejax as sj
 from tests.contract.methods import ESTIMATORS
 from tests.designs.kinds import random_calls
 from tests.support import DENSEST, quick
+
+pl = pytest.importorskip("polars")
 
 ROWS, NAMES = 40, list("abcdef")
 RNG = np.random.default_rng(0)

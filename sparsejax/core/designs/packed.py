@@ -1,8 +1,9 @@
-"""Genotype calls at two bits each, decoded a block of variants at a time inside every operation.
+"""Two bits a call or a byte a dosage, decoded a block of variants at a time inside every operation.
 
-A byte holds four consecutive samples of one variant, the first in its lowest bits. The codes 0, 1 and 2 are
-allele counts, and 3 is a missing call. Decoding into sample order is several times slower than decoding each
-pair of bits in turn, so a product is one with each such plane, and it is the vectors that are rearranged.
+A byte of calls holds four consecutive samples of one variant, the first in its lowest bits. The codes 0, 1
+and 2 are allele counts, and 3 is a missing call. Decoding into sample order is several times slower than
+decoding each pair of bits in turn, so a product is one with each such plane, and it is the vectors that are
+rearranged. A dosage's byte is 127 times its value, or 255 if it is missing, and there is one plane.
 """
 
 import dataclasses
@@ -19,31 +20,55 @@ from sparsejax.core.designs.base import Design, Divisible
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.linalg import divide, inner, matmul, root
 
-MISSING = 3
-PER_BYTE = 4
-SHIFTS = (0, 2, 4, 6)
-
-Planes = list[Array]  # Plane k holds the samples k, k + 4, k + 8 and so on.
+Planes = list[Array]  # Of calls, plane k holds the samples k, k + 4, k + 8 and so on.
 
 
-def pack(calls: np.ndarray) -> np.ndarray:
-    """From int8 calls (variants, samples), negative where missing, to bytes. The padding is zeros."""
-    codes = np.zeros((len(calls), calls.shape[1] + -calls.shape[1] % PER_BYTE), np.uint8)
-    np.minimum(calls.view(np.uint8), MISSING, out=codes[:, : calls.shape[1]])
-    # One multiplication moves the low bits of four bytes into the top byte.
-    return ((codes.view("<u4") * np.uint32(0x01041040)) >> 24).astype(np.uint8)
+@dataclasses.dataclass(frozen=True)
+class Coding:
+    """How values from 0 to 2 are held in bytes. Unpacked, they are (variants, samples), and −1 if missing."""
+
+    bits: int
+    steps: int  # Codes for one copy of the allele.
+
+    @property
+    def per_byte(self) -> int:
+        return 8 // self.bits
+
+    @property
+    def missing(self) -> int:
+        return 2**self.bits - 1
+
+    @property
+    def shifts(self) -> np.ndarray:
+        return np.arange(0, 8, self.bits, dtype=np.int32)
+
+    def pack(self, values: np.ndarray) -> np.ndarray:
+        """Any negative value is missing. The padding is zeros."""
+        if self.per_byte == 1:
+            return np.where(values < 0, self.missing, np.rint(values * np.float32(self.steps))).astype(
+                np.uint8
+            )
+        codes = np.zeros((len(values), values.shape[1] + -values.shape[1] % self.per_byte), np.uint8)
+        np.minimum(
+            values.astype(np.int8, copy=False).view(np.uint8), self.missing, out=codes[:, : values.shape[1]]
+        )
+        # One multiplication moves the low bits of four bytes into the top byte.
+        return ((codes.view("<u4") * np.uint32(0x01041040)) >> 24).astype(np.uint8)
+
+    def unpack(self, packed: np.ndarray, samples: int) -> np.ndarray:
+        """The inverse of `pack`: int8 calls, or float32 dosages."""
+        codes, dtype = (
+            (np.arange(256)[:, None] >> self.shifts) & self.missing,
+            np.float32 if self.steps > 1 else np.int8,
+        )
+        table = np.where(codes == self.missing, -1, codes / self.steps).astype(dtype).view(np.uint32)[:, 0]
+        return np.ascontiguousarray(table[packed]).view(dtype)[:, :samples]
+
+    def any_missing(self, packed: np.ndarray) -> bool:
+        return bool((packed == self.missing if self.per_byte == 1 else packed & (packed >> 1) & 0x55).any())
 
 
-def unpack(packed: np.ndarray, samples: int) -> np.ndarray:
-    """The inverse of `pack`, with −1 for a missing call."""
-    codes = (np.arange(256)[:, None] >> SHIFTS) & 3
-    table = np.where(codes == MISSING, -1, codes).astype(np.int8).view(np.uint32)[:, 0]
-    return np.ascontiguousarray(table[packed]).view(np.int8)[:, :samples]
-
-
-def any_missing(packed: np.ndarray) -> bool:
-    """Whether both bits of some call are set."""
-    return bool((packed & (packed >> 1) & 0x55).any())
+CALLS, DOSAGES = Coding(2, 1), Coding(8, 127)
 
 
 @jax.tree_util.register_dataclass
@@ -56,14 +81,15 @@ class Packed(Divisible):
     the indicator of being missing.
     """
 
-    calls: Array  # (D, N / 4) bytes.
+    calls: Array  # (D, N / 4) bytes, or (D, N) of dosages.
     origin: Array  # (D,)
     has_missing: bool = dataclasses.field(metadata={"static": True})
+    coding: Coding = dataclasses.field(default=CALLS, metadata={"static": True})
     one_mean: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def shape(self) -> tuple[int, int]:
-        return PER_BYTE * self.calls.shape[1], self.calls.shape[0]
+        return self.coding.per_byte * self.calls.shape[1], self.calls.shape[0]
 
     @property
     def dtype(self) -> np.dtype:
@@ -77,10 +103,10 @@ class Packed(Divisible):
             return totals
 
         zeros = jnp.zeros((*coef.shape[:-1], self.calls.shape[1]), self.dtype)
-        return _interleave(self._fold(add, [zeros] * PER_BYTE))
+        return _interleave(self._fold(add, [zeros] * self.coding.per_byte))
 
     def correlate(self, vectors: Array, mean: Array) -> Array:
-        parts = _split(vectors)
+        parts = self._split(vectors)
 
         def of_block(start: Array) -> Any:
             return sum(factor * _inner(planes, parts) for factor, planes in self._terms(mean, start))
@@ -88,11 +114,11 @@ class Packed(Divisible):
         return self._map(of_block, vectors.shape[:-1])
 
     def columns(self, index: Array, mean: Array) -> Array:
-        codes = (self.calls[index].astype(jnp.int32)[..., None] >> np.array(SHIFTS, np.int32)) & 3
+        codes = (self.calls[index].astype(jnp.int32)[..., None] >> self.coding.shifts) & self.coding.missing
         return self._values(lax.collapse(codes, codes.ndim - 2), self.origin[index], mean[index][..., None])
 
     def partial_moments(self, weights: Array) -> Array:
-        parts, total = _split(weights), jnp.sum(weights)
+        parts, total = self._split(weights), jnp.sum(weights)
 
         def of_block(start: Array) -> Array:
             values, missing = self._block(start)
@@ -113,18 +139,22 @@ class Packed(Divisible):
         rows, features = self.shape
         return min(features, max(16, tuning().packed_block // rows))
 
+    def _split(self, vectors: Array) -> Planes:
+        return [vectors[..., k :: self.coding.per_byte] for k in range(self.coding.per_byte)]
+
     def _slice(self, array: Array, start: Array, axis: int = 0) -> Array:
         return lax.dynamic_slice_in_dim(array, start, self._block_size, axis)
 
     def _values(self, codes: Array, origin: Array, fill: Any) -> Array:
-        values = codes.astype(self.dtype) - origin[..., None]
-        return jnp.where(codes == MISSING, fill, values) if self.has_missing else values
+        # The origin goes first, so that a variant which never varies is exactly 0.
+        values = (codes.astype(self.dtype) - self.coding.steps * origin[..., None]) / self.coding.steps
+        return jnp.where(codes == self.coding.missing, fill, values) if self.has_missing else values
 
     def _block(self, start: Array, fill: Any = 0) -> tuple[Planes, Planes]:
         """The values, with `fill` for a missing call, and the indicator of those."""
         calls, origin = self._slice(self.calls, start).astype(jnp.int32), self._slice(self.origin, start)
-        planes = [(calls >> shift) & 3 for shift in SHIFTS]
-        missing = [(codes == MISSING).astype(self.dtype) for codes in planes]
+        planes = [(calls >> shift) & self.coding.missing for shift in self.coding.shifts.tolist()]
+        missing = [(codes == self.coding.missing).astype(self.dtype) for codes in planes]
         return [self._values(codes, origin, fill) for codes in planes], missing
 
     def _terms(self, mean: Array, start: Array) -> list[tuple[Any, Planes]]:
@@ -154,10 +184,6 @@ class Packed(Divisible):
             return lax.dynamic_update_slice_in_dim(out, function(start), start, -1)
 
         return self._fold(fill, jnp.zeros((*leading, self.shape[1]), self.dtype))
-
-
-def _split(vectors: Array) -> Planes:
-    return [vectors[..., k::PER_BYTE] for k in range(PER_BYTE)]
 
 
 def _interleave(planes: Planes) -> Array:

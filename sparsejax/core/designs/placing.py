@@ -92,3 +92,8 @@ def multiply(design: Design, coef: Array, fill: Array | None) -> Array:
         return design.multiply(coef, jnp.zeros(design.shape[1], design.dtype))
     multiply = jax.vmap(design.multiply) if fill.ndim == 2 else design.multiply
     return multiply(coef, fill.astype(design.dtype))
+
+
+@kernel()
+def gather_columns(design: Design, index: Array, mean: Array) -> Array:
+    return design.columns(index, mean)

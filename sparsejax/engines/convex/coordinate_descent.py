@@ -40,10 +40,8 @@ def sweeps(
     diagonal = jnp.diag(gram) if tuning().scalar_loops else jnp.abs(squares).sum(axis=2).ravel()
     curvature = diagonal[:, None] + level * penalty.l2
     threshold = level * penalty.l1
-    # A coordinate is 0 while its correlation with the partial residual is between `low` and `high`.
-    low = jnp.where(penalty.lower < 0, -threshold, -jnp.inf)
-    high = jnp.where(penalty.upper > 0, threshold, jnp.inf)
     gain = jnp.where(curvature > 0, 1 / curvature, 0)
+    rule = jnp.broadcast_arrays(threshold, gain, penalty.lower, penalty.upper)
 
     def update_block(block: Array, coef: Array) -> Array:
         def part(array: Array) -> Array:
@@ -52,17 +50,17 @@ def sweeps(
         square, old = squares[block], part(coef)
         correlation = part(gradient) - matmul(rows[block], coef - start)
         if not tuning().scalar_loops:
-            new = _threshold(correlation + part(diagonal)[:, None] * old, part(low), part(high), part(gain))
+            new = _threshold(correlation + part(diagonal)[:, None] * old, *map(part, rule))
             return lax.dynamic_update_slice_in_dim(coef, new, block * size, 0)
         earlier, partial = jnp.tril(square, -1), correlation + matmul(jnp.tril(square), old)
-        terms = jnp.stack([partial, part(low), part(high), part(gain)], axis=1)
+        terms = jnp.stack([partial, *map(part, rule)], axis=1)
 
         def update(j: Array, new: Array) -> Array:
             at = functools.partial(
                 lax.dynamic_index_in_dim, index=j, keepdims=False, allow_negative_indices=False
             )
-            partial, *bounds = at(terms)
-            value = _threshold(partial - jnp.sum(at(earlier)[:, None] * new, axis=0), *bounds)
+            partial, *own = at(terms)
+            value = _threshold(partial - jnp.sum(at(earlier)[:, None] * new, axis=0), *own)
             return lax.dynamic_update_index_in_dim(new, value, j, 0, allow_negative_indices=False)
 
         new = lax.fori_loop(0, size, update, old)
@@ -75,6 +73,6 @@ def sweeps(
     return lax.fori_loop(0, count, sweep, (start, start))[0]
 
 
-def _threshold(correlation: Array, low: Array, high: Array, gain: Array) -> Array:
-    """The soft threshold, over the curvature."""
-    return (correlation - jnp.clip(correlation, low, high)) * gain
+def _threshold(correlation: Array, threshold: Array, gain: Array, lower: Array, upper: Array) -> Array:
+    """The soft threshold, over the curvature, within the bounds."""
+    return jnp.clip((correlation - jnp.clip(correlation, -threshold, threshold)) * gain, lower, upper)

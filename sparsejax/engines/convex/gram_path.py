@@ -136,7 +136,7 @@ def _work(
         if crowded:
             spilled = jnp.any(window.used & ~inside)
             fitted = lax.cond(spilled, lambda: task.problem.multiply(design, coef.T), lambda: fitted)
-        return _Group(working, trial.dual), Answer(coef, fitted, trial.offset, trial.steps)
+        return _Group(working, trial.dual), Answer(coef, fitted, trial.intercepts, trial.steps)
 
     own = jax.tree.map(
         lambda field: lax.dynamic_slice_in_dim(field, first, len(group.dual)), (tasks, windows)

@@ -12,30 +12,33 @@ from sparsejax.core.result import Path
 
 
 class Penalized(NamedTuple):
-    """A loss plus a penalty. The unknowns are the plain coefficients, and then the loss's offsets."""
+    """A loss plus a penalty. The unknowns are the plain coefficients, and then the loss's intercepts."""
 
     problem: Problem
     loss: Any  # `SquaredLoss` or `NewtonLoss`.
     penalty: Any  # A `Penalty`.
 
     def locate(self, design: Design, point: Path, level: Array) -> tuple[Array, Array]:
-        problem, coef = self.problem, self.problem.standardize(point.coef)
-        offset = inner(point.coef, problem.loadings) + point.intercept * inner(
-            problem.basis, problem.root_weight
+        problem, coef = self.problem, self.problem.standardize(point.coef.ravel())
+        constant = jnp.repeat(point.intercept, len(problem.root_weight) // point.intercept.size)
+        intercepts = inner(point.coef.ravel(), problem.loadings) + inner(
+            problem.basis, problem.root_weight * constant
         )
         freedom = self.penalty.freedom(coef[:, None], level)[:, 0] * problem.free
-        # The squared loss's offsets are projected out. Dependent kept columns have none.
-        offset_freedom = (not self.loss.shares_gram) * jnp.any(problem.basis != 0, axis=1)
-        return jnp.concatenate([coef, offset]), jnp.concatenate([freedom, offset_freedom.astype(coef.dtype)])
+        # The squared loss's intercepts are projected out. Dependent kept columns have none.
+        intercept_freedom = (not self.loss.shares_gram) * jnp.any(problem.basis != 0, axis=1)
+        return jnp.concatenate([coef, intercepts]), jnp.concatenate(
+            [freedom, intercept_freedom.astype(coef.dtype)]
+        )
 
     def energy(self, design: Design, unknowns: Array, level: Array) -> Array:
-        coef, offset = self._split(unknowns, level)
-        loss = self.loss.value(self.problem, self.problem.multiply(design, coef), offset)
+        coef, intercepts = self._split(unknowns, level)
+        loss = self.loss.value(self.problem, self.problem.multiply(design, coef), intercepts)
         return loss + self.penalty.value(coef[:, None], level)[0]
 
     def fields(self, design: Design, unknowns: Array, level: Array) -> dict[str, Array]:
-        coef, offset = self._split(unknowns, level)
-        coef, intercept = self.loss.with_offsets(self.problem, offset).restore(coef)
+        coef, intercepts = self._split(unknowns, level)
+        coef, intercept = self.loss.with_intercepts(self.problem, intercepts).restore(coef)
         return {"coef": coef, "intercept": intercept}
 
     def restrict(self, design: Design, members: Array) -> tuple[Design, Self]:
@@ -43,15 +46,15 @@ class Penalized(NamedTuple):
         return columns, self._replace(problem=problem, penalty=self.penalty.restrict(members))
 
     def _split(self, unknowns: Array, level: Array) -> tuple[Array, Array]:
-        features = len(self.problem.scale)
-        return unknowns[:features], unknowns[features:]
+        coef, intercepts = jnp.split(unknowns, [len(self.problem.scale)])
+        return self.penalty.pin(coef[:, None])[:, 0] if hasattr(self.penalty, "pin") else coef, intercepts
 
 
 class Constrained(Penalized):
     """Least squares in an `L1Ball`. Where the bound binds, the coefficients are projected on its face."""
 
     def _split(self, unknowns: Array, level: Array) -> tuple[Array, Array]:
-        coef, offset = super()._split(unknowns, level)
+        coef, intercepts = super()._split(unknowns, level)
         normal = self.penalty.weight[:, 0] * jnp.sign(coef)
         room = jnp.where(self.penalty.binds(coef[:, None], level)[0], level - inner(normal, coef), 0)
-        return coef + normal * divide(room, inner(normal, normal)), offset
+        return coef + normal * divide(room, inner(normal, normal)), intercepts

@@ -43,8 +43,8 @@ class ElasticNet(NamedTuple):
 
     l1: Array
     l2: Array
-    lower: Array  # 0 or −inf: the least that a coefficient may be.
-    upper: Array  # inf, or 0 for a feature that is excluded.
+    lower: Array  # At most 0: the least that a coefficient may be.
+    upper: Array  # At least 0. Both are 0 for a feature that is excluded.
     mostly_ridge: Array
 
     def restrict(self, members: Array) -> Self:
@@ -60,15 +60,22 @@ class ElasticNet(NamedTuple):
         return level * jnp.sum(self.l1 * jnp.abs(coef) + self.l2 * coef**2 / 2, axis=0)
 
     def freedom(self, coef: Array, level: Array) -> Array:
-        smooth = (level * self.l1 == 0) & (self.lower < 0)
-        return ((coef != 0) | smooth) * lax.rsqrt(1 + level * self.l2)
+        smooth = (level * self.l1 == 0) & (self.lower < 0) & (self.upper > 0)
+        return (((coef != 0) | smooth) & ~self._pinned(coef)) * lax.rsqrt(1 + level * self.l2)
+
+    def pin(self, coef: Array) -> Array:
+        """For derivatives: a coefficient at its bound is that bound, and moves with it."""
+        return jnp.where(self._pinned(coef), jnp.where(coef > 0, self.upper, self.lower), coef)
 
     def rise(self, coef: Array, move: Array, level: Array) -> Array:
-        terms = self.l1 * _growth(coef, move) + self.l2 * move * (coef + move / 2)
-        return jnp.sum(jnp.where(coef + move < self.lower, jnp.inf, level * terms), axis=0)
+        terms = self.l1 * absolute_growth(coef, move) + self.l2 * move * (coef + move / 2)
+        room = 1 + 4 * epsilon(coef)  # For the rounding of a move to a bound.
+        outside = (coef + move < room * self.lower) | (coef + move > room * self.upper)
+        return jnp.sum(jnp.where(outside, jnp.inf, level * terms), axis=0)
 
     def violation(self, coef: Array, gradient: Array, level: Array) -> Array:
-        push, threshold = self._push(gradient - level * self.l2 * coef), level * self.l1
+        force = gradient - level * self.l2 * coef
+        push, threshold = self._push(force) * ~self._held(coef, force), level * self.l1
         # No scaling makes an unpenalised feature feasible, so its gradient must vanish to rounding.
         return push / jnp.where(threshold > 0, threshold, 8 * epsilon(push))
 
@@ -78,9 +85,13 @@ class ElasticNet(NamedTuple):
         # The ridge term is read as more rows of a lasso. That gap is first-order in the error, so it pins
         # down the support, but it is out of reach as l1 vanishes. There the conjugate's gap takes over.
         scaled = l1 * jnp.abs(coef) - scale * coef * gradient + (1 + scale**2) / 2 * l2 * coef**2
+        force = gradient - l2 * coef
+        scaled += self._held(coef, force) * jnp.abs(coef) * jnp.maximum(scale * jnp.abs(force) - l1, 0)
         best = jnp.sign(gradient) * divide(jnp.maximum(self._push(gradient) - l1, 0), l2)
+        best = jnp.where(self._held(coef, gradient) & (l2 == 0), coef, jnp.clip(best, self.lower, self.upper))
         conjugate = l1 * (jnp.abs(coef) - jnp.abs(best)) + (best - coef) * (gradient - l2 * (best + coef) / 2)
-        conjugate += jnp.where((l2 == 0) & (self._push(gradient) > 8 * epsilon(coef)), jnp.inf, 0)
+        unbounded = (l2 == 0) & (self._push(gradient) > 8 * epsilon(coef)) & ~self._held(coef, gradient)
+        conjugate += jnp.where(unbounded, jnp.inf, 0)
         ridge = self.mostly_ridge & (level > 0)
         return jnp.where(ridge, 1, scale), jnp.sum(jnp.where(ridge, conjugate, scaled), axis=0)
 
@@ -89,7 +100,16 @@ class ElasticNet(NamedTuple):
 
     def _push(self, gradient: Array) -> Array:
         """The part of the gradient that the bounds let a coefficient follow."""
-        return jnp.abs(jnp.clip(gradient, self.lower, self.upper))
+        return jnp.maximum(gradient * (self.upper > 0), -gradient * (self.lower < 0))
+
+    def _pinned(self, coef: Array) -> Array:
+        """Where a coefficient is at a bound other than 0."""
+        near = coef * (1 + 16 * epsilon(coef))
+        return (coef != 0) & ((near >= self.upper) | (near <= self.lower))
+
+    def _held(self, coef: Array, gradient: Array) -> Array:
+        """Where a bound holds a coefficient back. Any such gradient is a feasible dual point."""
+        return self._pinned(coef) & (coef * gradient > 0)
 
 
 class L1Ball(NamedTuple):
@@ -128,7 +148,7 @@ class L1Ball(NamedTuple):
 
     def rise(self, coef: Array, move: Array, level: Array) -> Array:
         room = jnp.maximum(level * (1 - 100 * epsilon(coef)) - self._size(coef), 0)
-        return jnp.where(jnp.sum(self.weight * _growth(coef, move), axis=0) > room, jnp.inf, 0)
+        return jnp.where(jnp.sum(self.weight * absolute_growth(coef, move), axis=0) > room, jnp.inf, 0)
 
     def violation(self, coef: Array, gradient: Array, level: Array) -> Array:
         push = divide(jnp.abs(gradient), self.weight)
@@ -149,7 +169,7 @@ class L1Ball(NamedTuple):
         return jnp.sum(self.weight * jnp.abs(coef), axis=0)
 
 
-def _growth(coef: Array, move: Array) -> Array:
+def absolute_growth(coef: Array, move: Array) -> Array:
     """|coef + move| − |coef|, keeping the digits of a small move."""
     return jnp.where(
         jnp.abs(move) < jnp.abs(coef), jnp.sign(coef) * move, jnp.abs(coef + move) - jnp.abs(coef)

@@ -157,4 +157,4 @@ def _descend(
 
     start = (coef, multiply(coef), multiply(motion.velocity), motion), jnp.bool_(True), jnp.int32(0)
     (coef, *_, motion), _, steps = lax.while_loop(lambda loop: loop[1] & (loop[2] < budget), run_chunk, start)
-    return Answer(coef, multiply(coef), window.offset, steps), motion
+    return Answer(coef, multiply(coef), window.intercepts, steps), motion

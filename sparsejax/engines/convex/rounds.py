@@ -49,7 +49,7 @@ class Answer(NamedTuple):
 
     coef: Array  # (D, W)
     fitted: Array | None  # (W, N), unless the Gram matrix is whole.
-    offset: Array
+    intercepts: Array
     steps: Array
 
 
@@ -77,14 +77,14 @@ def begin(
             coef=coef,
             gradient=zeros((features, width)),
             fitted=None if task.loss.shares_gram else fitted,
-            offset=record.offset[:width].T,
+            intercepts=record.intercepts[:width].T,
             loss=zeros(width),
             gap=zeros(width),
             age=jnp.int32(0),
             claim=zeros(features),
             used=jnp.zeros(features, bool),
         )
-        return window, record, Answer(coef, None if whole else fitted, window.offset, jnp.int32(0))
+        return window, record, Answer(coef, None if whole else fitted, window.intercepts, jnp.int32(0))
 
     window, record, answer = over_problems(one)(tasks, starts)
     return Progress(window, record, tasks.skip, jnp.int32(0)), answer
@@ -117,7 +117,12 @@ def check(design: Design, tasks: Task, progress: Progress, answers: Answer, gram
         gradient, loss, gap = verdict
         fitted = None if window.fitted is None else answer.fitted
         window = window._replace(
-            coef=answer.coef, gradient=gradient, fitted=fitted, offset=answer.offset, loss=loss, gap=gap
+            coef=answer.coef,
+            gradient=gradient,
+            fitted=fitted,
+            intercepts=answer.intercepts,
+            loss=loss,
+            gap=gap,
         )
         record = record_round(task, record, window, answer.steps)
         return slide(task, record, window), record
@@ -134,7 +139,7 @@ def path_fields(tasks: Task, records: Record, max_size: int | None) -> dict[str,
 
     def fields(task: Task, record: Record) -> dict[str, Array]:
         record = take(record, jnp.argsort(task.order))
-        problem = task.loss.with_offsets(task.problem, record.offset)
+        problem = task.loss.with_intercepts(task.problem, record.intercepts)
         return finish(problem, record.coef, record.status, max_size) | {
             "gap": record.gap,
             "steps": record.steps,

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 from typing import Any
 
 import jax
@@ -11,8 +12,10 @@ from jax import Array
 
 from sparsejax.core.batch import Batch, Iterative
 from sparsejax.core.designs.base import Design
+from sparsejax.core.designs.by_class import ByClass
 from sparsejax.core.device.compiling import is_traced, kernel
 from sparsejax.core.problem import Problem
+from sparsejax.engines.convex.classes import PenalizedClasses, class_fields, one_class
 from sparsejax.engines.convex.dispatch import solve_path
 from sparsejax.engines.convex.optimum import Penalized
 from sparsejax.engines.convex.rounds import path_fields
@@ -31,7 +34,7 @@ class ConvexSolver(Iterative, abc.ABC):
         """Each problem's loss and penalty."""
 
     def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
-        return solve_path(batch.design, tasks, start)
+        return solve_path(engine_design(batch), tasks, start)
 
     def unpenalized_columns(self, tasks: Task) -> Array | None:
         """(P, D) the columns of least squares, if that is what α = 0 means."""
@@ -43,7 +46,7 @@ class ConvexSolver(Iterative, abc.ABC):
     def grid(self, batch: Batch) -> Any:
         if self.given_grid is not None:
             return batch.per_point("alphas", self.given_grid)
-        return self.default_grid(batch.design, self.tasks(batch, any_grid(batch)))
+        return self.default_grid(engine_design(batch), self.tasks(batch, any_grid(batch)))
 
     def fields(self, batch: Batch, grid: Any) -> dict[str, Array]:
         tasks = self.tasks(batch, grid)
@@ -52,17 +55,33 @@ class ConvexSolver(Iterative, abc.ABC):
             record = _fill_zeros(
                 tasks, grid, least_squares(batch.design, tasks.problem, usable, grid), record
             )
+        if batch.data.classes:
+            return class_fields(batch.problems, tasks, record, self.max_size)
         return path_fields(tasks, record, self.max_size)
 
     def optimum(self, batch: Batch, grid: Any) -> Any:
         tasks = self.tasks(batch, grid)
-        return Penalized(tasks.problem, tasks.loss, tasks.penalty)
+        optimum = Penalized(tasks.problem, tasks.loss, tasks.penalty)
+        return (
+            PenalizedClasses(jax.vmap(one_class)(batch.problems, tasks), optimum)
+            if batch.data.classes
+            else optimum
+        )
 
     def limits(self, batch: Batch) -> Limits:
-        return Limits(self.tol, self.max_steps, self.max_size, batch.sharp)
+        cap = self.max_size and self.max_size * math.prod(batch.data.classes)
+        return Limits(self.tol, self.max_steps, cap, batch.sharp)
 
     def start(self, batch: Batch, grid: Any) -> Array | None:
-        return None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
+        if self.init is None:
+            return None
+        return batch.from_init(self.init, "coef", grid.shape[1], inner=batch.data.classes).reshape(
+            *grid.shape, -1
+        )
+
+
+def engine_design(batch: Batch) -> Design:
+    return ByClass(batch.design, *batch.data.classes) if batch.data.classes else batch.design
 
 
 def may_hold_zero(alphas: Any) -> bool:
@@ -84,7 +103,7 @@ def falling_grid(problem: Problem, largest: Array) -> Array:
 @kernel()
 @functools.partial(jax.vmap, in_axes=(None, 0))
 def _default_alphas(design: Design, task: Task) -> Array:
-    gradient = task.problem.correlate(design, task.loss.null_residual(task.problem, task.null_offset))
+    gradient = task.problem.correlate(design, task.loss.null_residual(task.problem, task.null_intercepts))
     return falling_grid(task.problem, task.penalty.alpha_max(gradient[:, None]))
 
 

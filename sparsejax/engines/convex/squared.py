@@ -15,7 +15,7 @@ from sparsejax.engines.convex.window import Trial, Window, hidden_gap
 
 
 class SquaredLoss(NamedTuple):
-    """Half the RSS. The intercept and kept columns are already projected out, so the offsets stay 0."""
+    """Half the RSS. The intercept and kept columns are already projected out, so the intercepts stay 0."""
 
     @property
     def shares_gram(self) -> bool:
@@ -24,14 +24,14 @@ class SquaredLoss(NamedTuple):
     def null(self, problem: Problem) -> tuple[Array, Array]:
         return jnp.zeros_like(problem.target_loadings), jnp.full_like(problem.samples, 0.5)
 
-    def null_residual(self, problem: Problem, offset: Array) -> Array:
+    def null_residual(self, problem: Problem, intercepts: Array) -> Array:
         return problem.target
 
-    def value(self, problem: Problem, fitted: Array, offset: Array) -> Array:
+    def value(self, problem: Problem, fitted: Array, intercepts: Array) -> Array:
         return jnp.sum((problem.target - fitted) ** 2) / 2
 
-    def with_offsets(self, problem: Problem, offsets: Array) -> Problem:
-        """The problem whose `restore` gives the unpenalised coefficients of these `offsets` (L, 1 + kept)."""
+    def with_intercepts(self, problem: Problem, intercepts: Array) -> Problem:
+        """The problem whose `restore` gives the unpenalised coefficients of these `intercepts`."""
         return problem
 
     def improve(
@@ -42,10 +42,10 @@ class SquaredLoss(NamedTuple):
             working.gram, working.inverse, task.penalty.restrict(working.members), window.level
         )
         iterate, steps = minimize(quadratic, start, target, budget)
-        return Trial(iterate.coef, iterate.dual, window.offset, steps)
+        return Trial(iterate.coef, iterate.dual, window.intercepts, steps)
 
     def certify(
-        self, design: Design, task: Task, level: Array, coef: Array, fitted: Array, offset: Array
+        self, design: Design, task: Task, level: Array, coef: Array, fitted: Array, intercepts: Array
     ) -> tuple[Array, Array, Array]:
         residual = task.problem.project(task.problem.target - fitted)
         gradient, loss = task.problem.correlate(design, residual).T, jnp.sum(residual**2, axis=1) / 2

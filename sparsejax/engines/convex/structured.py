@@ -7,49 +7,104 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.linalg import divide, epsilon, root
+from sparsejax.engines.convex.penalties import absolute_growth
 
 NEWTON_STEPS = 10
 
 
 class GroupNorms(NamedTuple):
-    """level × Σ weight ‖b_g‖ over groups g. The columns of a group must share one scale."""
+    """level × Σ (weight ‖b_g‖ + l1 ‖b_g‖₁ + l2 ‖b_g‖²/2) over groups g, whose columns must share one scale.
+
+    Each factor is a column (D, 1) that is the same throughout a group. A term that is absent is None.
+    """
 
     leader: Array  # (D,) one member of each feature's group, in whose row the group's sums are kept.
-    weight: Array  # (D, 1), the same throughout a group.
+    weight: Array
+    l1: Array | None = None
+    l2: Array | None = None
+    mostly_ridge: Array | None = None
 
     def restrict(self, members: Array) -> Self:
         leader = jnp.take(self.leader, members, fill_value=len(self.leader))
         slots = jnp.arange(len(members), dtype=leader.dtype)
         leader = jnp.zeros(len(self.leader) + 1, leader.dtype).at[leader].max(slots)[leader]
-        return type(self)(leader, jnp.take(self.weight, members, axis=0, fill_value=0))
+        factors = jax.tree.map(lambda column: jnp.take(column, members, axis=0, fill_value=0), self[1:4])
+        return type(self)._make((leader, *factors, self.mostly_ridge))
 
     def prox(self, point: Array, level: Array, step: Array | float) -> Array:
-        length = jnp.sqrt(self._sums(point**2))
-        return point * divide(jnp.maximum(length - step * level * self.weight, 0), length)[self.leader]
+        point = self._shrink(point, step * level)
+        return point if self.l2 is None else point / (1 + step * level * self.l2)
 
     def value(self, coef: Array, level: Array) -> Array:
-        return level * jnp.sum(self.weight * root(self._sums(coef**2)), axis=0)
+        return level * jnp.sum(self.weight * root(self._sums(coef**2)) + self._entrywise(coef), axis=0)
 
     def freedom(self, coef: Array, level: Array) -> Array:
-        return ((self._sums(coef**2) > 0)[self.leader] | (level == 0)).astype(coef.dtype)
+        free = (self._sums(coef**2) > 0)[self.leader] | (level * self.weight == 0)
+        if self.l1 is not None:
+            free &= (coef != 0) | (level * self.l1 == 0)
+        return free.astype(coef.dtype)
 
     def rise(self, coef: Array, move: Array, level: Array) -> Array:
-        squares, growth = self._sums(coef**2), self._sums(move * (2 * coef + move))
-        growth = divide(growth, root(squares) + root(squares + growth))  # Keeps the digits of a small move.
-        return level * jnp.sum(self.weight * growth, axis=0)
+        squares, entries = self._sums(coef**2), move * (2 * coef + move)
+        growth = self._sums(entries)
+        terms = self.weight * divide(
+            growth, root(squares) + root(squares + growth)
+        )  # Keeps a small move's digits.
+        if self.l1 is not None:
+            terms += self.l1 * absolute_growth(coef, move)
+        return level * jnp.sum(terms if self.l2 is None else terms + self.l2 * entries / 2, axis=0)
 
     def violation(self, coef: Array, gradient: Array, level: Array) -> Array:
-        violation = divide(jnp.sqrt(self._sums(gradient**2)), level * self.weight)
+        violation = self._violation(coef, gradient, level)
         # A working set must not split a group that is in use.
         return jnp.where(self._sums(coef**2) > 0, 1 + violation, violation)[self.leader]
 
     def duality(self, coef: Array, gradient: Array, level: Array) -> tuple[Array, Array]:
-        violation = divide(jnp.sqrt(self._sums(gradient**2)), level * self.weight)
-        scale = 1 / jnp.max(violation, axis=0, initial=1)
-        return scale, self.value(coef, level) - scale * jnp.sum(coef * gradient, axis=0)
+        scale = 1 / jnp.max(self._violation(coef, gradient, level), axis=0, initial=1)
+        value, product = self.value(coef, level), jnp.sum(coef * gradient, axis=0)
+        if self.l2 is None:
+            return scale, value - scale * product
+        # The two forms are those of `ElasticNet.duality`.
+        scaled = value - scale * product + scale**2 / 2 * level * jnp.sum(self.l2 * coef**2, axis=0)
+        excess = self._shrink(gradient, level)
+        terms = jnp.where(jnp.abs(excess) > 8 * epsilon(coef), excess**2 / (2 * level * self.l2), 0)
+        ridge = (level > 0) & self.mostly_ridge
+        return jnp.where(ridge, 1, scale), jnp.where(ridge, value - product + terms.sum(axis=0), scaled)
 
     def alpha_max(self, gradient: Array) -> Array:
-        return jnp.max(divide(root(self._sums(gradient**2)), self.weight))
+        if self.l1 is None:
+            return jnp.max(divide(root(self._sums(gradient**2)), self.weight))
+
+        def newton(_: Array, level: Array) -> Array:
+            """The excess over the bound is convex in the level, so each group's rises to its root."""
+            shrunk = jnp.abs(self._soften(gradient, level[self.leader]))
+            length = root(self._sums(shrunk**2))
+            slope = self.weight + divide(self._sums(self.l1 * shrunk), length)
+            return level + divide(length - level * self.weight, slope) * (length > 0)
+
+        return jnp.max(lax.fori_loop(0, 3 * NEWTON_STEPS, newton, jnp.zeros_like(gradient)))
+
+    def _violation(self, coef: Array, gradient: Array, level: Array) -> Array:
+        """At each leader: if over 1, dividing the gradient by this makes it a dual point."""
+        force = gradient if self.l2 is None else gradient - level * self.l2 * coef
+        length, entrywise = (
+            jnp.sqrt(self._sums(self._soften(force, level) ** 2)),
+            0 if self.l1 is None else self.l1,
+        )
+        bound = level * (self.weight + entrywise)
+        return (length + level * entrywise) / jnp.where(bound > 0, bound, 8 * epsilon(length))
+
+    def _soften(self, point: Array, level: Array) -> Array:
+        return point if self.l1 is None else point - jnp.clip(point, -level * self.l1, level * self.l1)
+
+    def _shrink(self, point: Array, level: Array) -> Array:
+        point = self._soften(point, level)
+        length = jnp.sqrt(self._sums(point**2))
+        return point * divide(jnp.maximum(length - level * self.weight, 0), length)[self.leader]
+
+    def _entrywise(self, coef: Array) -> Array | float:
+        l1 = 0.0 if self.l1 is None else self.l1 * jnp.abs(coef)
+        return l1 if self.l2 is None else l1 + self.l2 * coef**2 / 2
 
     def _sums(self, terms: Array) -> Array:
         return jax.ops.segment_sum(terms, self.leader, len(terms), mode="promise_in_bounds")

@@ -43,7 +43,7 @@ class Task:
     levels: Array  # (L,) from sparse to dense,
     order: Array  # (L,) and where each is in the caller's grid.
     skip: Array  # (L,) true for points that are invalid, or solved elsewhere.
-    null_offset: Array  # (1 + kept,) the empty model in `problem.basis`,
+    null_intercepts: Array  # (1 + kept,) the empty model in `problem.basis`,
     null_loss: Array  # and its loss.
     limits: Limits
     method: str = dataclasses.field(metadata={"static": True})
@@ -63,8 +63,8 @@ def make_task(
     _, levels, order, skip = jax.lax.sort(
         (density, jnp.where(skip, 1, levels), jnp.arange(len(levels)), skip), is_stable=True
     )
-    offset, null_loss = loss.null(problem)
-    return Task(problem, loss, penalty, levels, order, skip, offset, null_loss, limits, method)
+    intercepts, null_loss = loss.null(problem)
+    return Task(problem, loss, penalty, levels, order, skip, intercepts, null_loss, limits, method)
 
 
 def penalized_task(

@@ -22,7 +22,7 @@ class Window(NamedTuple):
     coef: Array  # (D, W)
     gradient: Array  # (D, W)
     fitted: Array | None  # (W, N) X @ coef, if the loss needs it.
-    offset: Array  # (1 + kept, W)
+    intercepts: Array  # (1 + kept, W)
     loss: Array  # (W,)
     gap: Array  # (W,) not yet divided by the empty model's loss.
     age: Array  # The most steps that any lane has taken.
@@ -35,7 +35,7 @@ class Trial(NamedTuple):
 
     coef: Array  # (K, W)
     dual: Array  # (K, W)
-    offset: Array
+    intercepts: Array
     steps: Array
 
 
@@ -43,7 +43,7 @@ class Record(NamedTuple):
     """Every point of the path."""
 
     coef: Array  # (L, D)
-    offset: Array  # (L, 1 + kept)
+    intercepts: Array  # (L, 1 + kept)
     gap: Array
     steps: Array
     status: Array
@@ -52,11 +52,11 @@ class Record(NamedTuple):
 def empty_record(task: Task) -> Record:
     points, zeros = len(task.levels), jnp.zeros_like(task.levels)
     status = jnp.where(task.skip, Status.INVALID_INPUT, RUNNING).astype(jnp.int32)
-    coef, offsets = (
+    coef, intercepts = (
         jnp.zeros((points, len(task.problem.scale)), zeros.dtype),
-        jnp.tile(task.null_offset, (points, 1)),
+        jnp.tile(task.null_intercepts, (points, 1)),
     )
-    return Record(coef, offsets, zeros + jnp.inf, jnp.zeros_like(status), status)
+    return Record(coef, intercepts, zeros + jnp.inf, jnp.zeros_like(status), status)
 
 
 def hidden_gap(coef: Array) -> Array:
@@ -84,14 +84,16 @@ def record_round(task: Task, record: Record, window: Window, steps: Array) -> Re
     status = jnp.where(gap <= MARGIN * task.limits.goal(steps, gap.dtype), Status.CONVERGED, status).astype(
         jnp.int32
     )
-    offset, gap, steps, status = select(touched, (window.offset.T[lane], gap, steps, status), record[1:])
+    intercepts, gap, steps, status = select(
+        touched, (window.intercepts.T[lane], gap, steps, status), record[1:]
+    )
 
     if task.limits.max_size is not None:
         # A support may shrink again along a path, but not from far past the cap.
         hopeless = jnp.count_nonzero(window.coef, axis=0)[lane] > 1.25 * task.limits.max_size + 4
         beyond = points > jnp.min(jnp.where(touched & hopeless & (status != RUNNING), points, len(points)))
         status = jnp.where(beyond & (status == RUNNING), Status.MAX_SIZE, status).astype(jnp.int32)
-    return Record(record.coef.at[window.position].set(window.coef.T), offset, gap, steps, status)
+    return Record(record.coef.at[window.position].set(window.coef.T), intercepts, gap, steps, status)
 
 
 def assign(record: Record, width: int) -> Array:
@@ -124,7 +126,7 @@ def slide(task: Task, record: Record, window: Window) -> Window:
         coef=coef,
         gradient=gradient,
         fitted=None if window.fitted is None else window.fitted[source],
-        offset=window.offset[:, source],
+        intercepts=window.intercepts[:, source],
         loss=window.loss[source],
         gap=jnp.where(busy, gap, jnp.inf),
         age=jnp.max(jnp.where(busy, record.steps[position], 0)),

@@ -38,8 +38,8 @@ def energy_rounding(model: Model, point: Point) -> Array:
 def begin_descent(model: Model, effect: Array, variances: Variances, gain: Array) -> Descent:
     """A descent whose first step only evaluates its start."""
     zero, one = jnp.zeros_like(effect), jnp.ones_like(gain)
-    residual = model.problem.target
-    point = Point(effect, variances, variances, variances, residual, zero, zero, one, one, jnp.inf * one)
+    fitted = jnp.zeros_like(model.problem.target)
+    point = Point(effect, variances, variances, variances, fitted, zero, zero, one, one, jnp.inf * one)
     no_pairs = jnp.zeros((MEMORY, len(effect)), effect.dtype)
     return Descent(point, no_pairs, no_pairs, gain, one)
 

@@ -12,6 +12,9 @@ That is the garrote. Paired mean field puts a slab on w, which is a ridge λ on 
     m = sigmoid(γ − ½ ln(1 + 1/λ) + N w² (1 + λ) / 2σ²),    (1 + λ) w = Xᵀr + m w,
 
 the error gains Σ λ m w², and the slab's width is one more unknown. Without a slab those terms are not traced.
+
+With a `likelihood`, its loss takes the place of ‖r‖² / 2σ² and its gradient that of r / σ², and σ² is held at
+one over its mean curvature (docs/garrote.md derives this).
 """
 
 from typing import Any, NamedTuple
@@ -22,9 +25,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.designs.base import Design
+from sparsejax.core.families.likelihood import Likelihood
 from sparsejax.core.linalg import divide, epsilon
 from sparsejax.core.problem import Problem
 from sparsejax.core.slab import Slab
+
+# Separable classes have no finite fit, so log-odds per standard deviation have a normal prior this wide.
+EFFECT_SCALE = 5.0
 
 
 class Variances(NamedTuple):
@@ -42,6 +49,24 @@ class Model(NamedTuple):
     known_noise: Array  # The noise variance, or 0 to learn it.
     slab: Slab | None
     error_elsewhere: Array | None = None  # What features left out of a working set add to the error.
+    likelihood: Likelihood | None = None
+
+    def residual(self, fitted: Array) -> tuple[Array, Array]:
+        """r and ‖r‖², or what stands for them, where X(m w) is `fitted`."""
+        problem, loss = self.problem, self.likelihood
+        if loss is None:
+            return problem.target - fitted, jnp.sum((problem.target - fitted) ** 2)
+        fit = problem.target_scale * fitted, loss.best_intercepts(problem, problem.target_scale * fitted)
+        residual = problem.target_scale * loss.residual(problem, loss.linear(problem, *fit))
+        return self.known_noise * residual, 2 * self.known_noise * loss.value(problem, *fit)
+
+    def with_intercepts(self, design: Design, coef: Array) -> Problem:
+        """The problem whose `restore` gives the unpenalised coefficients that go with `coef` (D,)."""
+        problem, loss = self.problem, self.likelihood
+        if loss is None:
+            return problem
+        fitted = problem.target_scale * problem.multiply(design, coef)
+        return loss.with_intercepts(problem, loss.best_intercepts(problem, fitted))
 
     def inclusion(self, effect: Array, variances: Variances) -> Array:
         return jax.nn.sigmoid(self.log_odds(effect, variances)) * self.problem.free
@@ -94,7 +119,7 @@ class Point(NamedTuple):
     variances: Variances
     wanted: Variances  # Their undamped update.
     slopes: Variances  # The derivatives of the free energy in their logarithms, with w held still.
-    residual: Array  # (N,) r.
+    fitted: Array  # (N,) X(m w).
     update: Array  # (D,) the undamped change in w.
     metric: Array  # (D,) (1 + λ) d(m w)/dw.
     error: Array  # The expected squared error, ‖r‖² + Σ m (1 − m + λ) w².
@@ -116,11 +141,15 @@ def evaluate(design: Design, model: Model, effect: Array, variances: Variances) 
 
     # Subnormal numbers would make the product several times slower.
     coef = jnp.where(inclusion > epsilon(effect) ** 3, inclusion * effect, 0)
-    residual = problem.target - problem.multiply(design, coef)
-    error = jnp.sum(residual**2) + jnp.sum(variance)
+    fitted = problem.multiply(design, coef)
+    residual, error = model.residual(fitted)
+    error += jnp.sum(variance)
     if model.error_elsewhere is not None:
         error += model.error_elsewhere
     update = problem.correlate(design, problem.project(residual)) - (1 - inclusion) * effect
+    if model.likelihood is not None:
+        weak_ridge = noise * problem.target_scale**2 / (EFFECT_SCALE**2 * problem.samples)
+        update, error = update - weak_ridge * coef, error + weak_ridge * jnp.sum(coef**2)
     precision, stiffness, width_slope = problem.samples / noise, model.stiffness(variances), None
     if model.slab is not None:
         ridge = model.ridge(variances)
@@ -136,7 +165,7 @@ def evaluate(design: Design, model: Model, effect: Array, variances: Variances) 
         variances=variances,
         wanted=model.variances_for(error, inclusion, effect, variances),
         slopes=Variances(precision / 2 * (noise - error + indirect), width_slope),
-        residual=residual,
+        fitted=fitted,
         update=update,
         metric=stiffness * (inclusion + stiffness * variance * precision),
         error=error,

@@ -30,7 +30,10 @@ def from_result(
 def scalar_fields(model: Model, variances: Variances, free_energy: Array) -> dict[str, Array]:
     """One point's variances and bound, in the caller's units."""
     problem = model.problem
-    free_energy += problem.samples * jnp.log(jnp.where(problem.target_scale > 0, problem.target_scale, 1))
+    if model.likelihood is None:
+        free_energy += problem.samples * jnp.log(jnp.where(problem.target_scale > 0, problem.target_scale, 1))
+    else:
+        free_energy -= problem.samples / 2 * jnp.log(2 * jnp.pi * variances.noise)
     fields = {"noise_variance": variances.noise * problem.target_scale**2}
     if model.slab is None:
         return fields | {"free_energy": free_energy}
@@ -71,7 +74,7 @@ class FixedPoint(NamedTuple):
     def fields(self, design: Design, unknowns: Array, gamma: Array) -> dict[str, Array]:
         model, (effect, variances) = self._at(gamma), self._split(unknowns)
         inclusion = model.inclusion(effect, variances)
-        coef, intercept = model.problem.restore(inclusion * effect)
+        coef, intercept = model.with_intercepts(design, inclusion * effect).restore(inclusion * effect)
         scalars = scalar_fields(model, variances, self.energy(design, unknowns, gamma))
         return {"coef": coef, "intercept": intercept, "inclusion": inclusion} | scalars
 

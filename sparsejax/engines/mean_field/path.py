@@ -4,6 +4,7 @@ The garrote and paired mean field share all of this. They differ in having a sla
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -15,8 +16,10 @@ from jax import Array
 from sparsejax.core.batch import Batch, Iterative
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.families.base import Family, Outcome
+from sparsejax.core.families.likelihood import Likelihood
 from sparsejax.core.lanes import take
-from sparsejax.core.linalg import divide
+from sparsejax.core.linalg import divide, inner
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import finish
 from sparsejax.core.slab import make_slab
@@ -48,9 +51,14 @@ class MeanField(Iterative):
         design, points, slab = batch.design, grid.shape[1], self.slab(batch)
         restarts = RESTARTS if self.init is None else 0
         options = (*self.options(batch), slab, grid, self.tol, self.max_steps)
-        lanes, valid, noise_level = _pose(design, batch.problems, *options, restarts=restarts)
+        lanes, valid, noise_level = _pose(
+            design, batch.problems, *_outcome(batch), *options, restarts=restarts
+        )
         if self.init is None:
-            starts = find_starts(design, lanes.models._replace(slab=None), noise_level, lanes.mass_limit)
+            gaussian = lanes.models._replace(slab=None, likelihood=None)
+            if lanes.models.likelihood is not None:  # Least squares, whose noise is learnt, stands in for it.
+                gaussian = gaussian._replace(known_noise=np.zeros(len(grid), design.dtype))
+            starts = find_starts(design, gaussian, noise_level, lanes.mass_limit)
             effect, variances = _from_starts(lanes.models, starts, lanes.gammas, noise_level)
         else:
             coef, inclusion = (batch.from_init(self.init, name, points) for name in ("coef", "inclusion"))
@@ -59,10 +67,12 @@ class MeanField(Iterative):
             effect, variances = _from_init(lanes.models, coef, inclusion, noise, slab_variance)
         adopts = np.repeat([self.init is None, False], [points, restarts])
         solved = solve_grid(design, lanes, effect, variances, valid, adopts)
-        return _finish(lanes.models, lanes.gammas, grid, solved, self.max_size)
+        return _finish(design, lanes.models, lanes.gammas, grid, solved, self.max_size)
 
     def optimum(self, batch: Batch, grid: Any) -> FixedPoint:
-        return FixedPoint(_make_models(batch.problems, *self.options(batch), self.slab(batch)))
+        return FixedPoint(
+            _make_models(batch.problems, *_outcome(batch), *self.options(batch), self.slab(batch))
+        )
 
     def slab(self, batch: Batch) -> SlabOption | None:
         return None
@@ -96,9 +106,30 @@ def make_model(
 
 @kernel()
 def _make_models(
-    problems: Problem, offset: Array, noise_variance: Array | None, slab: SlabOption | None
+    problems: Problem,
+    family: Family,
+    y: Array | None,
+    offset: Array,
+    noise_variance: Array | None,
+    slab: SlabOption | None,
 ) -> Model:
-    return jax.vmap(make_model, (0, None, 0, 0))(problems, offset, noise_variance, slab)
+    models = jax.vmap(make_model, (0, None, 0, 0))(problems, offset, noise_variance, slab)
+    return models if y is None else jax.vmap(functools.partial(_with_likelihood, family))(models, y)
+
+
+def _outcome(batch: Batch) -> tuple[Family, Any]:
+    return batch.data.family, None if batch.data.family.quadratic else batch.data.y[batch.targets]
+
+
+def _with_likelihood(family: Family, model: Model, y: Array) -> Model:
+    """The units are those of the first Newton step from the empty model, so least squares is a fair start."""
+    problem = model.problem
+    loss, valid = Likelihood.of(family, problem, Outcome(y, None, None))
+    null = loss.linear(problem, 0.0, loss.best_intercepts(problem, 0.0))
+    curvature = jnp.maximum(inner(family.curvature(loss.y, null), problem.root_weight**2), 1e-6)
+    scale = jnp.where(problem.target_scale > 0, problem.target_scale / curvature, 1)
+    problem = problem._replace(valid=valid, target_scale=scale)
+    return model._replace(problem=problem, known_noise=1 / (curvature * scale**2), likelihood=loss)
 
 
 def densest_gamma(problem: Problem) -> Array:
@@ -112,6 +143,8 @@ def densest_gamma(problem: Problem) -> Array:
 def _pose(
     design: Design,
     problems: Problem,
+    family: Family,
+    y: Array | None,
     offset: Array,
     noise_variance: Array | None,
     slab: SlabOption | None,
@@ -125,7 +158,7 @@ def _pose(
     After the caller's lanes come restarts, which start from nothing at dense values of γ. Where many features
     matter they find models that the subset search misses, and the caller's lanes can adopt those.
     """
-    models = _make_models(problems, offset, noise_variance, slab)
+    models = _make_models(problems, family, y, offset, noise_variance, slab)
     free = problems.free.sum(axis=1, dtype=design.dtype)
     noise_level = -jnp.log(1 + free)  # The best of D useless features lowers the free energy by about ln D.
     restart_gammas = jnp.linspace(densest_gamma(problems), noise_level, restarts, endpoint=False, axis=1)
@@ -171,7 +204,7 @@ _from_init = kernel()(jax.vmap(from_result))
 
 @kernel(static=("max_size",))
 def _finish(
-    models: Model, gammas: Array, as_given: Array, lanes: Lanes, max_size: int | None
+    design: Design, models: Model, gammas: Array, as_given: Array, lanes: Lanes, max_size: int | None
 ) -> dict[str, Array]:
     def path(model: Model, gammas: Array, given: Array, lanes: Lanes) -> dict[str, Array]:
         def point(gamma: Array, lane: Lanes) -> tuple[Array, dict[str, Array]]:
@@ -181,7 +214,11 @@ def _finish(
             )
 
         inclusion, more = jax.vmap(point)(gammas, lanes)
-        fields = finish(model.problem, inclusion * lanes.effect, lanes.status, max_size, inclusion, **more)
+        coef, problem = inclusion * lanes.effect, model.problem
+        if model.likelihood is not None:
+            intercepts = jax.vmap(lambda coef: model.with_intercepts(design, coef).target_loadings)(coef)
+            problem = model.likelihood.with_intercepts(problem, intercepts)
+        fields = finish(problem, coef, lanes.status, max_size, inclusion, **more)
         return fields | {"gammas": given, "change": lanes.change, "steps": lanes.steps}
 
     gammas, lanes = take((gammas, lanes), np.s_[:, : as_given.shape[1]])  # Without the restarts.

@@ -68,13 +68,19 @@ def _restrict(
 ) -> tuple[Design, Model]:
     """The model of `members` alone, with the other features and the slab's width as they are at `point`."""
     columns, problem = model.problem.restrict(design, members)
-    target = point.residual + problem.multiply(columns, (inclusion * point.effect)[members])
+    held = point.fitted - problem.multiply(columns, (inclusion * point.effect)[members])
+    loss = model.likelihood
+    if loss is not None:
+        loss = loss._replace(
+            offset=loss.linear(problem, problem.target_scale * held, 0 * problem.target_loadings)
+        )
     errors = inclusion * (model.stiffness(point.variances) - inclusion) * point.effect**2
     slab = model.slab
     if slab is not None:
         slab = slab._replace(ridge=slab.ridge[members], known_width=point.variances.width)
     return columns, model._replace(
-        problem=problem._replace(target=target),
+        problem=problem._replace(target=problem.target - held),
+        likelihood=loss,
         prior=model.prior[members],
         slab=slab,
         error_elsewhere=errors.at[members].set(0).sum(),

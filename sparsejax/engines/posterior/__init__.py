@@ -1,1 +1,1 @@
-"""Spike-and-slab posteriors that score whole models by their exact evidence."""
+"""Posteriors: spike and slab by its exact evidence, the sum of single effects, and the horseshoe."""

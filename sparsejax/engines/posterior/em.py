@@ -134,8 +134,7 @@ def _around(design: Design, rule: LocalSearch, search: Search) -> tuple[Posterio
     leaving = matmul(divide(shares[subset.members] * coef, variance), subset.dual)
     displaced = inner(dual, problem.multiply(design, entering)) + inner(subset.dual, leaving)
 
-    noise = evidence.error(subset.rss) * divide(evidence.samples, evidence.degrees)
-    noise = jnp.where(evidence.known_noise > 0, evidence.known_noise, noise)
+    noise = evidence.noise(subset.rss)
     squares = setting.slab.ridge[subset.members] * (divide(evidence.samples * coef**2, noise) + variance)
     posterior = Posterior(
         coef=entering.at[subset.members].set(coef - displaced) * evidence.shrinkage,

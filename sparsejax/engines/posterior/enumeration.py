@@ -20,15 +20,14 @@ from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import select
 from sparsejax.core.linalg import epsilon, inner, matmul
-from sparsejax.core.problem import Problem
-from sparsejax.core.slab import NARROWEST
+from sparsejax.core.problem import plain_columns
+from sparsejax.core.slab import LADDER_RATIO, NARROWEST
 from sparsejax.core.status import Status
 from sparsejax.engines.posterior.evidence import Evidence
 from sparsejax.engines.posterior.setting import Posterior, Setting
 
 LIMIT = 25  # Free columns. Smaller problems are padded to this, so that all share one program.
 BLOCKS_PER_CALL = 512  # Between calls, Ctrl-C is heard.
-LADDER_RATIO = 3
 WIDEST = 1e9  # Only noise-free data get this far. A wider slab's ridge would be lost in rounding.
 
 
@@ -50,7 +49,7 @@ def enumerate_posterior(design: Design, setting: Setting, gammas: np.ndarray) ->
             f"method='exact' can enumerate at most {LIMIT} free features, but X has {len(free)}. "
             "Pass method='mean_field', or fewer columns; those in keep do not count."
         )
-    columns = _columns(design, setting.problem, np.append(free, np.zeros(LIMIT - len(free), int)))
+    columns = plain_columns(design, setting.problem, np.append(free, np.zeros(LIMIT - len(free), int)))
     vectors = np.vstack([np.asarray(columns)[: len(free)], setting.problem.target], dtype=np.float64)
     gram, offset, gammas = vectors @ vectors.T, setting.offset[free].astype(float), gammas.astype(float)
     evidence = jax.tree.map(np.float64, setting.evidence._replace(ridge=setting.evidence.ridge[free]))
@@ -103,11 +102,6 @@ def _mix(tally: Tally, gammas: np.ndarray, width: float) -> Posterior:
 def _better(new: Posterior, old: Posterior) -> Posterior:
     """At each γ, whichever has the higher score."""
     return jax.tree.map(lambda a, b: np.where(new.score > old.score + 1e-9, a.T, b.T).T, new, old)
-
-
-@kernel()
-def _columns(design: Design, problem: Problem, index: Array) -> Array:
-    return problem.columns(design, index)
 
 
 def _tally_subsets(gram: np.ndarray, evidence: Evidence, offset: Any) -> Tally:

@@ -44,6 +44,14 @@ class Evidence(NamedTuple):
         unshrunk = (self.g > 0) * (self.target_scale > 0) / (1 + self.g)
         return jnp.maximum(self.shrinkage * rss + unshrunk, self.floor)
 
+    def noise(self, rss: Array) -> Array:
+        """σ², or its estimate in this model."""
+        return jnp.where(
+            self.known_noise > 0,
+            self.known_noise,
+            self.error(rss) * self.samples / jnp.maximum(self.degrees, 1),
+        )
+
     def fit(self, rss: Array) -> Array:
         """The log evidence before the prices."""
         error, varies, known = self.error(rss), self.target_scale > 0, self.known_noise > 0

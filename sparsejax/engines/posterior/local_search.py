@@ -70,12 +70,12 @@ class LocalSearch(NamedTuple):
         zero = jnp.zeros_like(self.gamma)
         return Standing(self.start < 0, zero, jnp.int32(0), self.start, zero, zero)
 
-    def flips(self, subset: Subset) -> Flips:
+    def flips(self, subset: Subset, least_pivot: Array | float = 0) -> Flips:
         evidence, inside = self.evidence, jnp.zeros_like(self.problem.free).at[subset.members].set(True)
         rise = (-gains(subset)).at[subset.members].set(losses(subset))
         pivots = subset.remaining.at[subset.members].set(divide(1.0, jnp.sum(subset.dual**2, axis=1)))
         sign = jnp.where(inside, -1, 1)
-        price = sign * evidence.price(pivots, evidence.ridge)
+        price = sign * evidence.price(pivots * (pivots > least_pivot), evidence.ridge)
         gain = evidence.fit(subset.rss + rise) - evidence.fit(subset.rss) - price
         gain += sign * (self.gamma + self.setting.offset)
         return Flips(inside, jnp.where(inside | subset.addable, gain, -jnp.inf), price)

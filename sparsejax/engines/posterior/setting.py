@@ -1,6 +1,6 @@
 """What the methods that score whole models by their evidence are given, and what they give back.
 
-These methods size their work by the data, so they run from Python, one problem at a time.
+Enumeration and EM size their work by the data, so they run from Python, one problem at a time.
 """
 
 import functools
@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from sparsejax.core.arguments import on_host
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
@@ -48,18 +49,29 @@ class Posterior(NamedTuple):
 def make_settings(
     batch: Batch, slab_variance: Any, g: Any, noise_variance: Any, gamma_offset: Any
 ) -> Setting:
-    """A `Setting` for each problem, in NumPy arrays with a leading axis P."""
+    """A `Setting` for each problem, with a leading axis P: in NumPy arrays, unless they are traced."""
     named = {"slab_variance": slab_variance, "g": g, "noise_variance": noise_variance}
     options = [batch.per_target(name, 0 if value is None else value) for name, value in named.items()]
     offset = batch.per_feature("gamma_offset", gamma_offset, 0)
-    return jax.device_get(_settings(batch.design, offset, batch.problems, *options))
+    learnt = [value is None for value in named.values()]
+    return jax.tree.map(on_host, _settings(batch.design, offset, learnt, batch.problems, *options))
 
 
 @kernel()
-@functools.partial(jax.vmap, in_axes=(None, None, 0, 0, 0, 0))
+@functools.partial(jax.vmap, in_axes=(None, None, None, 0, 0, 0, 0))
 def _settings(
-    design: Design, offset: Array, problem: Problem, slab_variance: Array, g: Array, noise_variance: Array
+    design: Design,
+    offset: Array,
+    learnt: list[bool],
+    problem: Problem,
+    slab_variance: Array,
+    g: Array,
+    noise_variance: Array,
 ) -> Setting:
+    options = jnp.stack([slab_variance, g, noise_variance])
+    usable = jnp.all(jnp.array(learnt) | (jnp.isfinite(options) & (options > 0))) & jnp.isfinite(offset).all()
+    slab_variance, g, noise_variance = jnp.where(usable, options, 0)
+    problem, offset = problem._replace(valid=problem.valid & usable), jnp.where(usable, offset, 0)
     slab = make_slab(problem, slab_variance)
     evidence = make_evidence(problem, slab.ridge, g, noise_variance)
     # The interpolating models are the largest, and the only ones that would cost more to hold than X.

@@ -44,8 +44,7 @@ class Subset(NamedTuple):
     @property
     def addable(self) -> Array:
         """(D,), false for columns that the subset spans to within the rounding that `remaining` gathers."""
-        # Adding a column with d remaining leaves errors of ε/√d in the others, which must stay below d.
-        return self.remaining > 5 * epsilon(self.remaining) ** (2 / 3)
+        return self.remaining > least_remaining(self.remaining)
 
     @property
     def vacancy(self) -> Array:
@@ -74,6 +73,11 @@ class Move(NamedTuple):
     overlap: Array  # (K,) how much of `direction` leaves each dual vector.
     along: Array  # How much of `direction` leaves the residual.
     explained: Array  # Its product with y.
+
+
+def least_remaining(like: Array) -> float:
+    """Adding a column with d remaining leaves errors of ε/√d in the others, which must stay below d."""
+    return 5 * epsilon(like) ** (2 / 3)
 
 
 def empty_subset(design: Design, problem: Problem, ridge: Array | None, capacity: int) -> Subset:

@@ -12,12 +12,13 @@ from sklearn.utils import check_array
 
 from sparsejax.core.designs import placing
 from sparsejax.core.designs.sharded import layout_of
+from sparsejax.core.designs.summary import Summary
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.preparing import column_labels
 from sparsejax.core.tables import as_numbers, is_missing, missing_code, sparse_columns
-from sparsejax.estimators import reporting
-from sparsejax.estimators.cohorts import warn_of_bare_calls
+from sparsejax.estimators.common import reporting
+from sparsejax.estimators.common.cohorts import warn_of_bare_calls
 from sparsejax.genetics.genotypes import Genotypes
 
 _IMPUTE = "Drop or impute it, for example with sklearn.impute.SimpleImputer."
@@ -39,7 +40,7 @@ def header(X: Any) -> Any:
 
 def check_matrix(X: Any) -> Any:
     """X as a matrix of finite numbers, copied only if it must be."""
-    if isinstance(X, Genotypes):
+    if isinstance(X, Genotypes | Summary):
         return X
     names, X = column_names(X), sparse_columns(X)
     if scipy.sparse.issparse(X):
@@ -117,6 +118,21 @@ def warn_of_missing_code(y: np.ndarray, weights: np.ndarray) -> None:
         if warning := missing_code("y", values[counts > 0]):
             reporting.warn(warning)
             return
+
+
+def check_offset(offset: Any, weights: np.ndarray) -> np.ndarray | None:
+    if offset is None:
+        return None
+    offset = _numbers("offset", offset, ensure_2d=False).astype(np.float64)
+    if offset.shape != weights.shape[:1]:
+        raise ValueError(
+            f"X has {len(weights)} rows but offset has shape {offset.shape}. Pass one value for each."
+        )
+    absent = ~weights.reshape(len(weights), -1).any(axis=1)
+    require(
+        "offset", offset, lambda o: np.isfinite(o) | absent, "Drop that row: an exposure must be positive."
+    )
+    return offset
 
 
 def check_groups(groups: Any, weights: np.ndarray) -> np.ndarray:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from sparsejax.core.batch import Data
-from sparsejax.estimators import reporting
-from sparsejax.estimators.base import options
-from sparsejax.estimators.inputs import require
-from sparsejax.estimators.tuned import PathEstimator
+from sparsejax.estimators.common import reporting
+from sparsejax.estimators.common.base import options
+from sparsejax.estimators.common.inputs import require
+from sparsejax.estimators.common.tuned import PathEstimator
 from sparsejax.tuning.cross_validation import Fits
 
 SCALE_RATIO = 100

@@ -8,11 +8,13 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
+from sparsejax.core.designs.summary import Summary
 from sparsejax.core.lanes import reporting_to
 from sparsejax.core.status import Status
 from sparsejax.engines.convex.window import MARGIN
@@ -43,10 +45,11 @@ def progress_bar(label: str, enabled: bool) -> Iterator[None]:
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    # The warning points at the first line outside this folder, which is the caller's.
+    # The warning points at the first line outside the estimators, which is the caller's.
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
     inside = sum(
-        1 for _ in itertools.takewhile(lambda file: Path(file).parent == Path(__file__).parent, files)
+        1
+        for _ in itertools.takewhile(lambda file: Path(file).is_relative_to(Path(__file__).parents[1]), files)
     )
     warnings.warn(message, category, stacklevel=1 + inside)
 
@@ -71,6 +74,23 @@ def warn_unfinished(fits: Fits, tol: float, max_steps: int) -> None:
         f"{precision}, or end the path earlier; path_.status shows which.",
         ConvergenceWarning,
     )
+
+
+def warn_of_fractional_weights(weights: np.ndarray, X: Any) -> None:
+    if (weights % 1).any() and not isinstance(X, Summary):
+        warn(
+            "sample_weight is not whole numbers. Weights count as repeated rows, so their sum is taken "
+            "as the number of samples: scale them to sum to the number that you have."
+        )
+
+
+def warn_of_disagreement(status: np.ndarray, measure: str, worst: float, limit: float) -> None:
+    if count := np.count_nonzero(status == Status.MAX_STEPS):
+        warn(
+            f"The chains disagree{f' for {count} targets' * (status.size > 1)}: {measure} reaches "
+            f"{worst:.3g}, above {limit}. Pass more draws.",
+            ConvergenceWarning,
+        )
 
 
 def warn_imprecise(status: np.ndarray, dtype: np.dtype) -> None:

@@ -7,12 +7,22 @@ import pandas as pd
 
 from sparsejax.core.alignment import by_name, first_disagreement, index_of, labels_unused
 from sparsejax.core.preparing import column_labels
-from sparsejax.estimators import reporting
+from sparsejax.estimators.common import reporting
 from sparsejax.genetics.genotypes import Genotypes
 from sparsejax.genetics.labels import check_order, comparable
 
-PER_FEATURE = ("penalty_factor", "gamma_offset", "feature_groups")
-PER_TARGET = ("alpha", "gamma", "size", "max_rss", "l1_weight", "noise_variance", "slab_variance", "g")
+PER_FEATURE = ("penalty_factor", "gamma_offset", "feature_groups", "lower", "upper")
+PER_TARGET = (
+    "alpha",
+    "gamma",
+    "size",
+    "max_rss",
+    "l1_weight",
+    "noise_variance",
+    "slab_variance",
+    "g",
+    "prior_variance",
+)
 GRIDS = ("alphas", "gammas")  # As frames, these have a row for each target.
 
 Estimator = TypeVar("Estimator")

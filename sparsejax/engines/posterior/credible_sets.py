@@ -1,0 +1,131 @@
+"""Credible sets: for one effect, the features that it may be at, most probable first.
+
+A `Ranking` holds enough to cut the set at any coverage, and to judge its purity, without X.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array, lax
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import pad_to, round_up
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.linalg import divide, epsilon, inner, matmul, orthonormalize, root
+from sparsejax.core.problem import Problem
+from sparsejax.engines.subsets.basis import least_remaining
+
+MOST_MEMBERS = 10_000
+BATCH = 128  # Members past these first ones are compared with them alone.
+NEGLIGIBLE, UNRELATED = 1e-6, 0.02  # A probability, and a correlation.
+MOST_SEEDS = 200
+
+# "members", their "probability", and the "purity", the least absolute correlation among those so far.
+Ranking = dict[str, np.ndarray]
+
+
+def rank(design: Design, problem: Problem, probability: np.ndarray) -> Ranking:
+    """The ranking of an effect whose position has this `probability` (D,)."""
+    members = np.argsort(-probability, kind="stable")[: min(MOST_MEMBERS, np.count_nonzero(probability))]
+    members = members[: 1 + np.count_nonzero(np.cumsum(probability[members], dtype=float) < 1 - NEGLIGIBLE)]
+    purity, first = np.ones(len(members), np.float32), pad_to(members[:BATCH], (BATCH,))
+    for start in range(0, len(members) * (len(members) > 1), BATCH):
+        batch = members[start : start + BATCH]
+        correlation = np.abs(_correlations(design, problem, pad_to(batch, (BATCH,)), first))[: len(batch)]
+        earlier = np.arange(BATCH) < start + np.arange(len(batch))[:, None]
+        purity[start : start + BATCH] = correlation.min(axis=1, where=earlier, initial=1)
+        if purity.min() < UNRELATED:
+            break
+    purity = np.minimum.accumulate(purity)
+    return {"members": members.astype(np.int32), "probability": probability[members], "purity": purity}
+
+
+def size_at(ranking: Ranking, coverage: float) -> int:
+    """How many members reach the coverage, or one more than there are if they fall short."""
+    return 1 + np.count_nonzero(
+        np.cumsum(ranking["probability"], dtype=float) < min(coverage, 1 - 10 * NEGLIGIBLE)
+    )
+
+
+def pure_sets(
+    rankings: list[Ranking], coverage: float, min_correlation: float
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The members and probabilities of each distinct set that reaches the coverage and is pure enough."""
+    found: dict[frozenset[int], tuple[np.ndarray, np.ndarray]] = {}
+    for ranking in rankings:
+        size = size_at(ranking, coverage)
+        members = ranking["members"][:size]
+        if len(members) == size and ranking["purity"][size - 1] >= min_correlation - 1e-5:
+            found.setdefault(frozenset(members), (members, ranking["probability"][:size]))
+    return list(found.values())
+
+
+def conditional_probabilities(design: Design, problem: Problem, selected: np.ndarray) -> np.ndarray:
+    """(k, D): where each `selected` effect would be, were it taken out and the others held.
+
+    A feature that those before it span is left out, since it is in their sets.
+    """
+    if not len(selected):
+        return np.zeros((0, design.shape[1]))
+    members = pad_to(selected.astype(np.int32), (round_up(len(selected), 1, 16),), design.shape[1])
+    probability, independent = jax.device_get(_in_place_of_each(design, problem, members))
+    return probability[independent]
+
+
+def exclusive_probabilities(members: np.ndarray, weights: np.ndarray, features: int) -> list[np.ndarray]:
+    """Effects (D,) read from sampled supports: `members` (states, K), where −1 is an empty slot.
+
+    Starting from the most probable feature, each gathers those that are seldom in a support with it. A
+    member's probability is that of being in when no earlier one is, so they sum to that of at least one being
+    in.
+    """
+    rows, slots = np.nonzero(members >= 0)
+    seen, columns = np.unique(members[rows, slots], return_inverse=True)
+    inside = scipy.sparse.csr_array((np.ones(len(rows)), (columns, rows)), (len(seen), len(members)))
+    weights = weights / weights.sum(dtype=float)
+    inclusion, unused, effects = inside @ weights, np.ones(len(seen), bool), []
+    for seed in np.argsort(-inclusion, kind="stable")[:MOST_SEEDS]:
+        if not unused[seed] or inclusion[seed] < 0.005:
+            continue
+        probability, uncovered, gains, chosen = np.zeros(len(seen)), weights.copy(), inclusion, seed
+        while gains[chosen] > 0:
+            probability[chosen] = gains[chosen]
+            uncovered[inside.indices[inside.indptr[chosen] : inside.indptr[chosen + 1]]] = 0
+            gains = inside @ uncovered
+            # An unrelated feature would meet the set about as often as the set is there at all.
+            gains *= unused & (inclusion - gains < probability.sum() / 2 * inclusion)
+            chosen = gains.argmax()
+        if probability.sum() > 0.5:
+            unused &= probability < inclusion / 2
+            effects.append(np.bincount(seen, probability, features))
+    return effects
+
+
+@kernel()
+def _correlations(design: Design, problem: Problem, index: Array, others: Array) -> Array:
+    return inner(problem.columns(design, index), problem.columns(design, others))
+
+
+@kernel()
+def _in_place_of_each(design: Design, problem: Problem, members: Array) -> tuple[Array, Array]:
+    """The softmax of the evidence, under a wide g-prior, of every feature in each member's place."""
+    basis, mixing = orthonormalize(problem.columns(design, members) * (members < design.shape[1])[:, None])
+    explained = inner(problem.target, basis)
+    residual = problem.project(problem.target - matmul(explained, basis))
+    products = problem.correlate(design, jnp.vstack([residual, basis]))
+    remaining, rss = 1 - jnp.sum(products[1:] ** 2, axis=0), jnp.sum(residual**2)
+
+    def without(dual: Array) -> Array:
+        """`dual` is the direction that the member adds to the others, in the basis."""
+        dual = divide(dual, root(jnp.sum(dual**2)))
+        along, cosines = inner(dual, explained), matmul(dual, products[1:])
+        length = remaining + cosines**2
+        addable = problem.free & (length > least_remaining(length))
+        before = rss + along**2
+        after = jnp.maximum(before - divide((products[0] + along * cosines) ** 2, length), 30 * epsilon(rss))
+        return (
+            jax.nn.softmax(jnp.where(addable, -(problem.samples - 1) / 2 * jnp.log(after), -1e30)) * addable
+        )
+
+    return lax.map(without, mixing.T), jnp.diag(mixing) != 0

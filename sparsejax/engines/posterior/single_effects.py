@@ -1,0 +1,285 @@
+"""The sum of single effects (Wang, Sarkar, Carbonetto and Stephens, JRSS B 82, 2020), in the plain problem.
+
+Each effect in turn is fitted to the residual of the others. With b̂ = Xᵀr, its variance s² = σ²/N, z = b̂/s, a
+prior variance v and ρ = v/(v + s²),
+
+    α = softmax(ρ z²/2),    the effect, given its position, is N(ρ b̂, ρ s²),
+
+v maximises the mean Bayes factor √(1 − ρ) exp(ρ z²/2), and σ² is the expected squared error.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sparsejax.core.arguments import on_host
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.lanes import block, block_width, drive, next_lanes, once, over_problems, put, select, take
+from sparsejax.core.linalg import divide, epsilon, root
+from sparsejax.core.problem import Problem
+from sparsejax.core.status import RUNNING, Status
+
+SWEEPS_PER_BLOCK = 8
+NEWTON_STEPS = 6
+LANES = 64
+
+
+class SumOfEffects(NamedTuple):
+    """One problem. A variance of 0 is to be learnt."""
+
+    problem: Problem
+    known_noise: Array
+    known_prior: Array
+
+    def noise_for(self, error: Array) -> Array:
+        """The floor is the rounding of the expected error, which on noise-free data is all there is of it."""
+        return jnp.maximum(jnp.where(self.known_noise > 0, self.known_noise, error), 30 * epsilon(error))
+
+
+class Effect(NamedTuple):
+    """The posterior of one effect, or with a leading axis of several."""
+
+    probability: Array  # (D,) α.
+    mean: Array  # (D,)
+    variance: Array
+    prior: Array  # v. An effect with 0 is absent.
+    divergence: Array  # From its prior.
+
+    @property
+    def coef(self) -> Array:
+        return self.probability * self.mean
+
+
+class Fit(NamedTuple):
+    effects: Effect  # (E,)
+    fitted: Array  # (E, N) X times each effect's coefficients,
+    response: Array  # (E, D) and Xᵀ times that.
+    noise: Array
+    change: Array
+    steps: Array
+    status: Array
+
+    @property
+    def finished(self) -> Array:
+        return on_host(self.status) != RUNNING
+
+
+def single_effect(problem: Problem, estimate: Array, prior: Array, noise: Array) -> Effect:
+    chex.assert_equal_shape([estimate, problem.scale])
+    sampling = noise / problem.samples
+    kept, lost, squares = prior / (prior + sampling), sampling / (prior + sampling), estimate**2 / sampling
+    log_probability = _log_softmax(problem, kept * squares / 2)
+    probability = jnp.exp(log_probability) * problem.free
+    count = jnp.maximum(problem.free.sum(dtype=noise.dtype), 1)
+    divergence = jnp.sum(probability * (log_probability + jnp.log(count) + kept * lost * squares / 2))
+    return Effect(
+        probability, kept * estimate, kept * sampling, prior, divergence - (jnp.log(lost) + kept) / 2
+    )
+
+
+def best_prior(problem: Problem, estimate: Array, noise: Array) -> Array:
+    """v, or 0 if nothing does better. It is stationary where 1 − ρ is one over the mean of z² under α."""
+    sampling = noise / problem.samples
+    squares = estimate**2 / sampling * problem.free
+    top = jnp.maximum(squares.max(), 1)
+    below = squares - top
+
+    def newton(_: Array, lost: Array) -> Array:
+        weights = jnp.exp((1 - lost) * below / 2) * problem.free
+        total, first, second = jnp.sum(jnp.stack([weights, weights * below, weights * below**2]), axis=1)
+        shortfall = divide(first, total)
+        mean, spread = jnp.maximum(top + shortfall, 1), divide(second, total) - shortfall**2
+        # Short steps, from the largest ρ that can be stationary, do not jump past the first that is.
+        return jnp.clip(lost + (1 / mean - lost) / jnp.clip(1 - spread / (2 * mean**2), 0.25, 1), 1 / top, 1)
+
+    lost = lax.fori_loop(0, NEWTON_STEPS, newton, 1 / top)
+    total = jnp.sum(jnp.exp((1 - lost) * below / 2) * problem.free)
+    log_factor = (jnp.log(lost) + (1 - lost) * top) / 2 + jnp.log(
+        divide(total, problem.free.sum(dtype=top.dtype))
+    )
+    return jnp.where(log_factor > 1e-5, sampling * (1 - lost) / lost, 0)
+
+
+def expected_error(problem: Problem, effects: Effect, fitted: Array) -> Array:
+    squares = jnp.sum(effects.probability * (effects.mean**2 + effects.variance[:, None]))
+    return jnp.sum((problem.target - fitted.sum(axis=0)) ** 2) + squares - jnp.sum(fitted**2)
+
+
+def elbo(problem: Problem, effects: Effect, fitted: Array, noise: Array) -> Array:
+    misfit = expected_error(problem, effects, fitted) / noise + jnp.log(2 * jnp.pi * noise)
+    return -problem.samples / 2 * misfit - effects.divergence.sum()
+
+
+def solve_effects(
+    design: Design, models: SumOfEffects, start: Array | None, count: int, tol: Any, max_steps: int
+) -> Fit:
+    """Fit `count` effects to each of P problems, from nothing or from coefficients `start` (P, E, D)."""
+    covariance, fits = _init(design, models, start, count)
+    width = min(len(covariance), LANES)
+
+    def advance(fits: Fit) -> Fit:
+        lanes = block_width(fits.finished, width) if width > 4 else width
+        return _advance(design, models, covariance, fits, tol, max_steps, lanes)
+
+    return drive(advance, fits)
+
+
+@kernel(static=("count",))
+def _init(design: Design, models: SumOfEffects, starts: Array | None, count: int) -> tuple[Array, Fit]:
+    def init(model: SumOfEffects, start: Array | None) -> tuple[Array, Fit]:
+        problem, zeros = model.problem, functools.partial(jnp.zeros, dtype=design.dtype)
+        wide, fitted, response = zeros((count, design.shape[1])), zeros((count, design.shape[0])), None
+        if start is not None:
+            fitted = problem.multiply(design, jnp.nan_to_num(problem.standardize(start), posinf=0, neginf=0))
+            response = problem.correlate(design, fitted)
+        noise = model.noise_for(jnp.sum((problem.target - fitted.sum(axis=0)) ** 2))
+        status = jnp.where(problem.valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
+        effects = Effect(wide, wide, *[zeros(count)] * 3)
+        fit = Fit(
+            effects, fitted, wide if response is None else response, noise, zeros(()), jnp.int32(0), status
+        )
+        return problem.correlate(design, problem.target), fit
+
+    return jax.vmap(init)(models, starts)
+
+
+@kernel(static=("width",), donate=("fits",))
+def _advance(
+    design: Design,
+    models: SumOfEffects,
+    covariance: Array,
+    fits: Fit,
+    tol: Array,
+    max_steps: Array,
+    width: int,
+) -> Fit:
+    index = next_lanes(fits.finished, width)
+    models, covariance, chosen = take((models, covariance, fits), index)
+
+    def step(model: SumOfEffects, covariance: Array, old: Fit) -> Fit:
+        new = _sweep(design, model, covariance, old)
+        status = jnp.where(
+            new.change <= tol, Status.CONVERGED, jnp.where(new.steps < max_steps, RUNNING, Status.MAX_STEPS)
+        )
+        return select(old.finished, old, new._replace(status=status.astype(jnp.int32)))
+
+    steps = functools.partial(over_problems(step), models, covariance)
+    return put(fits, index, block(steps, chosen, SWEEPS_PER_BLOCK, lambda fits: ~fits.finished.all()))
+
+
+def _sweep(design: Design, model: SumOfEffects, covariance: Array, old: Fit) -> Fit:
+    problem = model.problem
+
+    def refit(which: Array, state: tuple[Array, tuple[Effect, Array, Array]]) -> Any:
+        gradient, parts = state
+        estimate = gradient + parts[2][which]
+        prior = jnp.where(model.known_prior > 0, model.known_prior, best_prior(problem, estimate, old.noise))
+        effect = single_effect(problem, estimate, prior, old.noise)
+
+        def products() -> tuple[Array, Array]:
+            # Subnormal numbers would make them several times slower.
+            fitted = problem.multiply(
+                design, jnp.where(effect.probability > epsilon(prior) ** 3, effect.coef, 0)
+            )
+            return fitted, problem.correlate(design, fitted)
+
+        fitted, response = once(
+            prior > 0, products, (jnp.zeros_like(problem.target), jnp.zeros_like(estimate))
+        )
+        return estimate - response, put(parts, which, (effect, fitted, response))
+
+    start = covariance - old.response.sum(axis=0), (old.effects, old.fitted, old.response)
+    effects, fitted, response = lax.fori_loop(0, len(old.fitted), refit, start)[1]
+    noise = model.noise_for(expected_error(problem, effects, fitted))
+
+    # The largest change in α, in a coefficient measured in standard errors, or in ln σ², beyond rounding.
+    error, rounding = jnp.sqrt(noise / problem.samples), 8 * epsilon(noise)
+    largest = 1 + jnp.abs(effects.mean).max()
+    moved = (
+        jnp.abs(effects.probability - old.effects.probability)
+        * (effects.prior + old.effects.prior > 0)[:, None]
+    )
+    slack = (
+        rounding
+        * largest
+        * jnp.abs(effects.mean)
+        / error**2
+        * effects.probability
+        * (1 - effects.probability)
+    )
+    shifted = jnp.abs(effects.coef - old.effects.coef) - slack * jnp.abs(effects.mean) - rounding * largest
+    change = jnp.maximum(
+        jnp.maximum(moved - slack, shifted / error).max(), (jnp.abs(noise - old.noise) - rounding) / noise
+    )
+    return Fit(effects, fitted, response, noise, jnp.maximum(change, 0), old.steps + 1, old.status)
+
+
+def _log_softmax(problem: Problem, scores: Array) -> Array:
+    return jax.nn.log_softmax(jnp.where(problem.free, scores, -1e30))
+
+
+def describe_effects(problem: Problem, effects: Effect, fitted: Array, noise: Array) -> dict[str, Array]:
+    """The fields of a result in the caller's units, but for those of every `Path`."""
+    scale, units = problem.target_scale, divide(problem.target_scale, problem.scale)
+    present = effects.probability * (effects.prior > 0)[:, None]
+    return {
+        "inclusion": 1 - jnp.prod(1 - present, axis=0),
+        "effect_inclusion": effects.probability,
+        "effect_mean": effects.mean * units,
+        "effect_sd": root(effects.variance)[:, None] * units,
+        "prior_variance": effects.prior * scale**2,
+        "noise_variance": noise * scale**2,
+        "elbo": elbo(problem, effects, fitted, noise)
+        - problem.samples * jnp.log(jnp.where(scale > 0, scale, 1)),
+    }
+
+
+class BestEffects(NamedTuple):
+    """Minus the ELBO as a `core.derivatives.Optimum`. The unknowns are every b̂, every ln v, and ln σ²."""
+
+    model: SumOfEffects
+
+    def locate(self, design: Design, point: Any, level: Array) -> tuple[Array, Array]:
+        problem = self.model.problem
+        prior, noise = (
+            divide(variance, problem.target_scale**2)
+            for variance in (point.prior_variance, point.noise_variance)
+        )
+        noise = self.model.noise_for(noise)
+        kept = (prior / (prior + noise / problem.samples))[:, None]
+        estimate, precision = divide(problem.standardize(point.effect_mean), kept), problem.samples / noise
+        weight = point.effect_inclusion * (point.effect_inclusion > epsilon(noise) ** 2)
+        curvature = weight * kept * precision * (1 + (1 - weight) * kept * precision * estimate**2)
+        learnt = self.model.noise_for(0.99 * noise) < 0.995 * noise
+        of_logs = jnp.append(
+            (prior > 0) * (self.model.known_prior == 0) * kept[:, 0] ** 2, learnt * problem.samples
+        )
+        logs = jnp.append(jnp.log(prior), jnp.log(noise) - ~learnt).clip(-1e4)
+        return jnp.append(estimate, logs), divide(1.0, root(jnp.append(curvature, of_logs / 2)))
+
+    def energy(self, design: Design, unknowns: Array, level: Array) -> Array:
+        return -elbo(self.model.problem, *self._state(design, unknowns))
+
+    def fields(self, design: Design, unknowns: Array, level: Array) -> dict[str, Array]:
+        # One more update gives derivatives to the positions that are too improbable to be unknowns.
+        problem, (effects, fitted, noise) = self.model.problem, self._state(design, unknowns)
+        estimate = problem.correlate(design, problem.target - fitted.sum(axis=0) + fitted)
+        effects = jax.vmap(single_effect, (None, 0, 0, None))(problem, estimate, effects.prior, noise)
+        coef, intercept = problem.restore(effects.coef.sum(axis=0))
+        fields = describe_effects(problem, effects, problem.multiply(design, effects.coef), noise)
+        return fields | {"coef": coef, "intercept": intercept}
+
+    def _state(self, design: Design, unknowns: Array) -> tuple[Effect, Array, Array]:
+        model, count = self.model, (len(unknowns) - 1) // (design.shape[1] + 1)
+        estimate, variances = unknowns[: -count - 1].reshape(count, -1), jnp.exp(unknowns[-count - 1 :])
+        prior, noise = (
+            jnp.where(model.known_prior > 0, model.known_prior, variances[:-1]),
+            model.noise_for(variances[-1]),
+        )
+        effects = jax.vmap(single_effect, (None, 0, 0, None))(model.problem, estimate, prior, noise)
+        return effects, model.problem.multiply(design, effects.coef), noise

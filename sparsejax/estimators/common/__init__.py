@@ -1,0 +1,1 @@
+"""What the estimators share: their base classes, checks of input, warnings and tables."""

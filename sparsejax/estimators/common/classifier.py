@@ -1,0 +1,129 @@
+"""What the estimators of a class label share."""
+
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import column_or_1d
+
+from sparsejax.core.tables import is_missing
+from sparsejax.estimators.common import inputs
+from sparsejax.estimators.common.labels import check_rows
+from sparsejax.estimators.common.tuned import PathEstimator
+from sparsejax.tuning.folds import Folds
+
+
+class Classifier(ClassifierMixin, PathEstimator):
+    """Inside a fit, y is each row's position in `classes_`."""
+
+    _most_classes: ClassVar[float] = np.inf
+
+    @property
+    def _loss(self) -> str:  # type: ignore[override]
+        return "multinomial" if len(getattr(self, "classes_", ())) > 2 else "logistic"
+
+    def decision_function(self, X: Any, *, absent: str = "error") -> np.ndarray:
+        """The log-odds of `classes_[1]` for each row, or (rows, K) scores for more than two classes."""
+        return self._linear_predictor(X, absent)
+
+    def predict_proba(self, X: Any, *, absent: str = "error") -> np.ndarray:
+        """(rows, K) probabilities, in the order of `classes_`."""
+        return self._probabilities(self._linear_predictor(X, absent))
+
+    def predict(self, X: Any, *, absent: str = "error") -> np.ndarray:
+        """The likeliest label of each row. `absent` is as for a regressor."""
+        linear = self._linear_predictor(X, absent)
+        return self.classes_[linear.argmax(axis=1) if linear.ndim == 2 else (linear > 0).astype(int)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on these rows. y and the weights are read as in `fit`."""
+        check_rows(X, y=y, sample_weight=sample_weight)
+        predictions = self.predict(X)
+        y, weights = _check_labels(y, len(predictions), sample_weight)
+        rows = weights > 0
+        return float(accuracy_score(y[rows].tolist(), predictions[rows], sample_weight=weights[rows]))
+
+    def summary(self) -> pd.DataFrame:
+        """The selected features, with the largest effect first, and each one's `odds_ratio`.
+
+        For two classes, `log_odds_of` is the class that is modelled and `favours` the one that each
+        coefficient favours. For more there is a row for each `class`, and the ratio is against the classes'
+        geometric mean.
+        """
+        table = super().summary()
+        if len(self.classes_) > 2:
+            return table
+        return table.assign(
+            log_odds_of=self.classes_[1], favours=self.classes_[(table["coef"] > 0).to_numpy(int)]
+        )
+
+    def _probabilities(self, linear: np.ndarray) -> np.ndarray:
+        return self._family.mean(linear if linear.ndim == 2 else np.outer(linear, [-1, 1]))
+
+    def _row_labels(self) -> tuple[str, Any]:
+        return "class", self.classes_
+
+    def _outcome(self, y: np.ndarray) -> dict[str, Any]:
+        return {"y": np.eye(len(self.classes_))[y.astype(int)]} if self._family.has_classes else {}
+
+    def _check_target(
+        self, y: Any, rows: int, sample_weight: Any
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        y, weights = _check_labels(y, rows, sample_weight)
+        classes, positions = np.unique(y[weights > 0], return_inverse=True)
+        if classes.dtype.kind in "if":
+            inputs.warn_of_missing_code(y, weights)
+        kind = type_of_target(classes.tolist(), raise_unknown=True) if len(classes) > 2 else "binary"
+        if kind == "continuous":
+            raise ValueError(
+                f"Unknown label type: y is continuous, with {len(classes)} values. Use Lasso for numbers."
+            )
+        if len(classes) > self._most_classes:
+            raise ValueError(
+                f"Only binary classification is supported, but y is {kind}, with {len(classes)} values. "
+                "Use LogisticLasso, or sklearn.multiclass.OneVsRestClassifier."
+            )
+        if len(classes) < 2:
+            raise ValueError(f"y holds only one class, {classes[0]!r}. Pass rows of both classes.")
+        labels = np.zeros(rows)
+        labels[weights > 0] = positions
+        return labels, weights, {"classes_": classes}
+
+    def _folds(self, y: np.ndarray, weights: np.ndarray, groups: Any) -> Folds:
+        if not self._family.has_classes:
+            return super()._folds(y, weights, groups)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")  # What matters is checked below.
+            folds = super()._folds(y, weights, groups)
+        members = self._outcome(y)["y"] * (weights > 0)[:, None]
+        if len(lacking := np.argwhere(folds.train @ members == 0)):
+            fold, label = lacking[0]
+            raise ValueError(
+                f"Fold {fold} would train on no row of the class {self.classes_.tolist()[label]!r}, which "
+                f"has {members[:, label].sum():.0f} in all. Merge or drop that class, pass another cv, or "
+                f"give {self._tuned}."
+            )
+        return folds
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self._most_classes > 2
+        return tags
+
+
+def _check_labels(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
+    missing, y = is_missing(y).ravel(), column_or_1d(y, warn=True)
+    inputs.check_length("y", y, rows)
+    weights = inputs.check_weights(sample_weight, y)
+    if len(bad := np.flatnonzero((missing | (y.dtype.kind == "f" and np.isinf(y))) & (weights > 0))):
+        entry = "NaN" if missing[bad[0]] and y[bad[0]] is not None else y[bad[0]]
+        raise ValueError(
+            f"y holds {entry} at position {bad[0]}, and NaN or "
+            "infinity is not a label. Drop that row, or give it a sample_weight of 0."
+        )
+    return y, weights

@@ -1,0 +1,79 @@
+"""A scikit-learn scorer as the judge of cross-validation, on predictions that the batch has already made."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.metrics import get_scorer
+
+from sparsejax.core.arguments import check_choice
+from sparsejax.core.families.base import Outcome
+from sparsejax.core.lanes import take
+from sparsejax.tuning.cross_validation import Judge
+
+
+class _Regression(RegressorMixin, BaseEstimator):
+    """Stands in for one fitted model. Its "X" is the linear predictor of the rows to score."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def predict(self, linear: np.ndarray) -> np.ndarray:
+        return self.model._family.mean(linear)
+
+
+class _Classification(ClassifierMixin, BaseEstimator):
+    def __init__(self, model: Any) -> None:
+        self.model, self.classes_ = model, model.classes_
+
+    def decision_function(self, linear: np.ndarray) -> np.ndarray:
+        return linear
+
+    def predict_proba(self, linear: np.ndarray) -> np.ndarray:
+        return self.model._probabilities(linear)
+
+    def predict(self, linear: np.ndarray) -> np.ndarray:
+        return self.classes_[self.predict_proba(linear).argmax(axis=1)]
+
+
+def scorer_judge(model: Any, scoring: Any) -> Judge:
+    """Minus the score, so that lower is better. A single split has no standard error."""
+    if model._family.has_events:
+        check_choice("scoring", scoring, ("concordance",))
+    scorer = _concordance_scorer if model._family.has_events else get_scorer(scoring)
+    stand_in = (_Classification if is_classifier(model) else _Regression)(model)
+
+    def judge(outcome: Outcome, linear: np.ndarray, seen: np.ndarray, scored: np.ndarray) -> Any:
+        rows, zeros = scored > 0, np.zeros(len(linear))
+        if not (seen.any() and rows.any()):  # The full data's own score is never used.
+            return zeros, zeros
+        truth = outcome = take(outcome, np.s_[..., rows])
+        if is_classifier(model):
+            truth = model.classes_[
+                outcome.y.argmax(axis=0) if outcome.y.ndim == 2 else outcome.y.round().astype(int)
+            ]
+        elif not model._family.has_events:
+            truth = outcome.y
+        weights = {} if np.ptp(scored[rows]) == 0 else {"sample_weight": scored[rows]}
+        scores = np.array([scorer(stand_in, point[..., rows].T, truth, **weights) for point in linear], float)
+        if np.isnan(scores).all():
+            raise ValueError(
+                f"scoring={scoring!r} is not defined on some fold's rows. Pass fewer folds, or another."
+            )
+        return -np.where(np.isnan(scores), np.nanmin(scores), scores), zeros
+
+    return judge
+
+
+def _concordance_scorer(_: Any, linear: np.ndarray, outcome: Outcome, sample_weight: Any = None) -> float:
+    return concordance(outcome.y, outcome.event, linear, sample_weight)
+
+
+def concordance(time: np.ndarray, event: np.ndarray, risk: np.ndarray, weights: np.ndarray | None) -> float:
+    """Harrell's C: of the pairs whose order is known, the share whose earlier event had the higher risk."""
+    weights, totals = np.ones(len(time)) if weights is None else weights, np.zeros(2)
+    events = np.flatnonzero(event)
+    for rows in np.array_split(events[:, None], 1 + len(events) * len(time) // 2**22):
+        pairs = weights[rows] * weights * ((time > time[rows]) | ((time == time[rows]) & (event == 0)))
+        totals += np.sum(pairs * (1 + np.sign(risk[rows] - risk)) / 2), pairs.sum()
+    return float(totals[0] / totals[1]) if totals[1] else np.nan

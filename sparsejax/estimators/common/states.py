@@ -1,0 +1,83 @@
+"""Credible sets and intervals from the states that the spike-and-slab sampler recorded.
+
+Enumeration keeps no models. It keeps a small problem that has the same posterior, which is sampled on demand.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from sparsejax.core.batch import Batch, Data
+from sparsejax.core.designs.placing import gather_columns
+from sparsejax.core.device.buckets import pad_to, round_up
+from sparsejax.core.fitting import fit_path
+from sparsejax.core.lanes import take
+from sparsejax.core.preparing import prepare
+from sparsejax.engines.posterior.credible_sets import Ranking, exclusive_probabilities, rank
+from sparsejax.estimators.common.uncertainty import (
+    DRAWS,
+    each_problem,
+    first_problem,
+    sparse_quantiles,
+)
+from sparsejax.solvers.sampling import Sampler
+
+REDUCED_CHAINS, REDUCED_DRAWS = 16, 3500
+
+
+def sampled_sets(batch: Batch, point: Any) -> list[Ranking]:
+    if not point._weights.any():
+        return []
+    members, problem = np.where(point._sds > 0, point._members, -1), first_problem(batch)
+    return [
+        rank(batch.design, problem, effect)
+        for effect in exclusive_probabilities(members, point._weights, len(point.coef))
+    ]
+
+
+def sampled_quantiles(
+    point: Any, kept: dict[str, np.ndarray], degrees: float, shares: np.ndarray
+) -> np.ndarray:
+    """Given its state, an effect is Student's t. `degrees` is huge if the noise variance was known."""
+    generator, running = np.random.default_rng(1), np.cumsum(point._weights, dtype=np.float64)
+    states = np.searchsorted(running, (np.arange(4 * DRAWS) + 0.5) / (4 * DRAWS) * running[-1])
+    means, sds = point._means[states], point._sds[states]
+    return sparse_quantiles(
+        point, point._members[states], means + sds * generator.standard_t(degrees, means.shape), kept, shares
+    )
+
+
+def reduce(data: Data, gamma_offset: Any) -> list[dict[str, Any]]:
+    """For each target, the triangular factor of the columns that vary, the intercept and y."""
+    reduced = []
+    for target, batch, problem in each_problem(data):
+        used = np.union1d(np.flatnonzero(problem.free), data.kept).astype(np.int32)
+        columns = np.asarray(
+            gather_columns(batch.design, pad_to(used, (round_up(len(used), 1, 32),)), problem.mean)
+        )
+        weights = data.weights[target].astype(np.float64)
+        table = np.vstack([columns[: len(used)], np.full(len(weights), data.fit_intercept), data.y[target]])
+        factor = np.linalg.qr((table[:, weights > 0] * np.sqrt(weights[weights > 0])).T, mode="r")
+        offset = np.append(batch.per_feature("gamma_offset", gamma_offset, 0)[used], 0)
+        keep = np.append(np.flatnonzero(np.isin(used, data.kept)), len(used))
+        reduced.append(
+            {"factor": factor, "samples": weights.sum(), "used": used, "keep": keep, "offset": offset}
+        )
+    return reduced
+
+
+@contextlib.contextmanager
+def sample_reduced(
+    reduced: dict[str, Any], gamma: float, prior: dict[str, Any]
+) -> Iterator[tuple[Batch, Any]]:
+    """A reduced problem's batch and sampled point. Its features are those `used`, and then the intercept."""
+    weight = reduced["samples"] / len(reduced["factor"])
+    table = reduced["factor"] / np.sqrt(weight)
+    with jax.enable_x64(True):
+        data = prepare(table[:, :-1], table[:, -1], np.full(len(table), weight), reduced["keep"], False)
+        options = {"gamma_offset": reduced["offset"], "max_size": None, **prior}
+        sampler = Sampler(np.zeros(2, np.uint32), REDUCED_CHAINS, REDUCED_DRAWS, gamma, **options)
+        yield data.batch(), take(jax.device_get(fit_path(sampler, data)), 0)

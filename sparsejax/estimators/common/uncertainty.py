@@ -1,0 +1,157 @@
+"""What the Bayesian estimators say of their own uncertainty: credible sets and intervals."""
+
+import dataclasses
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from sparsejax.core.batch import Batch, Data
+from sparsejax.core.lanes import take
+from sparsejax.core.problem import Problem
+from sparsejax.engines.posterior.credible_sets import (
+    Ranking,
+    conditional_probabilities,
+    pure_sets,
+    rank,
+    size_at,
+)
+from sparsejax.estimators.common.base import LinearModel
+
+DRAWS = 10_000  # From which a mixture's quantiles are read.
+
+
+def each_problem(data: Data) -> Iterator[tuple[int, Batch, Problem]]:
+    """Each target, in a batch of its own, and its problem in NumPy."""
+    for target in range(len(data.y)):
+        batch = data.batch(np.array([target]))
+        yield target, batch, first_problem(batch)
+
+
+def first_problem(batch: Batch) -> Problem:
+    return take(jax.device_get(batch.problems), 0)
+
+
+def conditional_sets(batch: Batch, support: np.ndarray, judged: Batch | None = None) -> list[Ranking]:
+    """A set for each selection of a point estimate, by the evidence in `judged` if that is given."""
+    problem, judged = first_problem(batch), judged or batch
+    selected = np.flatnonzero(support & problem.free[: len(support)])
+    effects = conditional_probabilities(judged.design, first_problem(judged), selected)
+    return [rank(batch.design, problem, probability) for probability in effects]
+
+
+def kept_posterior(problem: Problem, features: int) -> dict[str, np.ndarray]:
+    """How the kept columns' coefficients fall as the others rise, and their sd given those, over σ."""
+    mixing = np.asarray(problem.mixing)[:, 1:]
+    coupling = np.asarray(problem.loadings)[:, :features].T @ mixing
+    return {
+        "index": np.asarray(problem.kept),
+        "coupling": coupling,
+        "sd": np.linalg.norm(mixing, axis=0) / problem.samples**0.5,
+    }
+
+
+def _check_share(name: str, value: Any, zero: bool = False) -> None:
+    if not (isinstance(value, numbers.Real) and (0 < float(value) <= 1 or (zero and value == 0))):
+        raise ValueError(
+            f"{name} is {value!r}. Pass a number {'from 0 to 1' if zero else 'above 0 and at most 1'}."
+        )
+
+
+class WithSets(LinearModel):
+    """A model that stores `_sets`: for each target, a `Ranking` for each effect."""
+
+    def credible_sets(self, coverage: float = 0.95, min_correlation: float = 0.5) -> pd.DataFrame:
+        """For each effect, the fewest features among which it lies with probability `coverage`.
+
+        There is a row for each member, the most probable first: its `set`, its `feature` (a name, or else a
+        position) and its `probability` within the set. A set is left out if two members correlate less than
+        `min_correlation`. The sets of the garrote, mean field and EM hold the other selections fixed.
+        """
+        check_is_fitted(self)
+        _check_share("coverage", coverage)
+        _check_share("min_correlation", min_correlation, zero=True)
+        rows = []
+        for target, rankings in enumerate(self._rankings()):
+            for number, members in enumerate(pure_sets(rankings, coverage, min_correlation)):
+                rows += [(target, number, *member) for member in zip(*members, strict=True)]
+        targets, sets, features, probabilities = np.array(rows, float).reshape(-1, 4).T
+        table = self._feature_table(targets.astype(int), features.astype(int))
+        table.insert(self.coef_.ndim - 1, "set", sets.astype(int))
+        table.insert(self.coef_.ndim + 1, "probability", probabilities)
+        return table
+
+    def _rankings(self) -> list[list[Ranking]]:
+        if not hasattr(self, "_sets"):
+            raise ValueError("This model was stored by a version that had no credible sets. Fit it again.")
+        return self._sets
+
+    def _summary_columns(self) -> dict[str, np.ndarray]:
+        """`set_size` is that of the 95% set in which a feature is most probable, pure or not."""
+        if not hasattr(self, "_sets"):
+            return {}
+        sizes, best = (
+            np.ones((len(self._sets), self.coef_.shape[-1]), int),
+            np.zeros(np.atleast_2d(self.coef_).shape),
+        )
+        for target, rankings in enumerate(self._sets):
+            for ranking in rankings:
+                better = ranking["probability"] > best[target, ranking["members"]]
+                at = target, ranking["members"][better]
+                sizes[at], best[at] = min(size_at(ranking, 0.95), len(better)), ranking["probability"][better]
+        return {"set_size": sizes}
+
+
+class WithIntervals(LinearModel):
+    def intervals(self, level: float = 0.95) -> pd.DataFrame:
+        """Each coefficient's central posterior interval: a row for each feature, with `lower` and `upper`.
+
+        Under a prior that allows exact zeros, a feature that is seldom in has the interval (0, 0).
+        """
+        check_is_fitted(self)
+        _check_share("level", level)
+        coef = np.atleast_2d(self.coef_)
+        bounds = np.hstack(
+            [self._quantiles(target, np.array([1 - level, 1 + level]) / 2) for target in range(len(coef))]
+        )
+        table = self._feature_table(*np.divmod(np.arange(coef.size), coef.shape[1])).set_index("feature")
+        return table.assign(lower=bounds[0], upper=bounds[1])
+
+    def _quantiles(self, target: int, shares: np.ndarray) -> np.ndarray:
+        """(2, D)"""
+        raise NotImplementedError
+
+    def _path_of(self, target: int) -> Any:
+        """The one point of a target."""
+        return take(dataclasses.replace(self.path_, _fill=None), (target, 0) if self.coef_.ndim == 2 else 0)
+
+
+def sparse_quantiles(
+    point: Any, members: np.ndarray, values: np.ndarray, kept: dict[str, np.ndarray], shares: np.ndarray
+) -> np.ndarray:
+    """Quantiles (2, D) of draws that are 0 but for `values` (draws, K) at `members`, and the kept columns."""
+    count, features = len(members), len(point.coef)
+    rows, slots = np.nonzero(values)
+    draws = scipy.sparse.csc_array((values[rows, slots], (rows, members[rows, slots])), (count, features))
+    quantiles, often = (
+        np.zeros((2, features)),
+        np.flatnonzero(np.diff(draws.indptr) > shares[0] * (count - 1)),
+    )
+    quantiles[:, often] = np.quantile(draws[:, often].toarray(), shares, axis=0)
+    shift = draws @ kept["coupling"]
+    noise = np.random.default_rng(0).standard_normal(shift.shape) * kept["sd"] * np.sqrt(point.noise_variance)
+    quantiles[:, kept["index"]] = point.coef[kept["index"]] + np.quantile(
+        noise - shift + shift.mean(axis=0), shares, axis=0
+    )
+    return quantiles
+
+
+def seed_words(random_state: Any) -> np.ndarray:
+    """A sampler's key."""
+    return check_random_state(random_state).randint(2**32, size=2, dtype=np.uint32)

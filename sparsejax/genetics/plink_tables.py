@@ -1,0 +1,109 @@
+"""PLINK's text tables of variants (.bim, .pvar) and of samples (.fam, .psam)."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from sparsejax.genetics.labels import Table
+
+SEXES = ("0", "1", "2", "-9", ".", "na", "nan", "m", "f", "male", "female", "u", "unknown")
+BIM = ("chromosome", "id", "centimorgans", "position", "counted_allele", "other_allele")
+FAM = ("fid", "iid", "father", "mother", "sex", "phenotype")
+# PLINK 2 names its columns in a header. With none, its tables are as PLINK 1's.
+PVAR = {"CHROM": "chromosome", "POS": "position", "ID": "id", "REF": "other_allele", "ALT": "counted_allele"}
+PSAM = {"FID": "fid", "IID": "iid", "SID": "source", "PAT": "father", "MAT": "mother", "SEX": "sex"}
+
+
+def read_variants(file: Path) -> Table:
+    """The columns of `Genotypes.variants`, and how many `alleles` each has."""
+    table = _read_table(file, BIM, PVAR if file.suffix == ".pvar" else {})
+    table = {name: table[name] for name in PVAR.values()} | {"position": _positions(file, table)}
+    commas = np.array([allele.count(",") for allele in table["counted_allele"]])
+    return table | {"alleles": 2 + commas * (file.suffix == ".pvar")}
+
+
+def read_samples(file: Path) -> Table:
+    """The columns of `Genotypes.samples`. The phenotype is the first: a number, unless it is categorical."""
+    table = _read_table(file, FAM, PSAM if file.suffix == ".psam" else {})
+    unknown = np.full(len(table["iid"]), "NA")
+    codes = {"1": 1, "m": 1, "male": 1, "2": 2, "f": 2, "female": 2}
+    sex = np.array([codes.get(text.lower(), np.nan) for text in table.get("sex", unknown)], float)
+    phenotype = next((column for name, column in table.items() if name not in PSAM.values()), unknown)
+    missing = np.isin([text.lower() for text in phenotype], ("na", "nan", "none", "."))
+    try:
+        values = np.where(missing, "nan", phenotype).astype(float)
+        # Where the others are 1 and 2, for controls and cases, 0 is missing too.
+        zero_is_missing = np.isin(values[~missing], (-9, 0, 1, 2)).all() and (2 in values or 1 not in values)
+        values[(values == -9) | (zero_is_missing & (values == 0))] = np.nan
+    except ValueError:
+        values = np.where(missing, None, phenotype)  # type: ignore[call-overload]
+    return {
+        "fid": table.get("fid", np.full(len(sex), "0", object)),
+        "iid": table["iid"],
+        "sex": sex,
+        "phenotype": values,
+    }
+
+
+def _read_table(file: Path, columns: tuple[str, ...], headings: dict[str, str]) -> Table:
+    """The columns as text. A header that starts with one of the `headings` replaces `columns`."""
+    try:
+        lines = file.read_text(encoding="utf-8-sig").split("\n")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{file} is not UTF-8 text ({error}). Save it as that.") from None
+    rows = []
+    for number, line in enumerate(lines, 1):
+        fields = line.split()
+        if not rows and line.startswith("#") and fields[0][1:] in headings:
+            columns = tuple(headings.get(name, f"#{name}") for name in [fields[0][1:], *fields[1:]])
+            if absent := [
+                name for name in ("IID", *PVAR) if name in headings and headings[name] not in columns
+            ]:
+                raise ValueError(
+                    f"The header of {file} lacks the columns {absent}. Export it again with plink2."
+                )
+            continue
+        if "\t" in line and len(fields) > len(columns):  # A .pvar's INFO may hold spaces.
+            fields = line.rstrip().split("\t") if headings else fields
+        # A sample's line keeps its place in the .bed, even if its family id starts with #.
+        is_sample = columns == FAM and len(fields) == len(FAM) and not _is_header(fields)
+        if not fields or (line.startswith("#") and not is_sample):
+            continue
+        if len(fields) != len(columns):
+            raise ValueError(
+                f"Line {number} of {file} has {len(fields)} fields: {line[:80]!r}. It needs {len(columns)}, "
+                f"between tabs or spaces: {', '.join(columns)}."
+            )
+        if columns == FAM and not is_sample:
+            raise ValueError(
+                f"Line {number} of {file} is a header, not a sample: {line[:80]!r}. It would give everyone "
+                "after it a neighbour's calls. Delete it: a .fam has none."
+            )
+        rows.append(fields)
+    if not rows:
+        raise ValueError(f"{file} is empty. Copy or export the data set again.")
+    return dict(zip(columns, np.array(rows, object).T, strict=True))
+
+
+def _is_header(fields: list[str]) -> bool:
+    """Whether a line of a .fam names its columns, or numbers them as pandas does."""
+    _, _, father, mother, sex, phenotype = (field.strip('"').lower() for field in fields)
+    has_value = phenotype in SEXES or re.fullmatch(r"[-+.\d][-+.\de]*", phenotype)
+    return fields == list("012345") or not (sex in SEXES or has_value or father == mother)
+
+
+def _positions(bim: Path, variants: Table) -> np.ndarray:
+    positions = np.empty(len(variants["id"]), np.int64)
+    for row, text in enumerate(variants["position"]):
+        try:
+            value = float(text)  # R writes 100000 as 1e+05.
+        except ValueError:
+            value = np.nan
+        if not (value.is_integer() and abs(value) < 2**53):
+            raise ValueError(
+                f"{bim} gives variant {row + 1}, {variants['id'][row]!r}, the position {text!r}. "
+                "The fourth field must be a whole number of base pairs, and the file has no header."
+            )
+        positions[row] = value
+    return positions

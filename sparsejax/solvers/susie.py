@@ -1,0 +1,149 @@
+"""SuSiE, the sum of single effects (Wang, Sarkar, Carbonetto and Stephens, JRSS B 82, 2020)."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from sparsejax.core.arguments import Matrix, check_count
+from sparsejax.core.batch import Batch, Iterative, OnePoint
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.fitting import fit_path
+from sparsejax.core.lanes import take
+from sparsejax.core.linalg import divide, root
+from sparsejax.core.preparing import prepare
+from sparsejax.core.problem import Problem
+from sparsejax.core.result import Path, finish, result
+from sparsejax.engines.posterior.single_effects import (
+    BestEffects,
+    Fit,
+    SumOfEffects,
+    describe_effects,
+    solve_effects,
+)
+
+
+@result
+class SusiePath(Path):
+    """A `Path` of one point, whose `coef` is the posterior mean and whose `support` is `inclusion > 1/2`.
+
+    Attributes:
+        inclusion: (1, D), the probability that some effect is at each feature; 1 for kept columns.
+        effect_inclusion: (1, effects, D), the probability of each position of each effect.
+        effect_mean, effect_sd: (1, effects, D), the effect's posterior if it is at that position.
+        prior_variance: (1, effects), of an effect per standard deviation. One with 0 is absent.
+        noise_variance: (1,), in the units of y squared.
+        elbo: (1,), a lower bound on the log evidence.
+        change: (1,), what was compared with `tol`.
+        steps: (1,) sweeps over the effects.
+    """
+
+    _not_by_feature = ("intercept", "prior_variance")
+
+    inclusion: Array
+    effect_inclusion: Array
+    effect_mean: Array
+    effect_sd: Array
+    prior_variance: Array
+    noise_variance: Array
+    elbo: Array
+    change: Array
+    steps: Array
+
+
+def susie(
+    X: Matrix,
+    y: ArrayLike,
+    effects: int = 10,
+    *,
+    noise_variance: ArrayLike | None = None,
+    prior_variance: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    keep: Sequence[int] | None = None,
+    fit_intercept: bool = True,
+    max_size: int | None = None,
+    init: SusiePath | None = None,
+    tol: float = 1e-3,
+    max_steps: int = 500,
+) -> SusiePath:
+    """Fit the coefficients as a sum of single effects, each at one unknown position.
+
+    Args:
+        X: (N, D). The units of its columns do not matter.
+        y: (N,), or (N, T) for T separate problems.
+        effects: how many there may be. Those that the data do not need get a prior variance of 0.
+        noise_variance: a scalar or (T,), held fixed. By default it is learnt.
+        prior_variance: likewise, of each effect per standard deviation of its column, in the units of y
+            squared.
+        tol: bound on a sweep's change in `effect_inclusion`, in each effect in standard errors, and in ln σ².
+
+    The other arguments are those of `garrote_path`.
+
+    >>> import sparsejax as sj
+    >>> X, y, coef = sj.datasets.make_regression(100, 500, effects=3, seed=0)
+    >>> bool((sj.susie(X, y).support[0] == (coef != 0)).all())
+    True
+    """
+    solver = Susie(None, max_size, init, tol, max_steps, effects, noise_variance, prior_variance)
+    return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
+
+
+@dataclasses.dataclass(frozen=True)
+class Susie(OnePoint, Iterative):
+    """SuSiE as a `core.batch.Solver`."""
+
+    effects: int
+    noise_variance: Any
+    prior_variance: Any
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("effects", self.effects, 1)
+
+    def solve(self, batch: Batch, grid: Any) -> SusiePath:
+        batch.require_room(2 * self.effects)
+        models, start = self.optimum(batch, grid).model, None
+        if self.init is not None:
+            parts = (
+                batch.from_init(self.init, f"effect_{name}", 1, inner=(self.effects,))
+                for name in ("inclusion", "mean")
+            )
+            start = math.prod(parts)[:, 0]  # type: ignore[index]
+        fits = solve_effects(batch.design, models, start, int(self.effects), self.tol, self.max_steps)
+        return _finish(models.problem, fits, self.max_size)
+
+    def optimum(self, batch: Batch, grid: Any) -> BestEffects:
+        given = {"noise_variance": self.noise_variance, "prior_variance": self.prior_variance}
+        variances = (
+            None if value is None else batch.per_target(name, value) for name, value in given.items()
+        )
+        return BestEffects(_pose(batch.problems, *variances))
+
+
+@kernel()
+@jax.vmap
+def _pose(problem: Problem, noise: Array | None, prior: Array | None) -> SumOfEffects:
+    valid, variances = problem.valid, []
+    for given in (noise, prior):
+        usable = given is None or jnp.isfinite(given) & (given > 0)
+        plain = 0 * problem.samples if given is None else divide(root(given), problem.target_scale) ** 2
+        valid, variances = valid & usable, [*variances, jnp.where(usable, plain, 0)]
+    return SumOfEffects(problem._replace(valid=valid), *variances)
+
+
+@kernel(static=("max_size",))
+def _finish(problems: Problem, fits: Fit, max_size: int | None) -> SusiePath:
+    def point(problem: Problem, fit: Fit) -> SusiePath:
+        more = describe_effects(problem, fit.effects, fit.fitted, fit.noise) | {
+            "change": fit.change,
+            "steps": fit.steps,
+        }
+        coef, status, more = take((fit.effects.coef.sum(axis=0), fit.status, more), None)
+        return SusiePath(**finish(problem, coef, status, max_size, **more))
+
+    return jax.vmap(point)(problems, fits)

@@ -1,0 +1,65 @@
+"""What a fit would cost an accelerator, as far as can be counted without CUDA."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import sparsejax as sj
+from benchmarks.accelerator import PATHS, problem
+from benchmarks.accelerator.costs import costs
+from benchmarks.accelerator.counting import count
+from benchmarks.lasso_peers import Task, worst_gap
+from sparsejax.core import preparing
+from sparsejax.core.device import memory, tuning
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """Its record, for which a small X counts as large."""
+    monkeypatch.setitem(
+        tuning.RECORDS, "gpu", tuning.ACCELERATOR._replace(cached_entries=100, dense_block=400)
+    )
+    monkeypatch.setenv("SPARSEJAX_TUNING", "gpu")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("name", "syncs", "passes"), [("lasso", 300, 30), ("garrote", 600, 1500)])
+def test_syncs_passes_and_idle_lanes(optimized, name, syncs, passes):
+    X, y = problem(96, 960)
+    run = count(lambda: PATHS[name](X, y), X.size)
+    assert 0 < costs(run, jax.devices()[0]).syncs <= syncs
+    assert 0 < run.total("pass") <= passes
+    assert 0 <= run.idle_share < 0.3
+
+
+@pytest.mark.parametrize("shift", [0, 3000])
+def test_x_on_the_device_is_not_copied_and_keeps_its_digits(accelerator, shift):
+    X, y, _ = sj.datasets.make_regression(50, 30, effects=3)
+    placed = jax.device_put(np.float32(X + shift))
+    design = preparing.prepare(placed, y, None, None, True).design
+    assert design.matrix is placed and (design.origin is not None) == bool(shift)
+    path = sj.forward_path(placed, y, 3)
+    columns = np.asarray(placed, float)[:, np.asarray(path.support[3])]
+    expected = np.linalg.lstsq(columns - columns.mean(axis=0), y)[0]
+    assert_allclose(path.coef[3, path.support[3]], expected, rtol=1e-5)
+
+
+def test_float64_input_is_fitted_in_float32_where_that_meets_tol(accelerator, monkeypatch):
+    X, y, _ = sj.datasets.make_regression(50, 30, effects=3)
+    used, place = [], preparing.place
+    monkeypatch.setattr(
+        preparing,
+        "place",
+        lambda X, dtype, *rest, **more: used.append(dtype) or place(X, dtype, *rest, **more),
+    )
+    model = sj.Lasso(0.1).fit(X + 1e6, y)
+    assert used == [np.float32] and model.coef_.dtype == model.path_.gap.dtype == np.float64
+    assert worst_gap(Task(X + 1e6, y, np.array([0.1])), model.path_.coef, model.path_.intercept) < 1e-4
+    assert sj.Lasso(0.1, tol=1e-9)._dtypes(X) == sj.Lasso(0.1, dtype="float64")._dtypes(X) == [np.float64]
+
+
+def test_a_fit_that_has_no_room_beside_x_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "device_bytes", lambda: 50_000)
+    with pytest.raises(MemoryError, match=r"Holding X and 1 × 100 models .* Pass a shorter grid"):
+        sj.lasso_path(np.eye(200, 32, dtype=np.float32), np.arange(200.0))
