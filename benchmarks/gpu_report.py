@@ -56,7 +56,7 @@ def profile(shape: tuple[int, int] = PROFILED) -> None:
             if "hlo_op" in (facts := dict(event.stats)):
                 spent[facts.get("hlo_module"), facts["hlo_op"]].append(event.duration_ns / 1e6)
         rows = sorted(
-            ([*name, len(times), sum(times)] for name, times in spent.items()), key=lambda row: -row[-1]
+            ((*name, len(times), sum(times)) for name, times in spent.items()), key=lambda row: -row[-1]
         )
         table(
             f"{path.__name__} on {shape[0]:,} × {shape[1]:,}: {seconds:.2f} s",

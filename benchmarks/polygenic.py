@@ -52,7 +52,9 @@ def _compare(X: np.ndarray, Y: np.ndarray) -> tuple[dict[str, Any], dict[str, np
 def _real(name: str, settings: Settings) -> None:
     fits, scores = _compare(*_load(name, settings.data))
     shares = fits["polygenic"].result.background_share_
-    rows = [[trait, *map(float, row)] for trait, row in enumerate(zip(*scores.values(), shares, strict=True))]
+    rows: list[Any] = [
+        [trait, *map(float, row)] for trait, row in enumerate(zip(*scores.values(), shares, strict=True))
+    ]
     rows.append(["seconds", *(fit.seconds for fit in fits.values()), ""])
     table(f"Held-out R² on {name}", ["trait", *scores, "background's share"], rows)
 
@@ -64,8 +66,7 @@ def _simulated(settings: Settings) -> None:
     small = generator.normal(size=(X.shape[1], 3)) * (generator.random((X.shape[1], 3)) < 0.25)
     parts = X[:, causal].sum(axis=2), X @ small, generator.normal(size=(len(X), 3))
     fits, scores = _compare(
-        X,
-        sum(part / part.std(axis=0) * share**0.5 for part, share in zip(parts, (0.3, 0.3, 0.4), strict=True)),
+        X, np.stack([part / part.std(axis=0) for part in parts], -1) @ np.sqrt([0.3, 0.3, 0.4])
     )
 
     def false(model: Any) -> int:

@@ -74,7 +74,7 @@ def _susie(settings: Settings) -> None:
 
 
 def _sampler(settings: Settings) -> None:
-    (X, y), rows = _locus(settings.data), []
+    (X, y), rows = _locus(settings.data), list[Any]()
     for draws in (1000, 2500, 5000, 10_000, None):
         job = functools.partial(sj.sample_spike_slab, jax.random.key(0), X.astype(np.float32), y, draws=draws)
         seconds, path = in_turns({"": job}, 1)[""] if not rows else clock(job)

@@ -43,7 +43,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     ),
     "Cox lasso": lambda X, y: sj.lasso_path(X, y, np.geomspace(0.2, 0.02, 100), loss="cox", event=y > -8),
     "SuSiE": sj.susie,
-    "tempered Gibbs, 250 draws": lambda X, y: sj.sample_spike_slab(np.zeros(2, np.uint32), X, y, draws=250),
+    "tempered Gibbs, 250 draws": lambda X, y: sj.sample_spike_slab(jax.random.key(0), X, y, draws=250),
     "ridge": sj.ridge_path,
     "SBR": sj.sbr_path,
     "OMP": sj.omp_path,

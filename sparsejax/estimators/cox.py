@@ -111,11 +111,7 @@ class CoxLasso(ElasticNetEstimator):
 
 def _read_survival(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The events, times and weights. The event's column is the boolean one, or is so named, or is first."""
-    fields = list(
-        getattr(y, "columns", None)
-        if hasattr(y, "columns")
-        else getattr(getattr(y, "dtype", None), "names", None) or ()
-    )
+    fields = list(getattr(y, "columns", getattr(getattr(y, "dtype", None), "names", None) or ()))
     if len(fields) != 2:
         raise ValueError("y must hold an event and a time for each row. Pass a frame with those two columns.")
 

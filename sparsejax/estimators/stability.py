@@ -3,7 +3,7 @@
 import copy
 import numbers
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
 import numpy as np
@@ -203,7 +203,7 @@ def _plan(estimator: Any, size: int, target_shape: tuple[int, ...]) -> stability
     stride = None
     if isinstance(method, ElasticNetEstimator):
         # Relaxing changes no selection. The dense end of the path costs the most, and is seldom reached.
-        vars(method)["relax"], stride = False, LASSO_STRIDE
+        cast(Any, method).relax, stride = False, LASSO_STRIDE
     value = getattr(method, method._tuned)
     solver = method._solver(None if value is None else method._one_point(value, target_shape))
     thin = all(getattr(method, name, None) is None for name in ("alphas", "gammas"))

@@ -99,7 +99,7 @@ def _read_tables(prefix: Path) -> FileSet:
         )
     found = FileSet(genotypes, variants, samples, read_variants(variants), read_samples(samples))
     if genotypes.suffix == ".bed":
-        check_bed(*files, shape=(len(found.samples["iid"]), len(found.variants["id"])))
+        check_bed(genotypes, variants, samples, (len(found.samples["iid"]), len(found.variants["id"])))
     return found
 
 

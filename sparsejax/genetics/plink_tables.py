@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def _read_table(file: Path, columns: tuple[str, ...], headings: dict[str, str]) 
         lines = file.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         raise ValueError(f"{file} is not UTF-8 text ({error}). Save it as that.") from None
-    rows = []
+    rows: list[Any] = []
     for number, line in enumerate(lines, 1):
         fields = line.split()
         if not rows and line.startswith("#") and fields[0][1:] in headings:

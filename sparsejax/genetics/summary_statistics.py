@@ -52,7 +52,9 @@ class SummaryStatistics(Summary):
                 f"correlation has the eigenvalue {values[0]:.3g}, so no data can have given it. "
                 "Pass correlations r, not r², all from one set of samples."
             )
-        values = np.where(values > ROUNDING * values[-1], values, 0)
+        # Negative eigenvalues show how much is rounding. Tight linkage gives tiny ones that are real.
+        noise = np.clip(-2 * values[0], 1e-9 * values[-1], ROUNDING * values[-1])
+        values = np.where(values > noise, values, 0)
         _warn_of_signs(z, values, vectors, table["id"])
         marginal = z / np.sqrt(z**2 + self._samples - 2)
         self.shrinkage = _shrinkage(values, marginal @ vectors, self._samples)
@@ -112,7 +114,8 @@ def _shrinkage(values: np.ndarray, rotated: np.ndarray, samples: float) -> float
 
     The least of them would leave y no noise at all, and a sparse fit would take the mismatch for effects.
     """
-    shrunk = np.maximum((1 - SHRINKAGES[:, None]) * values + SHRINKAGES[:, None], ROUNDING * values[-1])
+    shrunk = (1 - SHRINKAGES[:, None]) * values + SHRINKAGES[:, None]
+    shrunk = np.where(values > 0, shrunk, np.maximum(shrunk, ROUNDING * values[-1]))
     explained = np.sum(rotated**2 / shrunk, axis=1)  # It is not monotone in the shrinkage.
     if (works := explained <= 1 + 100 * ROUNDING).any():
         misfit = np.log(shrunk).sum(axis=1) + len(values) * np.log(np.maximum(explained, 1 / samples))

@@ -140,7 +140,7 @@ def inclusion(
     named = np.array(sorted(selected[ranks[:_NAMED]], key=across.__getitem__), int)
     line = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.5, "relpos": (0.5, 0)}
     style: dict[str, Any] = {"rotation": 90, "ha": "center", "va": "bottom", "fontsize": "small"}
-    labels = [view.name(shown[j]) for j in named]
+    labels = [view.name(j) for j in shown[named].tolist()]
     ax.set_ylim(-0.03, _room_for(labels, ax))
     for j, label, x in zip(named, labels, place.min() + np.ptp(place) * spaced(across[named]), strict=True):
         ax.annotate(label, (place[j], values[j]), (x, 1.07), arrowprops=line, **style)

@@ -57,7 +57,7 @@ class Polygenic:
 
     def solve(self, batch: Batch, grid: Any) -> Path:
         end_rehearsal()
-        paths = {}
+        paths: dict[int, Path] = {}
         for position, white, share in whitened(batch):
             with stage(len(paths) / len(grid), (len(paths) + 1) / len(grid)):
                 path = jax.device_get(self.large.solve(white, np.asarray(grid)[position, None]))
@@ -91,7 +91,7 @@ def _learn(
     def at(rung: int) -> Batch:
         design = Whitened(
             batch.design, jax.device_put(problem), kinship, np.asarray(RATIOS[rung], batch.design.dtype)
-        )  # type: ignore[arg-type]
+        )
         data = dataclasses.replace(batch.data, design=design)
         return Batch(data, whiten(problem, kinship, lengths, rung), batch.targets[position, None])
 

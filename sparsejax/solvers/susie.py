@@ -128,7 +128,7 @@ class Susie(OnePoint, Iterative):
 @kernel()
 @jax.vmap
 def _pose(problem: Problem, noise: Array | None, prior: Array | None) -> SumOfEffects:
-    valid, variances = problem.valid, []
+    valid, variances = problem.valid, list[Array]()
     for given in (noise, prior):
         usable = given is None or jnp.isfinite(given) & (given > 0)
         plain = 0 * problem.samples if given is None else divide(root(given), problem.target_scale) ** 2

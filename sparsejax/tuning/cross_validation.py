@@ -177,7 +177,7 @@ def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.n
     shift = np.einsum("...d,d->...", path.coef, np.asarray(data.origin, np.float64))
     intercept = path.intercept + (data.y_origin[batch.targets[full]] - shift.T).T
     intercept = np.zeros_like(intercept) if data.family.has_events else intercept
-    path = trim(dataclasses.replace(path, intercept=intercept), (*grid.shape, data.shape[1]))
+    path = trim(dataclasses.replace(path, intercept=intercept), (len(grid), grid.shape[1], data.shape[1]))
     null_loss = target_scale.astype(np.float64) ** 2
     mean, spread = batch.column_means()[full], spread[:, : data.shape[1]]
     return path, grid, mean, spread, np.count_nonzero(scale, axis=1), null_loss, counts

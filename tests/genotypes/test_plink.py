@@ -48,7 +48,8 @@ def test_untidy_tables(tmp_path, gap, start, end):
         "counted_allele": ["1", "2", "T", "T"],
         "other_allele": ["2", "0", "TA", "C"],
     }
-    assert G.samples.to_dict("list") == {"fid": ["001", "002", "Müller"], "iid": ["1", "1", "NA"]}
+    assert G.samples.iloc[:, :2].to_dict("list") == {"fid": ["001", "002", "Müller"], "iid": ["1", "1", "NA"]}
+    np.testing.assert_array_equal(G.samples[["sex", "phenotype"]].T, [[1, 2, np.nan], [np.nan, np.nan, 1.5]])
     np.testing.assert_array_equal(calls_of(G), CALLS[:3, :4])
 
 

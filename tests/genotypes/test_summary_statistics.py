@@ -100,3 +100,10 @@ def test_bad_statistics(z, R, samples, message):
 def test_methods_that_need_rows_refuse_them(model):
     with pytest.raises(ValueError, match="Summary statistics"):
         model.fit(sj.SummaryStatistics([1, 2], np.eye(2), 99), None)
+
+
+def test_the_tiny_eigenvalues_of_tight_linkage_are_kept():
+    X, y, _ = sj.datasets.make_regression(400, 300, effects=3, correlation=0.995, noise=1.5, seed=2)
+    r = np.corrcoef(X.T, y)[-1, :-1]
+    S = sj.SummaryStatistics(r * np.sqrt(398 / (1 - r**2)), np.corrcoef(X.T), 400)
+    np.testing.assert_allclose(sj.SuSiE().fit(S).inclusion_, sj.SuSiE().fit(X, y).inclusion_, atol=1e-5)

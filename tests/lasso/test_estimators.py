@@ -209,7 +209,7 @@ def test_logistic_lasso_without_a_penalty():
         (sj.Ridge(alphas=[1, np.nan]), Y, "alphas holds NaN at position 1"),
         (sj.Lasso(1, penalty_factor=[1, -1, 1]), Y, "penalty_factor holds -1 at position 1"),
         (sj.LogisticLasso(select="mdl"), a, "select is 'mdl'"),
-        (sj.LogisticLasso(1), [0, 1, 2, 0], "Only binary .* 3 values"),
+        (sj.LogisticGarrote(-1), [0, 1, 2, 0], "Only binary .* 3 values"),
         (sj.LogisticLasso(1), [1, 1, 1, 1], "only one class"),
         (sj.LogisticLasso(1), ["a", None, "b", "a"], "y holds None at position 1"),
     ],

@@ -31,6 +31,14 @@ def everything():
         "exact": (sj.SpikeSlab("exact", -1.0), X, y),
         "mean field": (sj.SpikeSlab("mean_field", -1.0), X, y),
         "stability": (sj.StabilitySelection(sj.GreedySubset(), max_size=3, pairs=3), X, y),
+        "susie": (sj.SuSiE(3), X, y),
+        "sampled": (sj.SpikeSlab("sample", -1.0, chains=4, draws=500), X, y),
+        "horseshoe": (sj.Horseshoe(chains=2, draws=200), X, y),
+        "polygenic": (sj.VariationalGarrote(-3.0, polygenic=True), cohort, y),
+        "logistic garrote": (sj.LogisticGarrote(-2.0), X, y > y.mean()),
+        "classes": (sj.LogisticLasso(0.05), X, np.array(list("abc"))[y.argsort().argsort() // 8]),
+        "poisson": (sj.PoissonLasso(0.3), X, (y**2 / 20).round()),
+        "cox": (sj.CoxLasso(0.1), X, np.rec.fromarrays([y > 2, y**2], names="event,time")),
     }
     stored = {name: (model.fit(X, y), X) for name, (model, X, y) in fits.items()}
     stored |= {

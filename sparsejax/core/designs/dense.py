@@ -76,10 +76,10 @@ class RowMajor(Design):
         return self.matrix.dtype
 
     def multiply(self, coef: Array, mean: Array) -> Array:
-        if self.origin is None:
+        if (origin := self.origin) is None:
             return apply_rows(self.matrix, coef)
         return jnp.moveaxis(
-            map_blocks(lambda rows: inner(rows - self.origin, coef), self.matrix, self._band), 0, -1
+            map_blocks(lambda rows: inner(rows - origin, coef), self.matrix, self._band), 0, -1
         )
 
     def correlate(self, vectors: Array, mean: Array) -> Array:

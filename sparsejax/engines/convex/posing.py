@@ -32,8 +32,8 @@ class Bounds(NamedTuple):
 
 
 class Groups(NamedTuple):
-    leader: Array  # The first column of each column's group,
-    size: Array  # and how many it has.
+    leader: Any  # The first column of each column's group,
+    size: Any  # and how many it has.
     l1_share: Array | None  # None is exactly 0.
 
 
@@ -107,7 +107,8 @@ def _group_norms(
         None if ratio is None else divide((1 - ratio) * unit, longest),
     )
     columns = jax.tree.map(lambda column: jnp.tile(column, classes)[:, None], columns)
-    return problem, GroupNorms(jnp.tile(leader, classes), *columns, None if ratio is None else ratio < 0.01)
+    mostly_ridge = None if ratio is None else ratio < 0.01
+    return problem, GroupNorms._make((jnp.tile(leader, classes), *columns, mostly_ridge))
 
 
 def _y_unit(problem: Problem) -> Array:

@@ -1,6 +1,6 @@
 """The group and power penalties, in the terms of `penalties.Penalty`."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ class GroupNorms(NamedTuple):
     weight: Array
     l1: Array | None = None
     l2: Array | None = None
-    mostly_ridge: Array | None = None
+    mostly_ridge: Any = None
 
     def restrict(self, members: Array) -> Self:
         leader = jnp.take(self.leader, members, fill_value=len(self.leader))
@@ -72,14 +72,14 @@ class GroupNorms(NamedTuple):
         return jnp.where(ridge, 1, scale), jnp.where(ridge, value - product + terms.sum(axis=0), scaled)
 
     def alpha_max(self, gradient: Array) -> Array:
-        if self.l1 is None:
+        if (l1 := self.l1) is None:
             return jnp.max(divide(root(self._sums(gradient**2)), self.weight))
 
         def newton(_: Array, level: Array) -> Array:
             """The excess over the bound is convex in the level, so each group's rises to its root."""
             shrunk = jnp.abs(self._soften(gradient, level[self.leader]))
             length = root(self._sums(shrunk**2))
-            slope = self.weight + divide(self._sums(self.l1 * shrunk), length)
+            slope = self.weight + divide(self._sums(l1 * shrunk), length)
             return level + divide(length - level * self.weight, slope) * (length > 0)
 
         return jnp.max(lax.fori_loop(0, 3 * NEWTON_STEPS, newton, jnp.zeros_like(gradient)))

@@ -4,7 +4,7 @@ The update that the equations ask of w is minus the gradient in the metric d(m w
 steps are taken in that metric.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -86,7 +86,7 @@ def _direction(descent: Descent) -> Array:
     inverses = [divide(1.0, jnp.maximum(products[k, MEMORY + k], 0)) for k in range(MEMORY)]
     weights, shares = {2 * MEMORY: jnp.ones_like(descent.gain)}, []
 
-    def product(row: int) -> Array:
+    def product(row: int) -> Any:
         return sum(products[row, column] * weight for column, weight in weights.items())
 
     for k in range(MEMORY):

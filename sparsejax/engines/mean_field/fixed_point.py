@@ -46,7 +46,7 @@ class Model(NamedTuple):
 
     problem: Problem
     prior: Array  # (D,) log-odds of inclusion.
-    known_noise: Array  # The noise variance, or 0 to learn it.
+    known_noise: Any  # The noise variance, or 0 to learn it.
     slab: Slab | None
     error_elsewhere: Array | None = None  # What features left out of a working set add to the error.
     likelihood: Likelihood | None = None

@@ -51,7 +51,7 @@ class Whitened(Design):
     design: Design
     problem: Problem
     kinship: Kinship
-    ratio: Array  # τ
+    ratio: Any  # τ
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -84,7 +84,10 @@ class Whitened(Design):
 
 def kinship_of(design: Design, problem: Problem) -> tuple[Kinship, Array]:
     """K, and each column's squared length (ratios, D) once whitened at each of `RATIOS`."""
-    rows, free, samples = design.shape[0], max(1, np.count_nonzero(problem.scale)), float(problem.samples)
+    rows, samples = design.shape[0], float(problem.samples)
+    free = max(1, int(np.count_nonzero(problem.scale)))
+    vectors: Any
+    values: Any
     if rows <= EXACT_ROWS:
         values, vectors = _eigenpairs(design, problem)
         values, rest = np.maximum(values, 0) * samples / free, 0.0
@@ -152,7 +155,7 @@ def _degrees(problem: Problem) -> float:
 
 
 def _dimensions(problem: Problem) -> int:
-    return np.count_nonzero(problem.root_weight) - np.count_nonzero(np.diag(problem.mixing))
+    return int(np.count_nonzero(problem.root_weight) - np.count_nonzero(np.diag(problem.mixing)))
 
 
 @kernel()

@@ -43,9 +43,8 @@ def rank(design: Design, problem: Problem, probability: np.ndarray) -> Ranking:
 
 def size_at(ranking: Ranking, coverage: float) -> int:
     """How many members reach the coverage, or one more than there are if they fall short."""
-    return 1 + np.count_nonzero(
-        np.cumsum(ranking["probability"], dtype=float) < min(coverage, 1 - 10 * NEGLIGIBLE)
-    )
+    covered = np.cumsum(ranking["probability"], dtype=float)
+    return 1 + int(np.sum(covered < min(coverage, 1 - 10 * NEGLIGIBLE)))
 
 
 def pure_sets(

@@ -53,7 +53,7 @@ class Walk(NamedTuple):
 
     inside: Array  # (D,)
     waiting: Array  # (D,) positive for features of the start that are not in yet.
-    count: Array
+    steps: Array
     largest: Array
     sums: Sums
     states: States
@@ -99,17 +99,17 @@ class TemperedGibbs(NamedTuple):
 
         inclusion, top = jax.nn.sigmoid(jnp.where(inside, -gain, gain)), jnp.maximum(gain.max(), 0)
         rates = (inclusion + EXPLORATION / jnp.maximum(free, 1)) * (jnp.exp(-top) + jnp.exp(gain - top))
-        drawn, total = _draw(jnp.where(gain > -jnp.inf, rates, 0), self.uniform[walk.count])
-        moving = ~loading & (walk.count < self.length)
+        drawn, total = _draw(jnp.where(gain > -jnp.inf, rates, 0), self.uniform[walk.steps])
+        moving = ~loading & (walk.steps < self.length)
         weight = moving * jnp.where(total > 0, divide(jnp.exp(-top), total), 1)
         sums, state = self._measure(subset, inclusion, weight, ~room & (subset.size < free))
 
         feature = jnp.where(loading, jnp.argmax(waiting), drawn)
         sign = jnp.where(inside[feature], -1, 1) * (loading | (moving & (total > 0)))
         slot = jnp.where(inside[feature], jnp.argmax(subset.members == feature), subset.vacancy)
-        row = jnp.where(moving & (walk.count % STRIDE == 0), walk.count // STRIDE, len(self.blank.weight))
+        row = jnp.where(moving & (walk.steps % STRIDE == 0), walk.steps // STRIDE, len(self.blank.weight))
         sums, largest = jax.tree.map(jnp.add, walk.sums, sums), jnp.maximum(walk.largest, subset.size)
-        walk = Walk(inside, waiting, walk.count + moving, largest, sums, put(walk.states, row, state))
+        walk = Walk(inside, waiting, walk.steps + moving, largest, sums, put(walk.states, row, state))
         return Choice(sign, slot, feature), jnp.int32(0), walk
 
     def _measure(self, subset: Subset, inclusion: Array, weight: Array, full: Array) -> tuple[Sums, States]:

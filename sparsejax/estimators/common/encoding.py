@@ -66,7 +66,7 @@ def spread_options(estimator: Any, X: Any, fitted: dict[str, Any]) -> Any:
     if getattr(method, "_groups_by_default", False) and method.feature_groups is None:
         method.feature_groups = names
     for option in labels.PER_FEATURE:
-        value = getattr(method, option, None)
+        value: Any = getattr(method, option, None)
         if (
             hasattr(value, "__len__")
             and np.ndim(value) + isinstance(value, Mapping)
@@ -75,7 +75,7 @@ def spread_options(estimator: Any, X: Any, fitted: dict[str, Any]) -> Any:
             values = list(by_name(option, value, names, len(names)))
             setattr(method, option, [values[position] for position in source])
     if method.keep is not None:
-        kept, positions = [], dict(zip(names, range(len(names)), strict=True))
+        kept, positions = list[Any](), dict(zip(names, range(len(names)), strict=True))
         for entry in [method.keep] if np.isscalar(method.keep) else method.keep:
             position = positions.get(entry) if isinstance(entry, str) else kept_indices(entry, len(names))[0]
             kept += [entry] if position is None else np.flatnonzero(source == position).tolist()
