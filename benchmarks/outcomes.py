@@ -1,7 +1,8 @@
-"""Counts, classes and survival beside glmnet, and the logistic garrote beside the logistic lasso."""
+"""Counts, classes and survival beside glmnet and adelie; the logistic garrote beside the logistic lasso."""
 
 import collections
 import functools
+import itertools
 import subprocess
 import tempfile
 import warnings
@@ -14,22 +15,24 @@ from sklearn.metrics import log_loss
 
 import sparsejax as sj
 from benchmarks import workloads
-from benchmarks.lasso_peers import RSCRIPT, WORKERS
+from benchmarks.lasso_peers import ADELIE, RSCRIPT, WORKERS
 from benchmarks.measure import Settings, Timing, in_turns, table
 
 DEPTH = 0.05  # The last α over the first. Further on, these losses all but interpolate.
-GLMNET_TOLERANCES = {"default": 1e-7, "tight": 1e-11}
+PEERS = {"glmnet": (RSCRIPT, "run_glmnet_loss.R"), "adelie": (ADELIE, "run_adelie_loss.py")}
+TOLERANCES = {"default": 1e-7, "tight": 1e-10}
+PATIENCE = 60  # Seconds, after which a peer is stopped.
 DRAWS = 20
 
 
 def run(settings: Settings) -> None:
     settings.run(
-        **{loss: functools.partial(_beside_glmnet, loss) for loss in ("poisson", "multinomial", "cox")},
+        **{loss: functools.partial(_beside_peers, loss) for loss in ("poisson", "multinomial", "cox")},
         cases=_cases,
     )
 
 
-def _beside_glmnet(loss: str, settings: Settings) -> None:
+def _beside_peers(loss: str, settings: Settings) -> None:
     _, X, _, coef = workloads.load("wide", None)
     assert coef is not None
     generator, signals = (
@@ -54,11 +57,10 @@ def _beside_glmnet(loss: str, settings: Settings) -> None:
             seconds, (np.reshape(path.coef, (100, -1, X.shape[1])), np.reshape(path.intercept, (100, -1)))
         )
     }
-    if RSCRIPT.exists():
-        y = np.column_stack(list(outcome.values()))
-        timings |= {
-            f"glmnet, {name}": _glmnet(X, y, alphas, loss, tol) for name, tol in GLMNET_TOLERANCES.items()
-        }
+    y = np.column_stack(list(outcome.values()))
+    for peer, name in itertools.product(PEERS, TOLERANCES):
+        if PEERS[peer][0].exists():
+            timings[f"{peer}, {name}"] = _peer(*PEERS[peer], X, y, alphas, loss, TOLERANCES[name])
 
     def gap(alpha: float, coef: np.ndarray, intercept: np.ndarray) -> float:
         """The Frank-Wolfe gap in the ball of the answer's own size, over the empty model's loss."""
@@ -69,7 +71,10 @@ def _beside_glmnet(loss: str, settings: Settings) -> None:
             / null[0]
         )
 
-    rows = [[name, s, s / seconds, max(map(gap, alphas, *fit))] for name, (s, fit) in timings.items()]
+    rows = [
+        [name, s, s / seconds, max(map(gap, alphas, *fit)) if fit else "stopped"]
+        for name, (s, fit) in timings.items()
+    ]
     table(f"100 α of the {loss} lasso on wide", ["tool", "s", "over ours", "worst gap"], rows)
 
 
@@ -83,11 +88,16 @@ def _terms(loss: str, linear: np.ndarray, y: np.ndarray, event: Any = None) -> t
     return -np.mean(event * np.diag(chances)), (event - event @ np.exp(chances))[None]
 
 
-def _glmnet(X: np.ndarray, y: np.ndarray, alphas: np.ndarray, loss: str, tol: float) -> Timing:
+def _peer(
+    program: Path, worker: str, X: np.ndarray, y: np.ndarray, alphas: np.ndarray, loss: str, tol: float
+) -> Timing:
     with tempfile.TemporaryDirectory() as folder:
         for name, array in {"rows": len(X), "X": X.T, "y": y.T, "alphas": alphas}.items():
             np.ascontiguousarray(array, np.float64).tofile(Path(folder, name))
-        subprocess.run([RSCRIPT, WORKERS / "run_glmnet_loss.R", folder, loss, str(tol)], check=True)
+        try:
+            subprocess.run([program, WORKERS / worker, folder, loss, str(tol)], check=True, timeout=PATIENCE)
+        except subprocess.TimeoutExpired:
+            return Timing(float(PATIENCE), None)
         output = np.fromfile(Path(folder, "result"))
     path = output[1:].reshape(-1, len(alphas), 1 + X.shape[1]).swapaxes(0, 1)
     return Timing(float(output[0]), (path[..., 1:], path[..., 0]))

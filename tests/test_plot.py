@@ -101,7 +101,8 @@ def test_an_estimator_brings_its_names_and_its_choice(ridge):
     _, ax = pyplot.subplots()
     assert sj.plot.path(ridge, ax) is ax
     assert texts(ax.get_legend().texts) == ["_dose", r"cost in \$ or \$k", "age", "noise"]
-    np.testing.assert_array_equal(curves(ax)["age"][:, 1], ridge.path_.coef[0, :, 0])
+    spread = ridge.summary().query("feature == 'age'").eval("standardized_coef / coef").iloc[0]
+    np.testing.assert_allclose(curves(ax)["age"][:, 1], spread * ridge.path_.coef[0, :, 0])
     assert (ax.get_title(), chosen(ax)) == ("height", [10])
     ax.figure.canvas.draw()
 
@@ -198,14 +199,14 @@ def test_scores_mark_the_best_point_and_the_sparsest_near_it_under_the_models_si
     ax = sj.plot.scores(best)
     marks = {line.get_label(): line.get_xdata()[0] for line in ax.lines}
     assert (marks["best"], marks["within one standard error"]) == (best.alpha_, near.alpha_)
-    sizes = [int(label.get_text()) for label in ax.child_axes[0].get_xticklabels()]
+    sizes = [int(label.get_text()) for label in ax.get_xticklabels(minor=True)]
     assert (sizes[0], sizes[-1]) == tuple(best.path_.support.sum(axis=1)[[-1, 0]])
 
 
 def test_groups_share_a_colour_and_a_class_is_a_target():
     X, y, _ = sj.datasets.make_regression(60, 6, effects=3)
     labels = np.array(["low", "mid", "top"])[np.digitize(y, [-1, 1])]
-    model = sj.LogisticLasso(feature_groups=list("aabbcc"), alphas=[0.2, 0.01, 1e-4], cv=2).fit(5 * X, labels)
+    model = sj.LogisticLasso(feature_groups=list("aabbcc"), alphas=[0.2, 0.01, 2e-3], cv=2).fit(5 * X, labels)
     ax = sj.plot.path(model, target="top")
     lines = [line for line in ax.lines if line.get_label() == "a"]
     assert len(lines) == 2 and lines[0].get_color() == lines[1].get_color() and ax.get_title() == "top"
@@ -220,3 +221,15 @@ def test_inclusion_rings_the_sets_and_keeps_long_names_inside_the_frame():
     assert sorted(text.get_text()[-3:] for text in ax.get_legend().get_texts()) == ["(1)", "(2)"]
     ax.figure.canvas.draw()
     assert ax.texts and all(text.get_window_extent().y1 < ax.bbox.y1 for text in ax.texts)
+
+
+@pytest.mark.parametrize("alphas", [[100, 1, 0.5], [100, 1, 0]], ids=["log", "symlog"])
+def test_each_size_stands_above_its_own_point(alphas):
+    ax = sj.plot.path(by_hand(LassoPath, COEF, alphas=np.array(alphas, float)))
+    ax.figure.canvas.draw()
+    labels = ax.get_xticklabels(minor=True)
+    middles = [label.get_window_extent().intervalx.mean() for label in labels]
+    np.testing.assert_allclose(
+        middles, ax.transData.transform(np.c_[sorted(alphas), np.zeros(3)])[:, 0], atol=1
+    )
+    assert all(label.get_window_extent().y0 > ax.bbox.y1 for label in labels)

@@ -210,13 +210,14 @@ class MonteCarlo(OnePoint):
         )
 
 
-def solve_padded(solver: Solver[P], batch: Batch, grid: Any = None) -> tuple[P, int]:
-    """The result on a grid (P, L), by default the solver's, and L. It may have more points than that."""
+def solve_padded(solver: Solver[P], batch: Batch, grid: Any = None, pad: bool = True) -> tuple[P, int]:
+    """The result on a grid (P, L), by default the solver's, and L. With `pad` it may have more points."""
     grid = solver.grid(batch) if grid is None else grid
     points = grid.shape[1]
     batch.require_room(points)
     if (
-        not tracing()
+        pad
+        and not tracing()
         and getattr(solver, "pads_grid", True)
         and grid.size * batch.design.shape[1] <= LARGE_RESULT
     ):

@@ -92,7 +92,7 @@ def _rebuild(kind: type, structure: Any, others: list[Any], tracers: list[Array]
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _solve_traced(rebuild: Callable[..., Any], sharp: bool, tracers: list[Array]) -> Any:
     solver, data = rebuild(tracers)
-    return solve_padded(solver, dataclasses.replace(data.batch(), sharp=sharp))[0]
+    return solve_padded(solver, dataclasses.replace(data.batch(), sharp=sharp), pad=False)[0]
 
 
 @functools.partial(_solve_traced.defjvp, symbolic_zeros=True)

@@ -130,17 +130,18 @@ def chunks(count: int, most: int) -> Iterator[tuple[np.ndarray, int]]:
 def once(needed: Array, function: Callable[[], Tree], otherwise: Tree) -> Tree:
     """`function()` if it is `needed`. Unlike `lax.cond`, it is skipped under `vmap` if no lane needs it."""
     # A loop of one turn would not do: XLA moves the work out of it, and then always does it.
-    return select(needed, lax.cond(_in_any_lane(needed), function, lambda: otherwise), otherwise)
+    return select(needed, lax.cond(in_any_lane(needed), function, lambda: otherwise), otherwise)
 
 
 @jax.custom_batching.custom_vmap
-def _in_any_lane(flag: Array) -> Array:
+def in_any_lane(flag: Array) -> Array:
+    """`flag`; or under `vmap`, one flag for all lanes, so that a loop or a condition on it needs no masks."""
     return flag
 
 
-@_in_any_lane.def_vmap
+@in_any_lane.def_vmap
 def _merge_lanes(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
-    return _in_any_lane(flags.any()), False
+    return in_any_lane(flags.any()), False
 
 
 def over_problems(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -64,11 +64,15 @@ def along_grid(view: View, ax: "Axes | None", usable: Any = True) -> tuple["Axes
 
 
 def _sizes_along_the_top(view: View, ax: "Axes", rows: np.ndarray, grid: np.ndarray) -> None:
-    shown = np.unique(np.linspace(0, len(rows) - 1, 9).round().astype(int))
-    top = ax.secondary_xaxis("top")
-    top.set_xticks(grid[shown], view.path.support[rows[shown]].sum(axis=1), fontsize="small")
-    top.set_xticks([], minor=True)
-    top.set_xlabel("features in the model", fontsize="small")
+    """They are the axis's own minor ticks, since a secondary axis cannot follow a symlog scale."""
+    places = ax.xaxis.get_transform().transform(grid)
+    shown = np.unique(np.abs(places - np.linspace(places[0], places[-1], 9)[:, None]).argmin(axis=1))
+    ax.set_xticks(grid[shown], view.path.support[rows[shown]].sum(axis=1), minor=True, fontsize="small")
+    ax.tick_params("x", which="minor", top=True, labeltop=True, bottom=False, labelbottom=False)
+    ax.xaxis.set_remove_overlapping_locs(False)
+    caption = ax.secondary_xaxis("top")
+    caption.tick_params(which="both", top=False, labeltop=False)
+    caption.set_xlabel("features in the model", fontsize="small", labelpad=18)
 
 
 def along_features(variants: pd.DataFrame | None, count: int, ax: "Axes") -> tuple[np.ndarray, np.ndarray]:

@@ -168,7 +168,7 @@ class LassoSolver(ConvexSolver):
 
     def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
         quadratic, design = batch.data.family.quadratic, engine_design(batch)
-        if self.leaders is not None and quadratic:
+        if self.leaders is not None or batch.data.classes:
             return solve_dense_path(design, tasks, start, sparse=True)
         return solve_path(design, tasks, start, self.solver == "auto" and quadratic and not batch.sharp)
 

@@ -47,11 +47,10 @@ def test_requests_beyond_a_small_machine_are_refused_before_any_solving(monkeypa
         monkeypatch.setattr(memory, name, lambda: 5e5)
     with pytest.raises(MemoryError, match=r"Expanding Genotypes.* 0\.8 MB, .* has 0\.5 MB"):
         np.asarray(G)
-    for fit in (
-        lambda grid: sj.lasso_path(G, y, grid),
-        lambda grid: sj.Lasso(alphas=grid, select="bic").fit(G, y),
-    ):
-        with pytest.raises(MemoryError, match=r"1 × 200 models .* 0\.8 MB.* Pass a shorter grid"):
-            fit(np.linspace(1, 2, 200))
+    grid = np.linspace(1, 2, 200)
+    with pytest.raises(MemoryError, match=r"X and 1 × 200 models .* 0\.86 MB.* Pass a shorter grid"):
+        sj.lasso_path(G, y, grid)
+    with pytest.raises(MemoryError, match=r"1 × 200 models .* 0\.8 MB.* Pass a shorter grid"):
+        sj.Lasso(alphas=grid, select="bic").fit(G, y)
     with pytest.raises(MemoryError, match=r"Ridge regression on 400 × 500 .* Use the lasso"):
         sj.ridge_path(G, y, 1.0)

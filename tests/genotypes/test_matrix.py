@@ -59,7 +59,7 @@ def test_pickling_and_sharding_keep_everything():
     ("action", "error", "message"),
     [
         (lambda: sj.Genotypes([[0, 3]]), ValueError, "holds 3 at row 0, column 1"),
-        (lambda: sj.Genotypes([[0.4]]), ValueError, "Dosages"),
+        (lambda: sj.Genotypes([[0.4]]), ValueError, "Read dosages with read_plink"),
         (lambda: sj.Genotypes([0, 1]), ValueError, r"shape \(2,\)"),
         (lambda: sj.Genotypes(CALLS, ["rs0"]), ValueError, "calls has 5 variants"),
         (lambda: sj.Genotypes(CALLS, samples={"name": PEOPLE}), ValueError, "no 'iid'"),

@@ -11,6 +11,7 @@ import os
 import pickle
 import platform
 import tempfile
+import time
 import zlib
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ def load(file: Path) -> Any:
     with contextlib.suppress(Exception), file.open("rb") as stream:
         if _is_private(os.fstat(stream.fileno())):
             with contextlib.suppress(OSError):
-                os.utime(file)
+                _touch(file)
             return pickle.loads(zlib.decompress(stream.read()))
     return None
 
@@ -57,13 +58,18 @@ def save(file: Path, entry: Any) -> None:
         try:
             with open(handle, "wb") as stream:
                 stream.write(zlib.compress(pickle.dumps(entry), 1))
+            _touch(draft)
             os.replace(draft, file)
         finally:
             Path(draft).unlink(missing_ok=True)
         total, files = 0, {path: path.stat() for path in file.parent.glob("*" + SUFFIX)}
-        for path in sorted(files, key=lambda path: -files[path].st_mtime):
+        for path in sorted(files, key=lambda path: -files[path].st_mtime_ns):
             if (total := total + files[path].st_size) > MOST_BYTES:
                 path.unlink(missing_ok=True)
+
+
+def _touch(file: Path | str) -> None:
+    os.utime(file, ns=(time.time_ns(),) * 2)  # The file system's own clock is too coarse to order them.
 
 
 def _is_private(status: os.stat_result) -> bool:

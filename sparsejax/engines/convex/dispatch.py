@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
+from sparsejax.core.designs.by_class import ByClass
 from sparsejax.core.designs.dense import Dense
 from sparsejax.core.device.compiling import is_traced
 from sparsejax.core.device.tuning import tuning
@@ -40,8 +41,9 @@ def solve_path(design: Design, tasks: Task, start: Array | None, may_try: bool =
 
 
 def solve_dense_path(design: Design, tasks: Task, start: Array | None, sparse: bool) -> Record:
-    """The same for the squared loss and larger supports. Only a `sparse` penalty gains from a working set."""
-    if design.shape[1] <= WHOLE:
+    """The same for larger supports. Only a `sparse` penalty gains from a working set."""
+    # Newton steps take no account of how a row's classes move together, and crawl if they nearly separate.
+    if design.shape[1] <= WHOLE and not isinstance(design, ByClass):
         return solve_path(design, tasks, start)
     solve = functools.partial(solve_without_gram, sparse=sparse)
     return _in_turns(solve, solve, design, tasks, start)

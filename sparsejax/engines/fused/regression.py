@@ -18,7 +18,8 @@ from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import divide, epsilon, inner, norm
 from sparsejax.core.problem import Problem
-from sparsejax.engines.convex.proximal_gradient import CHUNK, solve_without_gram
+from sparsejax.engines.convex.fista import CHUNK
+from sparsejax.engines.convex.proximal_gradient import solve_without_gram
 from sparsejax.engines.convex.solver import with_least_squares
 from sparsejax.engines.convex.squared import SquaredLoss
 from sparsejax.engines.convex.task import Limits, Task, penalized_task

@@ -239,7 +239,7 @@ def _numbers(name: str, table: Any, ensure_2d: bool) -> np.ndarray:
             array = np.where(is_missing(table), np.nan, array.astype(object)).astype(np.float64)
     except (ValueError, TypeError) as error:
         cells = np.asarray(table).astype(object)
-        place = next((at for at, cell in np.ndenumerate(cells) if not isinstance(cell, _NUMBER)), None)
+        place = next((at for at, cell in np.ndenumerate(cells) if not _is_number(cell)), None)
         if not place:
             raise
         raise (ValueError if isinstance(error, ValueError) else TypeError)(
@@ -249,7 +249,11 @@ def _numbers(name: str, table: Any, ensure_2d: bool) -> np.ndarray:
     return array
 
 
-_NUMBER = int | float | complex | np.number | np.bool_
+def _is_number(cell: Any) -> bool:
+    """Text that spells a number is one, so that the stray word among such is what gets named."""
+    if isinstance(cell, str):
+        return bool(pd.notna(pd.to_numeric(cell, errors="coerce")))
+    return isinstance(cell, int | float | complex | np.number | np.bool_)
 
 
 def _place(index: Any, names: np.ndarray | None) -> str:
