@@ -92,7 +92,10 @@ def _rebuild(kind: type, structure: Any, others: list[Any], tracers: list[Array]
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _solve_traced(rebuild: Callable[..., Any], sharp: bool, tracers: list[Array]) -> Any:
     solver, data = rebuild(tracers)
-    return solve_padded(solver, dataclasses.replace(data.batch(), sharp=sharp), pad=False)[0]
+    path = solve_padded(solver, dataclasses.replace(data.batch(), sharp=sharp), pad=False)[0]
+    # Under `vmap`, a function and its derivative rule must map the same fields. So every field is mapped.
+    mapped = path.coef.ravel()[0] == path.status.ravel()[0]
+    return jax.tree.map(lambda field: jnp.where(mapped, field, field), path)
 
 
 @functools.partial(_solve_traced.defjvp, symbolic_zeros=True)

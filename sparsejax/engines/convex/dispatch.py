@@ -1,7 +1,8 @@
-"""Which engine solves a path, and what becomes of a `vmap` over X.
+"""Which engine solves a path, and what becomes of a `vmap`.
 
-On a CPU, every step of such a batch would stream all the matrices from memory and wait for the slowest
-problem. So they are solved in turns: each stays in the cache, and stops when it is done.
+Over targets, it becomes more problems of one batch, which share their Gram matrix. Over X on a CPU, every
+step would stream all the matrices from memory and wait for the slowest problem. So they are solved in turns:
+each stays in the cache, and stops when it is done.
 """
 
 import dataclasses
@@ -30,14 +31,18 @@ TRIAL_STEPS = 300  # Bounds the work that is lost if gradient steps do not conve
 Solve = Callable[[Design, Task, Array | None], Record]
 
 
-def solve_path(design: Design, tasks: Task, start: Array | None, may_try: bool = False) -> Record:
+def solve_path(
+    design: Design, tasks: Task, start: Array | None, may_try: bool = False, same_rows: bool = False
+) -> Record:
     """Solve P paths whose supports are at most N, from nothing or from a `start` (P, L, D) for every point.
 
     If it `may_try` them, a stack of small problems gets plain gradient steps first, which usually win there.
     """
     rows, features = design.shape
-    trying = may_try and tasks.levels.size == 1 and rows <= features <= WHOLE
-    return _in_turns(solve_with_gram, _try_gradients if trying else solve_with_gram, design, tasks, start)
+    whole = tasks.loss.shares_gram and features <= WHOLE
+    solve = functools.partial(solve_with_gram, alike=whole and same_rows and len(tasks.levels) > 1)
+    trying = may_try and whole and tasks.levels.size == 1 and rows <= features
+    return _mapped(solve, _try_gradients if trying else solve, whole and same_rows, design, tasks, start)
 
 
 def solve_dense_path(design: Design, tasks: Task, start: Array | None, sparse: bool) -> Record:
@@ -46,7 +51,7 @@ def solve_dense_path(design: Design, tasks: Task, start: Array | None, sparse: b
     if design.shape[1] <= WHOLE and not isinstance(design, ByClass):
         return solve_path(design, tasks, start)
     solve = functools.partial(solve_without_gram, sparse=sparse)
-    return _in_turns(solve, solve, design, tasks, start)
+    return _mapped(solve, solve, False, design, tasks, start)
 
 
 def _try_gradients(design: Design, tasks: Task, start: Array | None) -> Record:
@@ -56,9 +61,12 @@ def _try_gradients(design: Design, tasks: Task, start: Array | None) -> Record:
     return lax.cond(failed, lambda: solve_with_gram(design, tasks, start), lambda: record)
 
 
-def _in_turns(solve: Solve, solve_each: Solve, design: Design, tasks: Task, start: Array | None) -> Record:
-    """`solve`, except that a `vmap` over the design becomes a loop over `solve_each`."""
-    if not (tuning().problems_in_turns and isinstance(design, Dense) and is_traced(design)):
+def _mapped(
+    solve: Solve, solve_each: Solve, may_share: bool, design: Design, tasks: Task, start: Array | None
+) -> Record:
+    """`solve`, except that a `vmap` over X loops over `solve_each`, and one over y alone `may_share`."""
+    in_turns = tuning().problems_in_turns and isinstance(design, Dense) and is_traced(design)
+    if not (in_turns or (may_share and is_traced(tasks))):
         return solve(design, tasks, start)
     wrapped = jax.custom_batching.custom_vmap(lambda *arguments: solve(*arguments))
 
@@ -67,8 +75,16 @@ def _in_turns(solve: Solve, solve_each: Solve, design: Design, tasks: Task, star
         def one(lane: Array) -> Record:
             return solve_each(*jax.tree.map(lambda b, x: x[lane] if b else x, tuple(batched), arguments))
 
-        if any(jax.tree.leaves(batched[0])):
+        def merge(is_batched: bool, field: Array) -> Array:
+            return lax.collapse(field if is_batched else lax.broadcast(field, (size,)), 0, 2)
+
+        problem, over_designs = batched[1].problem, any(jax.tree.leaves(batched[0]))
+        if over_designs and in_turns:
             record = lax.map(one, jnp.arange(size))
+        elif may_share and not (over_designs or problem.root_weight or problem.basis or problem.scale):
+            merged = jax.tree.map(merge, tuple(batched[1:]), arguments[1:])
+            record = solve_path(arguments[0], *merged, same_rows=True)
+            record = jax.tree.map(lambda field: field.reshape(size, -1, *field.shape[1:]), record)
         else:
             record = jax.vmap(solve, jax.tree.map(lambda b: 0 if b else None, batched))(*arguments)
         return record, jax.tree.map(lambda _: True, record)

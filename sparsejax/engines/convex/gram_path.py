@@ -24,7 +24,8 @@ from sparsejax.engines.convex.gram import (
     swap_size,
     whole_gram,
 )
-from sparsejax.engines.convex.quadratic import Iterate
+from sparsejax.engines.convex.penalties import Penalty
+from sparsejax.engines.convex.quadratic import Iterate, Quadratic, minimize_together
 from sparsejax.engines.convex.rounds import Answer, PathState, Progress, begin, check, round_target
 from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Record, Trial, Window
@@ -40,18 +41,21 @@ PATIENCE = 5  # Rounds, after which a lane's rounds grow with its age.
 class _Group(NamedTuple):
     """Consecutive problems that work in step."""
 
-    working: WorkingSet
+    working: WorkingSet  # One for each, or one that all share.
     dual: Array  # (problems, K, W)
 
 
-def solve_with_gram(design: Design, tasks: Task, start: Array | None) -> Record:
-    """Solve P paths, from nothing or from a `start` (P, L, D) for every point."""
+def solve_with_gram(design: Design, tasks: Task, start: Array | None, alike: bool = False) -> Record:
+    """Solve P paths, from nothing or from a `start` (P, L, D) for every point.
+
+    Problems whose plain columns are `alike` share a whole Gram matrix, so a step is one product for all.
+    """
     rows, features = design.shape
     sizes = capacities(rows, features)
     whole = tasks.loss.shares_gram and features <= WHOLE
     # Problems that work one at a time still share checks.
     apart = tuning().problems_in_turns and features > WHOLE and not is_traced((design, tasks, start))
-    progress, answer, groups = _init(design, tasks, start, sizes[0], whole, apart)
+    progress, answer, groups = _init(design, tasks, start, sizes[0], whole, apart, alike and whole)
 
     def checked(progress: Progress, answer: Answer, groups: list[_Group]) -> PathState:
         gram = groups[0].working.gram if whole else None
@@ -71,9 +75,9 @@ def solve_with_gram(design: Design, tasks: Task, start: Array | None) -> Record:
     return grow(advance, checked(progress, answer, groups), sizes, swap_size, widen).progress.record
 
 
-@kernel(static=("capacity", "whole", "apart"))
+@kernel(static=("capacity", "whole", "apart", "shared"))
 def _init(
-    design: Design, tasks: Task, starts: Array | None, capacity: int, whole: bool, apart: bool
+    design: Design, tasks: Task, starts: Array | None, capacity: int, whole: bool, apart: bool, shared: bool
 ) -> tuple[Progress, Answer, list[_Group]]:
     rows, features = design.shape
     progress, answer = begin(design, tasks, starts, whole, tuning().window)
@@ -96,6 +100,9 @@ def _init(
             working = add_slots(empty, capacity, features)
         return _Group(working, zeros((capacity, answer.coef.shape[-1])))
 
+    if shared:
+        working, dual = init(take(tasks, jnp.argmax(tasks.problem.valid)))
+        return progress, answer, [_Group(take(working, None), zeros((len(tasks.levels), *dual.shape)))]
     if apart:
         return progress, answer, [take(init(take(tasks, 0)), None)] * len(tasks.levels)
     return progress, answer, [over_problems(init)(tasks)]
@@ -141,9 +148,28 @@ def _work(
     own = jax.tree.map(
         lambda field: lax.dynamic_slice_in_dim(field, first, len(group.dual)), (tasks, windows)
     )
+    if len(group.working.members) < len(group.dual):
+        return _work_together(tasks, windows, group)
     if tuning().problems_in_turns and group.working.columns is None and group.dual.shape[1] > 64:
         return lax.map(lambda problem: work(*problem), (*own, *group))  # Each then stops when it is done.
     return over_problems(work)(*own, *group)
+
+
+def _work_together(tasks: Task, windows: Window, group: _Group) -> tuple[_Group, Answer]:
+    """A round of problems that share the whole Gram matrix."""
+    (members, _, gram, inverse), features = take(group.working, 0), windows.coef.shape[1]
+
+    def pose(task: Task, window: Window, dual: Array) -> tuple[Penalty, Iterate, Array]:
+        coef, gradient = (jnp.take(part, members, axis=0, fill_value=0) for part in (window.coef, window.gradient))
+        dual = jnp.where(dual.any(), dual[:, window.source], gradient)
+        start = Iterate(coef, gradient, dual, window.loss)
+        return task.penalty.restrict(members), start, round_target(task, window, partial=False)
+
+    penalty, start, target = jax.vmap(pose)(tasks, windows, group.dual)
+    assert gram is not None
+    budget = jnp.minimum(tasks.limits.max_steps - windows.age, LONG_ROUND)
+    end, steps = minimize_together(Quadratic(gram, inverse, penalty, windows.level), start, target, budget)
+    return group._replace(dual=end.dual), Answer(end.coef[:, :features], None, windows.intercepts, steps)
 
 
 def _admit(

@@ -83,6 +83,29 @@ def minimize(
     return loop.iterate, loop.steps
 
 
+def minimize_together(
+    quadratic: Quadratic, start: Iterate, target: Array, max_steps: Array
+) -> tuple[Iterate, Array]:
+    """The same for P problems on one Gram matrix, as P × W lanes. All else has a leading axis P."""
+    problems, width = target.shape
+
+    def merge(field: Array) -> Array:
+        lanes = jnp.broadcast_to(field, (*field.shape[:-1], width))
+        return lax.collapse(jnp.moveaxis(lanes, 0, -2), field.ndim - 2)
+
+    def split(field: Array) -> Array:
+        return jnp.moveaxis(field.reshape(*field.shape[:-1], problems, width), -2, 0)
+
+    # A penalty's fields are numbers, columns of weights, or indices that the problems have in common.
+    penalty = jax.tree.map(
+        lambda field: field[0] if field.ndim == 2 else merge(field[:, None] if field.ndim == 1 else field),
+        quadratic.penalty,
+    )
+    quadratic = quadratic._replace(penalty=penalty, level=merge(quadratic.level))
+    iterate, steps = minimize(quadratic, jax.tree.map(merge, start), merge(target), max_steps.min())
+    return jax.tree.map(split, iterate), jnp.full(problems, steps)
+
+
 def _leap(quadratic: Quadratic, loop: _Loop) -> Iterate:
     """Go on along the last chunk's move as far as pays. This disposes of a nearly flat direction at once."""
     (coef, gradient, dual, loss), move, response = loop[:3]

@@ -127,7 +127,10 @@ def check(design: Design, tasks: Task, progress: Progress, answers: Answer, gram
         record = record_round(task, record, window, answer.steps)
         return slide(task, record, window), record
 
-    windows, records = jax.vmap(one)(tasks, progress.window, progress.record, answers, grams)
+    axis = None if grams is None or len(grams) == 1 else 0  # One Gram matrix may serve all.
+    windows, records = jax.vmap(one, (0, 0, 0, 0, axis))(
+        tasks, progress.window, progress.record, answers, take(grams, 0) if axis is None else grams
+    )
     finished = records.status != RUNNING
     demand = jnp.where(finished.all(), -1, jnp.max(jnp.sum(windows.used, axis=1, dtype=jnp.int32)))
     return Progress(windows, records, finished, demand)
