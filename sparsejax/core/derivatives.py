@@ -163,7 +163,7 @@ def _solve(posed: Posed, unknowns: Array, freedom: Array, vectors: Array) -> Arr
         return jnp.zeros_like(lanes[0]).at[:, index].add(solved)
 
     lanes, used = (unknowns, freedom, vectors), (freedom[..., :features] > 0).any(axis=1)
-    capacities = sorted({min(SMALL_SUPPORT, 3 * rows // 2), 3 * rows // 2})
+    capacities = sorted({min(SMALL_SUPPORT, 5 * rows // 4), 5 * rows // 4})
     capacities = [size for size in capacities if 4 * len(used) * size <= features]
     if not capacities or not hasattr(posed.optima, "restrict"):
         return everywhere(posed, *lanes)

@@ -160,7 +160,9 @@ def _work_together(tasks: Task, windows: Window, group: _Group) -> tuple[_Group,
     (members, _, gram, inverse), features = take(group.working, 0), windows.coef.shape[1]
 
     def pose(task: Task, window: Window, dual: Array) -> tuple[Penalty, Iterate, Array]:
-        coef, gradient = (jnp.take(part, members, axis=0, fill_value=0) for part in (window.coef, window.gradient))
+        coef, gradient = (
+            jnp.take(part, members, axis=0, fill_value=0) for part in (window.coef, window.gradient)
+        )
         dual = jnp.where(dual.any(), dual[:, window.source], gradient)
         start = Iterate(coef, gradient, dual, window.loss)
         return task.penalty.restrict(members), start, round_target(task, window, partial=False)

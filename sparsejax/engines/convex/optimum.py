@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.linalg import divide, inner
+from sparsejax.core.linalg import apply_rows, divide, inner
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path
 
@@ -17,6 +18,7 @@ class Penalized(NamedTuple):
     problem: Problem
     loss: Any  # `SquaredLoss` or `NewtonLoss`.
     penalty: Any  # A `Penalty`.
+    gram: Array | None = None  # If it is given, the energy has the right Hessian and nothing more.
 
     def locate(self, design: Design, point: Path, level: Array) -> tuple[Array, Array]:
         problem, coef = self.problem, self.problem.standardize(point.coef.ravel())
@@ -33,7 +35,10 @@ class Penalized(NamedTuple):
 
     def energy(self, design: Design, unknowns: Array, level: Array) -> Array:
         coef, intercepts = self._split(unknowns, level)
-        loss = self.loss.value(self.problem, self.problem.multiply(design, coef), intercepts)
+        if self.gram is None:
+            loss = self.loss.value(self.problem, self.problem.multiply(design, coef), intercepts)
+        else:
+            loss = _half_form(self.gram, coef)
         return loss + self.penalty.value(coef[:, None], level)[0]
 
     def fields(self, design: Design, unknowns: Array, level: Array) -> dict[str, Array]:
@@ -43,7 +48,11 @@ class Penalized(NamedTuple):
 
     def restrict(self, design: Design, members: Array) -> tuple[Design, Self]:
         columns, problem = self.problem.restrict(design, members)
-        return columns, self._replace(problem=problem, penalty=self.penalty.restrict(members))
+        optimum = self._replace(problem=problem, penalty=self.penalty.restrict(members))
+        if not self.loss.shares_gram:
+            return columns, optimum
+        plain = problem.columns(columns, jnp.arange(len(members)))
+        return columns, optimum._replace(gram=inner(plain, plain))
 
     def _split(self, unknowns: Array, level: Array) -> tuple[Array, Array]:
         coef, intercepts = jnp.split(unknowns, [len(self.problem.scale)])
@@ -58,3 +67,12 @@ class Constrained(Penalized):
         normal = self.penalty.weight[:, 0] * jnp.sign(coef)
         room = jnp.where(self.penalty.binds(coef[:, None], level)[0], level - inner(normal, coef), 0)
         return coef + normal * divide(room, inner(normal, normal)), intercepts
+
+
+@jax.custom_jvp
+def _half_form(gram: Array, coef: Array) -> Array:
+    """bᵀGb / 2. Its gradient in b takes one product, where JAX would not know that G is symmetric."""
+    return inner(coef, apply_rows(gram, coef)) / 2
+
+
+_half_form.defjvps(None, lambda change, _, gram, coef: inner(change, apply_rows(gram, coef)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.by_class import ByClass
@@ -104,25 +104,16 @@ def _gather(design: Design, task: Task, window: Window, capacity: int) -> tuple[
     chosen = strongest(jnp.where(window.used, jnp.inf, window.claim)[:features], capacity // classes)
     members = (chosen[:, None] + features * jnp.arange(classes, dtype=chosen.dtype)).ravel()
     rows, lanes = task.problem.columns(design, chosen)[:, :samples], len(window.level)
-    product = _multiplier(rows)
 
     def multiply(coef: Array) -> Array:
-        return (
-            product(coef.reshape(len(rows), -1)).reshape(classes, lanes, -1).swapaxes(0, 1).reshape(lanes, -1)
-        )
+        fitted = matmul(coef.reshape(len(rows), -1).T, rows)
+        return fitted.reshape(classes, lanes, -1).swapaxes(0, 1).reshape(lanes, -1)
 
     def correlate(vectors: Array) -> Array:
         by_class = vectors.reshape(lanes, classes, -1).swapaxes(0, 1).reshape(-1, samples)
         return inner(rows, by_class).reshape(-1, lanes)
 
     return members, Columns(multiply, correlate, task.penalty.restrict(members))
-
-
-def _multiplier(rows: Array) -> Callable[[Array], Array]:
-    if not tuning().large_operand_first:
-        return lambda coef: matmul(coef.T, rows)
-    columns = lax.optimization_barrier(lax.optimization_barrier(rows).T)
-    return lambda coef: lax.optimization_barrier(matmul(columns, coef)).T
 
 
 def _descend(
