@@ -93,11 +93,10 @@ def time(settings: Settings) -> Frames:
 def _sample_sizes(label: str, X: np.ndarray | None) -> Frames:
     for active, sizes in SAMPLES.items():
         # The signal has up to 650,000 times the noise's variance. That takes float64, and the lasso's default
-        # grid and tolerance would stop it far short of its best fit. Points that nearly interpolate need
-        # thousands of steps, hence the limit. SBR's default cap is below 125.
+        # grid and tolerance would stop it far short of its best fit. SBR's default cap is below 125.
         signal = np.sum(np.arange(1, active + 1) ** 2)
         options: dict[str, dict[str, Any]] = {
-            "lasso": {"alphas": np.geomspace(active, 0.05, 16), "tol": 0.5 / signal, "max_steps": 500},
+            "lasso": {"alphas": np.geomspace(active, 0.05, 16), "tol": 0.5 / signal},
             "SBR": {"max_size": 160},
         }
         for samples in sizes:

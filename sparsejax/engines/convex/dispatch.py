@@ -26,6 +26,7 @@ from sparsejax.engines.convex.proximal_gradient import solve_without_gram
 from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Record
 
+LARGEST_SHARED = 2048
 TRIAL_STEPS = 300  # Bounds the work that is lost if gradient steps do not converge.
 
 Solve = Callable[[Design, Task, Array | None], Record]
@@ -39,10 +40,13 @@ def solve_path(
     If it `may_try` them, a stack of small problems gets plain gradient steps first, which usually win there.
     """
     rows, features = design.shape
-    whole = tasks.loss.shares_gram and features <= WHOLE
-    solve = functools.partial(solve_with_gram, alike=whole and same_rows and len(tasks.levels) > 1)
-    trying = may_try and whole and tasks.levels.size == 1 and rows <= features
-    return _mapped(solve, _try_gradients if trying else solve, whole and same_rows, design, tasks, start)
+    same_rows &= tasks.loss.shares_gram
+    solve = functools.partial(
+        solve_with_gram, shared=same_rows and _worth_sharing(features, *tasks.levels.shape)
+    )
+    trying = may_try and tasks.levels.size == 1 and rows <= features <= WHOLE
+    may_share = same_rows and _worth_sharing(features, LARGEST_SHARED, tasks.levels.shape[1])
+    return _mapped(solve, _try_gradients if trying else solve, may_share, design, tasks, start)
 
 
 def solve_dense_path(design: Design, tasks: Task, start: Array | None, sparse: bool) -> Record:
@@ -52,6 +56,13 @@ def solve_dense_path(design: Design, tasks: Task, start: Array | None, sparse: b
         return solve_path(design, tasks, start)
     solve = functools.partial(solve_without_gram, sparse=sparse)
     return _mapped(solve, solve, False, design, tasks, start)
+
+
+def _worth_sharing(features: int, problems: int, points: int) -> bool:
+    """Past `WHOLE` features, it takes many problems to repay a Gram matrix that is mostly unused."""
+    if features <= WHOLE:
+        return problems > 1
+    return points == 1 and features <= min(LARGEST_SHARED, 8 * problems)
 
 
 def _try_gradients(design: Design, tasks: Task, start: Array | None) -> Record:

@@ -31,11 +31,13 @@ class WorkingSet(NamedTuple):
     inverse: Array | None  # (K, K) of gram + SHIFT × I; None unless ADMM needs it.
 
 
-def capacities(rows: int, features: int) -> list[int]:
+def capacities(rows: int, features: int, whole: bool = False) -> list[int]:
     """The sizes that a working set grows through.
 
     A lasso's support is at most N. One that outgrows the last size is solved a working set at a time.
     """
+    if whole and features > WHOLE:
+        return [-(-features // 128) * 128]
     if features <= WHOLE:
         return [-(-features // ALIGNMENT) * ALIGNMENT]
     # With few rows a lasso needs far less than `WHOLE`. A trace would compile both, which would not pay.

@@ -45,17 +45,22 @@ class _Group(NamedTuple):
     dual: Array  # (problems, K, W)
 
 
-def solve_with_gram(design: Design, tasks: Task, start: Array | None, alike: bool = False) -> Record:
+def solve_with_gram(design: Design, tasks: Task, start: Array | None, shared: bool = False) -> Record:
     """Solve P paths, from nothing or from a `start` (P, L, D) for every point.
 
-    Problems whose plain columns are `alike` share a whole Gram matrix, so a step is one product for all.
+    Problems with the same plain columns may have a `shared` whole Gram matrix: a step is then one product.
     """
     rows, features = design.shape
-    sizes = capacities(rows, features)
-    whole = tasks.loss.shares_gram and features <= WHOLE
+    whole = shared or (tasks.loss.shares_gram and features <= WHOLE)
+    sizes = capacities(rows, features, whole)
     # Problems that work one at a time still share checks.
-    apart = tuning().problems_in_turns and features > WHOLE and not is_traced((design, tasks, start))
-    progress, answer, groups = _init(design, tasks, start, sizes[0], whole, apart, alike and whole)
+    apart = (
+        tuning().problems_in_turns
+        and features > WHOLE
+        and not whole
+        and not is_traced((design, tasks, start))
+    )
+    progress, answer, groups = _init(design, tasks, start, sizes[0], whole, apart, shared)
 
     def checked(progress: Progress, answer: Answer, groups: list[_Group]) -> PathState:
         gram = groups[0].working.gram if whole else None
@@ -169,7 +174,7 @@ def _work_together(tasks: Task, windows: Window, group: _Group) -> tuple[_Group,
 
     penalty, start, target = jax.vmap(pose)(tasks, windows, group.dual)
     assert gram is not None
-    budget = jnp.minimum(tasks.limits.max_steps - windows.age, LONG_ROUND)
+    budget = jnp.minimum(tasks.limits.max_steps - windows.age, min(LONG_ROUND, LONGEST_ROUND // gram.size))
     end, steps = minimize_together(Quadratic(gram, inverse, penalty, windows.level), start, target, budget)
     return group._replace(dual=end.dual), Answer(end.coef[:, :features], None, windows.intercepts, steps)
 
