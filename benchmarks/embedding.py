@@ -1,11 +1,13 @@
-"""Solvers inside JAX programs: many small lassos under `vmap`, and the price of a gradient."""
+"""Solvers inside JAX programs: sparse coding, many small lassos, and the price of a gradient."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 from sklearn.linear_model import Lasso, lasso_path
 
 import sparsejax as sj
@@ -15,10 +17,80 @@ from benchmarks.measure import Job, Settings, clock, in_turns, table
 
 PROBLEMS, SHAPE = 1000, (100, 200)
 RATIOS = (0.1, 0.02)  # Of α to the largest useful one.
+BATCH, DICTIONARY, ATOMS_PER_SIGNAL, PENALTY = 256, (64, 256), 8, 0.1  # The penalty is beside RSS / 2.
 
 
 def run(settings: Settings) -> None:
-    settings.run(vmap=_small_lassos, gradient=_gradients)
+    settings.run(coding=_sparse_coding, vmap=_small_lassos, gradient=_gradients)
+
+
+def _sparse_coding(settings: Settings) -> None:
+    """FISTA is told the fewest steps, in tens, that bring every signal's gap to 1e-4."""
+    generator = np.random.default_rng(0)
+    atoms = generator.standard_normal(DICTIONARY, np.float32)
+    atoms /= np.linalg.norm(atoms, axis=0)
+    codes = generator.standard_normal((BATCH, DICTIONARY[1]))
+    codes *= generator.random(codes.shape) < ATOMS_PER_SIGNAL / DICTIONARY[1]
+    batch = (codes @ atoms.T + 0.05 * generator.standard_normal((BATCH, len(atoms)))).astype(np.float32)
+
+    def gap(codes: Any) -> float:
+        codes = np.asarray(codes, np.float64)
+        residual = batch - codes @ atoms.T
+        gradient = residual @ atoms
+        scale = PENALTY / np.abs(gradient).max(axis=1).clip(PENALTY)
+        gaps = (1 - scale) ** 2 * np.sum(residual**2, axis=1) / 2 + PENALTY * np.abs(codes).sum(axis=1)
+        return float(
+            np.max((gaps - scale * np.sum(codes * gradient, axis=1)) / (np.sum(batch**2, axis=1) / 2))
+        )
+
+    def ours(atoms: Any, batch: Any) -> Any:
+        return jax.vmap(lambda y: sj.lasso_path(atoms, y, PENALTY / len(y), fit_intercept=False).coef[0])(
+            batch
+        )
+
+    steps = next(steps for steps in range(10, 5000, 10) if gap(_fista(atoms, batch, steps)) <= 1e-4)
+    coders: dict[str, Any] = {
+        "sparsejax": ours,
+        f"FISTA, {steps} steps": functools.partial(_fista, steps=steps),
+    }
+    optimizer, jobs, megabytes = optax.adam(1e-3), dict[str, Job](), {}
+    for name, coder in coders.items():
+
+        def train(atoms: Any, state: Any, batch: Any, coder: Any = coder) -> Any:
+            gradient = jax.grad(lambda atoms: jnp.sum((coder(atoms, batch) @ atoms.T - batch) ** 2))(atoms)
+            return optimizer.update(gradient, state)
+
+        arguments = atoms, optimizer.init(atoms), batch
+        step = jax.jit(train).lower(*arguments).compile()
+        megabytes[name] = getattr(step.memory_analysis(), "temp_size_in_bytes", np.nan) / 1e6
+        jobs[name] = functools.partial(jax.jit(coder), atoms, batch)
+        jobs[f"{name}, trained"] = functools.partial(step, *arguments)
+    times = in_turns(jobs, 3 * settings.repeats)
+    rows = [
+        [
+            name,
+            times[name].seconds,
+            gap(times[name].result),
+            times[f"{name}, trained"].seconds,
+            megabytes[name],
+        ]
+        for name in coders
+    ]
+    header = ["coder", "forward (s)", "worst gap", "a step of Adam (s)", "its scratch (MB)"]
+    table(f"Sparse coding of {BATCH} signals on a dictionary of {DICTIONARY}", header, rows)
+
+
+def _fista(atoms: Any, batch: Any, steps: int) -> Any:
+    length = 1 / jax.lax.stop_gradient(jnp.linalg.eigvalsh(atoms @ atoms.T)[-1])
+
+    def step(state: Any, count: Any) -> Any:
+        codes, ahead = state
+        moved = ahead + length * (batch - ahead @ atoms.T) @ atoms
+        new = moved - jnp.clip(moved, -length * PENALTY, length * PENALTY)
+        return (new, new + count / (count + 3) * (new - codes)), None
+
+    zeros = jnp.zeros((len(batch), atoms.shape[1]))
+    return jax.lax.scan(step, (zeros, zeros), jnp.arange(steps, dtype=zeros.dtype))[0][0]
 
 
 def _small_lassos(settings: Settings) -> None:

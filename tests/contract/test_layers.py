@@ -107,7 +107,7 @@ def test_a_batch_may_be_sharded_over_devices(x64, kind):
         (2,), ("batch",), (getattr(jax.sharding.AxisType, kind, jax.sharding.AxisType.Auto),)
     )
     dictionary, batch = signals()
-    loss = energy
+    loss = jax.sharding.auto_axes(energy, out_sharding=jax.P()) if kind == "Explicit" else energy
     if kind == "shard_map":
         specs = {"in_specs": (jax.P(), jax.P("batch")), "out_specs": jax.P(), "check_vma": False}
         loss = jax.shard_map(lambda *given: jax.lax.psum(energy(*given), "batch"), mesh=mesh, **specs)
