@@ -1,5 +1,6 @@
 """Dense linear algebra that is safe in float32 on every device."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,15 @@ def apply_rows(matrix: Array, vectors: Array) -> Array:
     if tuning().large_operand_first:  # Or XLA would absorb the transpose below by swapping the operands.
         products = lax.optimization_barrier(products)
     return jnp.moveaxis(products, 0, -1)
+
+
+def factorize(routine: Callable[..., Any], *matrices: Array, **options: Any) -> Any:
+    """Call a routine that is LAPACK's on a CPU, where a `vmap` of it then takes one matrix at a time.
+
+    Given a batch, it would wait for JAX's other threads, and hang for good if they were all waiting likewise.
+    """
+    routine = functools.partial(routine, **options)
+    return (jax.custom_batching.sequential_vmap(routine) if tuning().scalar_loops else routine)(*matrices)
 
 
 def epsilon(x: Array) -> float:

@@ -18,7 +18,7 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import round_up
 from sparsejax.core.device.compiling import end_rehearsal, kernel, wait
 from sparsejax.core.krylov import solve_symmetric
-from sparsejax.core.linalg import divide, epsilon, inner, matmul
+from sparsejax.core.linalg import divide, epsilon, factorize, inner, matmul
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import finish
 from sparsejax.core.status import Status
@@ -135,7 +135,7 @@ def _relax(
 def _degrees(
     design: Design, problem: Problem, members: Array, ridge: Array, alpha: Array
 ) -> tuple[Array, Array]:
-    values, vectors = jnp.linalg.eigh(_gram(design, problem, members)[0])
+    values, vectors = factorize(jnp.linalg.eigh, _gram(design, problem, members)[0])
     spanned = values > 30 * epsilon(values) * values[-1]
     # With G = F Fᵀ and Λ the ridge terms, the trace is Σ e / (1 + e) over the eigenvalues of Fᵀ Λ⁻¹ F.
     penalty = alpha * ridge[members]

@@ -64,7 +64,8 @@ def _times(X, y, *grid, **options):
 
 def _cases(X, y, *grid, **options):
     with np.errstate(invalid="ignore"):
-        return sj.garrote_path(X, y**2 / (20 + y**2), *grid, loss="logistic", **options)
+        shares = (1 + (y - 1) / (4 + (y - 1) ** 2) ** 0.5) / 2
+    return sj.garrote_path(X, shares, *grid, loss="logistic", **options)
 
 
 def _grouped(X, y, *grid, **options):
@@ -72,8 +73,8 @@ def _grouped(X, y, *grid, **options):
     return sj.group_lasso_path(X, y, labels, *grid, **options)
 
 
-def _offsets(given):
-    return {"gamma_offset": given["factors"] - 3 * np.log(len(given["factors"]) / FEATURES)}
+def _offsets(given, price=3):
+    return {"gamma_offset": given["factors"] - price * np.log(len(given["factors"]) / FEATURES)}
 
 
 def _signal(X, y, *grid, keep, **options):
@@ -109,7 +110,7 @@ PATHS = {
         lambda given: {"lower": -given["share"], "upper": given["factors"]},
     ),
     "sparse group": _call(_grouped, lambda levels: [levels], lambda given: {"l1_share": given["share"]}),
-    "logistic garrote": _call(_cases, lambda levels: [-levels], _offsets),
+    "logistic garrote": _call(_cases, lambda levels: [-levels], functools.partial(_offsets, price=1.25)),
 }
 # By default one method for each of the three kernels is tested, and `make thorough` tests the rest.
 EVERY_METHOD = quick(PATHS, "lasso", "garrote", "sbr")

@@ -23,9 +23,19 @@ def accelerator(monkeypatch):
     monkeypatch.setenv("SPARSEJAX_TUNING", "gpu")
 
 
+@pytest.fixture
+def named_loops():
+    """The suite otherwise saves time by leaving names out of programs."""
+    option = "jax_include_full_tracebacks_in_locations"
+    before = getattr(jax.config, option)
+    jax.config.update(option, True)
+    yield
+    jax.config.update(option, before)
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize(("name", "syncs", "passes"), [("lasso", 300, 30), ("garrote", 600, 1500)])
-def test_syncs_passes_and_idle_lanes(optimized, name, syncs, passes):
+def test_syncs_passes_and_idle_lanes(optimized, named_loops, name, syncs, passes):
     X, y = problem(96, 960)
     run = count(lambda: PATHS[name](X, y), X.size)
     assert 0 < costs(run, jax.devices()[0]).syncs <= syncs

@@ -116,7 +116,9 @@ def test_a_bad_target_is_a_status_that_harms_no_other_and_compiles_nothing(case,
     spoilt[3, 0] = value
     with compilations() as seen:
         path = case.fit(**{field: spoilt})
-    assert seen == [] or (field == "weights" and "packed" in case.kind)  # Equal weights share their means.
+    # Equal weights have programs of their own, which share the means of calls, or a whole Gram matrix.
+    shares = "packed" in case.kind or (case.kind == "small" and case.name in ("lasso", "cd", "bounded"))
+    assert seen == [] or (field == "weights" and shares)
     assert (path.status[0] == sj.Status.INVALID_INPUT).all()
     assert not path.coef[0].any() and not path.intercept[0].any() and not path.support[0].any()
     assert_close(of_target(path, 1), of_target(case.path, 1))

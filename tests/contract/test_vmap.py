@@ -62,8 +62,12 @@ def test_jit_vmap_and_grad_together_on_other_kinds_of_x(x64, name, kind):
 
     def slopes(kind):
         X = convert(kind, calls, given["X"][:, 1], np.float64)
-        others = given | {"X": X, "weights": np.ones(ROWS)}
-        return jax.grad(lambda y: (exact(name)(others | {"y": y}, keep=[-1]).coef ** 2).sum())
+
+        def size(y):
+            weights = 1 + y**2 / 100 if name == "cox" else np.ones(ROWS)  # Of times, only the order counts.
+            return (exact(name)(given | {"X": X, "y": y, "weights": weights}, keep=[-1]).coef ** 2).sum()
+
+        return jax.grad(size)
 
     expected = np.stack([slopes("dense")(y) for y in ys])
     assert np.abs(expected).max() > 1e-3

@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, StratifiedKFold
@@ -229,6 +230,8 @@ def test_scikit_learn_conventions(estimator, check):
 @pytest.mark.filterwarnings(DENSEST)
 @parametrize_with_checks([sj.LogisticLasso()])
 def test_scikit_learn_conventions_for_a_classifier(optimized, estimator, check):
+    if "equivalence" in check.func.__name__:  # It compares two fits to seven digits.
+        estimator = clone(estimator).set_params(tol=1e-11)
     check(estimator)
 
 

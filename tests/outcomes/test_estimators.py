@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.metrics import log_loss, mean_poisson_deviance, roc_auc_score
 from sklearn.model_selection import KFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -35,10 +36,15 @@ def by_hand(model, y, loss, **more):
 
 @pytest.mark.filterwarnings("ignore:sample_weight is not whole")
 @parametrize_with_checks(
-    [sj.PoissonLasso(0.01, standardize=True, tol=1e-12), sj.LogisticGarrote(-2.0, tol=1e-9)]
+    [sj.PoissonLasso(0.01, standardize=True), sj.LogisticGarrote(-4.0)],
+    expected_failed_checks=lambda model: (
+        {"check_regressor_multioutput": "Its y is negative."} if isinstance(model, sj.PoissonLasso) else {}
+    ),
 )
 @pytest.mark.thorough
 def test_scikit_learn_conventions(estimator, check):
+    if "equivalence" in check.func.__name__:  # It compares two fits to seven digits.
+        estimator = clone(estimator).set_params(tol=1e-12 if hasattr(estimator, "alpha") else 1e-9)
     check(estimator)
 
 
@@ -164,7 +170,7 @@ def test_separable_classes(model):
     ids=["poisson", "cox", "classes", "garrote"],
 )
 def test_stability_selection_takes_any_loss(model, y):
-    selector = sj.StabilitySelection(model, 3, pairs=3, progress=False).fit(X, y)
+    selector = sj.StabilitySelection(model, 4, pairs=4, progress=False).fit(X, y)
     assert selector.support_[:2].all() and selector.support_.sum() <= 4
     assert not selector.coef_[..., ~selector.support_].any()
     assert selector.score(X, y) > 0.25 and len(selector.summary()) == np.count_nonzero(selector.coef_)

@@ -66,7 +66,7 @@ def accelerate(
         safe, onward = met <= curvature, jnp.sum(change * (new - coef), axis=0) >= 0
         motion = Motion(
             velocity=jnp.where(safe, new - coef, velocity),
-            age=jnp.where(safe, onward * (age + 1), age if quadratic else age // 2),
+            age=jnp.where(safe, onward * (age + 1), age),
             curvature=jnp.maximum(jnp.where(safe, jnp.where(met > 0, 0.95, 1), 1.5) * curvature, met),
         )
         fitted, fitted_velocity = (

@@ -2,8 +2,10 @@
 
 A Hessian for each lane would cost a Gram matrix for each. Neighbouring penalties have similar ones, so the
 lanes share one, built from the largest weight that any busy one gives each row. Each lane scales it by a
-stiffness of its own, which rises when a step fails.
+stiffness of its own, which rises when a step fails. Momentum makes up for much of what that Hessian misses.
 """
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +22,23 @@ from sparsejax.engines.convex.window import Trial, Window
 
 NEWTON_STEPS = 10
 LONGEST_SHIFT = 8.0  # Of any row's linear predictor, in one step.
+
+
+class _Move(NamedTuple):
+    coef: Array
+    intercepts: Array
+    linear: Array
+
+
+class _Newton(NamedTuple):
+    coef: Array  # (K, W)
+    dual: Array
+    intercepts: Array
+    linear: Array  # (W, N)
+    damping: Array
+    steps: Array
+    last: _Move
+    age: Array  # Steps since the momentum was last dropped.
 
 
 class NewtonLoss(Likelihood):
@@ -56,19 +75,26 @@ class NewtonLoss(Likelihood):
         gram = inner(weighted, weighted)
         inverse = shifted_inverse(gram) if task.method == "proximal" else None
 
-        def newton_step(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-            coef, dual, intercepts, linear, damping, steps = state
-            curvature = self.family.curvature(self.y, linear)
+        def newton_step(_: Array, state: _Newton) -> _Newton:
+            coef, dual, intercepts, linear, damping, steps, last, age = state
+            momentum = age / (age + 3)
+            drift = _Move(momentum * last.coef, momentum * last.intercepts, momentum[:, None] * last.linear)
+            ahead = linear + drift.linear
+            curvature = self.family.curvature(self.y, ahead)
             stiffness = damping * (
                 divide(inner(curvature**2, shares), inner(curvature * weight**2, shares)) + 1e-10
             )
-            response = self.residual(problem, linear) / weight / stiffness[:, None]
-            model = Iterate(coef, inner(weighted, response), dual / stiffness, jnp.ones_like(level))
+            response = self.residual(problem, ahead) / weight / stiffness[:, None]
+            model = Iterate(
+                coef + drift.coef, inner(weighted, response), dual / stiffness, jnp.ones_like(level)
+            )
             quadratic = Quadratic(gram, inverse, penalty, level / stiffness)
             solved, taken = minimize(quadratic, model, target, 1)
 
-            move = solved.coef - coef
-            intercept_move = matmul(mixing.T, inner(basis, response) - matmul(loadings.T, move))
+            move, further = solved.coef - coef, solved.coef - model.coef
+            intercept_move = drift.intercepts + matmul(
+                mixing.T, inner(basis, response) - matmul(loadings.T, further)
+            )
             shift = shift_of(problem, matmul(move.T, columns), intercept_move.T)
             # The model of an exponential holds only nearby.
             share = LONGEST_SHIFT / jnp.max(jnp.abs(shift), axis=1, initial=LONGEST_SHIFT)
@@ -76,17 +102,25 @@ class NewtonLoss(Likelihood):
             terms = self.family.value(self.y, linear + shift) - self.family.value(self.y, linear)
             rounding = 4 * epsilon(linear) * window.loss
             fell = inner(terms, shares) + penalty.rise(coef, move, level) <= rounding
-            return (
-                jnp.where(fell, jnp.where(share < 1, coef + move, solved.coef), coef),
-                solved.dual * stiffness,
-                jnp.where(fell, intercepts + intercept_move, intercepts),
-                jnp.where(fell[:, None], linear + shift, linear),
-                jnp.where(fell, jnp.maximum(1, 0.8 * damping), 3 * damping),
-                steps + taken,
+            onward = fell & (jnp.sum(further * move, axis=0) > 0)
+            last = (jnp.where(jnp.isfinite(part), part, 0) for part in (move, intercept_move, shift))
+            return _Newton(
+                coef=jnp.where(fell, jnp.where(share < 1, coef + move, solved.coef), coef),
+                dual=solved.dual * stiffness,
+                intercepts=jnp.where(fell, intercepts + intercept_move, intercepts),
+                linear=jnp.where(fell[:, None], linear + shift, linear),
+                damping=jnp.where(fell, jnp.maximum(1, 0.8 * damping), jnp.where(age > 0, 1.5, 3) * damping),
+                steps=steps + taken,
+                last=_Move(*last),
+                age=onward * (age + 1),
             )
 
-        state = (start.coef, start.dual, window.intercepts, linear, jnp.ones_like(level), jnp.int32(0))
-        coef, dual, intercepts, linear, _, steps = lax.fori_loop(0, NEWTON_STEPS, newton_step, state)
+        still = _Move(*map(jnp.zeros_like, (start.coef, window.intercepts, linear)))
+        ones = jnp.ones_like(level)
+        state = _Newton(
+            start.coef, start.dual, window.intercepts, linear, ones, jnp.int32(0), still, 0 * ones
+        )
+        coef, dual, intercepts, linear, _, steps, *_ = lax.fori_loop(0, NEWTON_STEPS, newton_step, state)
         return Trial(
             coef, dual, intercepts + jax.vmap(self.intercept_step, (None, 0))(problem, linear).T, steps
         )

@@ -70,6 +70,9 @@ def begin(
             else _usable(task, task.problem.standardize(start)[task.order].T)
         )
         fitted = zeros((width, rows)) if start is None else task.problem.multiply(design, coef.T)
+        intercepts = record.intercepts[:width]
+        if start is not None and not task.loss.shares_gram:
+            intercepts = jax.vmap(task.loss.best_intercepts, (None, 0))(task.problem, fitted)
         window = Window(
             position=position,
             source=jnp.zeros_like(position),
@@ -77,7 +80,7 @@ def begin(
             coef=coef,
             gradient=zeros((features, width)),
             fitted=None if task.loss.shares_gram else fitted,
-            intercepts=record.intercepts[:width].T,
+            intercepts=intercepts.T,
             loss=zeros(width),
             gap=zeros(width),
             age=jnp.int32(0),

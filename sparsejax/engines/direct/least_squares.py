@@ -20,7 +20,7 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import fallbacks, kernel
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import drive, next_lanes, once, put, select, take
-from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, root
+from sparsejax.core.linalg import divide, epsilon, factorize, inner, matmul, norm, root
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 
@@ -110,7 +110,7 @@ def _by_gram(design: Design, ridge: Ridge) -> Solution:
         gram = inner(columns, columns)
     else:
         gram = _over_columns(design, ridge, lambda gram, block: gram + matmul(block.T, block))
-    squares, vectors = jnp.linalg.eigh(gram)
+    squares, vectors = factorize(jnp.linalg.eigh, gram)
     squares = jnp.where(squares > 4 * epsilon(squares) * squares[-1], squares, 0)
     solution = _from_spectrum(design, ridge, squares, vectors.T)
     # Under a smaller penalty, directions that the Gram matrix has lost would matter.
@@ -122,12 +122,14 @@ def _by_svd(design: Design, ridge: Ridge) -> Solution:
     rows, features = design.shape
     if features <= rows:
         factor, order = _column_factor(design, ridge)
-        unscaled = jnp.linalg.svd(factor, compute_uv=False)  # The rank is judged at unit lengths.
-        _, values, vectors = jnp.linalg.svd(factor * ridge.lengths[order])
+        unscaled = factorize(jnp.linalg.svd, factor, compute_uv=False)  # The rank is judged at unit lengths.
+        _, values, vectors = factorize(jnp.linalg.svd, factor * ridge.lengths[order])
         vectors = vectors[:, jnp.argsort(order)]
     else:
-        factor = _over_columns(design, ridge, lambda *parts: jnp.linalg.qr(jnp.concatenate(parts), mode="r"))
-        _, values, vectors = jnp.linalg.svd(factor)
+        factor = _over_columns(
+            design, ridge, lambda *parts: factorize(jnp.linalg.qr, jnp.concatenate(parts), mode="r")
+        )
+        _, values, vectors = factorize(jnp.linalg.svd, factor)
         unscaled = values
     spanned = unscaled > unscaled[0] * epsilon(values) * max(16, rows**0.5)
     return _from_spectrum(design, ridge, jnp.where(spanned, values**2, 0), vectors)
@@ -140,9 +142,9 @@ def _by_qr(design: Design, ridge: Ridge) -> Solution:
     def solve(alpha: Array) -> Solution:
         unit = divide(1.0, root(ridge.lengths**2 + alpha))
         penalty = jnp.diag(jnp.where(unit > 0, root(alpha) * unit, 1))
-        triangle = jnp.linalg.qr(jnp.concatenate([factor * unit, penalty]), mode="r")
-        inverse = unit[:, None] * jax.scipy.linalg.solve_triangular(
-            triangle, jnp.eye(len(unit), dtype=unit.dtype)
+        triangle = factorize(jnp.linalg.qr, jnp.concatenate([factor * unit, penalty]), mode="r")
+        inverse = unit[:, None] * factorize(
+            jax.scipy.linalg.solve_triangular, triangle, jnp.eye(len(unit), dtype=unit.dtype)
         )
         coef, accurate = _refine(design, ridge, alpha[None], lambda v: inner(matmul(v, inverse), inverse))
         return Solution(coef[0], jnp.sum(matmul(factor, inverse) ** 2), accurate[0])
@@ -155,7 +157,7 @@ def _column_factor(design: Design, ridge: Ridge) -> tuple[Array, Array]:
     """R (D, D) with RᵀR = XᵀX, and the order of its columns: longest first, which an SVD resolves best."""
     order = jnp.argsort(-ridge.lengths)
     columns = ridge.problem.columns(design, order) * (ridge.lengths[order] > 0)[:, None]
-    return jnp.linalg.qr(columns.T, mode="r"), order
+    return factorize(jnp.linalg.qr, columns.T, mode="r"), order
 
 
 def _over_columns(design: Design, ridge: Ridge, absorb: Callable[[Array, Array], Array]) -> Array:

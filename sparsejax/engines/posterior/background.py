@@ -18,7 +18,7 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.krylov import solve_symmetric
 from sparsejax.core.lanes import take
-from sparsejax.core.linalg import apply_rows, divide, inner, map_blocks, matmul, norm
+from sparsejax.core.linalg import apply_rows, divide, factorize, inner, map_blocks, matmul, norm
 from sparsejax.core.problem import Problem
 from sparsejax.core.spectrum import leading_eigenpairs, relate
 
@@ -168,7 +168,9 @@ def _eigenpairs(design: Design, problem: Problem) -> tuple[Array, Array]:
         return gram + matmul(columns.T, columns), None
 
     blocks = jnp.arange(features + -features % size).reshape(-1, size)
-    values, vectors = jnp.linalg.eigh(lax.scan(add, jnp.zeros((rows, rows), design.dtype), blocks)[0])
+    values, vectors = factorize(
+        jnp.linalg.eigh, lax.scan(add, jnp.zeros((rows, rows), design.dtype), blocks)[0]
+    )
     return values, vectors.T
 
 

@@ -23,7 +23,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import drive, put, select
-from sparsejax.core.linalg import divide, epsilon, inner, matmul
+from sparsejax.core.linalg import divide, epsilon, factorize, inner, matmul
 from sparsejax.core.problem import Problem
 
 PROPOSAL = 0.8  # The standard deviation of a step in ln τ².
@@ -76,7 +76,7 @@ def _init(design: Design, problems: Problem, chains: int, draws: int, blocks: in
     def reduce(problem: Problem) -> Reduced:
         columns = problem.columns(design, jnp.arange(features)) * column_units(problem)[:, None]
         table = jnp.where(problem.valid, jnp.vstack([columns, problem.target]), 0) * jnp.sqrt(problem.samples)
-        table = jnp.linalg.qr(table.T, mode="r").T if rows > features + 1 else table
+        table = factorize(jnp.linalg.qr, table.T, mode="r").T if rows > features + 1 else table
         degrees = jnp.maximum(problem.samples - jnp.sum(jnp.diag(problem.mixing) != 0), 1)
         return Reduced(table[:-1], table[-1], problem.samples, degrees)
 
@@ -122,10 +122,10 @@ def _draw(
     gram = matmul(columns.T * local, columns)
 
     def factor(shared: Array) -> tuple[Array, Array, Array, Array]:
-        lower = lax.linalg.cholesky(
-            jnp.eye(len(gram), dtype=gram.dtype) + shared * gram, symmetrize_input=False
+        lower = factorize(
+            lax.linalg.cholesky, jnp.eye(len(gram), dtype=gram.dtype) + shared * gram, symmetrize_input=False
         )
-        error = jnp.sum(solve_triangular(lower, target, lower=True) ** 2) + epsilon(target) ** 2
+        error = jnp.sum(factorize(solve_triangular, lower, target, lower=True) ** 2) + epsilon(target) ** 2
         log_density = (
             (jnp.log(shared) - degrees * jnp.log(error)) / 2
             - jnp.log1p(shared)
@@ -140,7 +140,7 @@ def _draw(
     of_prior, of_noise = jnp.split(normal[1:], [len(prior)])
     effect = jnp.sqrt(prior) * of_prior  # β/σ.
     residual = target / jnp.sqrt(noise) - matmul(effect, columns) - of_noise
-    effect += prior * inner(cho_solve((lower, True), residual), columns)
+    effect += prior * inner(factorize(lambda lower, b: cho_solve((lower, True), b), lower, residual), columns)
 
     for first, second in exponential[1:].reshape(LOCAL_UPDATES, 2, -1):
         local = jnp.clip((first / (1 + 1 / local) + effect**2 / (2 * shared)) / (second + 1e-12), 1e-12, 1e24)

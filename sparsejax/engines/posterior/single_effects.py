@@ -136,7 +136,7 @@ def _init(design: Design, models: SumOfEffects, starts: Array | None, count: int
         wide, fitted, response = zeros((count, design.shape[1])), zeros((count, design.shape[0])), None
         if start is not None:
             fitted = problem.multiply(design, jnp.nan_to_num(problem.standardize(start), posinf=0, neginf=0))
-            response = problem.correlate(design, fitted)
+            response = problem.correlate(design, problem.project(fitted))
         noise = model.noise_for(jnp.sum((problem.target - fitted.sum(axis=0)) ** 2))
         status = jnp.where(problem.valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
         effects = Effect(wide, wide, *[zeros(count)] * 3)
@@ -186,7 +186,7 @@ def _sweep(design: Design, model: SumOfEffects, covariance: Array, old: Fit) -> 
             fitted = problem.multiply(
                 design, jnp.where(effect.probability > epsilon(prior) ** 3, effect.coef, 0)
             )
-            return fitted, problem.correlate(design, fitted)
+            return fitted, problem.correlate(design, problem.project(fitted))
 
         fitted, response = once(
             prior > 0, products, (jnp.zeros_like(problem.target), jnp.zeros_like(estimate))
