@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import adelie
 import numpy as np
@@ -17,7 +18,12 @@ def main(folder: Path, loss: str, tol: float) -> None:
         family = adelie.glm.cox(np.zeros(rows), y[:, 0], y[:, 1], tie_method="breslow")
     else:
         family = getattr(adelie.glm, loss)(np.ascontiguousarray(y.squeeze()))
-    options = {"early_exit": False, "progress_bar": False, "n_threads": os.cpu_count(), "max_iters": 10**8}
+    options: dict[str, Any] = {
+        "early_exit": False,
+        "progress_bar": False,
+        "n_threads": os.cpu_count(),
+        "max_iters": 10**8,
+    }
     options |= {"penalty": np.ones(X.shape[1]), "tol": tol, "irls_tol": tol, "intercept": loss != "cox"}
 
     start = time.perf_counter()

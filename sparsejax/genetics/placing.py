@@ -36,7 +36,9 @@ def cohort_design(G: "Genotypes", dtype: Any, uses: Any | None, shape: tuple[int
     if uses is not None:
         # A rare variant whose common allele is counted is nearly all 2s, and must be shifted like a date.
         packed: Any = design.calls.whole if isinstance(design.calls, Sharded) else design.calls
-        padded = _typical_call(design, pad_to(uses > 0, shape[:1]))
+        # JAX cannot split an origin that differs between the lanes of a `vmap`.
+        present = np.ones(len(G), bool) if G._layout and is_traced(uses) else uses > 0
+        padded = _typical_call(design, pad_to(present, shape[:1]))
         design, origin = _shifted(packed.calls, padded, G, shape), on_host(padded)[:variants]
     if count := len(G._labels.covariates):
         anchors = None if uses is None else anchor_rows(uses)

@@ -34,9 +34,11 @@ def named_loops():
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(("name", "syncs", "passes"), [("lasso", 300, 30), ("garrote", 600, 1500)])
-def test_syncs_passes_and_idle_lanes(optimized, named_loops, name, syncs, passes):
-    X, y = problem(96, 960)
+@pytest.mark.parametrize(
+    ("name", "rows", "syncs", "passes"), [("lasso", 320, 300, 30), ("garrote", 96, 600, 1500)]
+)
+def test_syncs_passes_and_idle_lanes(optimized, named_loops, name, rows, syncs, passes):
+    X, y = problem(rows, 10 * rows)
     run = count(lambda: PATHS[name](X, y), X.size)
     assert 0 < costs(run, jax.devices()[0]).syncs <= syncs
     assert 0 < run.total("pass") <= passes

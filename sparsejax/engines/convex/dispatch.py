@@ -93,8 +93,8 @@ def _mapped(
         if over_designs and in_turns:
             record = lax.map(one, jnp.arange(size))
         elif may_share and not (over_designs or problem.root_weight or problem.basis or problem.scale):
-            merged = jax.tree.map(merge, tuple(batched[1:]), arguments[1:])
-            record = solve_path(arguments[0], *merged, same_rows=True)
+            merged, starts = jax.tree.map(merge, tuple(batched[1:]), arguments[1:])
+            record = solve_path(arguments[0], merged, starts, same_rows=True)
             record = jax.tree.map(lambda field: field.reshape(size, -1, *field.shape[1:]), record)
         else:
             record = jax.vmap(solve, jax.tree.map(lambda b: 0 if b else None, batched))(*arguments)

@@ -103,7 +103,7 @@ class NewtonLoss(Likelihood):
             rounding = 4 * epsilon(linear) * window.loss
             fell = inner(terms, shares) + penalty.rise(coef, move, level) <= rounding
             onward = fell & (jnp.sum(further * move, axis=0) > 0)
-            last = (jnp.where(jnp.isfinite(part), part, 0) for part in (move, intercept_move, shift))
+            made = (jnp.where(jnp.isfinite(part), part, 0) for part in (move, intercept_move, shift))
             return _Newton(
                 coef=jnp.where(fell, jnp.where(share < 1, coef + move, solved.coef), coef),
                 dual=solved.dual * stiffness,
@@ -111,7 +111,7 @@ class NewtonLoss(Likelihood):
                 linear=jnp.where(fell[:, None], linear + shift, linear),
                 damping=jnp.where(fell, jnp.maximum(1, 0.8 * damping), jnp.where(age > 0, 1.5, 3) * damping),
                 steps=steps + taken,
-                last=_Move(*last),
+                last=_Move(*made),
                 age=onward * (age + 1),
             )
 

@@ -125,15 +125,15 @@ def _descend(
         # With every column in hand, the gap seen here is the one that is checked, and needs less to spare.
         enough = round_target(task, window, partial=True) * (1.9 if count == len(window.coef) else 1)
         objective = squared_objective(columns, task.problem.target, window.level, enough)
-        coef, motion, steps = accelerate(objective, coef, motion, budget)
-        return Answer(coef, columns.multiply(coef), window.intercepts, steps), motion
+        coef, motion, taken = accelerate(objective, coef, motion, budget)
+        return Answer(coef, columns.multiply(coef), window.intercepts, taken), motion
     motion = motion._replace(velocity=jnp.concatenate([motion.velocity, 0 * window.intercepts]))
     objective = _likelihood_objective(task, columns, window.level, count)
-    unknowns, motion, steps = accelerate(
+    unknowns, motion, taken = accelerate(
         objective, jnp.concatenate([coef, window.intercepts]), motion, budget
     )
     coef, intercepts = jnp.split(unknowns, [count])
-    return Answer(coef, columns.multiply(coef), intercepts, steps), motion._replace(
+    return Answer(coef, columns.multiply(coef), intercepts, taken), motion._replace(
         velocity=motion.velocity[:count]
     )
 
