@@ -64,11 +64,25 @@ def test_jit_vmap_and_grad_together_on_other_kinds_of_x(x64, name, kind):
         X = convert(kind, calls, given["X"][:, 1], np.float64)
 
         def size(y):
-            weights = 1 + y**2 / 100 if name == "cox" else np.ones(ROWS)  # Of times, only the order counts.
-            return (exact(name)(given | {"X": X, "y": y, "weights": weights}, keep=[-1]).coef ** 2).sum()
+            # Of times, only the order counts.
+            levels = given["levels"] * (0.5 + (y**2).mean() / 100 if name == "cox" else 1)
+            others = {"X": X, "y": y, "weights": np.ones(ROWS), "levels": levels}
+            return (exact(name)(given | others, keep=[-1]).coef ** 2).sum()
 
         return jax.grad(size)
 
     expected = np.stack([slopes("dense")(y) for y in ys])
     assert np.abs(expected).max() > 1e-3
     np.testing.assert_allclose(jax.jit(jax.vmap(slopes(kind)))(ys), expected, atol=1e-4)
+
+
+@pytest.mark.thorough
+def test_weights_may_be_mapped_on_sharded_genotypes(x64):
+    given = inputs()
+    X = convert("packed by both", random_calls(ROWS, FEATURES - 1), given["X"][:, 1], np.float64)
+    weights = np.stack([given["weights"], given["weights"][::-1]])
+
+    def fit(weights):
+        return sj.forward_path(X, given["y"], 3, sample_weight=weights).coef
+
+    np.testing.assert_allclose(jax.jit(jax.vmap(fit))(weights), list(map(fit, weights)), atol=1e-9)
