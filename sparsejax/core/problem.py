@@ -109,6 +109,7 @@ def weigh(root_weight: Array, vectors: Array) -> Array:
 def make_problems(design: Design, y: Array, weights: Array, kept: Array, fit_intercept: bool) -> Problem:
     """P problems, from `y` (P, N) and `weights` (P, N) or (N,). An index of D in `kept` is padding."""
     chex.assert_shape([y, weights], (..., design.shape[0]))
+    weights = lax.optimization_barrier(weights)  # Or XLA would spend seconds folding sums of constant ones.
     axes = (None, 0, 0 if weights.ndim == 2 else None, None, None)
     return jax.vmap(_make_problem, axes)(design, y, weights, kept, fit_intercept)
 

@@ -83,3 +83,9 @@ def test_float32_makes_the_moves_of_float64_on_genotypes(data_folder):
     pairs = zip(order(single), order(double), strict=True)
     assert_allclose([abs(np.corrcoef(X[:, i], X[:, j])[0, 1]) for i, j in pairs], np.ones(100))
     assert_allclose(single.predict(X), double.predict(X), atol=1e-3)
+
+
+def test_targets_on_a_large_x_need_not_be_a_round_number(monkeypatch):
+    retune(monkeypatch, cached_entries=1)
+    path = sj.forward_path(np.eye(20, 17), np.eye(20, 17), 1)
+    np.testing.assert_array_equal(path.support[:, 1], np.eye(17))

@@ -28,7 +28,7 @@ class Tuning(NamedTuple):
     enumerated_levels: int  # Two to this many subsets are scored at once.
     derivative_points: int  # Points whose derivatives are solved for together.
     problems_in_turns: bool  # Whether problems work one at a time, so that each stays in the cache.
-    large_operand_first: bool  # Whether that order of a product is worth a transposed copy.
+    large_operand_first: bool  # Whether that order of a product is worth transposing its result.
     scalar_loops: bool  # Whether a loop of tiny steps is cheap. If not, it gives way to a parallel form.
     steps_per_test: int  # A loop looks this often whether it is done. An accelerator must ask the host.
     chunk_entries: int  # The coefficients of the problems that are fitted together, if memory allows.
@@ -53,7 +53,7 @@ CPU = Tuning(
     enumerated_levels=11,
     derivative_points=16,  # Sparse points need far fewer columns and steps than dense ones.
     problems_in_turns=True,
-    large_operand_first=True,  # The second is repacked at every call, which triples the time.
+    large_operand_first=True,  # The second is repacked at every call.
     scalar_loops=True,
     steps_per_test=1,
     chunk_entries=2**26,

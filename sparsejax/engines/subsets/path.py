@@ -68,7 +68,7 @@ def explore(
         capacities = ladder(FEWEST_SLOTS if count > 16 * FEWEST_SLOTS else ENOUGH_SLOTS, slots)
     for capacity in fallbacks(capacities):
         room = chunk_entries(design) // (2 * capacity * design.shape[0] + 8 * design.shape[1])
-        size = chunk_size(count, min(room, most * capacities[0] // capacity))
+        size = chunk_size(count, min(count, room, most * capacities[0] // capacity))
 
         def next_chunk(outcome: Outcome, capacity: int = capacity, size: int = size) -> Outcome:
             chunk, chosen, idle = _gather(rules, outcome, capacity, size)
