@@ -93,7 +93,7 @@ def _horseshoe(settings: Settings) -> None:
         )
     timings = in_turns({"ours": lambda: sj.sample_horseshoe(jax.random.key(0), X, y[:, 0]).draws}, 1)
     if importlib.util.find_spec("numpyro"):
-        timings["NUTS"] = clock(functools.partial(_nuts, X, y[:, 0]))
+        timings["NUTS, compiling included"] = clock(functools.partial(_nuts, X, y[:, 0]))
     rows = []
     for name, (seconds, draws) in timings.items():
         r_hat, size = map(np.asarray, diagnose(draws))

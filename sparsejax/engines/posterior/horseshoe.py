@@ -122,10 +122,7 @@ def _draw(
     gram = matmul(columns.T * local, columns)
 
     def factor(shared: Array) -> tuple[Array, Array, Array, Array]:
-        lower = factorize(
-            lax.linalg.cholesky, jnp.eye(len(gram), dtype=gram.dtype) + shared * gram, symmetrize_input=False
-        )
-        error = jnp.sum(factorize(solve_triangular, lower, target, lower=True) ** 2) + epsilon(target) ** 2
+        lower, error = factorize(_whiten, jnp.eye(len(gram), dtype=gram.dtype) + shared * gram, target)
         log_density = (
             (jnp.log(shared) - degrees * jnp.log(error)) / 2
             - jnp.log1p(shared)
@@ -146,3 +143,9 @@ def _draw(
         local = jnp.clip((first / (1 + 1 / local) + effect**2 / (2 * shared)) / (second + 1e-12), 1e-12, 1e24)
     new = select(jnp.isfinite(effect).all(), Scales(shared, local), Scales(shared / 2, scales.local / 2))
     return new, (jnp.sqrt(noise) * effect, noise)
+
+
+def _whiten(covariance: Array, target: Array) -> tuple[Array, Array]:
+    """M's Cholesky factor, and yᵀM⁻¹y."""
+    lower = lax.linalg.cholesky(covariance, symmetrize_input=False)
+    return lower, jnp.sum(solve_triangular(lower, target, lower=True) ** 2) + epsilon(target) ** 2
