@@ -26,7 +26,7 @@ def test_stored_fits_predict_as_they_did(file):
             np.testing.assert_array_equal(fit.predict(X), expected, err_msg=name)
         path = fit
         if hasattr(fit, "summary"):
-            assert len(fit.summary()) == fit.support_.sum(), name
+            assert len(fit.summary()) == np.broadcast_to(fit.support_, fit.coef_.shape).sum(), name
             assert repr(clone(fit)) == repr(fit)
             path = getattr(fit, "path_", None)
         if path is not None:

@@ -102,7 +102,8 @@ class NewtonLoss(Likelihood):
             terms = self.family.value(self.y, linear + shift) - self.family.value(self.y, linear)
             rounding = 4 * epsilon(linear) * window.loss
             fell = inner(terms, shares) + penalty.rise(coef, move, level) <= rounding
-            onward = fell & (jnp.sum(further * move, axis=0) > 0)
+            # Coordinate descent has momentum of its own, and with both it stalls short of a tight gap.
+            onward = fell & (jnp.sum(further * move, axis=0) > 0) & (inverse is not None)
             made = (jnp.where(jnp.isfinite(part), part, 0) for part in (move, intercept_move, shift))
             return _Newton(
                 coef=jnp.where(fell, jnp.where(share < 1, coef + move, solved.coef), coef),
