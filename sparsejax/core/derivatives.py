@@ -21,6 +21,7 @@ from sparsejax.core.krylov import solve_or_nan
 from sparsejax.core.lanes import chunks, once, take
 from sparsejax.core.linalg import strongest
 from sparsejax.core.status import Status
+from sparsejax.core.working_set import largest_support
 
 SMALL_SUPPORT = 256
 
@@ -163,7 +164,7 @@ def _solve(posed: Posed, unknowns: Array, freedom: Array, vectors: Array) -> Arr
         return jnp.zeros_like(lanes[0]).at[:, index].add(solved)
 
     lanes, used = (unknowns, freedom, vectors), (freedom[..., :features] > 0).any(axis=1)
-    capacities = sorted({min(SMALL_SUPPORT, 5 * rows // 4), 5 * rows // 4})
+    capacities = sorted({min(SMALL_SUPPORT, largest_support(rows)), largest_support(rows)})
     capacities = [size for size in capacities if 4 * len(used) * size <= features]
     if not capacities or not hasattr(posed.optima, "restrict"):
         return everywhere(posed, *lanes)

@@ -11,6 +11,8 @@ from jax import Array, lax
 
 from sparsejax.core.device.tuning import tuning
 
+SMALL_OPERAND = 2**17  # Entries. Repacking so few costs less than transposing their products.
+
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision. Every product in the package goes through here.
@@ -29,6 +31,8 @@ def inner(a: Array, b: Array) -> Array:
 
 def apply_rows(matrix: Array, vectors: Array) -> Array:
     """`inner(vectors, matrix)` for a large matrix (M, N): (..., N) to (..., M)."""
+    if matrix.size <= SMALL_OPERAND:
+        return inner(vectors, matrix)
     products = inner(matrix, vectors)
     if tuning().large_operand_first:  # Or XLA would absorb the transpose below by swapping the operands.
         products = lax.optimization_barrier(products)
@@ -119,6 +123,19 @@ def map_blocks(function: Callable[[Array], Any], rows: Array, size: int) -> Any:
     starts = np.arange(0, total, size).clip(max=total - size)  # The last block overlaps the one before it.
     blocks = lax.map(lambda start: function(lax.dynamic_slice_in_dim(rows, start, size)), starts)
     return jax.tree.map(join, blocks)
+
+
+def fill_blocks(
+    out: Array, function: Callable[[Array], Array], rows: Array, size: int, axis: int = 0
+) -> Array:
+    """The same for a function of one output, which is written over `out` along `axis`."""
+    size = min(size, len(rows))
+
+    def fill(block: Array, out: Array) -> Array:
+        part = function(lax.dynamic_slice_in_dim(rows, block * size, size))
+        return lax.dynamic_update_slice_in_dim(out, part, block * size, axis)
+
+    return lax.fori_loop(0, -(-len(rows) // size), fill, out)
 
 
 def strongest(priority: Array, count: int) -> Array:

@@ -26,6 +26,11 @@ class Growing(Protocol):
         """The most features that any problem needs room for; −1 once all have finished."""
 
 
+def largest_support(rows: int) -> int:
+    """A lasso's support is at most N. Neighbouring points together use somewhat more."""
+    return 5 * rows // 4
+
+
 def ladder(first: int, last: int) -> list[int]:
     """Capacities from `first` to `last`. Finer steps would cost more to compile than they save.
 

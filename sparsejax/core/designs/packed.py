@@ -181,9 +181,9 @@ class Packed(Divisible):
 
     def _map(self, function: Callable[[Array], Array], leading: tuple[int, ...]) -> Array:
         def fill(out: Array, start: Array, _: Array) -> Array:
-            return lax.dynamic_update_slice_in_dim(out, function(start), start, -1)
+            return lax.dynamic_update_slice_in_dim(out, jnp.moveaxis(function(start), -1, 0), start, 0)
 
-        return self._fold(fill, jnp.zeros((*leading, self.shape[1]), self.dtype))
+        return jnp.moveaxis(self._fold(fill, jnp.zeros((self.shape[1], *leading), self.dtype)), 0, -1)
 
 
 def _interleave(planes: Planes) -> Array:

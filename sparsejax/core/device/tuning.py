@@ -19,7 +19,7 @@ class Tuning(NamedTuple):
     packed_block: int
     sparse_block: int
     window: int  # Points of a convex path that work together.
-    fused_window: int  # The same for the fused lasso, whose proximal step may take one lane at a time.
+    gradient_window: int  # The same for proximal gradient steps, which gain more from a near start.
     mean_field_lanes: tuple[int, int, int]  # In a block: for each problem, if X is cached, and at most.
     working_set_saving: float  # How many times cheaper a mean-field step must be on a working set.
     narrowing: int  # A block gives way to one this many times narrower once the busy lanes fit in that.
@@ -44,7 +44,7 @@ CPU = Tuning(
     packed_block=2**20,
     sparse_block=2**14,
     window=16,  # Their pass over X costs twice one lane's.
-    fused_window=8,
+    gradient_window=8,
     mean_field_lanes=(4, 8, 64),  # Four cost little more than one, and more idle behind the slowest.
     working_set_saving=4,  # For each of up to four lanes: they share a pass over X, but not a working set.
     narrowing=4,
@@ -68,7 +68,7 @@ ACCELERATOR = Tuning(
     packed_block=2**26,
     sparse_block=2**22,
     window=32,  # Up to here a pass over X is limited by memory, and more lanes cost nothing.
-    fused_window=64,
+    gradient_window=32,
     mean_field_lanes=(4, 8, 256),
     working_set_saving=float("inf"),  # Its lanes take their steps one after another.
     narrowing=2,

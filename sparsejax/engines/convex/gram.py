@@ -14,7 +14,7 @@ from sparsejax.core.device.compiling import tracing
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.linalg import inner, map_blocks, matmul, strongest
 from sparsejax.core.problem import Problem
-from sparsejax.core.working_set import ladder
+from sparsejax.core.working_set import ladder, largest_support
 
 SHIFT = 0.25  # ADMM's ρ, for columns of unit length.
 ALIGNMENT = 32  # Every capacity is a multiple of this.
@@ -31,18 +31,17 @@ class WorkingSet(NamedTuple):
     inverse: Array | None  # (K, K) of gram + SHIFT × I; None unless ADMM needs it.
 
 
-def capacities(rows: int, features: int, whole: bool = False) -> list[int]:
-    """The sizes that a working set grows through.
+def capacities(rows: int, features: int, whole: bool = False, many: bool = False) -> list[int]:
+    """The sizes that a working set grows through. Only `many` problems repay compiling each small one.
 
-    A lasso's support is at most N. One that outgrows the last size is solved a working set at a time.
+    One whose support outgrows the last size is solved a working set at a time.
     """
-    if whole and features > WHOLE:
-        return [-(-features // 128) * 128]
-    if features <= WHOLE:
-        return [-(-features // ALIGNMENT) * ALIGNMENT]
+    if whole or features <= WHOLE:
+        step = ALIGNMENT if features <= WHOLE else 128
+        return [-(-features // step) * step]
     # With few rows a lasso needs far less than `WHOLE`. A trace would compile both, which would not pay.
-    small = [size for size in (128, 256) if rows <= 0.8 * size and not tracing()][:1]
-    enough = round_up(min(5 * rows // 4, features), 32, 128)
+    small = [size for size in (128, 256) if rows <= 0.8 * size and not tracing()][:1] or [256] * many
+    enough = round_up(min(largest_support(rows), features), 32, 128)
     return small + ladder(WHOLE, min(max(enough, WHOLE), LARGEST_TRACED if tracing() else LARGEST))
 
 

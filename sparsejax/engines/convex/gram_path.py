@@ -35,6 +35,7 @@ STEPS_PER_ROUND = {"proximal": 40, "cd": 10}  # About what a round's other work 
 LONG_ROUND = 500
 LONGEST_ROUND = 2**33  # Entries of the Gram matrix read: a few seconds, after which Ctrl-C is heard.
 CHEAP_CHECK = 64  # Steps. A dearer check is put off until the lanes may be finished.
+MANY = 16  # Problems.
 PATIENCE = 5  # Rounds, after which a lane's rounds grow with its age.
 
 
@@ -52,7 +53,6 @@ def solve_with_gram(design: Design, tasks: Task, start: Array | None, shared: bo
     """
     rows, features = design.shape
     whole = shared or (tasks.loss.shares_gram and features <= WHOLE)
-    sizes = capacities(rows, features, whole)
     # Problems that work one at a time still share checks.
     apart = (
         tuning().problems_in_turns
@@ -60,6 +60,7 @@ def solve_with_gram(design: Design, tasks: Task, start: Array | None, shared: bo
         and not whole
         and not is_traced((design, tasks, start))
     )
+    sizes = capacities(rows, features, whole, apart and len(tasks.levels) >= MANY)
     progress, answer, groups = _init(design, tasks, start, sizes[0], whole, apart, shared)
 
     def checked(progress: Progress, answer: Answer, groups: list[_Group]) -> PathState:
@@ -134,15 +135,10 @@ def _work(
         before, slot = working.members, slots_of(working, design.shape[1])
         if working.columns is not None:
             working, slot = _admit(design, task, window, working, slot)
-        coef, gradient = (
-            jnp.take(part, working.members, axis=0, fill_value=0) for part in (window.coef, window.gradient)
-        )
-        # A feature that is new, as all are in the first round, has no better dual estimate than its gradient.
-        known = (working.members == before) & dual.any()
-        dual = jnp.where(known[:, None], dual[:, window.source], gradient)
-        trial = _improve(design, task, window, working, Iterate(coef, gradient, dual, window.loss))
+        start = _iterate(window, working.members, dual, working.members == before)
+        trial = _improve(design, task, window, working, start)
 
-        inside = slot < len(coef)
+        inside = slot < len(dual)
         coef = jnp.where(inside[:, None], trial.coef[slot], window.coef)
         fitted = None if working.columns is None else matmul(trial.coef.T, working.columns)
         if crowded:
@@ -165,11 +161,7 @@ def _work_together(tasks: Task, windows: Window, group: _Group) -> tuple[_Group,
     (members, _, gram, inverse), features = take(group.working, 0), windows.coef.shape[1]
 
     def pose(task: Task, window: Window, dual: Array) -> tuple[Penalty, Iterate, Array]:
-        coef, gradient = (
-            jnp.take(part, members, axis=0, fill_value=0) for part in (window.coef, window.gradient)
-        )
-        dual = jnp.where(dual.any(), dual[:, window.source], gradient)
-        start = Iterate(coef, gradient, dual, window.loss)
+        start = _iterate(window, members, dual, jnp.ones_like(members, bool))
         return task.penalty.restrict(members), start, round_target(task, window, partial=False)
 
     penalty, start, target = jax.vmap(pose)(tasks, windows, group.dual)
@@ -177,6 +169,16 @@ def _work_together(tasks: Task, windows: Window, group: _Group) -> tuple[_Group,
     budget = jnp.minimum(tasks.limits.max_steps - windows.age, min(LONG_ROUND, LONGEST_ROUND // gram.size))
     end, steps = minimize_together(Quadratic(gram, inverse, penalty, windows.level), start, target, budget)
     return group._replace(dual=end.dual), Answer(end.coef[:, :features], None, windows.intercepts, steps)
+
+
+def _iterate(window: Window, members: Array, dual: Array, known: Array) -> Iterate:
+    """The lanes on a working set. Of its `members`, those that are `known` have last round's `dual`."""
+    coef, gradient = (
+        jnp.take(part, members, axis=0, fill_value=0) for part in (window.coef, window.gradient)
+    )
+    # A feature that is new, as all are in the first round, has no better dual estimate than its gradient.
+    dual = jnp.where(known[:, None] & dual.any(), dual[:, window.source], gradient)
+    return Iterate(coef, gradient, dual, window.loss)
 
 
 def _admit(

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import over_problems, take
 from sparsejax.core.result import finish
 from sparsejax.core.status import RUNNING
@@ -20,6 +21,7 @@ from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import MARGIN, Record, Window, assign, empty_record, record_round, slide
 
 REDUCTION = 0.003  # How far one round need bring a lane's gap down.
+WIDE = 8  # Lanes, whose product with a block of calls costs more than decoding it.
 
 
 class Progress(NamedTuple):
@@ -112,7 +114,8 @@ def check(design: Design, tasks: Task, progress: Progress, answers: Answer, gram
         task: Task, window: Window, record: Record, answer: Answer, gram: Array | None
     ) -> tuple[Window, Record]:
         if gram is None:
-            verdict = task.loss.certify(design, task, window.level, *answer[:3])
+            own = design.with_common_mean(task.problem.mean[None]) if in_turns else design
+            verdict = task.loss.certify(own, task, window.level, *answer[:3])
         else:
             verdict = certify_by_gram(
                 task, gram, task.problem.correlate(design, task.problem.target), window.level, answer.coef
@@ -130,10 +133,21 @@ def check(design: Design, tasks: Task, progress: Progress, answers: Answer, gram
         record = record_round(task, record, window, answer.steps)
         return slide(task, record, window), record
 
-    axis = None if grams is None or len(grams) == 1 else 0  # One Gram matrix may serve all.
-    windows, records = jax.vmap(one, (0, 0, 0, 0, axis))(
-        tasks, progress.window, progress.record, answers, take(grams, 0) if axis is None else grams
+    # Problems that fill in missing calls differently can share a decoding only at twice the arithmetic.
+    in_turns = (
+        tuning().problems_in_turns
+        and grams is None
+        and progress.window.level.shape[1] >= WIDE
+        and design.with_common_mean(tasks.problem.mean) is not design
     )
+    problems = tasks, progress.window, progress.record, answers
+    if in_turns:
+        windows, records = lax.map(lambda problem: one(*problem, None), problems)
+    else:
+        axis = None if grams is None or len(grams) == 1 else 0  # One Gram matrix may serve all.
+        windows, records = jax.vmap(one, (0, 0, 0, 0, axis))(
+            *problems, take(grams, 0) if axis is None else grams
+        )
     finished = records.status != RUNNING
     demand = jnp.where(finished.all(), -1, jnp.max(jnp.sum(windows.used, axis=1, dtype=jnp.int32)))
     return Progress(windows, records, finished, demand)

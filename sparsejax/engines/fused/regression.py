@@ -99,9 +99,9 @@ def solve(
     """Every point in the caller's order, and the problems whose plain coefficients those are."""
     design, tasks = batch.design, _tasks(models, alphas, limits)
     # More lanes share each pass over X, but start further from their answers.
-    width = tuning().fused_window
+    width = 2 * tuning().window  # On an accelerator, the default grid at once.
     if tuning().scalar_loops:
-        width = max(1, min(width, batch.data.shape[0] // 128) // len(alphas))
+        width = max(1, min(tuning().gradient_window, batch.data.shape[0] // 128) // len(alphas))
     # Short rounds hand the lane of a finished point on sooner.
     record = solve_without_gram(design, tasks, start, False, width, 2 * CHUNK)
     direct = least_squares(design, batch.problems, batch.problems.scale, alphas) if may_hold_zero else None
