@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -72,8 +72,9 @@ class Data:
         same_rows = len(weights) == 1 or (not is_traced(weights) and bool((weights == weights[0]).all()))
         if same_rows and len(weights) > 16:  # For fewer, sharing the columns' side is not worth a program.
             weights = weights[0]
-        problems = make_problems(self.design, self.y[targets], weights, self.kept, self.fit_intercept)
-        return Batch(self, problems, targets, same_rows=same_rows)
+        data = dataclasses.replace(self, design=self.design.laid_out())
+        problems = make_problems(data.design, self.y[targets], weights, self.kept, self.fit_intercept)
+        return Batch(data, problems, targets, same_rows=same_rows)
 
     def by_feature(self, name: str, value: Any) -> Any:
         """An option for each feature, in the order of the columns if it has labels."""
@@ -93,6 +94,7 @@ class Batch:
     targets: np.ndarray  # (P,), the target that each problem fits.
     sharp: bool = False  # Whether the answer will be differentiated, so that its support must be right.
     same_rows: bool = False  # Whether all problems are known to have the same weights.
+    stacked: bool = False  # Whether X is one of many that take turns.
 
     @property
     def design(self) -> Design:
@@ -180,6 +182,8 @@ class Iterative:
     init: Any
     tol: float
     max_steps: int
+    # On a CPU, a `vmap` over X would stream every matrix from memory at each step, and wait for the slowest.
+    takes_turns: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_limits(self.max_size, self.tol, self.max_steps)

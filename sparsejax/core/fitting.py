@@ -25,11 +25,12 @@ from sparsejax.core.batch import (
     trim,
 )
 from sparsejax.core.derivatives import Optimum, Posed, differentiate
+from sparsejax.core.designs.dense import Dense, RowMajor
 from sparsejax.core.device.buckets import padded_problems
 from sparsejax.core.device.compiling import is_traced, kernel, rehearse, tracing, wait
 from sparsejax.core.device.tuning import beside, tuning
 from sparsejax.core.families.base import Family
-from sparsejax.core.lanes import select, take
+from sparsejax.core.lanes import chunks, map_in_turns, select, take
 from sparsejax.core.linalg import inner, matmul
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
@@ -44,26 +45,35 @@ class Differentiable(Solver[P_co], Protocol):
         """Each array of it has a leading axis P."""
 
 
-def fit_path(solver: Differentiable[P], data: Data) -> P:
-    """Run a solver on every target: the body of each path function."""
+def fit_path(solver: Differentiable[P], data: Data, at_once: int | None = None) -> P:
+    """Run a solver on every target, by default all at once: the body of each path function."""
     with beside(data.design):
         if tracing():
             return _fit_traced(solver, data)
-        targets = np.arange(len(data.y))
-        if data.design.entries < tuning().cached_entries:  # Beyond that, an extra problem is real work.
-            targets = np.arange(padded_problems(len(targets))).clip(max=targets[-1])
-        rehearse(
-            rehearsal_key(solver, data, len(targets)), lambda: _solve_padded(solver, data.batch(targets))
-        )
-        batch = data.batch(targets)
-        path, points = _solve_padded(solver, batch)
-        shape, single = (len(data.y), points, data.shape[1]), not data.target_shape
-        if path.coef.size <= LARGE_RESULT:
-            # In NumPy, since a program that knew the caller's shape would have to be compiled for it.
-            path = jax.device_put(trim(jax.device_get(wait(path)), shape, single))
-        elif single or path.coef.shape != shape:
-            path = _trim_on_device(path, shape, single)
-        return batch.with_fill(wait(path))
+        count = len(data.y)
+        if at_once is None or count <= max(at_once, 1):
+            return _fit_targets(solver, data, np.arange(count))
+        parts = [
+            jax.device_get(_fit_targets(solver, data, chunk[:wanted]))
+            for chunk, wanted in chunks(count, at_once)
+        ]
+        return jax.device_put(jax.tree.map(lambda *fields: np.concatenate(fields), *parts))
+
+
+def _fit_targets(solver: Solver[P], data: Data, targets: np.ndarray) -> P:
+    count, single = len(targets), not data.target_shape
+    if data.design.entries < tuning().cached_entries:  # Beyond that, an extra problem is real work.
+        targets = np.pad(targets, (0, padded_problems(count) - count), "edge")
+    rehearse(rehearsal_key(solver, data, len(targets)), lambda: _solve_padded(solver, data.batch(targets)))
+    batch = data.batch(targets)
+    path, points = _solve_padded(solver, batch)
+    shape = (count, points, data.shape[1])
+    if path.coef.size <= LARGE_RESULT:
+        # In NumPy, since a program that knew the caller's shape would have to be compiled for it.
+        path = jax.device_put(trim(jax.device_get(wait(path)), shape, single))
+    elif single or path.coef.shape != shape:
+        path = _trim_on_device(path, shape, single)
+    return batch.with_fill(wait(path))
 
 
 def _fit_traced(solver: Differentiable[P], data: Data) -> P:
@@ -72,15 +82,19 @@ def _fit_traced(solver: Differentiable[P], data: Data) -> P:
     tracers = [leaf for leaf in leaves if is_traced(leaf)]
     others = [None if is_traced(leaf) else leaf for leaf in leaves]
     rebuild, batch = functools.partial(_rebuild, type(solver), structure, others), data.batch()
-    path = _present(
-        batch, _solve_traced(rebuild, False, tracers) if tracers else solve_padded(solver, batch)[0]
-    )
+    path = _solve_traced(rebuild, False, tracers) if tracers else _solve_checked(solver, batch)
+    path = _present(batch, path, precise=np.ones(len(batch.targets), bool))
     return batch.with_fill(path if data.target_shape else take(path, 0))
+
+
+def _solve_checked(solver: Solver[P], batch: Batch) -> P:
+    path = solve_padded(solver, batch, pad=False)[0]
+    return dataclasses.replace(path, status=mark_imprecise(path.status, batch.problems.precise))
 
 
 def _solve_padded(solver: Solver[P], batch: Batch) -> tuple[P, int]:
     path, points = solve_padded(solver, batch)
-    return _present(batch, path), points
+    return _present(batch, path, batch.problems.precise), points
 
 
 def _rebuild(kind: type, structure: Any, others: list[Any], tracers: list[Array]) -> tuple[Any, Data]:
@@ -91,8 +105,17 @@ def _rebuild(kind: type, structure: Any, others: list[Any], tracers: list[Array]
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _solve_traced(rebuild: Callable[..., Any], sharp: bool, tracers: list[Array]) -> Any:
+    def solve(stacked: bool, tracers: list[Array]) -> Any:
+        solver, data = rebuild(tracers)
+        return _solve_checked(solver, dataclasses.replace(data.batch(), sharp=sharp, stacked=stacked))
+
     solver, data = rebuild(tracers)
-    path = solve_padded(solver, dataclasses.replace(data.batch(), sharp=sharp), pad=False)[0]
+    dense = isinstance(data.design, Dense | RowMajor) and is_traced(data.design)
+    if dense and tuning().problems_in_turns and getattr(solver, "takes_turns", False):
+        of_X = [any(tracer is leaf for leaf in jax.tree.leaves(data.design)) for tracer in tracers]
+        path = map_in_turns(solve, of_X)(tracers)
+    else:
+        path = solve(False, tracers)
     # Under `vmap`, a function and its derivative rule must map the same fields. So every field is mapped.
     mapped = path.coef.ravel()[0] == path.status.ravel()[0]
     return jax.tree.map(lambda field: jnp.where(mapped, field, field), path)
@@ -143,12 +166,12 @@ def _unscale_constant_targets(problem: Problem, y: Array) -> Problem:
     return problem._replace(target=target, target_scale=scale)
 
 
-def _present(batch: Batch, path: P) -> P:
+def _present(batch: Batch, path: P, precise: Any) -> P:
     origins = (
         cast(origin, batch.design.dtype) for origin in (batch.data.origin, batch.data.y_origin[batch.targets])
     )
     fields = path.coef, path.intercept, path.status
-    intercept, status = _add_origins(batch.data.family, *fields, batch.problems.precise, *origins)
+    intercept, status = _add_origins(batch.data.family, *fields, precise, *origins)
     return dataclasses.replace(path, intercept=intercept, status=status)
 
 

@@ -6,6 +6,7 @@ Problems that are too many to hold at once are first split into `chunks`.
 
 import contextlib
 import contextvars
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
@@ -142,6 +143,27 @@ def in_any_lane(flag: Array) -> Array:
 @in_any_lane.def_vmap
 def _merge_lanes(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
     return in_any_lane(flags.any()), False
+
+
+def map_in_turns(function: Callable[[bool, list[Array]], Tree], large: list[bool]) -> Callable[..., Tree]:
+    """`function(False, arrays)`. A `vmap` over any `large` array becomes a loop over `function(True, …)`."""
+    wrapped = jax.custom_batching.custom_vmap(lambda arrays: function(False, arrays))
+
+    @wrapped.def_vmap
+    def rule(size: int, batched: list[list[bool]], arrays: list[Array]) -> tuple[Tree, Any]:
+        def one(lane: Array) -> Tree:
+            return function(True, jax.tree.map(lambda b, x: x[lane] if b else x, batched[0], arrays))
+
+        if np.logical_and(batched[0], large).any():
+            results = lax.map(one, jnp.arange(size))
+        else:
+            axes = [0 if is_batched else None for is_batched in batched[0]]
+            results = map_in_turns(
+                lambda looped, arrays: jax.vmap(functools.partial(function, looped), (axes,))(arrays), large
+            )(arrays)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return wrapped
 
 
 def over_problems(function: Callable[..., Any]) -> Callable[..., Any]:

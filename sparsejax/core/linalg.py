@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from sparsejax.core.device.tuning import tuning
 
+ALGORITHMS = {"float32": lax.DotAlgorithmPreset.F32_F32_F32, "float64": lax.DotAlgorithmPreset.F64_F64_F64}
 SMALL_OPERAND = 2**17  # Entries. Repacking so few costs less than transposing their products.
 
 
@@ -20,13 +21,18 @@ def matmul(a: Array, b: Array) -> Array:
     JAX's default is TF32 on a GPU and bfloat16 on a TPU, and its context manager for changing that
     does not reach custom derivative rules.
     """
-    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+    return jnp.matmul(a, b, precision=_full_precision(a, b))
 
 
 def inner(a: Array, b: Array) -> Array:
     """Inner products over the last axes, `matmul(a, b.T)` without the transposed copy of `b`."""
     contract = ((a.ndim - 1,), (b.ndim - 1,))
-    return lax.dot_general(a, b, (contract, ((), ())), precision=lax.Precision.HIGHEST)
+    return lax.dot_general(a, b, (contract, ((), ())), precision=_full_precision(a, b))
+
+
+def _full_precision(a: Array, b: Array) -> Any:
+    algorithm = ALGORITHMS.get(jnp.result_type(a, b).name) if tuning().names_algorithm else None
+    return algorithm or lax.Precision.HIGHEST
 
 
 def apply_rows(matrix: Array, vectors: Array) -> Array:

@@ -13,7 +13,8 @@ from jax.typing import ArrayLike
 from sparsejax.core.arguments import Matrix, as_array, check_choice
 from sparsejax.core.batch import Batch, Data, Iterative
 from sparsejax.core.designs.identity import Identity
-from sparsejax.core.device.compiling import is_traced, kernel
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.memory import chunk_entries
 from sparsejax.core.fitting import fit_path
 from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
@@ -27,6 +28,7 @@ from sparsejax.engines.fused.optimum import Runs, make_runs
 GRID_POINTS = 50
 GRID_DEPTH = 1e-3  # The last default alpha over the first.
 SIGNAL_GRID_DEPTH = 1e-4  # A long signal is flat only at an alpha far above its noise.
+SIGNAL_COPIES = 40  # A signal's scratch, in arrays of its length.
 
 
 @result
@@ -89,7 +91,8 @@ def fused_lasso_path(
     if X is not None:
         return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
     check_choice("fit_intercept", fit_intercept, (True, False))
-    return fit_path(solver, prepare_signal(y, sample_weight, keep))
+    data = prepare_signal(y, sample_weight, keep)
+    return fit_path(solver, data, chunk_entries(data.design) // (SIGNAL_COPIES * data.shape[0]))
 
 
 def prepare_signal(y: Any, sample_weight: Any, keep: Any, dtype: Any = None) -> Data:
@@ -102,10 +105,7 @@ def prepare_signal(y: Any, sample_weight: Any, keep: Any, dtype: Any = None) -> 
     if keep is not None and np.size(keep):
         raise ValueError("keep names columns, but X is None. Drop keep, or pass a matrix.")
     dtype = np.dtype(dtype or jnp.result_type(jax.dtypes.canonicalize_dtype(y.dtype), jnp.float32))
-    data = prepare(Identity(len(y), dtype), given, sample_weight, None, False, dtype)
-    if is_traced(y):  # XLA would spend minutes folding sums over a million constant weights.
-        return dataclasses.replace(data, weights=jax.lax.optimization_barrier(data.weights))
-    return data
+    return prepare(Identity(len(y), dtype), given, sample_weight, None, False, dtype)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,8 +129,7 @@ class Fused(Iterative):
             solved = signal.solve(batch, signal.pose(batch, l1_weight), grid, self.tol)
         else:
             limits = Limits(self.tol / MARGIN, self.max_steps, None, batch.sharp)
-            models = regression.pose(batch, l1_weight)
-            solved = regression.solve(batch, models, grid, start, limits, may_hold_zero(self.given_grid))
+            solved = regression.solve(batch, l1_weight, grid, start, limits, may_hold_zero(self.given_grid))
         return _finish(*solved, grid, self.max_size)
 
     def optimum(self, batch: Batch, grid: Any) -> Runs:

@@ -170,7 +170,7 @@ class LassoSolver(ConvexSolver):
         quadratic, design = batch.data.family.quadratic, engine_design(batch)
         if self.leaders is not None or batch.data.classes:
             return solve_dense_path(design, tasks, start, sparse=True)
-        may_try = self.solver == "auto" and quadratic and not batch.sharp
+        may_try = self.solver == "auto" and quadratic and batch.stacked and not batch.sharp
         return solve_path(design, tasks, start, may_try, batch.same_rows)
 
     def unpenalized_columns(self, tasks: Task) -> Array | None:

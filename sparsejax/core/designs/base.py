@@ -34,6 +34,10 @@ class Design(abc.ABC):
         """Whether it is of a kind that may have missing entries, so that a prediction needs the means."""
         return False
 
+    def laid_out(self) -> "Design":
+        """The design for a solver's many products, if making it has been put off."""
+        return self
+
     def with_common_mean(self, means: Array) -> "Design":
         """The design for problems whose `means` (P, D) are all alike, if it can gain from knowing so."""
         return self

@@ -75,6 +75,11 @@ class RowMajor(Design):
     def dtype(self) -> np.dtype:
         return self.matrix.dtype
 
+    def laid_out(self) -> Design:
+        if not tuning().shares_memory:
+            return self
+        return Dense((self.matrix if self.origin is None else self.matrix - self.origin).T)
+
     def multiply(self, coef: Array, mean: Array) -> Array:
         if (origin := self.origin) is None:
             return apply_rows(self.matrix, coef)
@@ -159,7 +164,9 @@ def dense_design(
     fit need not be in the range of `dtype`.
     """
     as_it_stands = not tuning().shares_memory and X.size >= tuning().cached_entries
-    if isinstance(X, Array) and X.dtype == dtype and as_it_stands:
+    # A small X may be one of a stack, each of which is best copied in its turn, within the cache.
+    put_off = tuning().shares_memory and is_traced(X) and X.size < tuning().cached_entries
+    if isinstance(X, Array) and X.dtype == dtype and (as_it_stands or put_off):
         return _in_place(X, anchors)
     if isinstance(X, Array) or isinstance(anchors, Array):
         transposed, origin = _shift(X, anchors, np.dtype(dtype), shape)

@@ -1,8 +1,6 @@
-"""Which engine solves a path, and what becomes of a `vmap`.
+"""Which engine solves a path, and what becomes of a `vmap` over targets.
 
-Over targets, it becomes more problems of one batch, which share their Gram matrix. Over X on a CPU, every
-step would stream all the matrices from memory and wait for the slowest problem. So they are solved in turns:
-each stays in the cache, and stops when it is done.
+It becomes more problems of one batch, which share their Gram matrix.
 """
 
 import dataclasses
@@ -16,9 +14,7 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.by_class import ByClass
-from sparsejax.core.designs.dense import Dense
 from sparsejax.core.device.compiling import is_traced
-from sparsejax.core.device.tuning import tuning
 from sparsejax.core.status import Status
 from sparsejax.engines.convex.gram import WHOLE
 from sparsejax.engines.convex.gram_path import solve_with_gram
@@ -37,16 +33,18 @@ def solve_path(
 ) -> Record:
     """Solve P paths whose supports are at most N, from nothing or from a `start` (P, L, D) for every point.
 
-    If it `may_try` them, a stack of small problems gets plain gradient steps first, which usually win there.
+    If it `may_try` them, one small problem gets plain gradient steps first, which usually win there.
     """
     rows, features = design.shape
     same_rows &= tasks.loss.shares_gram
-    solve = functools.partial(
+    solve: Solve = functools.partial(
         solve_with_gram, shared=same_rows and _worth_sharing(features, *tasks.levels.shape)
     )
-    trying = may_try and tasks.levels.size == 1 and rows <= features <= WHOLE
-    may_share = same_rows and _worth_sharing(features, LARGEST_SHARED, tasks.levels.shape[1])
-    return _mapped(solve, _try_gradients if trying else solve, may_share, design, tasks, start)
+    if may_try and tasks.levels.size == 1 and rows <= features <= WHOLE:
+        solve = _try_gradients
+    if same_rows and is_traced(tasks) and _worth_sharing(features, LARGEST_SHARED, tasks.levels.shape[1]):
+        solve = _sharing(solve)
+    return solve(design, tasks, start)
 
 
 def solve_dense_path(design: Design, tasks: Task, start: Array | None, sparse: bool) -> Record:
@@ -54,8 +52,7 @@ def solve_dense_path(design: Design, tasks: Task, start: Array | None, sparse: b
     # Newton steps take no account of how a row's classes move together, and crawl if they nearly separate.
     if design.shape[1] <= WHOLE and not isinstance(design, ByClass):
         return solve_path(design, tasks, start)
-    solve = functools.partial(solve_without_gram, sparse=sparse)
-    return _mapped(solve, solve, False, design, tasks, start)
+    return solve_without_gram(design, tasks, start, sparse)
 
 
 def _worth_sharing(features: int, problems: int, points: int) -> bool:
@@ -72,27 +69,17 @@ def _try_gradients(design: Design, tasks: Task, start: Array | None) -> Record:
     return lax.cond(failed, lambda: solve_with_gram(design, tasks, start), lambda: record)
 
 
-def _mapped(
-    solve: Solve, solve_each: Solve, may_share: bool, design: Design, tasks: Task, start: Array | None
-) -> Record:
-    """`solve`, except that a `vmap` over X loops over `solve_each`, and one over y alone `may_share`."""
-    in_turns = tuning().problems_in_turns and isinstance(design, Dense) and is_traced(design)
-    if not (in_turns or (may_share and is_traced(tasks))):
-        return solve(design, tasks, start)
+def _sharing(solve: Solve) -> Solve:
+    """`solve`, except that the lanes of a `vmap` over y alone share their Gram matrix."""
     wrapped = jax.custom_batching.custom_vmap(lambda *arguments: solve(*arguments))
 
     @wrapped.def_vmap
     def rule(size: int, batched: list[Any], *arguments: Any) -> tuple[Record, Record]:
-        def one(lane: Array) -> Record:
-            return solve_each(*jax.tree.map(lambda b, x: x[lane] if b else x, tuple(batched), arguments))
-
         def merge(is_batched: bool, field: Array) -> Array:
             return lax.collapse(field if is_batched else lax.broadcast(field, (size,)), 0, 2)
 
         problem, over_designs = batched[1].problem, any(jax.tree.leaves(batched[0]))
-        if over_designs and in_turns:
-            record = lax.map(one, jnp.arange(size))
-        elif may_share and not (over_designs or problem.root_weight or problem.basis or problem.scale):
+        if not (over_designs or problem.root_weight or problem.basis or problem.scale):
             merged, starts = jax.tree.map(merge, tuple(batched[1:]), arguments[1:])
             record = solve_path(arguments[0], merged, starts, same_rows=True)
             record = jax.tree.map(lambda field: field.reshape(size, -1, *field.shape[1:]), record)
@@ -100,4 +87,4 @@ def _mapped(
             record = jax.vmap(solve, jax.tree.map(lambda b: 0 if b else None, batched))(*arguments)
         return record, jax.tree.map(lambda _: True, record)
 
-    return wrapped(design, tasks, start)
+    return wrapped

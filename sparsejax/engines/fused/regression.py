@@ -9,15 +9,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.designs.dense import Dense
+from sparsejax.core.device.compiling import kernel, tracing
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import divide, epsilon, inner, norm
 from sparsejax.core.problem import Problem
+from sparsejax.core.status import Status
 from sparsejax.engines.convex.fista import CHUNK
 from sparsejax.engines.convex.proximal_gradient import solve_without_gram
 from sparsejax.engines.convex.solver import with_least_squares
@@ -26,8 +29,11 @@ from sparsejax.engines.convex.task import Limits, Task, penalized_task
 from sparsejax.engines.convex.window import Record
 from sparsejax.engines.direct.least_squares import Solution, least_squares
 from sparsejax.engines.fused.chain import Chain, dual_norm, make_chain
+from sparsejax.engines.fused.homotopy import follow_path
 from sparsejax.engines.fused.total_variation import denoise, denoise_runs, jumps, shrink
 
+FEW_ROWS, FEW_ENTRIES = 256, 2**18
+ROUND = 2 * CHUNK  # Steps. Short rounds hand the lane of a finished point on sooner.
 STEPS_PER_SPLIT = 4  # The steps between move whole runs, and so denoise a far shorter chain.
 
 
@@ -94,18 +100,29 @@ def pose(batch: Batch, l1_weight: Any) -> Regression:
 
 
 def solve(
-    batch: Batch, models: Regression, alphas: Any, start: Any, limits: Limits, may_hold_zero: bool
+    batch: Batch, l1_weight: Any, alphas: Any, start: Any, limits: Limits, may_hold_zero: bool
 ) -> tuple[Problem, Record]:
     """Every point in the caller's order, and the problems whose plain coefficients those are."""
-    design, tasks = batch.design, _tasks(models, alphas, limits)
-    # More lanes share each pass over X, but start further from their answers.
-    width = 2 * tuning().window  # On an accelerator, the default grid at once.
-    if tuning().scalar_loops:
-        width = max(1, min(tuning().gradient_window, batch.data.shape[0] // 128) // len(alphas))
-    # Short rounds hand the lane of a finished point on sooner.
-    record = solve_without_gram(design, tasks, start, False, width, 2 * CHUNK)
+    design, models = batch.design, pose(batch, l1_weight)
+    tasks, record = _tasks(models, alphas, limits), None
+    if start is None and _suits_homotopy(design, l1_weight):
+        brief = _tasks(models, alphas, limits._replace(max_steps=min(limits.max_steps, ROUND)))
+        record = solve_without_gram(
+            design, brief, follow_path(design, tasks, models.alpha_max), False, None, ROUND
+        )
+    if record is None or np.any(np.asarray(record.status) == Status.MAX_STEPS):
+        width = 2 * tuning().window  # The whole default grid, on an accelerator.
+        if tuning().scalar_loops:  # More lanes share each pass over X, but start further from their answers.
+            width = max(1, min(tuning().gradient_window, batch.data.shape[0] // 128) // len(alphas))
+        record = solve_without_gram(design, tasks, start, False, width, ROUND)
     direct = least_squares(design, batch.problems, batch.problems.scale, alphas) if may_hold_zero else None
     return _restore(design, batch.problems, models, tasks.order, alphas, record, direct)
+
+
+def _suits_homotopy(design: Design, l1_weight: Any) -> bool:
+    """It takes a few sequential steps for each row, in float64, which a caller's trace may not have."""
+    small = isinstance(design, Dense) and design.shape[0] <= FEW_ROWS and design.entries <= FEW_ENTRIES
+    return small and tuning().scalar_loops and not tracing() and not np.any(l1_weight)
 
 
 @kernel()

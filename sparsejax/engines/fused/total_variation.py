@@ -111,21 +111,20 @@ class _Sweep(NamedTuple):
 
     kinks: Array  # (2n + 2, 3) the place of each, its rest, and how much the slope rises there.
     bounds: Array  # (2n,) what each turn found: x_i is x_{i+1} clipped to entry i's two.
-    turn: Array
-    near: Array  # The end of the queue that this turn works from.
-    far: Array
-    root: Array  # Where the derivative would reach ∓penalty if there were no more kinks.
-    root_rest: Array  # What rounding left out of it. One sample moves a long run by less than that.
-    slope: Array
-    kink: tuple[Array, ...]  # The one at `near`. Reading it after the write lets XLA update in place.
+    # The turn; the end of the queue that it works from; and the other end.
+    indices: Array
+    # Where the derivative would reach ∓penalty if there were no more kinks; what rounding left out of that,
+    # since one sample moves a long run by less; and the slope there.
+    line: Array
+    kink: Array  # The one at the near end. Reading it after the write lets XLA update in place.
 
 
 @jax.custom_batching.sequential_vmap
 def _sweep(values: Array, weights: Array, penalty: Array) -> Array:
     """Johnson's dynamic programme (2013), in at most 4n scalar steps.
 
-    XLA compiles a loop as small as this one to a single native function. A larger body, or lanes run in
-    lockstep, would make each step tens of times slower.
+    XLA compiles a loop as small as this one to a single native function. A larger body, a state of loose
+    scalars, or lanes run in lockstep, would make each step tens of times slower.
     """
     size, count = len(values), jnp.sum(weights > 0, dtype=jnp.int32)
     weights = jnp.where(weights > 0, weights, 1)
@@ -140,8 +139,7 @@ def _sweep(values: Array, weights: Array, penalty: Array) -> Array:
         return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
 
     def step(state: _Sweep) -> _Sweep:
-        kinks, bounds, turn, near, far, root, root_rest, slope, kink = state
-        place, place_rest, rise = kink
+        kinks, bounds, (turn, near, far), (root, root_rest, slope), (place, place_rest, rise) = state
         heading, distance = 1 - 2 * (turn & 1), (place - root) + (place_rest - root_rest)
         # The second turn stops short of the kink that the first has just made.
         passes = jnp.where(turn & 1, (distance > 0) & (near > far), (distance < 0) & (near <= far))
@@ -156,17 +154,19 @@ def _sweep(values: Array, weights: Array, penalty: Array) -> Array:
         shift = distance * jnp.where(heavier, heading * rise, -slope) / pooled
         root, root_rest = _add(*select(heavier, (root, root_rest), (place, place_rest)), shift)
         line = select(passes, (root, root_rest, pooled), (value, 0 * value, weight))
-        return _Sweep(kinks, bounds, turn, near, far, *line, tuple(read(kinks, near)))
+        return _Sweep(kinks, bounds, jnp.stack([turn, near, far]), jnp.stack(line), read(kinks, near))
 
     sides = jnp.array([-1, 1], values.dtype)
     first = jnp.stack([values[0] + sides * reach[0], 0 * sides, -sides * weights[0]], axis=1)
     # Not `pad`, whose loop on a CPU can read `first` far out of bounds, and crash.
     kinks = jnp.where(jnp.arange(2 * size + 2)[:, None] <= size, first[0], first[1])
     bounds = jnp.tile(sides * jnp.inf, size).at[:2].set(first[:, 0])
-    turn, near, far = jnp.array([2, size, size + 1], jnp.int32)
+    indices = jnp.array([2, size, size + 1], jnp.int32)
     value, weight = entries[min(1, size - 1)]
-    start = _Sweep(kinks, bounds, turn, near, far, value, 0 * value, weight, tuple(first[0]))
-    bounds = lax.while_loop(lambda state: state.turn < 2 * count - 1, step, start).bounds.reshape(size, 2)
+    start = _Sweep(kinks, bounds, indices, jnp.stack([value, 0 * value, weight]), first[0])
+    bounds = lax.while_loop(lambda state: state.indices[0] < 2 * count - 1, step, start).bounds.reshape(
+        size, 2
+    )
     last = bounds[jnp.maximum(count - 1, 0), 0]
     return lax.scan(lambda x, bound: (jnp.clip(x, *bound),) * 2, last, bounds, reverse=True)[1]
 
