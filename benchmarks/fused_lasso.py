@@ -11,15 +11,14 @@ import sparsejax as sj
 from benchmarks.lasso_peers import Task, worst_gap
 from benchmarks.measure import Job, Settings, first_call, in_turns, table
 
-LENGTH = 10**6
+LENGTH, MANY = 10**6, 100
 ALPHA = 1e-3
 SIGNALS = ("20 steps in noise", "a sine wave, no noise")
 REGRESSIONS = {"spectra": (100, 1000, 0.99), "markers": (1000, 2000, 0.3)}  # N, D, neighbours' correlation.
 
 
 def run(settings: Settings) -> None:
-    _signals(settings)
-    _regressions(settings)
+    settings.run(signal=_signals, many=_many_signals, regression=_regressions)
 
 
 def as_lasso(X: np.ndarray, y: np.ndarray, alphas: np.ndarray) -> Task:
@@ -50,15 +49,29 @@ def _signals(settings: Settings) -> None:
     print(f"\nThe first call adds {extra.extra_seconds:.1f} s, and the peak is {extra.megabytes:.0f} MB.")
 
 
+def _many_signals(settings: Settings) -> None:
+    signals = np.stack([_signal(SIGNALS[0], seed) for seed in range(MANY)])
+    single = signals.T.astype(np.float32)
+    jobs: dict[str, Job] = {"sparsejax": lambda: sj.fused_lasso_path(None, single, ALPHA).coef[:, 0]}
+    if importlib.util.find_spec("condat_tv"):
+        from condat_tv import tv_denoise
+
+        jobs["condat-tv"] = lambda: [tv_denoise(signal, LENGTH * ALPHA) for signal in signals]
+    times = in_turns(jobs, settings.repeats)
+    rows = [
+        [name, seconds, float(np.abs(np.subtract(fits, times["sparsejax"].result)).max())]
+        for name, (seconds, fits) in times.items()
+    ]
+    table(f"One alpha on each of {MANY} such signals", ["tool", "time (s)", "largest difference"], rows)
+
+
 def _regressions(settings: Settings) -> None:
     """Coordinate descent crawls on the columns of `as_lasso`, so the peer is the exact homotopy."""
     rows = []
     for name in REGRESSIONS:
         job = _regression_job(name)
         task = as_lasso(*_regression(name), job().alphas)
-        ours, peer = in_turns(
-            {"ours": job, "peer": functools.partial(_lars, task)}, settings.repeats
-        ).values()
+        ours, peer = in_turns({"ours": job, "peer": functools.partial(lars, task)}, settings.repeats).values()
         jumps = np.diff(np.asarray(ours.result.coef, np.float64)), peer.result
         gaps = [worst_gap(task, coef, np.zeros(len(coef))) for coef in jumps]
         rows.append([name, ours.seconds, gaps[0], peer.seconds, gaps[1]])
@@ -68,16 +81,16 @@ def _regressions(settings: Settings) -> None:
     print(f"\nThe first call adds {extra.extra_seconds:.1f} s, and the peak is {extra.megabytes:.0f} MB.")
 
 
-def _lars(task: Task) -> np.ndarray:
+def lars(task: Task) -> np.ndarray:
     alphas, _, coef = lars_path(task.X, task.y, method="lasso", alpha_min=task.alphas[-1], max_iter=10**5)
     alphas, first = np.unique(alphas, return_index=True)
     return make_interp_spline(alphas, coef.T[first], k=1)(task.alphas)
 
 
-def _signal(name: str) -> np.ndarray:
+def _signal(name: str, seed: int = 0) -> np.ndarray:
     if "sine" in name:
         return np.sin(np.linspace(0, 10, LENGTH))
-    generator = np.random.default_rng(0)
+    generator = np.random.default_rng(seed)
     return np.repeat(generator.standard_normal(20), LENGTH // 20) + generator.standard_normal(LENGTH)
 
 

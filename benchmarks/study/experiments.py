@@ -96,7 +96,7 @@ def _sample_sizes(label: str, X: np.ndarray | None) -> Frames:
         # grid and tolerance would stop it far short of its best fit. SBR's default cap is below 125.
         signal = np.sum(np.arange(1, active + 1) ** 2)
         options: dict[str, dict[str, Any]] = {
-            "lasso": {"alphas": np.geomspace(active, 0.05, 16), "tol": 0.5 / signal},
+            "lasso": {"alphas": np.geomspace(active, 0.05, 16), "tol": 0.5 / signal, "max_steps": 200_000},
             "SBR": {"max_size": 160},
         }
         for samples in sizes:

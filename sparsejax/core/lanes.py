@@ -152,7 +152,9 @@ def map_in_turns(function: Callable[[bool, list[Array]], Tree], large: list[bool
     @wrapped.def_vmap
     def rule(size: int, batched: list[list[bool]], arrays: list[Array]) -> tuple[Tree, Any]:
         def one(lane: Array) -> Tree:
-            return function(True, jax.tree.map(lambda b, x: x[lane] if b else x, batched[0], arrays))
+            return function(
+                True, jax.tree.map(lambda b, x: jnp.asarray(x)[lane] if b else x, batched[0], arrays)
+            )
 
         if np.logical_and(batched[0], large).any():
             results = lax.map(one, jnp.arange(size))

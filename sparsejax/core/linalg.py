@@ -21,18 +21,25 @@ def matmul(a: Array, b: Array) -> Array:
     JAX's default is TF32 on a GPU and bfloat16 on a TPU, and its context manager for changing that
     does not reach custom derivative rules.
     """
-    return jnp.matmul(a, b, precision=_full_precision(a, b))
+    return _at_full_precision(jnp.matmul, a, b)
 
 
 def inner(a: Array, b: Array) -> Array:
     """Inner products over the last axes, `matmul(a, b.T)` without the transposed copy of `b`."""
     contract = ((a.ndim - 1,), (b.ndim - 1,))
-    return lax.dot_general(a, b, (contract, ((), ())), precision=_full_precision(a, b))
+    return _at_full_precision(
+        functools.partial(lax.dot_general, dimension_numbers=(contract, ((), ()))), a, b
+    )
 
 
-def _full_precision(a: Array, b: Array) -> Any:
-    algorithm = ALGORITHMS.get(jnp.result_type(a, b).name) if tuning().names_algorithm else None
-    return algorithm or lax.Precision.HIGHEST
+def _at_full_precision(product: Callable[..., Array], a: Array, b: Array) -> Array:
+    highest = functools.partial(product, precision=lax.Precision.HIGHEST)
+    algorithm = ALGORITHMS.get(jnp.result_type(a, b).name)
+    of_vector = any(np.size(x) in np.shape(x) for x in (a, b))
+    if not (tuning().names_algorithm and algorithm and of_vector):
+        return highest(a, b)
+    # The program may be exported for a device that knows no such algorithm.
+    return lax.platform_dependent(a, b, cpu=functools.partial(product, precision=algorithm), default=highest)
 
 
 def apply_rows(matrix: Array, vectors: Array) -> Array:

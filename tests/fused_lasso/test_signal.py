@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import sparsejax as sj
 from sparsejax.engines.fused import total_variation
+from sparsejax.solvers import fused_lasso
 from tests.fused_lasso import reference
 
 
@@ -106,3 +107,17 @@ def test_one_sample():
 def test_bad_arguments(y, options, message):
     with pytest.raises(ValueError, match=message):
         sj.fused_lasso_path(None, y, **options)
+
+
+@pytest.mark.parametrize("at_once", [0, 2])
+def test_signals_that_take_turns_keep_their_own_options(at_once, monkeypatch, x64):
+    monkeypatch.setattr(fused_lasso, "chunk_entries", lambda _: at_once * fused_lasso.SIGNAL_COPIES * 20)
+    generator = np.random.default_rng(0)
+    y, weights = generator.normal(size=(20, 5)), generator.uniform(0.5, 2, (20, 5))
+    alphas = generator.uniform(0.01, 0.1, (5, 2))
+    path = sj.fused_lasso_path(None, y, alphas, sample_weight=weights)
+    assert path.coef.shape == (5, 2, 20) and path.converged.all()
+    for signal, point in np.ndindex(alphas.shape):
+        own = weights[:, signal]
+        expected = reference.denoised(y[:, signal], own, alphas[signal, point] * own.sum())
+        np.testing.assert_allclose(path.coef[signal, point], expected, atol=1e-9)

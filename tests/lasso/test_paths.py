@@ -251,6 +251,31 @@ def test_vmap_over_x_certifies_easy_and_hard_problems_alike(monkeypatch):
         assert recomputed_gap(one, y, jax.tree.map(lambda field, lane=lane: field[lane], paths)) <= 1e-4
 
 
+@pytest.mark.thorough
+def test_vmap_over_y_within_one_over_x():
+    X, y = map(np.stack, zip(*(small(seed) for seed in range(3)), strict=True))
+    paths = jax.device_get(jax.vmap(lambda X: jax.vmap(lambda y: sj.lasso_path(X, y, 0.1))(y[:2]))(X))
+    for lane in np.ndindex(3, 2):
+        path = jax.tree.map(lambda field, lane=lane: field[lane], paths)
+        assert path.support.any() and recomputed_gap(X[lane[0]], y[lane[1]], path) <= 1e-4
+
+
+@pytest.mark.thorough
+def test_many_traits_with_rows_and_missing_calls_of_their_own_outgrow_a_small_working_set():
+    X, _, _ = sj.datasets.make_snps(500, 700, linkage=0)
+    generator = np.random.default_rng(0)
+    calls = np.where(generator.random(X.shape) < 0.05, np.nan, X)
+    Y, present = generator.normal(size=(500, 16)), generator.random((500, 16)) > 0.2
+    paths = jax.device_get(
+        sj.lasso_path(sj.Genotypes(calls), Y, np.geomspace(0.1, 0.003, 10), sample_weight=present)
+    )
+    assert paths.converged.all() and paths.support.sum(axis=-1).max() > 256
+    for trait, rows in enumerate(present.T):
+        filled = np.where(np.isnan(calls[rows]), np.nanmean(calls[rows], axis=0), calls[rows])
+        path = jax.tree.map(lambda field, trait=trait: field[trait], paths)
+        assert recomputed_gap(filled, Y[rows, trait], path) <= 1e-4
+
+
 def test_a_loose_tol_saves_steps():
     X, y = wide()
     loose, tight = (sj.lasso_path(X, y, tol=tol) for tol in (1e-2, 1e-4))

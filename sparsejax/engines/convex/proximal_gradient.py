@@ -79,6 +79,12 @@ def solve_without_gram(
     return grow(advance, state, capacities, lambda capacity: capacity // 16, widen).progress.record
 
 
+def certify_starts(design: Design, tasks: Task, starts: Array) -> Record:
+    """A record in which those of the `starts` (P, L, D) that need no steps are finished."""
+    progress, answer, _ = _init(design, tasks, starts, 0)
+    return check(design, tasks, progress, answer, None).record
+
+
 @kernel(static=("width",))
 def _init(design: Design, tasks: Task, starts: Array | None, width: int) -> tuple[Progress, Answer, _Round]:
     progress, answer = begin(design, tasks, starts, False, width)

@@ -140,7 +140,7 @@ def check(design: Design, tasks: Task, progress: Progress, answers: Answer, gram
         and progress.window.level.shape[1] >= WIDE
         and design.with_common_mean(tasks.problem.mean) is not design
     )
-    problems = tasks, progress.window, progress.record, answers
+    problems: Any = tasks, progress.window, progress.record, answers
     if in_turns:
         windows, records = lax.map(lambda problem: one(*problem, None), problems)
     else:

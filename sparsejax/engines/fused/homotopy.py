@@ -1,74 +1,41 @@
-"""The fused lasso's exact path for a small X, as a search over subsets of its jumps.
+"""The fused lasso's exact path for a small X and no L1 term, from knot to knot.
 
-With no L1 term it is a lasso whose coefficients are the jumps, and whose columns are the sums of all later
-ones in the chain. Between the knots where a jump opens or closes, the solution is linear in the penalty
-(Osborne, Presnell and Turlach, 2000). Gradient steps crawl if neighbours are alike; this takes no notice.
+Between the knots where a run splits or two merge, the solution is linear in the penalty (Hoefling, 2010).
+Gradient steps crawl if neighbouring columns are alike, and this takes no notice. Each step solves afresh for
+the runs' values: updating a basis of jumps would be cheaper, but loses all the digits of float32.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.designs.dense import Dense
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.lanes import select, take
-from sparsejax.core.linalg import divide, inner, matmul, root
-from sparsejax.core.problem import Problem
+from sparsejax.core.lanes import block, select, take
+from sparsejax.core.linalg import divide, inner, matmul
 from sparsejax.engines.convex.task import Task
-from sparsejax.engines.subsets.basis import Choice
-from sparsejax.engines.subsets.search import Search, search_subsets
 
-KNOTS_PER_SLOT = 20  # Ties could otherwise make it go round for ever.
-
-
-class Knots(NamedTuple):
-    """What the search remembers. It has K slots, and L points to pass."""
-
-    level: Array  # That of the next knot.
-    signs: Array  # (K,)
-    members: Array  # (L, K) each point's solution, or for now the last knot's.
-    coef: Array  # (L, K)
+CAPACITIES = (48, 128)  # Runs. A step's cost grows with the square of this.
+KNOTS_PER_RUN = 20  # Ties could otherwise make it go round for ever.
 
 
-class Homotopy(NamedTuple):
-    """A `search.Rule` for the penalty level × Σ price |coef|."""
+class _State(NamedTuple):
+    """Room for K runs, on the way past L points."""
 
-    problem: Problem
-    design: Design
-    price: Array  # (D,)
-    levels: Array  # (L,)
-    start: Knots
-    ridge: None = None
-
-    def begin(self, rows: int) -> Knots:
-        return self.start
-
-    def choose(self, search: Search, made: Array, candidates: Array) -> tuple[Choice, Array, Knots]:
-        subset, (level, signs, *points) = search.subset, search.memory
-        # At a level λ, the residual is that of least squares plus λ × `lift`.
-        lift = matmul(signs * self.price[subset.members], subset.dual)
-        slope, side = inner(subset.dual, lift), jnp.sign(subset.correlation)
-        room = self.price - side * self.problem.correlate(self.design, lift)
-        opens = divide(jnp.abs(subset.correlation), jnp.where(subset.addable & (room > 0), room, 0))
-        closes = jnp.where(signs * subset.coef < 0, divide(subset.coef, slope), 0)
-        feature, slot = jnp.argmax(opens), jnp.argmax(closes)
-        knot = jnp.minimum(level, jnp.maximum(opens[feature], closes[slot]))
-
-        coef = subset.coef - jnp.maximum(self.levels, knot)[:, None] * slope
-        points = select(self.levels < level, [jnp.broadcast_to(subset.members, coef.shape), coef], points)
-        closing, going = closes[slot] > opens[feature], knot > self.levels.min()
-        choice = Choice(going * jnp.where(closing, -1, 1), jnp.where(closing, slot, subset.vacancy), feature)
-        signs = jnp.where(jnp.arange(len(signs)) == subset.vacancy, side[feature], signs)
-        return choice, jnp.int32(0), Knots(knot, signs, *points)
+    level: Array  # That of the last knot.
+    edges: Array  # (K + 1,) where each run begins. Unused ones are at the end of the chain.
+    signs: Array  # (K + 1,) of the jump there.
+    point_edges: Array  # (L, K + 1) each point's solution, or for now the last knot's.
+    point_values: Array  # (L, K)
 
 
 def follow_path(design: Design, tasks: Task, alpha_max: Array) -> Array:
-    """(P, L, D) a start for every point, which is its solution unless ties have misled the search."""
-    with jax.enable_x64(True):  # Neighbouring sums differ in only their last few digits.
-        return _join([_follow(design, tasks, alpha_max, problem) for problem in range(len(tasks.levels))])
+    """(P, L, D) every point's solution, up to where the runs are too many or rounding misleads it."""
+    return _join([_follow(design, tasks, alpha_max, problem) for problem in range(len(tasks.levels))])
 
 
 @kernel()
@@ -76,32 +43,70 @@ def _join(paths: list[Array]) -> Array:
     return jnp.stack(paths)
 
 
-@kernel(scatters=True)
+@kernel()
 def _follow(design: Design, tasks: Task, alpha_max: Array, index: int) -> Array:
     task = take(tasks, index)
-    problem, (chain, lengths, weight), (rows, features) = task.problem, task.penalty, design.shape
+    problem, (chain, lengths, weight) = task.problem, task.penalty
     columns = problem.columns(design, chain.order) * (chain.present * lengths[chain.order])[:, None]
-    # Jump j raises the chain from place j on. Raising all of it is free, and has been projected out.
-    sums = jax.lax.cumsum(columns.astype(jnp.float64), reverse=True).at[0].set(0)
-    scale, zeros = root(jnp.sum(sums**2, axis=1)), jnp.zeros((len(task.levels), min(rows, features)))
-    plain = problem._replace(
-        root_weight=jnp.ones(rows),
-        target=problem.target.astype(jnp.float64),
-        scale=scale,
-        kept=problem.kept[:0],
-        basis=jnp.zeros((0, rows)),
-    )
-    start = Knots(jnp.float64(jnp.inf), zeros[0], zeros.astype(jnp.int32), zeros)
-    levels = jnp.where(task.skip, jnp.inf, task.levels.astype(jnp.float64))
-    rule = Homotopy(plain, Dense(sums), divide(weight, scale), levels, start)
-    search = search_subsets(rule.design, take(rule, None), zeros.shape[1], 1, KNOTS_PER_SLOT * zeros.shape[1])
-    members, coef = take(search.memory[2:], 0)
+    sums = jnp.pad(jnp.cumsum(columns, axis=0), ((1, 0), (0, 0)))
+    levels, top = jnp.where(task.skip, jnp.inf, weight * task.levels), weight * alpha_max[index]
 
-    jumps = jnp.zeros((len(levels), features)).at[jnp.arange(len(levels))[:, None], members].add(coef)
-    jumps *= divide(1.0, scale) * (task.levels < alpha_max[index])[:, None]  # Whatever rounding says.
-    # Each run reads one sum, so that it is exactly flat.
-    heads = jax.lax.cummax(jnp.where(jumps != 0, jnp.arange(features), 0), axis=1)
-    values = jnp.take_along_axis(jnp.cumsum(jumps, axis=1), heads[:, chain.place], axis=1)
-    values -= divide(inner(values, lengths**2), jnp.sum(lengths**2))[:, None]
+    edges, zeros = jnp.stack([0, chain.length]), jnp.zeros((len(levels), 2), design.dtype)
+    state = _State(top, edges, zeros[0], jnp.tile(edges, (len(levels), 1)), zeros[:, 1:])
+    for runs in sorted({min(runs, design.shape[0], design.shape[1] + 1) for runs in CAPACITIES}):
+        extra = (0, runs + 1 - len(state.edges))
+        wider = (jnp.pad(field, [(0, 0)] * (field.ndim - 1) + [extra], "edge") for field in state[1:])
+        state = block(
+            functools.partial(_step, sums, problem.target, levels),
+            _State(state.level, *wider),
+            jnp.minimum(KNOTS_PER_RUN * runs, task.limits.max_steps),
+            lambda state: (state.level > levels.min()) & (state.edges[-2] == state.edges[-1]),
+        )
+    run = jax.vmap(lambda edges: jnp.searchsorted(edges[1:-1], chain.place, "right"))(state.point_edges)
     unit = divide(problem.target_scale, jnp.max(divide(problem.scale, lengths)))
-    return (unit * values)[jnp.argsort(task.order)].astype(design.dtype)
+    return unit * jnp.take_along_axis(state.point_values, run, axis=1)[jnp.argsort(task.order)]
+
+
+def _step(sums: Array, target: Array, levels: Array, state: _State) -> _State:
+    """On to the next knot. Row j of `sums` (D + 1, N) adds up the columns before place j."""
+    level, edges, signs, *points = state
+    (values, slope), residuals = _solve_runs(sums, target, level, edges, signs)
+    # A run splits where the pull to jump reaches ±level, and two merge where their jump reaches 0.
+    pull, drift = (-inner(sums, residual) for residual in residuals)
+    side = jnp.sign(pull - level * drift)
+    within = (jnp.arange(len(sums)) < edges[-1]).at[edges].set(False, mode="promise_in_bounds")
+    splits = _time_to_close(level - side * pull, within * (1 - side * drift))
+    merges = _time_to_close(signs[1:-1] * jnp.diff(values), signs[1:-1] * jnp.diff(slope))
+    place, edge = jnp.argmin(splits), 1 + jnp.argmin(merges)
+    split, merge = splits[place], merges[edge - 1]
+    knot = level - jnp.minimum(split, merge).clip(0, level)
+
+    values += (jnp.clip(levels, knot, level) - level)[:, None] * slope
+    solved = jnp.isfinite(knot + values.sum())  # Runs that depend on each other end the search.
+    points = select(solved & (levels < level), [edges[None], values], points)
+    slots, after = jnp.arange(len(edges)), jnp.sum(edges < place)
+    source = jnp.where(merge < split, slots + (slots >= edge), slots - (slots > after))
+    new = (merge >= split) & (slots == after)
+    edges, signs = jnp.where(new, place, edges[source]), jnp.where(new, side[place], signs[source])
+    return _State(jnp.where(solved, knot, 0), edges, signs, *points)
+
+
+def _time_to_close(distance: Array, speed: Array) -> Array:
+    return jnp.where(speed > 0, divide(distance, speed), jnp.inf)
+
+
+def _solve_runs(sums: Array, target: Array, level: Array, edges: Array, signs: Array) -> tuple[Array, Array]:
+    """The values (2, K) and the residual (2, N): at this level, and their slopes in it."""
+    columns, widths = jnp.diff(sums[edges], axis=0), jnp.diff(edges).astype(sums.dtype)
+    gram = inner(columns, columns)
+    # A shift of all values is free, and has been projected out. This holds their mean at 0.
+    anchor = widths * lax.rsqrt(widths.sum())
+    factor = lax.linalg.cholesky(
+        gram + jnp.outer(anchor, anchor) + jnp.diag(widths == 0), symmetrize_input=False
+    )
+    targets, prices = jnp.stack([target, 0 * target]), jnp.stack([level * jnp.diff(signs), jnp.diff(signs)])
+    values, residuals = jnp.zeros_like(prices), targets
+    for _ in range(2):  # The second solve removes the rounding error of the first.
+        values += cho_solve((factor, True), (inner(residuals, columns) + prices).T).T
+        residuals = targets - matmul(values, columns)
+    return values, residuals

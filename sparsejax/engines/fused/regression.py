@@ -3,6 +3,7 @@
 The engine's coefficients are the caller's times one number and a power of two, so runs stay exactly flat.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,12 +18,12 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.dense import Dense
 from sparsejax.core.device.compiling import kernel, tracing
 from sparsejax.core.device.tuning import tuning
-from sparsejax.core.lanes import take
+from sparsejax.core.lanes import select, take
 from sparsejax.core.linalg import divide, epsilon, inner, norm
 from sparsejax.core.problem import Problem
-from sparsejax.core.status import Status
+from sparsejax.core.status import RUNNING
 from sparsejax.engines.convex.fista import CHUNK
-from sparsejax.engines.convex.proximal_gradient import solve_without_gram
+from sparsejax.engines.convex.proximal_gradient import certify_starts, solve_without_gram
 from sparsejax.engines.convex.solver import with_least_squares
 from sparsejax.engines.convex.squared import SquaredLoss
 from sparsejax.engines.convex.task import Limits, Task, penalized_task
@@ -49,6 +50,8 @@ class Fusion(NamedTuple):
 
     def prox(self, point: Array, level: Array, step: Array | float, ends: Array | None = None) -> Array:
         """With `ends` (lanes, D), the answer may jump only after those places."""
+        if isinstance(step, float) and not step:  # Denoising would round a start's runs apart.
+            return point * (self.lengths > 0)[:, None]
         metric = self.chain.present * self.lengths[self.chain.order] ** 2
 
         def one(values: Array, penalty: Array, ends: Array | None) -> Array:
@@ -104,23 +107,29 @@ def solve(
 ) -> tuple[Problem, Record]:
     """Every point in the caller's order, and the problems whose plain coefficients those are."""
     design, models = batch.design, pose(batch, l1_weight)
-    tasks, record = _tasks(models, alphas, limits), None
+    tasks = _tasks(models, alphas, limits)
+    width = 2 * tuning().window  # The whole default grid, on an accelerator.
+    if tuning().scalar_loops:  # More lanes share each pass over X, but start further from their answers.
+        width = max(1, min(tuning().gradient_window, batch.data.shape[0] // 128) // len(alphas))
     if start is None and _suits_homotopy(design, l1_weight):
-        brief = _tasks(models, alphas, limits._replace(max_steps=min(limits.max_steps, ROUND)))
-        record = solve_without_gram(
-            design, brief, follow_path(design, tasks, models.alpha_max), False, None, ROUND
-        )
-    if record is None or np.any(np.asarray(record.status) == Status.MAX_STEPS):
-        width = 2 * tuning().window  # The whole default grid, on an accelerator.
-        if tuning().scalar_loops:  # More lanes share each pass over X, but start further from their answers.
-            width = max(1, min(tuning().gradient_window, batch.data.shape[0] // 128) // len(alphas))
+        record = certify_starts(design, tasks, follow_path(design, tasks, models.alpha_max))
+        settled = np.asarray(record.status) != RUNNING
+        if not settled.all():
+            rest = solve_without_gram(
+                design, dataclasses.replace(tasks, skip=settled), None, False, width, ROUND
+            )
+            record = _merge(settled, record, rest)
+    else:
         record = solve_without_gram(design, tasks, start, False, width, ROUND)
     direct = least_squares(design, batch.problems, batch.problems.scale, alphas) if may_hold_zero else None
     return _restore(design, batch.problems, models, tasks.order, alphas, record, direct)
 
 
+_merge = kernel()(select)
+
+
 def _suits_homotopy(design: Design, l1_weight: Any) -> bool:
-    """It takes a few sequential steps for each row, in float64, which a caller's trace may not have."""
+    """It takes a few sequential steps for each row. A trace would have to compile the fallback as well."""
     small = isinstance(design, Dense) and design.shape[0] <= FEW_ROWS and design.entries <= FEW_ENTRIES
     return small and tuning().scalar_loops and not tracing() and not np.any(l1_weight)
 
