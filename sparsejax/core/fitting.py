@@ -83,6 +83,7 @@ def _fit_traced(solver: Differentiable[P], data: Data) -> P:
     others = [None if is_traced(leaf) else leaf for leaf in leaves]
     rebuild, batch = functools.partial(_rebuild, type(solver), structure, others), data.batch()
     path = _solve_traced(rebuild, False, tracers) if tracers else _solve_checked(solver, batch)
+    # The statuses are marked already. Asking this batch's problems would cost a stack of X a copy.
     path = _present(batch, path, precise=np.ones(len(batch.targets), bool))
     return batch.with_fill(path if data.target_shape else take(path, 0))
 

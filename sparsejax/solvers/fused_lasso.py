@@ -38,7 +38,7 @@ class FusedLassoPath(Path):
     Attributes:
         alphas: (L,) penalties.
         gap: (L,) the duality gap, over the objective of the empty model. With no L1 term that model is flat.
-        steps: (L,) steps taken, each of two products with X.
+        steps: (L,) gradient steps, each of two products with X. A point that is found exactly takes none.
     """
 
     alphas: Array

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.by_class import ByClass
@@ -79,7 +80,7 @@ def solve_without_gram(
     return grow(advance, state, capacities, lambda capacity: capacity // 16, widen).progress.record
 
 
-def certify_starts(design: Design, tasks: Task, starts: Array) -> Record:
+def certify_starts(design: Design, tasks: Task, starts: ArrayLike) -> Record:
     """A record in which those of the `starts` (P, L, D) that need no steps are finished."""
     progress, answer, _ = _init(design, tasks, starts, 0)
     return check(design, tasks, progress, answer, None).record

@@ -110,6 +110,14 @@ def round_target(task: Task, window: Window, partial: bool) -> Array:
 
 @kernel(donate=("progress",))
 def check(design: Design, tasks: Task, progress: Progress, answers: Answer, grams: Array | None) -> Progress:
+    # Problems that fill in missing calls differently can share a decoding only at twice the arithmetic.
+    in_turns = (
+        tuning().problems_in_turns
+        and grams is None
+        and progress.window.level.shape[1] >= WIDE
+        and design.with_common_mean(tasks.problem.mean) is not design
+    )
+
     def one(
         task: Task, window: Window, record: Record, answer: Answer, gram: Array | None
     ) -> tuple[Window, Record]:
@@ -133,20 +141,12 @@ def check(design: Design, tasks: Task, progress: Progress, answers: Answer, gram
         record = record_round(task, record, window, answer.steps)
         return slide(task, record, window), record
 
-    # Problems that fill in missing calls differently can share a decoding only at twice the arithmetic.
-    in_turns = (
-        tuning().problems_in_turns
-        and grams is None
-        and progress.window.level.shape[1] >= WIDE
-        and design.with_common_mean(tasks.problem.mean) is not design
-    )
-    problems: Any = tasks, progress.window, progress.record, answers
     if in_turns:
-        windows, records = lax.map(lambda problem: one(*problem, None), problems)
+        windows, records = lax.map(lambda problem: one(*problem), (tasks, *progress[:2], answers, None))
     else:
         axis = None if grams is None or len(grams) == 1 else 0  # One Gram matrix may serve all.
         windows, records = jax.vmap(one, (0, 0, 0, 0, axis))(
-            *problems, take(grams, 0) if axis is None else grams
+            tasks, progress.window, progress.record, answers, take(grams, 0) if axis is None else grams
         )
     finished = records.status != RUNNING
     demand = jnp.where(finished.all(), -1, jnp.max(jnp.sum(windows.used, axis=1, dtype=jnp.int32)))

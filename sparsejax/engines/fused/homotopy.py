@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.compiling import kernel, wait
 from sparsejax.core.lanes import block, select, take
 from sparsejax.core.linalg import divide, inner, matmul
 from sparsejax.engines.convex.task import Task
@@ -33,14 +34,9 @@ class _State(NamedTuple):
     point_values: Array  # (L, K)
 
 
-def follow_path(design: Design, tasks: Task, alpha_max: Array) -> Array:
+def follow_path(design: Design, tasks: Task, alpha_max: Array) -> np.ndarray:
     """(P, L, D) every point's solution, up to where the runs are too many or rounding misleads it."""
-    return _join([_follow(design, tasks, alpha_max, problem) for problem in range(len(tasks.levels))])
-
-
-@kernel()
-def _join(paths: list[Array]) -> Array:
-    return jnp.stack(paths)
+    return np.stack([wait(_follow(design, tasks, alpha_max, index)) for index in range(len(alpha_max))])
 
 
 @kernel()
@@ -101,9 +97,8 @@ def _solve_runs(sums: Array, target: Array, level: Array, edges: Array, signs: A
     gram = inner(columns, columns)
     # A shift of all values is free, and has been projected out. This holds their mean at 0.
     anchor = widths * lax.rsqrt(widths.sum())
-    factor = lax.linalg.cholesky(
-        gram + jnp.outer(anchor, anchor) + jnp.diag(widths == 0), symmetrize_input=False
-    )
+    gram += jnp.outer(anchor, anchor) + jnp.diag(widths == 0)
+    factor = lax.linalg.cholesky(gram, symmetrize_input=False)
     targets, prices = jnp.stack([target, 0 * target]), jnp.stack([level * jnp.diff(signs), jnp.diff(signs)])
     values, residuals = jnp.zeros_like(prices), targets
     for _ in range(2):  # The second solve removes the rounding error of the first.

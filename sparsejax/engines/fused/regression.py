@@ -112,26 +112,30 @@ def solve(
     if tuning().scalar_loops:  # More lanes share each pass over X, but start further from their answers.
         width = max(1, min(tuning().gradient_window, batch.data.shape[0] // 128) // len(alphas))
     if start is None and _suits_homotopy(design, l1_weight):
-        record = certify_starts(design, tasks, follow_path(design, tasks, models.alpha_max))
-        settled = np.asarray(record.status) != RUNNING
-        if not settled.all():
-            rest = solve_without_gram(
-                design, dataclasses.replace(tasks, skip=settled), None, False, width, ROUND
-            )
-            record = _merge(settled, record, rest)
+        record = _finish_homotopy(design, tasks, follow_path(design, tasks, models.alpha_max), width)
     else:
         record = solve_without_gram(design, tasks, start, False, width, ROUND)
     direct = least_squares(design, batch.problems, batch.problems.scale, alphas) if may_hold_zero else None
     return _restore(design, batch.problems, models, tasks.order, alphas, record, direct)
 
 
-_merge = kernel()(select)
-
-
 def _suits_homotopy(design: Design, l1_weight: Any) -> bool:
     """It takes a few sequential steps for each row. A trace would have to compile the fallback as well."""
     small = isinstance(design, Dense) and design.shape[0] <= FEW_ROWS and design.entries <= FEW_ENTRIES
     return small and tuning().scalar_loops and not tracing() and not np.any(l1_weight)
+
+
+def _finish_homotopy(design: Design, tasks: Task, starts: np.ndarray, width: int) -> Record:
+    """Certify what it found, and solve the other points by gradient steps."""
+    record = certify_starts(design, tasks, starts)
+    settled = np.asarray(record.status) != RUNNING
+    if settled.all():
+        return record
+    rest = dataclasses.replace(tasks, skip=jax.device_put(settled))
+    return _select(settled, record, solve_without_gram(design, rest, None, False, width, ROUND))
+
+
+_select = kernel()(select)
 
 
 @kernel()

@@ -164,9 +164,8 @@ def _sweep(values: Array, weights: Array, penalty: Array) -> Array:
     indices = jnp.array([2, size, size + 1], jnp.int32)
     value, weight = entries[min(1, size - 1)]
     start = _Sweep(kinks, bounds, indices, jnp.stack([value, 0 * value, weight]), first[0])
-    bounds = lax.while_loop(lambda state: state.indices[0] < 2 * count - 1, step, start).bounds.reshape(
-        size, 2
-    )
+    end = lax.while_loop(lambda state: state.indices[0] < 2 * count - 1, step, start)
+    bounds = end.bounds.reshape(size, 2)
     last = bounds[jnp.maximum(count - 1, 0), 0]
     return lax.scan(lambda x, bound: (jnp.clip(x, *bound),) * 2, last, bounds, reverse=True)[1]
 
