@@ -30,12 +30,12 @@ def inputs(seed=0, dtype=np.float64):
     return {name: value.astype(dtype) for name, value in values.items()}
 
 
-def wide_inputs(kind):
+def wide_inputs(kind, rows=60):
     """Genotypes and a covariate. Past 512 features the lasso uses a working set, as it does on real ones."""
-    calls, age = random_calls(60, 519), np.random.default_rng(1).normal(size=60)
+    calls, age = random_calls(rows, 519), np.random.default_rng(1).normal(size=rows)
     y = convert("dense", calls, age)[:, [3, 300, 518, 519]] @ [3, -3, 3, 1]
-    y += np.random.default_rng(2).normal(0, 0.3, 60)
-    values = {"y": y, "weights": np.ones(60), "levels": np.array([1.0, 0.6]), "factors": np.ones(520)}
+    y += np.random.default_rng(2).normal(0, 0.3, rows)
+    values = {"y": y, "weights": np.ones(rows), "levels": np.array([1.0, 0.6]), "factors": np.ones(520)}
     return inputs() | values | {"X": convert(kind, calls, age)}
 
 

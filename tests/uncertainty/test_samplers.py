@@ -140,8 +140,8 @@ SAMPLERS = {
     ("name", "kind"), [(name, kind) for name in SAMPLERS for kind in ("packed by both", "sparse")]
 )
 def test_targets_weights_and_kept_columns_on_other_kinds_of_x(name, kind):
-    given = wide_inputs(kind)
-    y, weights = np.c_[given["y"], given["y"], np.full(60, 7)], np.ones((60, 3))
+    given = wide_inputs(kind, rows=120)  # With 60, the horseshoe's true posterior means are near 2.6.
+    y, weights = np.c_[given["y"], given["y"], np.full(120, 7)], np.ones((120, 3))
     y[0, 0], weights[0, 0], y[5, 1] = np.nan, 0, np.nan
     path = jax.device_get(SAMPLERS[name](KEY, given["X"], y, sample_weight=weights, keep=[519]))
     assert np.flatnonzero(path.support[0, 0]).tolist() == [3, 300, 518, 519]
