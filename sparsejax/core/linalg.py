@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from sparsejax.core.device.tuning import tuning
 
-ALGORITHMS = {"float32": lax.DotAlgorithmPreset.F32_F32_F32, "float64": lax.DotAlgorithmPreset.F64_F64_F64}
 SMALL_OPERAND = 2**17  # Entries. Repacking so few costs less than transposing their products.
 
 
@@ -34,12 +33,13 @@ def inner(a: Array, b: Array) -> Array:
 
 def _at_full_precision(product: Callable[..., Array], a: Array, b: Array) -> Array:
     highest = functools.partial(product, precision=lax.Precision.HIGHEST)
-    algorithm = ALGORITHMS.get(jnp.result_type(a, b).name)
     of_vector = any(np.size(x) in np.shape(x) for x in (a, b))
-    if not (tuning().names_algorithm and algorithm and of_vector):
+    if not (tuning().plain_vector_products and of_vector):
         return highest(a, b)
-    # The program may be exported for a device that knows no such algorithm.
-    return lax.platform_dependent(a, b, cpu=functools.partial(product, precision=algorithm), default=highest)
+    # A CPU's default is full precision, but the program may be exported for another device. Naming an
+    # algorithm instead would keep XLA from simplifying outer products, on which JAX 0.12 then aborts.
+    plain = functools.partial(product, precision=lax.Precision.DEFAULT)
+    return lax.platform_dependent(a, b, cpu=plain, default=highest)
 
 
 def apply_rows(matrix: Array, vectors: Array) -> Array:

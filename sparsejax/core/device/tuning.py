@@ -29,7 +29,7 @@ class Tuning(NamedTuple):
     derivative_points: int  # Points whose derivatives are solved for together.
     problems_in_turns: bool  # Whether problems work one at a time, so that each stays in the cache.
     large_operand_first: bool  # Whether that order of a product is worth transposing its result.
-    names_algorithm: bool  # Whether a product with a vector asks for full precision by naming its algorithm.
+    plain_vector_products: bool  # Whether a product with a vector leaves its precision to a CPU's default.
     scalar_loops: bool  # Whether a loop of tiny steps is cheap. If not, it gives way to a parallel form.
     steps_per_test: int  # A loop looks this often whether it is done. An accelerator must ask the host.
     chunk_entries: int  # The coefficients of the problems that are fitted together, if memory allows.
@@ -55,7 +55,7 @@ CPU = Tuning(
     derivative_points=16,  # Sparse points need far fewer columns and steps than dense ones.
     problems_in_turns=True,
     large_operand_first=True,  # The second is repacked at every call.
-    names_algorithm=jax.__version_info__ >= (0, 11),  # In 0.12, `HIGHEST` makes it ten times slower.
+    plain_vector_products=jax.__version_info__ >= (0, 11),  # In 0.12, `HIGHEST` makes them ten times slower.
     scalar_loops=True,
     steps_per_test=1,
     chunk_entries=2**26,
@@ -80,7 +80,7 @@ ACCELERATOR = Tuning(
     derivative_points=2**20,
     problems_in_turns=False,
     large_operand_first=False,
-    names_algorithm=False,
+    plain_vector_products=False,
     scalar_loops=False,
     steps_per_test=4,
     chunk_entries=2**29,
