@@ -84,7 +84,7 @@ def _counts(methods: dict[str, Callable[..., Any]], shape: tuple[int, int]) -> N
 
 def _memory(settings: Settings) -> None:
     """A whole path under `jit` holds room for its largest working set, so a direct call needs no more."""
-    sharding, rows = jax.sharding.SingleDeviceSharding(h100()), []
+    sharding, rows = jax.sharding.make_single_device_sharding(h100()), []
     X, y = (jax.ShapeDtypeStruct(shape, np.float32, sharding=sharding) for shape in (LARGE, LARGE[:1]))
     for path in (sj.lasso_path, sj.garrote_path):
         with accelerator_settings():

@@ -35,7 +35,7 @@ class Kernel:
 
     def compile(self, device: Any) -> Any:
         """The program for a device, with its loops and branches named as they are in `turns`."""
-        sharding = jax.sharding.SingleDeviceSharding(device)
+        sharding = jax.sharding.make_single_device_sharding(device)
         shapes = [
             jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding, weak_type=x.weak_type)
             for x in self.arguments
