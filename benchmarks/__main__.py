@@ -15,6 +15,7 @@ SUITES = (
     "first_calls",
     "garrote",
     "garrote_accuracy",
+    "prediction",
     "lasso",
     "greedy",
     "spike_slab",

@@ -1,6 +1,7 @@
 """A batch of problems on one design, and what a solver of it must offer."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -74,11 +75,17 @@ class Data:
             weights = weights[0]
         data = dataclasses.replace(self, design=self.design.laid_out())
         problems = make_problems(data.design, self.y[targets], weights, self.kept, self.fit_intercept)
-        return Batch(data, problems, targets, same_rows=same_rows)
+        return Batch(data, problems, targets, row_weights, same_rows=same_rows)
 
     def by_feature(self, name: str, value: Any) -> Any:
         """An option for each feature, in the order of the columns if it has labels."""
         return by_name(name, value, self.names, self.shape[1])
+
+    def per_feature(self, name: str, value: Any, default: float) -> Any:
+        """The same as an array (D,) like the design's, with a `default` for None and for padding."""
+        shape, dtype = self.shape[1:], self.design.dtype
+        value = np.full(shape, default, dtype) if value is None else self.by_feature(name, value)
+        return pad_to(shaped(name, value, dtype, shape), self.design.shape[1:], default)
 
     def by_target(self, name: str, value: Any) -> Any:
         """Likewise for each target."""
@@ -92,13 +99,21 @@ class Batch:
     data: Data
     problems: Problem  # Each field has a leading axis P.
     targets: np.ndarray  # (P,), the target that each problem fits.
+    row_weights: Any = 1  # (P, N) what its target's weights were multiplied by.
     sharp: bool = False  # Whether the answer will be differentiated, so that its support must be right.
     same_rows: bool = False  # Whether all problems are known to have the same weights.
     stacked: bool = False  # Whether X is one of many that take turns.
+    # If the grid is fitted in stages, from sparse to dense: what the solver keeps from one for the next.
+    carried: dict[str, Any] | None = None
 
     @property
     def design(self) -> Design:
         return self.data.design.with_common_mean(self.problems.mean) if self.same_rows else self.data.design
+
+    @functools.cached_property
+    def first(self) -> Problem:
+        """The first problem, in NumPy."""
+        return jax.tree.map(lambda field: np.asarray(field)[0], self.problems)
 
     def column_means(self) -> np.ndarray:
         """(P, D) each problem's means, in the caller's units."""
@@ -132,9 +147,7 @@ class Batch:
 
     def per_feature(self, name: str, value: Any, default: float) -> Any:
         """An option with a value for each feature: (D,)."""
-        shape, dtype = self.data.shape[1:], self.design.dtype
-        value = np.full(shape, default, dtype) if value is None else self.data.by_feature(name, value)
-        return pad_to(shaped(name, value, dtype, shape), self.design.shape[1:], default)
+        return self.data.per_feature(name, value, default)
 
     def per_target(self, name: str, value: Any) -> Any:
         """An option that is a scalar or has a value for each target: (P,)."""

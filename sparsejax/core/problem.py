@@ -9,6 +9,7 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
@@ -45,6 +46,16 @@ class Problem(NamedTuple):
     def free(self) -> Array:
         """(D,), true for the columns that a solver may select."""
         return self.scale > 0
+
+    @property
+    def unpenalized(self) -> int:
+        """How many independent columns the intercept and the kept ones are. It needs concrete arrays."""
+        return int(np.count_nonzero(np.diag(self.mixing)))
+
+    @property
+    def degrees(self) -> float:
+        """N less those."""
+        return float(self.samples) - self.unpenalized
 
     def units(self, standardize: bool) -> Array:
         """(D,) what a penalty multiplies each coefficient by. A constant column keeps its own units."""

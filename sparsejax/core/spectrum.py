@@ -1,4 +1,7 @@
-"""The leading eigenvectors of the samples' relationship matrix, found with products alone."""
+"""What products alone can tell of the eigenvalues of a matrix such as the samples' relationships."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -8,7 +11,9 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, wait
 from sparsejax.core.problem import Problem
 
-LANES = 64
+LANES, MOST_LANES = 16, 64  # Vectors in a product. Sixteen cost about twice what one does.
+
+Product = Callable[[np.ndarray], Any]  # A symmetric matrix times vectors (k, N).
 
 
 @kernel()
@@ -17,15 +22,53 @@ def relate(design: Design, problem: Problem, vectors: Array) -> Array:
     return problem.multiply(design, problem.correlate(design, problem.project(vectors)))
 
 
-def leading_eigenpairs(
-    design: Design, problem: Problem, count: int, width: int, max_steps: int, tolerance: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The largest eigenvalues of X Xᵀ and their vectors (count, N), by block Lanczos on `width` vectors.
+def in_blocks(function: Callable[[np.ndarray], Any], rows: np.ndarray, size: int) -> np.ndarray:
+    """`function(rows)` in NumPy, for a kernel that is always given `size` rows so that it compiles once."""
+    padded = np.concatenate([rows, np.zeros((-len(rows) % size, *rows.shape[1:]), rows.dtype)])
+    return np.concatenate([wait(function(part)) for part in np.split(padded, len(padded) // size)])[
+        : len(rows)
+    ]
 
-    It stops once each residual is within `tolerance` of its value. Each step is two passes over X.
+
+def random_signs(count: int, present: np.ndarray) -> np.ndarray:
+    """(count, N), the same at every call. A row that is not `present` gets 0, and changes no other."""
+    signs = np.zeros((count, len(present)))
+    signs[:, present] = np.random.default_rng(0).choice([-1, 1], (present.sum(), count)).T
+    return signs
+
+
+def lanczos(times: Product, starts: np.ndarray, steps: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """After each step, Gauss's nodes and weights (k, steps so far) for each of `starts` (k, N).
+
+    For a start v of unit length, vᵀf(A)v is about Σ weight × f(node).
     """
-    rows = design.shape[0]
-    present = np.asarray(problem.root_weight) > 0
+    tridiagonal, before, length = (
+        np.zeros((len(starts), steps + 1, steps + 1)),
+        0 * starts,
+        np.zeros(len(starts)),
+    )
+    vectors = starts / np.linalg.norm(starts, axis=1, keepdims=True).clip(1e-30)
+    for step in range(steps):
+        images = np.asarray(times(vectors.astype(starts.dtype)), float)
+        along = np.einsum("kn,kn->k", images, vectors)
+        rest = images - along[:, None] * vectors - length[:, None] * before
+        length = np.linalg.norm(rest, axis=1)
+        length *= length > 1e-5 * np.linalg.norm(images, axis=1)  # Or the start's span is exhausted.
+        before, vectors = vectors, rest / np.where(length > 0, length, np.inf)[:, None]
+        tridiagonal[:, step, step], tridiagonal[:, step + 1, step] = along, length
+        nodes, mixing = np.linalg.eigh(tridiagonal[:, : step + 1, : step + 1])
+        yield nodes, mixing[:, 0] ** 2
+
+
+def leading_eigenpairs(
+    times: Product, problem: Problem, count: int, width: int, max_steps: int, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The largest eigenvalues of a matrix and their vectors (count, N), by block Lanczos on `width` vectors.
+
+    It stops once each residual is within `tolerance` of its value.
+    """
+    present, dtype = np.asarray(problem.root_weight) > 0, problem.root_weight.dtype
+    rows = len(present)
     block = np.random.default_rng(0).standard_normal((min(width, rows), rows)) * present
     basis, images = np.zeros((2, 0, rows))
     for _ in range(max_steps):
@@ -35,14 +78,8 @@ def leading_eigenpairs(
             ]
         if not len(block):
             break
-        lanes = min(width, LANES)
-        padded = (
-            np.pad(block, ((0, -len(block) % lanes), (0, 0))).astype(design.dtype).reshape(-1, lanes, rows)
-        )
-        block, basis = (
-            np.vstack([wait(relate(design, problem, part)) for part in padded])[: len(block)],
-            np.vstack([basis, block]),
-        )
+        basis = np.vstack([basis, block])
+        block = in_blocks(times, block.astype(dtype), min(width, MOST_LANES))
         images = np.vstack([images, block])
         values, mixing = np.linalg.eigh(images @ basis.T)
         values, mixing = values[::-1][:count], mixing.T[::-1][:count]

@@ -1,22 +1,33 @@
 """The Variational Garrote as a scikit-learn estimator."""
 
+import dataclasses
 from dataclasses import KW_ONLY
 from typing import Any
 
+import jax
 import numpy as np
 
-from sparsejax.core.batch import Data
+from sparsejax.core.batch import Batch, Data, solve_padded
+from sparsejax.core.designs.placing import multiply
+from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.families import FAMILIES
+from sparsejax.core.families.working import working_problem
+from sparsejax.core.lanes import take
+from sparsejax.engines.mean_field.grid import SMALL_DESIGN
+from sparsejax.engines.posterior.stepwise import Evidence
+from sparsejax.estimators.common.background import WithBackground
 from sparsejax.estimators.common.base import Regressor, options
 from sparsejax.estimators.common.classifier import Classifier
+from sparsejax.estimators.common.effects import Effects, describe_effects, effect_attributes, plain_variance
 from sparsejax.estimators.common.inputs import require
 from sparsejax.estimators.common.tuned import IterativeEstimator
-from sparsejax.estimators.common.uncertainty import WithSets, conditional_sets
+from sparsejax.estimators.common.uncertainty import WithSets, each_problem
+from sparsejax.solvers.background import Rival
 from sparsejax.solvers.garrote import Garrote
-from sparsejax.solvers.polygenic import whitened, with_background
 
 
 @options
-class GarroteEstimator(IterativeEstimator):
+class GarroteEstimator(WithSets, WithBackground, IterativeEstimator):
     """What the garrote's estimators share, whatever their loss."""
 
     _tuned = "gamma"
@@ -39,9 +50,52 @@ class GarroteEstimator(IterativeEstimator):
             self.gammas if grid is None else grid, *self._limits(), noise_variance, self.gamma_offset
         )
 
+    def _rival(self, solver: Garrote) -> Rival:
+        def selections(batch: Batch) -> np.ndarray:
+            """At the γ where useless features begin to pay. Least squares stands in for any other loss."""
+            batch = dataclasses.replace(
+                batch, data=dataclasses.replace(batch.data, family=FAMILIES["squared"])
+            )
+            gamma = np.full((1, 1), -np.log1p(batch.first.free.sum()), batch.design.dtype)
+            path = jax.device_get(
+                solve_padded(dataclasses.replace(solver, init=None, max_size=None), batch, gamma)[0]
+            )
+            return np.flatnonzero(path.support[0, 0] & batch.first.free & path.converged[0, 0])
+
+        return selections
+
+    def _without_dense_search(self, solver: Garrote, data: Data) -> Garrote:
+        return dataclasses.replace(solver, restarts=False) if data.design.entries > SMALL_DESIGN else solver
+
+    def _remember(self, point: Any, data: Data) -> dict[str, Any]:
+        return effect_attributes(
+            [self._effects(batch, take(point, target)) for target, batch, _ in each_problem(data)]
+        )
+
+    def _effects(self, batch: Batch, point: Any) -> Effects:
+        """The evidence is that of least squares, with a background whitened and a log-loss approximated."""
+        (target,), judged, working, noise = batch.targets, batch, None, 0.0
+        if self._backgrounds and target in self._backgrounds.found:
+            judged, working = self._backgrounds.whitened(target), self._backgrounds.found[target].working
+        elif not batch.data.family.quadratic:
+            coef = pad_to(point.coef, batch.design.shape[1:])
+            linear = np.asarray(multiply(batch.design, coef, batch.first.mean), float)
+            working = working_problem(
+                batch.data, target, linear + point.intercept + coef @ np.asarray(batch.data.origin, float)
+            )
+            judged = working.data.batch()
+        if (
+            working is not None
+        ):  # Where classes nearly separate, the curvature alone would hide a clear effect.
+            noise = plain_variance(judged.first, min(1, 2 * working.dispersion) / working.curvature)
+        elif getattr(self, "noise_variance", None) is not None:
+            noise = plain_variance(judged.first, point.noise_variance)
+        offset = batch.per_feature("gamma_offset", self.gamma_offset, 0)
+        return describe_effects(batch, judged, Evidence.of(judged.first, offset, noise=noise), point)
+
 
 @options
-class VariationalGarrote(WithSets, Regressor, GarroteEstimator):
+class VariationalGarrote(Regressor, GarroteEstimator):
     """Sparse regression by the Variational Garrote, tuned by cross-validation unless `gamma` is given.
 
     Args:
@@ -80,24 +134,15 @@ class VariationalGarrote(WithSets, Regressor, GarroteEstimator):
 
     _: KW_ONLY
     noise_variance: Any = None
-    polygenic: bool = False
 
-    def _solver(self, grid: np.ndarray | None) -> Any:
+    def _solver(self, grid: np.ndarray | None) -> Garrote:
         require(
             "noise_variance",
             self.noise_variance,
             lambda v: np.isfinite(v) & (v > 0),
             "Pass a positive number.",
         )
-        return with_background(self._garrote(grid, self.noise_variance), self.polygenic)
-
-    def _remember(self, point: Any, data: Data) -> dict[str, Any]:
-        sets = []
-        for target, support in enumerate(point.support):
-            batch = data.batch(np.array([target]))
-            white = next(whitened(batch)).batch if self.polygenic and support.any() else None
-            sets.append(conditional_sets(batch, support, white))
-        return {"_sets": sets}
+        return self._garrote(grid, self.noise_variance)
 
 
 @options

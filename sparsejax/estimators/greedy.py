@@ -8,17 +8,17 @@ import numpy as np
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
 from sparsejax.engines.subsets.greedy_scoring import METHODS
+from sparsejax.estimators.common.background import WithBackground
 from sparsejax.estimators.common.base import Regressor, options
 from sparsejax.estimators.common.inputs import require
 from sparsejax.estimators.common.tuned import PathEstimator
 from sparsejax.solvers.greedy import Greedy
-from sparsejax.solvers.polygenic import with_background
 from sparsejax.solvers.sbr import SBR
 from sparsejax.tuning.cross_validation import Fits
 
 
 @options
-class GreedySubset(Regressor, PathEstimator):
+class GreedySubset(Regressor, WithBackground, PathEstimator):
     """Least squares on a subset of the features, found by greedy search and sized by EBIC unless told how.
 
     Args:
@@ -64,7 +64,7 @@ class GreedySubset(Regressor, PathEstimator):
     max_rss: Any = None
     alphas: Any = None
     select: str = "ebic"
-    polygenic: bool = False
+    polygenic: bool | str = False
 
     @property
     def _tuned(self) -> str:  # type: ignore[override]
@@ -74,10 +74,7 @@ class GreedySubset(Regressor, PathEstimator):
     def _denser(self) -> int:  # type: ignore[override]
         return 1 if self.alphas is None else -1
 
-    def _solver(self, grid: np.ndarray | None) -> Any:
-        return with_background(self._search(grid), self.polygenic)
-
-    def _search(self, grid: np.ndarray | None) -> Greedy | SBR:
+    def _solver(self, grid: np.ndarray | None) -> Greedy | SBR:
         check_choice("method", self.method, METHODS)
         given = [name for name in ("size", "max_rss", "alphas") if getattr(self, name) is not None]
         if len(given) > 1:

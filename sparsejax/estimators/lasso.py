@@ -3,7 +3,6 @@
 from dataclasses import KW_ONLY
 from typing import Any
 
-import jax
 import numpy as np
 
 from sparsejax.core.arguments import check_choice
@@ -93,15 +92,8 @@ class Lasso(Regressor, ElasticNetEstimator):
         """Keep each target's best blend, and choose α along that."""
         blends, best = np.array(self._blends()), np.zeros(len(fits.grid), int)
         if rule is not None and len(blends) > 1:
-            points = fits.grid.shape[1] // len(blends)
-            best = np.argmin(self._scores(fits, data, rule)[0], axis=1) // points
-            rows, columns = np.arange(len(best))[:, None], best[:, None] * points + np.arange(points)
-            by_point = {name: getattr(fits, name) for name in ("path", "grid", "degrees")}
-            by_fold = {name: getattr(fits, name) for name in ("status", "distance", "loss", "loss_variance")}
-            fits = fits._replace(
-                **jax.tree.map(lambda field: field[rows, columns], by_point),
-                **jax.tree.map(lambda field: np.take_along_axis(field, columns[:, None], axis=2), by_fold),
-            )
+            best = np.argmin(self._scores(fits, data, rule)[0], axis=1) % len(blends)
+            fits = fits.at_points(best[:, None] + np.arange(0, fits.grid.shape[1], len(blends)))
         return super()._choose(fits, data, rule) | {
             "relaxation_": blends[best].reshape(data.target_shape)[()]
         }

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from sparsejax.core.batch import Data
+from sparsejax.core.batch import Batch, Data
 from sparsejax.core.lanes import take
 from sparsejax.engines.posterior.credible_sets import Ranking
+from sparsejax.engines.posterior.stepwise import Evidence
 from sparsejax.estimators.common import reporting, states
 from sparsejax.estimators.common.base import Regressor, options
+from sparsejax.estimators.common.effects import Effects, describe_effects, effect_attributes, plain_variance
 from sparsejax.estimators.common.inputs import require
 from sparsejax.estimators.common.solved import Plan
 from sparsejax.estimators.common.tuned import IterativeEstimator, PathEstimator
 from sparsejax.estimators.common.uncertainty import (
     WithIntervals,
     WithSets,
-    conditional_sets,
     each_problem,
-    first_problem,
     kept_posterior,
     seed_words,
 )
@@ -162,15 +162,31 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
         if method == "exact":
             g = np.broadcast_to(np.asarray(0 if self.g is None else self.g, float), len(data.y))
             return {"_reduced": states.reduce(data, self.gamma_offset), "_degrees": degrees, "_g": g.copy()}
+        if method != "sample":
+            effects = [self._effects(batch, take(point, target)) for target, batch, _ in each_problem(data)]
+            fitted = effect_attributes(effects, self.threshold)
+            if self.threshold < 0.5:  # So low a bar admits more than one feature for an effect.
+                fitted["support_"] |= fitted["inclusion_"] > self.threshold
+            return fitted
         sets, kept = [], []
         for target, batch, problem in each_problem(data):
-            own = take(point, target)
-            if method == "sample":
-                sets.append(states.sampled_sets(batch, own))
-                kept.append(kept_posterior(problem, data.shape[1]))
-            else:
-                sets.append(conditional_sets(batch, own.inclusion > self.threshold))
-        return {"_sets": sets} | ({"_kept": kept, "_degrees": degrees} if kept else {})
+            sets.append(states.sampled_sets(batch, take(point, target)))
+            kept.append(kept_posterior(problem, data.shape[1]))
+        return {"_sets": sets, "_kept": kept, "_degrees": degrees}
+
+    def _effects(self, batch: Batch, point: Any) -> Effects:
+        """Whatever part of the prior was given holds for the probabilities too."""
+        problem, width = batch.first, None
+        if self.g is not None:
+            width = batch.per_target("g", self.g)[0]
+        elif self.slab_variance is not None:
+            width = float(point.slab_variance) * float(problem.samples) * problem.scale.astype(float) ** 2
+        noise = 0 if self.noise_variance is None else plain_variance(problem, point.noise_variance)
+        offset, gamma = (
+            batch.per_feature("gamma_offset", self.gamma_offset, 0),
+            None if self.gamma is None else point.gammas,
+        )
+        return describe_effects(batch, batch, Evidence.of(problem, offset, gamma, width, noise), point)
 
     def _rankings(self) -> list[list[Ranking]]:
         if not hasattr(self, "_reduced"):
@@ -191,7 +207,7 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
             raise ValueError("Intervals need the true posterior. Fit again with method='sample' or 'exact'.")
         quantiles = np.zeros((2, self.coef_.shape[-1]))
         with self._sample_exact(target) as (batch, point):
-            kept = kept_posterior(first_problem(batch), len(point.coef))
+            kept = kept_posterior(batch.first, len(point.coef))
         quantiles[:, self._reduced[target]["used"]] = states.sampled_quantiles(
             point, kept, self._degrees[target], shares
         )[:, :-1]

@@ -172,7 +172,7 @@ class StabilitySelection(SelectorMixin, Regressor):
             raise ValueError("The estimator's init has seen rows from both halves. Drop it.")
         if not (isinstance(self.threshold, numbers.Real) and 0.5 < float(self.threshold) <= 1):
             raise ValueError(f"threshold is {self.threshold!r}. Pass a number above 0.5 and at most 1.")
-        if getattr(self.estimator, "polygenic", False):
+        if getattr(self.estimator, "polygenic", False) not in (False, "auto"):
             raise ValueError(
                 "Each half-sample would need a background of its own. Drop the estimator's polygenic."
             )

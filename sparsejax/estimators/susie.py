@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from sparsejax.core.batch import Data
-from sparsejax.engines.posterior.credible_sets import rank
+from sparsejax.engines.posterior.credible_sets import Ranking, pure_sets, rank
 from sparsejax.estimators.common import reporting
+from sparsejax.estimators.common.background import WithBackground
 from sparsejax.estimators.common.base import Regressor, options
 from sparsejax.estimators.common.inputs import require
-from sparsejax.estimators.common.solved import Plan, SolverEstimator
+from sparsejax.estimators.common.solved import Plan
 from sparsejax.estimators.common.uncertainty import (
     DRAWS,
     WithIntervals,
@@ -19,13 +20,12 @@ from sparsejax.estimators.common.uncertainty import (
     kept_posterior,
     sparse_quantiles,
 )
-from sparsejax.solvers.polygenic import with_background
 from sparsejax.solvers.susie import Susie
 from sparsejax.tuning.cross_validation import Fits
 
 
 @options
-class SuSiE(WithSets, WithIntervals, Regressor, SolverEstimator):
+class SuSiE(WithSets, WithIntervals, Regressor, WithBackground):
     """The sum of single effects: which features matter, and which others could stand in for each.
 
     Args:
@@ -53,7 +53,6 @@ class SuSiE(WithSets, WithIntervals, Regressor, SolverEstimator):
     _: KW_ONLY
     noise_variance: Any = None
     prior_variance: Any = None
-    polygenic: bool = False
     max_size: int | None = None
     init: Any = None
     tol: float = 1e-3
@@ -65,7 +64,7 @@ class SuSiE(WithSets, WithIntervals, Regressor, SolverEstimator):
         reporting.warn_of_fractional_weights(weights, X)
         limits = self.max_size, self.init, self.tol, self.max_steps
         solver = Susie(None, *limits, self.effects, self.noise_variance, self.prior_variance)
-        return Plan(with_background(solver, self.polygenic))
+        return Plan(solver)
 
     def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
         reporting.warn_unfinished(fits, self.tol, self.max_steps)
@@ -83,7 +82,19 @@ class SuSiE(WithSets, WithIntervals, Regressor, SolverEstimator):
             effects = point.effect_inclusion[target, point.prior_variance[target] > 0]
             sets.append([rank(batch.design, problem, probability) for probability in effects])
             kept.append(kept_posterior(problem, data.shape[1]))
-        return {"_sets": sets, "_kept": kept}
+        support = list(map(self._leads, sets, point.inclusion))
+        for leads in support:
+            leads[data.kept] = True
+        return {"support_": np.array(support), "_sets": sets, "_kept": kept}
+
+    def _leads(self, rankings: list[Ranking], inclusion: np.ndarray) -> np.ndarray:
+        """(D,) the most probable feature of each effect that has a credible set, or is probably there."""
+        leads = {members[0] for members, _ in pure_sets(rankings, 0.95, 0.5)}
+        leads |= {
+            ranking["members"][0] for ranking in rankings if (inclusion[ranking["members"][:1]] > 0.5).any()
+        }
+        surest = sorted(leads, key=lambda feature: -inclusion[feature])[: self.max_size]
+        return np.isin(np.arange(len(inclusion)), surest)
 
     def _quantiles(self, target: int, shares: np.ndarray) -> np.ndarray:
         point, generator = self._path_of(target), np.random.default_rng(1)

@@ -11,9 +11,8 @@ from sparsejax.core.arguments import check_count
 from sparsejax.core.designs.packed import CALLS, Coding
 from sparsejax.core.device.buckets import round_up
 from sparsejax.core.device.tuning import beside
-from sparsejax.core.lanes import take
 from sparsejax.core.preparing import prepare
-from sparsejax.core.spectrum import leading_eigenpairs
+from sparsejax.core.spectrum import leading_eigenpairs, relate
 
 BAND = 2**22  # Bytes that are counted at a time.
 HARD_CALL = 0.1  # The furthest that a dosage may be from a whole number, and count as that call.
@@ -112,13 +111,18 @@ def principal_components(G: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     data = prepare(G, np.zeros(rows, np.float32), None, None, True, np.float32)
     with beside(data.design):
         batch = data.batch()
-        problem = take(jax.device_get(batch.problems), 0)
+        problem = batch.first
         copies = problem.mean + np.asarray(data.origin)
         scale = np.sqrt(np.maximum(copies * (1 - copies / 2), 0)) * problem.free
         steps = int(np.clip(STEP_BUDGET // batch.design.entries, FEWEST_STEPS, MOST_STEPS))
-        scaled = problem._replace(scale=scale.astype(np.float32))
+        scaled = problem._replace(scale=jax.device_put(scale.astype(np.float32)))
         values, vectors = leading_eigenpairs(
-            batch.design, scaled, count, round_up(count + 6, 32, 8), steps, 1e-4
+            functools.partial(relate, batch.design, scaled),
+            scaled,
+            count,
+            round_up(count + 6, 32, 8),
+            steps,
+            1e-4,
         )
     signs = np.sign(vectors[np.arange(count), np.abs(vectors).argmax(axis=1)])
     return values * rows / max(1, np.count_nonzero(scale)), signs[:, None] * vectors[:, :rows]

@@ -14,7 +14,9 @@ from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.compiling import end_rehearsal, kernel
 from sparsejax.core.lanes import stage, take
 from sparsejax.core.result import Path, finish, result
+from sparsejax.core.stages import Stages, rising
 from sparsejax.core.status import Status
+from sparsejax.engines.mean_field.path import STAGE
 from sparsejax.engines.posterior import enumeration
 from sparsejax.engines.posterior.em import em_posterior
 from sparsejax.engines.posterior.local_search import search_locally
@@ -78,6 +80,10 @@ class Averaging:
 
     def grid(self, batch: Batch) -> Any:
         return self.mean_field.grid(batch)
+
+    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+        """Enumeration and EM do most of their work once for all γ. No default expects over half of all."""
+        return rising(grid, STAGE if self.method_for(data) == "mean_field" else grid.shape[1], 0)
 
     def solve(self, batch: Batch, grid: Any) -> Path:
         method = self.method_for(batch.data)

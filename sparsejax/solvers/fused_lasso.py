@@ -19,6 +19,7 @@ from sparsejax.core.fitting import fit_path
 from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, finish, result
+from sparsejax.core.stages import Stages, falling
 from sparsejax.engines.convex.solver import may_hold_zero
 from sparsejax.engines.convex.task import Limits
 from sparsejax.engines.convex.window import MARGIN, Record
@@ -121,6 +122,9 @@ class Fused(Iterative):
             (signal, SIGNAL_GRID_DEPTH) if isinstance(batch.design, Identity) else (regression, GRID_DEPTH)
         )
         return _default_alphas(engine.pose(batch, self._l1_weight(batch)).alpha_max, depth)
+
+    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+        return falling(grid, GRID_POINTS)  # A homotopy would have to start again at each stage.
 
     def solve(self, batch: Batch, grid: Any) -> FusedLassoPath:
         l1_weight = self._l1_weight(batch)

@@ -7,11 +7,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice
-from sparsejax.core.batch import Batch
+from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.families.outcomes import prepare_outcome
@@ -19,9 +20,11 @@ from sparsejax.core.fitting import fit_path
 from sparsejax.core.linalg import epsilon
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.engines.mean_field.path import MeanField, densest_gamma, make_model
+from sparsejax.core.stages import Stages, rising
+from sparsejax.engines.mean_field.path import STAGE, MeanField, densest_gamma, make_model
 
 GRID_POINTS = 50
+HIGHEST = 3.0  # Every switch is then on, and the fit is least squares.
 
 
 @result
@@ -104,6 +107,11 @@ class Garrote(MeanField):
         if self.given_grid is not None:
             return batch.per_point("gammas", self.given_grid)
         return _default_gammas(batch.design, batch.problems, *self.options(batch))
+
+    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+        """Until useless features begin to pay, a rise in the loss may be one unlucky choice in one fold."""
+        fewest = np.count_nonzero(grid < -np.log1p(data.shape[1]), axis=1)
+        return rising(grid, STAGE, HIGHEST)._replace(fewest=fewest)
 
     def solve(self, batch: Batch, grid: Any) -> GarrotePath:
         return GarrotePath(**self.fields(batch, grid))

@@ -11,17 +11,18 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice, check_count
-from sparsejax.core.batch import Batch
+from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.fitting import fit_path
 from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import Path, result
+from sparsejax.core.stages import Stages
 from sparsejax.core.status import Status
 from sparsejax.engines.subsets.greedy_scoring import METHODS, GreedyRule, fits
 from sparsejax.engines.subsets.optimum import Refit
-from sparsejax.engines.subsets.path import Outcome, describe, explore, size_limit
+from sparsejax.engines.subsets.path import Outcome, describe, explore, largest_size, size_limit
 
 
 @result
@@ -131,9 +132,17 @@ class Greedy(SubsetSolver):
         sizes = np.arange(0 if self.max_rss is None else limit, limit + 1, dtype=np.int32)
         return np.broadcast_to(sizes, (len(batch.targets), len(sizes)))
 
+    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+        """The default limit on the size doubles. A search starts again at each stage, so they are few."""
+        ends, most = [grid.shape[1]], largest_size(data) + 1 if self.max_size is None else 0
+        while ends[-1] < most:
+            ends.append(min(2 * ends[-1] - 1, most))
+        return Stages(np.tile(np.arange(ends[-1], dtype=grid.dtype), (len(grid), 1)), ends, ends[0])
+
     def solve(self, batch: Batch, grid: Any) -> GreedyPath:
         if self.max_rss is None:
-            return _by_size(*explore(batch, self.method, self._limit(batch)), grid)
+            limit = self._limit(batch) if batch.carried is None else max(self._limit(batch), int(grid.max()))
+            return _by_size(*explore(batch, self.method, limit), grid)
         max_rss = batch.per_target("max_rss", self.max_rss)
         return _by_rss(*explore(batch, self.method, self._limit(batch), max_rss=max_rss))
 

@@ -1,49 +1,20 @@
 """Any squared-error solver, on a background of small effects. It needs concrete arrays."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
-from sparsejax.core.arguments import check_choice
-from sparsejax.core.batch import Batch, Solver
-from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.compiling import end_rehearsal
-from sparsejax.core.lanes import stage, take
-from sparsejax.core.problem import Problem, plain_columns
+from sparsejax.core.lanes import stage
 from sparsejax.core.result import Path
-from sparsejax.engines.posterior.background import (
-    RATIOS,
-    Kinship,
-    Whitened,
-    add_background,
-    best_ratio,
-    kinship_of,
-    whiten,
-)
-from sparsejax.solvers.greedy import Greedy
-
-MOST_LARGE = 50  # Effects that are set aside while the background's size is learnt.
-
-
-class White(NamedTuple):
-    """One problem of a batch, with its noise made white."""
-
-    position: int
-    batch: Batch
-    share: float  # The background's, of the variance of y once the kept columns are fitted.
-
-
-def with_background(solver: Solver, polygenic: bool) -> Solver:
-    check_choice("polygenic", polygenic, (True, False))
-    if polygenic and getattr(solver, "init", None) is not None:
-        raise ValueError(
-            "A polygenic fit cannot start from init, which holds the background too. Drop one of them."
-        )
-    return Polygenic(solver) if polygenic else solver
+from sparsejax.core.stages import Stages
+from sparsejax.engines.background.candidates import choose_candidates, on_candidates
+from sparsejax.engines.background.whitening import add_background
+from sparsejax.engines.mean_field.path import MeanField
+from sparsejax.solvers.background import Backgrounds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,60 +22,45 @@ class Polygenic:
     """A `core.batch.Solver` whose `coef` holds both parts. Its other fields are the large effects'."""
 
     large: Any
+    backgrounds: Backgrounds
 
     def grid(self, batch: Batch) -> Any:
         return self.large.grid(batch)
 
+    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+        # Beside a background the loss is nearly flat in γ, and every other value will do.
+        return self.large.stages(grid[:, 1::2] if isinstance(self.large, MeanField) else grid, data)
+
     def solve(self, batch: Batch, grid: Any) -> Path:
         end_rehearsal()
-        paths: dict[int, Path] = {}
-        for position, white, share in whitened(batch):
-            with stage(len(paths) / len(grid), (len(paths) + 1) / len(grid)):
-                path = jax.device_get(self.large.solve(white, np.asarray(grid)[position, None]))
-            coef, intercept = take(jax.device_get(add_background(white.design, path.coef[0])), None)
-            shares = np.full_like(intercept, share)
-            paths[position] = dataclasses.replace(path, coef=coef, intercept=intercept, _background=shares)
-        return jax.tree.map(
-            lambda *fields: np.concatenate(fields), *(paths[position] for position in sorted(paths))
-        )
+        paths = []
+        for position, target in enumerate(batch.targets.tolist()):
+            white = self.backgrounds.whitened(target, batch.row_weights[position])
+            white = white if batch.carried is not None else dataclasses.replace(white, carried=None)
+            solve = self._on_candidates if isinstance(self.large, MeanField) else self.large.solve
+            with stage(position / len(grid), (position + 1) / len(grid)):
+                path = jax.device_get(solve(white, np.asarray(grid)[position, None]))
+            coef, intercept = jax.device_get(add_background(white.design, path.coef))
+            shares = np.full_like(intercept, self.backgrounds.found[target].share)
+            paths.append(dataclasses.replace(path, coef=coef, intercept=intercept, _background=shares))
+        return jax.tree.map(lambda *fields: np.concatenate(fields), *paths)
 
     def degrees(self, batch: Batch, path: Any) -> Any:
         return self.large.degrees(batch, path)
 
+    def _on_candidates(self, white: Batch, grid: np.ndarray) -> Path:
+        offset, carried = self.backgrounds.offset, {} if white.carried is None else white.carried
+        if "candidates" not in carried:
+            candidates = choose_candidates(white, self.backgrounds.found[white.targets[0]].large, offset)
+            carried["candidates"] = candidates, on_candidates(white, candidates)
+        candidates, narrow = carried["candidates"]
+        solver = dataclasses.replace(self.large, gamma_offset=offset[candidates])
 
-def whitened(batch: Batch) -> Iterator[White]:
-    """Each problem, with a background learnt from its own rows. Equal weights share a decomposition."""
-    problems = jax.device_get(batch.problems)
-    kinds = np.unique(np.c_[problems.root_weight, problems.samples], axis=0, return_inverse=True)[1].ravel()
-    for kind in range(kinds.max() + 1):
-        positions = np.flatnonzero(kinds == kind).tolist()
-        spectrum = kinship_of(batch.design, take(problems, positions[0]))
-        for position in positions:
-            yield White(position, *_learn(batch, position, take(problems, position), *spectrum))
+        def widen(field: np.ndarray) -> np.ndarray:
+            if field.ndim < 3:
+                return field
+            wide = np.zeros((*field.shape[:2], len(offset)), field.dtype)
+            wide[..., candidates] = field
+            return wide
 
-
-def _learn(
-    batch: Batch, position: int, problem: Problem, kinship: Kinship, lengths: Array
-) -> tuple[Batch, float]:
-    """Large effects and the background would each pass for the other, so they are found in turns."""
-
-    def at(rung: int) -> Batch:
-        design = Whitened(
-            batch.design, jax.device_put(problem), kinship, np.asarray(RATIOS[rung], batch.design.dtype)
-        )
-        data = dataclasses.replace(batch.data, design=design)
-        return Batch(data, whiten(problem, kinship, lengths, rung), batch.targets[position, None])
-
-    rung, _ = best_ratio(problem, kinship, np.zeros((0, len(problem.target))))
-    search, white = Greedy("forward", None, min(MOST_LARGE, int(problem.samples) // 10), None), at(rung)
-    with stage(0, 0):
-        path = take(jax.device_get(search.solve(white, search.grid(white))), 0)
-    # The best of D useless features lowers N ln RSS by about 2 ln D.
-    price = 2 * np.log(1 + problem.free.sum())
-    size = np.argmin(
-        problem.samples * np.log(np.maximum(path.rss, 1e-6 * path.rss[0] + 1e-30)) + price * path.size
-    )
-    large = np.flatnonzero(path.support[size] & problem.free)
-    columns = np.asarray(plain_columns(batch.design, problem, pad_to(large, (MOST_LARGE,))))[: len(large)]
-    rung, noise = best_ratio(problem, kinship, columns)
-    return at(rung), min(RATIOS[rung] * noise, 1.0)
+        return jax.tree.map(widen, jax.device_get(solver.solve(narrow, grid)))

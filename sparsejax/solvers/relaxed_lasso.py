@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sparsejax.core.batch import Batch
+from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import round_up
 from sparsejax.core.device.compiling import end_rehearsal, kernel, wait
@@ -21,6 +21,7 @@ from sparsejax.core.krylov import solve_symmetric
 from sparsejax.core.linalg import divide, epsilon, factorize, inner, matmul
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import finish
+from sparsejax.core.stages import Stages
 from sparsejax.core.status import Status
 from sparsejax.solvers.lasso import LassoPath, LassoSolver
 
@@ -29,7 +30,7 @@ LARGEST_COUNTED = 1024  # A larger support is taken to have as many degrees of f
 
 @dataclasses.dataclass(frozen=True)
 class RelaxedLasso:
-    """A `core.batch.Solver` whose path is the lasso's, once for each of `blends`.
+    """A `core.batch.Solver` whose path has a point for each of `blends` at each of the lasso's.
 
     A blend of 0 is the lasso, and 1 is least squares on its support.
     """
@@ -42,10 +43,13 @@ class RelaxedLasso:
         return self.lasso.pads_grid and len(self.blends) == 1
 
     def grid(self, batch: Batch) -> Any:
-        return np.tile(self.lasso.grid(batch), len(self.blends))
+        return np.repeat(np.asarray(self.lasso.grid(batch)), len(self.blends), axis=1)
+
+    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+        return self.lasso.stages(grid[:, :: len(self.blends)], data).repeated(len(self.blends))
 
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
-        path = self.lasso.solve(batch, grid[:, : grid.shape[1] // len(self.blends)])
+        path = self.lasso.solve(batch, grid[:, :: len(self.blends)])
         if not any(self.blends):
             return path
         end_rehearsal()  # The refits are sized by the supports.
@@ -68,7 +72,7 @@ class RelaxedLasso:
         if self.lasso.l1_ratio == 1 and support.shape[2] > samples.min() / 2:
             counted &= sizes <= 3 * samples / np.log(samples + 1)  # Far past what a criterion may choose.
         ridge = np.asarray(self.lasso.tasks(batch, path.alphas).penalty.l2)[..., 0]
-        blends = np.repeat(self.blends, sizes.shape[1] // len(self.blends))
+        blends = np.tile(self.blends, sizes.shape[1] // len(self.blends))
         supports, alphas = _indices(support & counted[..., None]), np.asarray(path.alphas)
         counts = [  # A point at a time, so that Ctrl-C is heard.
             wait(_degrees(batch.design, batch.problems, supports[:, point], ridge, alphas[:, point]))
@@ -125,9 +129,9 @@ def _relax(
 
     status = jnp.where(refit, jnp.where(left == 0, Status.CONVERGED, Status.MAX_STEPS), Status.TOO_DENSE)
     status = jnp.where((path.status == Status.CONVERGED) & (blends[:, None] > 0), status, path.status)
-    coef = jnp.concatenate(coef + blends[:, None, None] * move)
-    repeated = jax.tree.map(lambda field: jnp.concatenate([field] * len(blends)), path)
-    return dataclasses.replace(repeated, **finish(problem, coef, status.ravel(), None))
+    coef = jnp.concatenate(coef[:, None] + blends[:, None] * move[:, None])
+    repeated = jax.tree.map(lambda field: jnp.repeat(field, len(blends), axis=0), path)
+    return dataclasses.replace(repeated, **finish(problem, coef, status.T.ravel(), None))
 
 
 @kernel()

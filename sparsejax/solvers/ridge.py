@@ -7,11 +7,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice, check_count
-from sparsejax.core.batch import Batch
+from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.fitting import fit_path
@@ -19,6 +20,7 @@ from sparsejax.core.linalg import divide
 from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, finish, result
+from sparsejax.core.stages import Stages, falling
 from sparsejax.core.status import Status
 from sparsejax.engines.direct.least_squares import Ridge, Solution, solve_ridge
 from sparsejax.engines.direct.optimum import Primal, ridge_optimum
@@ -87,6 +89,9 @@ class RidgeSolver:
             if self.alphas is not None
             else _default_alphas(batch.problems, bool(self.standardize))
         )
+
+    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+        return falling(grid, GRID_POINTS)  # One decomposition serves them all.
 
     def solve(self, batch: Batch, grid: Any) -> RidgePath:
         rows, features = batch.data.shape

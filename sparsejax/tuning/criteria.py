@@ -1,13 +1,11 @@
 """Information criteria, for any method that can count its degrees of freedom. Lower is better."""
 
-import jax
 import numpy as np
 from scipy.special import gammaln
 
 from sparsejax.core.batch import Data
 from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.families.base import Family
-from sparsejax.core.lanes import take
 from sparsejax.core.problem import plain_columns
 from sparsejax.tuning.cross_validation import Fits
 
@@ -72,8 +70,8 @@ def refit_supports(fits: Fits, data: Data) -> Fits:
     """For a method with no degrees of freedom: the loss and rank of least squares on each support."""
     loss, degrees = np.zeros(fits.grid.shape), np.zeros(fits.grid.shape)
     for target, supports in enumerate(fits.path.support):
-        batch = data.batch(np.array([target]))
-        problem = take(jax.device_get(batch.problems), 0)
+        batch = data.batch(fits.targets[target, None])
+        problem = batch.first
         distinct, which = np.unique(supports & problem.free[: data.shape[1]], axis=0, return_inverse=True)
         used = np.flatnonzero(distinct.any(axis=0))
         columns = np.asarray(

@@ -17,10 +17,12 @@ from sparsejax.core.device.memory import chunk_entries, require_memory
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.families.base import Outcome
 from sparsejax.core.lanes import chunks, stage, take
+from sparsejax.core.stages import Stages
 from sparsejax.core.status import Status
 from sparsejax.tuning.folds import Folds
 
 POINTS, FEWEST_POINTS = 100, 20  # What a chunk reckons with. A solver's own state is worth about 20 points.
+POINT_AXES = {"path": 1, "grid": 1, "degrees": 1, "status": 2, "distance": 2, "loss": 2, "loss_variance": 2}
 
 
 # From an outcome, L models' linear predictors, and the weights of other rows that they have seen and of the
@@ -31,6 +33,7 @@ Judge = Callable[[Outcome, np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray
 class Fits(NamedTuple):
     """What is kept of T targets' fits, in NumPy. Axis 1 of the last five is the full data, then F folds."""
 
+    targets: np.ndarray  # (T,) their positions in the data.
     path: Any  # The full data's result: every field has leading axes (T, L).
     grid: np.ndarray  # (T, L)
     mean: np.ndarray  # (T, D) each column's mean,
@@ -44,73 +47,139 @@ class Fits(NamedTuple):
     loss_variance: np.ndarray  # (T, 1 + F, L) the variance over those rows.
     weight: np.ndarray  # (T, 1 + F) the weight of those rows.
 
+    @staticmethod
+    def joined(parts: list["Fits"]) -> "Fits":
+        """The same targets' fits at the points of all the parts."""
 
-def fit_folds(
-    solver: Solver,
-    data: Data,
-    folds: Folds | None,
-    judge: Judge,
-    degrees: bool = False,
-    single: bool = False,
-    strict: bool = False,
-) -> Fits | None:
-    """Fit each target on all rows and on each fold. Folds share the full data's grid and nothing else.
+        def join(name: str) -> Any:
+            fields = (getattr(part, name) for part in parts)
+            return jax.tree.map(lambda *arrays: np.concatenate(arrays, POINT_AXES[name]), *fields)
 
-    With `degrees`, the solver must have a method `degrees(batch, path)` that gives them as (P, L).
-    If its grid is a `single` point, more problems fit in a chunk. If `strict`, the result is None as soon
-    as the dtype proves to have too few digits.
-    """
+        return parts[0]._replace(**{name: join(name) for name in POINT_AXES if len(parts) > 1})
+
+    def at_points(self, index: np.ndarray) -> "Fits":
+        """With only each target's points at `index` (T, M)."""
+        if index.shape[1] == self.grid.shape[1] and (index == np.arange(index.shape[1])).all():
+            return self
+
+        def pick(name: str) -> Any:
+            axis, rows = POINT_AXES[name], np.arange(len(self.grid))[:, None]
+            return jax.tree.map(
+                lambda x: x.swapaxes(1, axis)[rows, index].swapaxes(1, axis), getattr(self, name)
+            )
+
+        return self._replace(**{name: pick(name) for name in POINT_AXES})
+
+
+class Splits(NamedTuple):
+    """Row weights (1 + F, N) for the full data, and then for each fold."""
+
+    train: np.ndarray
+    test: np.ndarray  # The full data are scored on their own rows.
+
+
+def splits_of(data: Data, folds: Folds | None) -> Splits:
     everything = np.ones((1, data.shape[0]), np.float32)
-    train, test = (np.vstack([everything, part]) for part in folds or (everything[:0],) * 2)
-    train, test = (pad_to(rows, data.design.shape[:1]) for rows in (train, test))
-    seen = train * (np.arange(len(train)) > 0)[:, None]  # The full data are scored on their own rows.
-    targets, fold = np.divmod(np.arange(len(data.y) * len(train)), len(train))
-    _require_rows(data, train)
-    entries = (FEWEST_POINTS if single else POINTS) * sum(data.design.shape) * math.prod(data.classes)
-
-    grids: dict[int, np.ndarray] = {}
-    full_fits, scored = [], []
-    parts = list(chunks(len(targets), chunk_entries(data.design) // entries))
-
-    def first_kernels(chunk: np.ndarray = parts[0][0]) -> None:
-        batch = data.batch(targets[chunk], train[fold[chunk]])
-        path, _ = solve_padded(solver, batch)
-        _predict(batch.design, batch.problems.mean, path.coef, path.intercept)
-
-    rehearse(rehearsal_key(solver, data, len(targets)), first_kernels)
-    for chunk, wanted in parts:
-        batch = data.batch(targets[chunk], train[fold[chunk]])
-        if strict and not np.asarray(batch.problems.precise).all():
-            return None
-        full = (fold[chunk] == 0) & (np.arange(len(chunk)) < wanted)
-        if full.any():  # A default grid costs a pass over X.
-            grids |= zip(batch.targets[full], np.asarray(solver.grid(batch))[full], strict=True)
-        grid = np.stack([grids[target] for target in batch.targets])
-        _require_room_for_results(data, grid.shape[1])
-        with stage(chunk[0] / len(targets), (chunk[-1] + 1) / len(targets)):
-            path, points = wait(solve_padded(solver, batch, grid))
-        path = dataclasses.replace(path, status=batch.checked(path.status))
-        if strict and _lacks_digits(batch, path.status):
-            return None
-        distance = np.asarray(getattr(path, "gap", getattr(path, "change", 0 * path.status)))
-        *by_point, weight = (
-            path.status,
-            distance,
-            *_score(batch, path, seen[fold[chunk]], test[fold[chunk]], judge),
+    parts = (np.vstack([everything, part]) for part in folds or (everything[:0],) * 2)
+    splits = Splits(*(pad_to(rows, data.design.shape[:1]) for rows in parts))
+    if len(empty := np.argwhere(data.weights @ splits.train.T == 0)):
+        target, fold = empty[0]
+        raise ValueError(
+            f"Fold {fold - 1} leaves target {target} no training row with a positive weight. "
+            "Pass another cv, or drop that target."
         )
-        scored.append((*take(by_point, np.s_[:, :points]), weight))
-        full_fits.append(_describe(solver, batch, path, grid, full, degrees))
-        del path  # Or it would stay in memory through the next chunk's solve.
+    return splits
 
-    def by_target(*parts: np.ndarray) -> np.ndarray:
-        return np.concatenate(parts)[: len(targets)].reshape(len(data.y), len(train), *parts[0].shape[1:])
 
-    described = jax.tree.map(_concatenate, *full_fits)
-    return Fits(*described, *jax.tree.map(by_target, *scored))
+def problems_per_chunk(data: Data, single: bool) -> int:
+    entries = (FEWEST_POINTS if single else POINTS) * sum(data.design.shape) * math.prod(data.classes)
+    return chunk_entries(data.design) // entries
+
+
+class Group:
+    """Some targets, each on all rows and on each fold, in chunks of at most `room` problems.
+
+    Folds share the full data's grid and nothing else. If the grid is `staged`, each chunk's solver carries
+    what it has found from one call of `fit` to the next.
+    """
+
+    def __init__(
+        self,
+        solver: Solver,
+        data: Data,
+        targets: np.ndarray,
+        splits: Splits,
+        room: int,
+        stages_of: Callable[[np.ndarray], Stages],
+        staged: bool,
+    ) -> None:
+        self.solver, self.splits = solver, splits
+        self.owner, self.fold = np.divmod(np.arange(len(targets) * len(splits.train)), len(splits.train))
+        self.chunks = list(chunks(len(self.fold), room))
+
+        def batch_of(chunk: np.ndarray) -> Batch:
+            batch = data.batch(targets[self.owner[chunk]], splits.train[self.fold[chunk]])
+            return dataclasses.replace(batch, carried={} if staged else None)
+
+        def first_kernels() -> None:
+            batch = batch_of(self.chunks[0][0])
+            stages = stages_of(np.asarray(solver.grid(batch)))
+            path, _ = solve_padded(solver, batch, stages.values[:, : stages.ends[0]])
+            _predict(batch.design, batch.problems.mean, path.coef, path.intercept)
+
+        rehearse((*rehearsal_key(solver, data, len(self.fold)), staged), first_kernels)
+        self.batches = [batch_of(chunk) for chunk, _ in self.chunks]
+        self.full = [
+            (self.fold[chunk] == 0) & (np.arange(len(chunk)) < count) for chunk, count in self.chunks
+        ]
+
+    @property
+    def precise(self) -> bool:
+        """Whether the dtype has enough digits to pose every problem."""
+        return all(np.asarray(batch.problems.precise).all() for batch in self.batches)
+
+    def grid(self) -> np.ndarray:
+        """(T, L) the solver's grid for each target, on all rows."""
+        pairs = zip(self.batches, self.full, strict=True)
+        return np.concatenate(
+            [np.asarray(self.solver.grid(batch))[full] for batch, full in pairs if full.any()]
+        )
+
+    def fit(self, grid: np.ndarray, judge: Judge, degrees: bool, strict: bool) -> Fits | None:
+        """The fits at `grid` (T, L). If `strict`, they are None once the dtype proves to lack digits."""
+        full_fits, scored, count = [], [], len(self.fold)
+        for (chunk, _), batch, full in zip(self.chunks, self.batches, self.full, strict=True):
+            with stage(chunk[0] / count, (chunk[-1] + 1) / count):
+                path, points = wait(solve_padded(self.solver, batch, grid[self.owner[chunk]]))
+            path = dataclasses.replace(path, status=batch.checked(path.status))
+            if strict and _lacks_digits(batch, path.status):
+                return None
+            distance = np.asarray(getattr(path, "gap", getattr(path, "change", 0 * path.status)))
+            train, test = take(self.splits, self.fold[chunk])
+            *losses, weight = _score(batch, path, train * (self.fold[chunk] > 0)[:, None], test, judge)
+            scored.append((*take((path.status, distance, *losses), np.s_[:, :points]), weight))
+            if full.any():
+                full_fits.append(_describe(self.solver, batch, path, grid[self.owner[chunk]], full, degrees))
+            del path  # Or it would stay in memory through the next chunk's solve.
+
+        def by_target(*parts: np.ndarray) -> np.ndarray:
+            return np.concatenate(parts)[:count].reshape(len(grid), -1, *parts[0].shape[1:])
+
+        return Fits(*jax.tree.map(concatenate, *full_fits), *jax.tree.map(by_target, *scored))
 
 
 def held_out_scores(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
     """The mean held-out loss (T, L) and its standard error: over folds, or over rows for a single split."""
+    mean, over_folds, over_rows = _held_out(fits)
+    return mean, np.where(np.count_nonzero(fits.weight[:, 1:], axis=1)[:, None] > 1, over_folds, over_rows)
+
+
+def held_out_margins(fits: Fits) -> np.ndarray:
+    """(T, L) the larger of those two standard errors, since a few folds may agree by chance."""
+    return np.maximum(*_held_out(fits)[1:])
+
+
+def _held_out(fits: Fits) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     loss, weight = fits.loss[:, 1:], fits.weight[:, 1:, None]
     total, folds = weight.sum(axis=1), np.count_nonzero(weight, axis=1)
     if not total.all():
@@ -118,7 +187,7 @@ def held_out_scores(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
     mean = (weight * loss).sum(axis=1) / total
     between = (weight * (loss - mean[:, None]) ** 2).sum(axis=1) / total / np.maximum(folds - 1, 1)
     within = (weight * fits.loss_variance[:, 1:]).sum(axis=1) / total / np.maximum(total - 1, 1)
-    return mean, np.sqrt(np.where(folds > 1, between, within))
+    return mean, np.sqrt(between), np.sqrt(within)
 
 
 def eligible(fits: Fits) -> Any:
@@ -126,7 +195,7 @@ def eligible(fits: Fits) -> Any:
     return np.isin(fits.status, [Status.CONVERGED, Status.MAX_STEPS, Status.ILL_CONDITIONED]).all(axis=1)
 
 
-def _concatenate(*parts: np.ndarray) -> np.ndarray:
+def concatenate(*parts: np.ndarray) -> np.ndarray:
     """A sampler's record of its states is as wide as its largest, which may differ between chunks."""
     widest = max(part.shape[-1] for part in parts)
     return np.concatenate([pad_to(part, (widest,)) if part.ndim > 2 else part for part in parts])
@@ -144,17 +213,7 @@ def _lacks_digits(batch: Batch, status: np.ndarray) -> bool:
     return Status.ILL_CONDITIONED in status or bool(cancels and Status.MAX_STEPS in status)
 
 
-def _require_rows(data: Data, train: np.ndarray) -> None:
-    empty = np.argwhere(data.weights @ train.T == 0)
-    if len(empty):
-        target, fold = empty[0]
-        raise ValueError(
-            f"Fold {fold - 1} leaves target {target} no training row with a positive weight. "
-            "Pass another cv, or drop that target."
-        )
-
-
-def _require_room_for_results(data: Data, points: int) -> None:
+def require_room_for_results(data: Data, points: int) -> None:
     targets, features = len(data.y), data.shape[1]
     require_memory(
         2 * targets * points * features,  # The chunks, and their concatenation.
@@ -180,7 +239,7 @@ def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.n
     path = trim(dataclasses.replace(path, intercept=intercept), (len(grid), grid.shape[1], data.shape[1]))
     null_loss = target_scale.astype(np.float64) ** 2
     mean, spread = batch.column_means()[full], spread[:, : data.shape[1]]
-    return path, grid, mean, spread, np.count_nonzero(scale, axis=1), null_loss, counts
+    return batch.targets[full], path, grid, mean, spread, np.count_nonzero(scale, axis=1), null_loss, counts
 
 
 def _fetch(path: Any, index: np.ndarray) -> Any:

@@ -1,8 +1,9 @@
-"""Picking one point of a scored path."""
+"""Picking one point of a scored path, and telling whether the path has gone far enough."""
 
 import numpy as np
 
 TIE = 1e-6
+FLAT = 0.01  # Of a standard error.
 
 
 def choose(scores: np.ndarray, errors: np.ndarray, density: np.ndarray, one_standard_error: bool) -> int:
@@ -23,3 +24,20 @@ def is_densest(choice: int, scores: np.ndarray, density: np.ndarray) -> bool:
     """Whether the choice is at the dense end of what could be chosen, so that a better one may lie beyond."""
     candidates = density[np.isfinite(scores)]
     return bool(candidates.min() < density[choice] == candidates.max())
+
+
+def has_turned(scores: np.ndarray, margins: np.ndarray, count: int) -> np.ndarray:
+    """(T,) whether the last `count` of `scores` (T, L) are all clearly worse than the best.
+
+    Where the best has no margin, only a point that cannot be chosen is clearly worse.
+    """
+    best = np.arange(len(scores)), scores.argmin(axis=1)
+    bar = np.where(margins[best] > 0, scores[best] + margins[best], np.finfo(float).max)
+    return np.isfinite(scores[best]) & (scores[:, -count:].min(axis=1) > bar)
+
+
+def is_falling(scores: np.ndarray, margins: np.ndarray, count: int) -> np.ndarray:
+    """(T,) whether the last `count` of `scores` (T, L) improve on the `count` before them."""
+    last, before = scores[:, -count:].min(axis=1), scores[:, -2 * count : -count].min(axis=1, initial=np.inf)
+    noticed = np.maximum(FLAT * margins[:, -count:].min(axis=1), TIE * np.abs(np.nan_to_num(last)))
+    return last < before - noticed

@@ -10,7 +10,7 @@ import numpy as np
 from sparsejax.core.device.compiling import tracing
 
 SMALL = (256, 32)  # Every X up to this shape gets this shape: compiling is nearly all its cost.
-POINTS = (1, 4, 10, 20, 32, 50, 64, 80, 100)  # The default grids are among them.
+POINTS = (1, 5, 10, 20, 32, 50, 64, 80, 100)  # The default grids, and their stages, are among them.
 
 
 def round_up(count: int, bits: int, least_step: int = 1) -> int:

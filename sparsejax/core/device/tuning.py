@@ -21,6 +21,7 @@ class Tuning(NamedTuple):
     window: int  # Points of a convex path that work together.
     gradient_window: int  # The same for proximal gradient steps, which gain more from a near start.
     mean_field_lanes: tuple[int, int, int]  # In a block: for each problem, if X is cached, and at most.
+    wide_block_entries: int  # From an X of this size, even one problem's lanes fill the wider block.
     working_set_saving: float  # How many times cheaper a mean-field step must be on a working set.
     narrowing: int  # A block gives way to one this many times narrower once the busy lanes fit in that.
     search_lanes: int  # Subset searches in a chunk.
@@ -47,6 +48,7 @@ CPU = Tuning(
     window=16,  # Their pass over X costs twice one lane's.
     gradient_window=8,
     mean_field_lanes=(4, 8, 64),  # Four cost little more than one, and more idle behind the slowest.
+    wide_block_entries=2**26,
     working_set_saving=4,  # For each of up to four lanes: they share a pass over X, but not a working set.
     narrowing=4,
     search_lanes=256,  # Enough for efficient products, and few enough to stay in the cache.
@@ -71,7 +73,8 @@ ACCELERATOR = Tuning(
     sparse_block=2**22,
     window=32,  # Up to here a pass over X is limited by memory, and more lanes cost nothing.
     gradient_window=32,
-    mean_field_lanes=(4, 8, 256),
+    mean_field_lanes=(4, 16, 256),
+    wide_block_entries=2**22,
     working_set_saving=float("inf"),  # Its lanes take their steps one after another.
     narrowing=2,
     search_lanes=2**20,

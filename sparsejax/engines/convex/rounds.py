@@ -58,20 +58,24 @@ class Answer(NamedTuple):
 def begin(
     design: Design, tasks: Task, starts: Array | None, whole: bool, width: int
 ) -> tuple[Progress, Answer]:
-    """The state before the first check. With `starts` (P, L, D) every point has a lane."""
+    """The state before the first check. With `starts` (P, L, D) every point has a lane.
+
+    With `starts` (P, 1, D) the window of lanes sets out from there.
+    """
     (rows, features), points = design.shape, tasks.levels.shape[1]
-    width = points if starts is not None else min(points, width)
+    width = points if starts is not None and starts.shape[1] == points else min(points, width)
     zeros = functools.partial(jnp.zeros, dtype=design.dtype)
 
     def one(task: Task, start: Array | None) -> tuple[Window, Record, Answer]:
         record = empty_record(task)
         position = assign(record, width)
-        coef = (
-            zeros((features, width))
-            if start is None
-            else _usable(task, task.problem.standardize(start)[task.order].T)
-        )
-        fitted = zeros((width, rows)) if start is None else task.problem.multiply(design, coef.T)
+        coef, fitted = zeros((features, width)), zeros((width, rows))
+        if start is not None:
+            coef = _usable(
+                task, task.problem.standardize(start)[task.order if len(start) > 1 else slice(1)].T
+            )
+            fitted = jnp.broadcast_to(task.problem.multiply(design, coef.T), fitted.shape)
+            coef = jnp.broadcast_to(coef, (features, width))
         intercepts = record.intercepts[:width]
         if start is not None and not task.loss.shares_gram:
             intercepts = jax.vmap(task.loss.best_intercepts, (None, 0))(task.problem, fitted)
@@ -97,7 +101,7 @@ def begin(
 
 def _usable(task: Task, coef: Array) -> Array:
     """A start (D, L) without what is not finite or breaks a constraint."""
-    return task.penalty.prox(jnp.where(jnp.isfinite(coef), coef, 0), task.levels, 0.0)
+    return task.penalty.prox(jnp.where(jnp.isfinite(coef), coef, 0), task.levels[: coef.shape[1]], 0.0)
 
 
 def round_target(task: Task, window: Window, partial: bool) -> Array:

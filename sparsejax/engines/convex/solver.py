@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sparsejax.core.batch import Batch, Iterative
+from sparsejax.core.batch import Batch, Data, Iterative
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.by_class import ByClass
 from sparsejax.core.device.compiling import is_traced, kernel
 from sparsejax.core.problem import Problem
+from sparsejax.core.stages import Stages, falling
 from sparsejax.engines.convex.classes import PenalizedClasses, class_fields, one_class
 from sparsejax.engines.convex.dispatch import solve_path
 from sparsejax.engines.convex.optimum import Penalized
@@ -23,7 +24,7 @@ from sparsejax.engines.convex.task import Limits, Task
 from sparsejax.engines.convex.window import Record
 from sparsejax.engines.direct.least_squares import Solution, least_squares
 
-GRID_POINTS = 100
+GRID_POINTS, STAGE = 100, 20
 
 
 class ConvexSolver(Iterative, abc.ABC):
@@ -48,6 +49,9 @@ class ConvexSolver(Iterative, abc.ABC):
             return batch.per_point("alphas", self.given_grid)
         return self.default_grid(engine_design(batch), self.tasks(batch, any_grid(batch)))
 
+    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+        return falling(grid, STAGE)
+
     def fields(self, batch: Batch, grid: Any) -> dict[str, Array]:
         tasks = self.tasks(batch, grid)
         record, usable = self.run(batch, tasks, self.start(batch, grid)), self.unpenalized_columns(tasks)
@@ -56,8 +60,12 @@ class ConvexSolver(Iterative, abc.ABC):
                 tasks, grid, least_squares(batch.design, tasks.problem, usable, grid), record
             )
         if batch.data.classes:
-            return class_fields(batch.problems, tasks, record, self.max_size)
-        return path_fields(tasks, record, self.max_size)
+            fields = class_fields(batch.problems, tasks, record, self.max_size)
+        else:
+            fields = path_fields(tasks, record, self.max_size)
+        if batch.carried is not None:
+            batch.carried["start"] = _last_point(fields["coef"])
+        return fields
 
     def optimum(self, batch: Batch, grid: Any) -> Any:
         tasks = self.tasks(batch, grid)
@@ -72,7 +80,10 @@ class ConvexSolver(Iterative, abc.ABC):
         cap = self.max_size and self.max_size * math.prod(batch.data.classes)
         return Limits(self.tol, self.max_steps, cap, batch.sharp)
 
-    def start(self, batch: Batch, grid: Any) -> Array | None:
+    def start(self, batch: Batch, grid: Any) -> Any:
+        if batch.carried is not None:
+            nothing = np.zeros((len(grid), 1, engine_design(batch).shape[1]), batch.design.dtype)
+            return batch.carried.get("start", nothing)
         if self.init is None:
             return None
         return batch.from_init(self.init, "coef", grid.shape[1], inner=batch.data.classes).reshape(
@@ -105,6 +116,11 @@ def falling_grid(problem: Problem, largest: Array) -> Array:
 def _default_alphas(design: Design, task: Task) -> Array:
     gradient = task.problem.correlate(design, task.loss.null_residual(task.problem, task.null_intercepts))
     return falling_grid(task.problem, task.penalty.alpha_max(gradient[:, None]))
+
+
+@kernel()
+def _last_point(coef: Array) -> Array:
+    return coef[:, -1].reshape(len(coef), 1, -1)
 
 
 @kernel()

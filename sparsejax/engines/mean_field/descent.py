@@ -15,17 +15,19 @@ from sparsejax.core.lanes import select
 from sparsejax.core.linalg import divide, epsilon, inner, matmul
 from sparsejax.engines.mean_field.fixed_point import Model, Point, Variances, evaluate
 
-MEMORY = 4
+MEMORY = 8
+FORGETTING = 0.3  # How far each step pulls the ceiling down to the free energy.
 
 
 class Descent(NamedTuple):
-    """L-BFGS with backtracking. The pairs are newest first."""
+    """L-BFGS with non-monotone backtracking (Zhang and Hager, 2004). The pairs are newest first."""
 
     point: Point
     moves: Array  # (MEMORY, D) changes in w.
     responses: Array  # (MEMORY, D) the fall in `update` that each move caused.
     gain: Array  # The step length that suits directions the pairs have not seen.
     damping: Array  # 1, or less after a step that raised the free energy.
+    ceiling: Array  # What the next free energy must stay below: an average of the recent ones.
 
 
 def energy_rounding(model: Model, point: Point) -> Array:
@@ -41,11 +43,11 @@ def begin_descent(model: Model, effect: Array, variances: Variances, gain: Array
     fitted = jnp.zeros_like(model.problem.target)
     point = Point(effect, variances, variances, variances, fitted, zero, zero, one, one, jnp.inf * one)
     no_pairs = jnp.zeros((MEMORY, len(effect)), effect.dtype)
-    return Descent(point, no_pairs, no_pairs, gain, one)
+    return Descent(point, no_pairs, no_pairs, gain, one, point.free_energy)
 
 
 def descend(design: Design, model: Model, descent: Descent) -> Descent:
-    """Try one step. Keep it if the free energy fell, and otherwise shorten the next."""
+    """Try one step. Keep it if the free energy is below its ceiling, and otherwise shorten the next."""
     old = descent.point
     move = descent.damping * _direction(descent)
 
@@ -71,8 +73,13 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
         responses=jnp.concatenate([response[None], descent.responses[:-1]]),
         gain=jnp.where(gain > 0, jnp.clip(gain, 1e-3, 1), descent.gain),
         damping=jnp.ones_like(gain),
+        ceiling=jnp.where(
+            jnp.isfinite(descent.ceiling),
+            descent.ceiling + FORGETTING * (new.free_energy - descent.ceiling),
+            new.free_energy,
+        ),
     )
-    fell = new.free_energy <= old.free_energy + energy_rounding(model, old)
+    fell = new.free_energy <= descent.ceiling + energy_rounding(model, old)
     return select(fell, accepted, descent._replace(damping=descent.damping / 4))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.compiling import kernel, tracing
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import block_width, lane_block, next_lanes, once, put, select, take
 from sparsejax.core.status import RUNNING, Status
@@ -24,6 +24,9 @@ from sparsejax.engines.mean_field.fixed_point import Model, Point, Variances, un
 from sparsejax.engines.mean_field.restricted import capacities, descend_on_working_set, pays, room_wanted
 
 STEPS_PER_BLOCK = 16
+# L-BFGS starts each block with no memory, and a slow lane needs that memory most. So once every lane in it
+# has begun, a block may go on for this many steps, or until it has read this many entries of X.
+MOST_STEPS, MOST_ENTRIES = 256, 2**36
 STEPS_BETWEEN_WORKING_SETS = 4
 ADOPTIONS = 3
 SMALL_DESIGN = 2**20  # Up to here a step costs too little to be worth saving.
@@ -62,42 +65,46 @@ class _Pool(NamedTuple):
     demand: Array  # The room that slow lanes want in a working set: 0 if none is slow, −1 if all are done.
 
 
-def solve_grid(
-    design: Design, grid: Grid, effect: Array, variances: Variances, valid: Array, adopts: np.ndarray
-) -> Lanes:
-    """Take lanes from `effect` (P, L, D) and `variances` (P, L) to fixed points.
-
-    Lanes that are not `valid` (P, L) stay put. Only those marked in `adopts` (L,) take on others' states.
-    """
-    problems, (each, cached, most) = len(valid), tuning().mean_field_lanes
-    # A wider block pays once X is too large for the cache, if many problems fill it or X is huge.
-    width = min(max(problems, cached), most) if design.entries >= tuning().cached_entries else cached
-    width = min(
-        valid.size, width, width if design.entries >= 16 * tuning().cached_entries else each * problems
-    )
-
-    def advance(capacity: int, pool: _Pool) -> _Pool:
-        lanes = block_width(pool.finished, width) if design.entries > SMALL_DESIGN else width
-        return _advance(design, grid, pool, lanes, capacity * pays(design, lanes))
-
-    return grow(advance, _init(effect, variances, valid, adopts), capacities(design), lambda _: 0).best
-
-
-@kernel(donate=("effect",))
-def _init(effect: Array, variances: Variances, valid: Array, adopts: np.ndarray) -> _Pool:
+def waiting_lanes(effect: Array, variances: Variances, valid: Array) -> Lanes:
+    """Lanes that have yet to take a step. Those that are not `valid` never will."""
     one, never = jnp.ones_like(variances.noise), jnp.full_like(variances.noise, jnp.inf)
     status = jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
-    lanes = Lanes(effect, variances, one, never, jnp.zeros_like(one), never, jnp.zeros_like(status), status)
-    adopted_energy = jnp.where(adopts, never, -never)
-    return _Pool(lanes, lanes, adopted_energy, jnp.int32(ADOPTIONS), ~valid, jnp.int32(0))
+    return Lanes(effect, variances, one, never, jnp.zeros_like(one), never, jnp.zeros_like(status), status)
+
+
+def solve_grid(design: Design, grid: Grid, lanes: Lanes, adopts: np.ndarray) -> Lanes:
+    """Take the running lanes to fixed points. Only those marked in `adopts` (L,) take on others' states."""
+    problems, (each, cached, most) = len(lanes.steps), tuning().mean_field_lanes
+    # A wider block pays once X is too large for the cache, if many problems fill it or X is huge.
+    width = min(max(problems, cached), most) if design.entries >= tuning().cached_entries else cached
+    wide = design.entries >= tuning().wide_block_entries
+    width = min(lanes.steps.size, width, width if wide else each * problems)
+    narrows = design.entries > SMALL_DESIGN and not tracing()
+
+    def advance(capacity: int, pool: _Pool) -> _Pool:
+        lanes = block_width(pool.finished, width) if narrows else width
+        return _advance(design, grid, pool, narrows, lanes, capacity * pays(design, lanes))
+
+    return grow(advance, _init(lanes, adopts), capacities(design), lambda _: 0).best
+
+
+@kernel(donate=("lanes",))
+def _init(lanes: Lanes, adopts: np.ndarray) -> _Pool:
+    adopted_energy = jnp.broadcast_to(jnp.where(adopts, jnp.inf, -jnp.inf), lanes.gain.shape)
+    finished = lanes.status != RUNNING
+    return _Pool(
+        lanes, lanes, adopted_energy.astype(lanes.gain.dtype), jnp.int32(ADOPTIONS), finished, jnp.int32(0)
+    )
 
 
 @kernel(static=("width", "capacity"), donate=("pool",))
-def _advance(design: Design, grid: Grid, pool: _Pool, width: int, capacity: int) -> _Pool:
+def _advance(design: Design, grid: Grid, pool: _Pool, narrows: Array, width: int, capacity: int) -> _Pool:
     # A block lasts as long as its slowest lane. So lanes that have not begun go first, and those that outlast
     # a block then meet in later ones. Next comes the densest γ, whose neighbours need about as many steps.
     index = next_lanes(pool.finished, width, jnp.arcsinh(grid.gammas) + 100 * (pool.running.steps == 0))
-    lanes, demand = _run_block(design, grid, index, take(pool.running, index), capacity)
+    # With this few still running, the block gives way to waiting lanes or to a narrower block.
+    few = width // tuning().narrowing * (narrows | (jnp.sum(~pool.finished) > width))
+    lanes, demand = _run_block(design, grid, index, take(pool.running, index), few, capacity)
     running = put(pool.running, index, lanes)
     pool = pool._replace(running=running, finished=running.status != RUNNING)
     pool = lax.cond(pool.finished.all(), functools.partial(_adopt, grid.gammas), lambda pool: pool, pool)
@@ -105,7 +112,7 @@ def _advance(design: Design, grid: Grid, pool: _Pool, width: int, capacity: int)
 
 
 def _run_block(
-    design: Design, grid: Grid, index: tuple[Array, ...], lanes: Lanes, capacity: int
+    design: Design, grid: Grid, index: tuple[Array, ...], lanes: Lanes, few: Array, capacity: int
 ) -> tuple[Lanes, Array]:
     models, mass_limit = take((grid.models, grid.mass_limit), index[0])
     models = models._replace(prior=models.prior + grid.gammas[index][:, None])
@@ -129,8 +136,11 @@ def _run_block(
         return (lanes.status == RUNNING) & (lanes.steps >= STEPS_PER_BLOCK)
 
     start = jax.vmap(begin_descent)(models, lanes.effect, lanes.variances, lanes.gain)
-    length = jnp.where(capacity > 0 and slow(lanes).any(), STEPS_BETWEEN_WORKING_SETS, STEPS_PER_BLOCK)
-    few = jnp.sum(lanes.status == RUNNING) // tuning().narrowing  # These would do better in another block.
+    longest = int(np.clip(MOST_ENTRIES // (design.entries * len(lanes.steps)), STEPS_PER_BLOCK, MOST_STEPS))
+    running = lanes.status == RUNNING
+    length = jnp.where(jnp.any(running & (lanes.steps == 0)), STEPS_PER_BLOCK, longest)
+    length = jnp.where(capacity > 0 and slow(lanes).any(), STEPS_BETWEEN_WORKING_SETS, length)
+    few = jnp.clip(running.sum() - 1, 0, few)
     descent, lanes = lane_block(
         step, (start, lanes), length, lambda state: jnp.sum(state[1].status == RUNNING) > few
     )
@@ -160,7 +170,9 @@ def _adopt(gammas: Array, pool: _Pool) -> _Pool:
     offers = energy[:, None, :] - (gammas[:, :, None] - gammas[:, None, :]) * best.mass[:, None, :]
     donor, offer = jnp.argmin(offers, axis=2), jnp.min(offers, axis=2)
     margin = 0.01 + 1e-5 * jnp.abs(offer)
-    adopting = (offer + margin < jnp.minimum(energy, pool.adopted_energy)) & (pool.rounds_left > 0)
+    # A lane that went on to interpolate would do so again from any state that is worse than its own.
+    own = jnp.where(running.status == Status.TOO_DENSE, jnp.minimum(running.free_energy, energy), energy)
+    adopting = (offer + margin < jnp.minimum(own, pool.adopted_energy)) & (pool.rounds_left > 0)
     adopting &= (running.status == Status.CONVERGED) | (running.status == Status.TOO_DENSE)
 
     donors = take(best, (jnp.arange(len(gammas))[:, None], donor))

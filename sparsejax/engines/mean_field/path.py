@@ -18,16 +18,18 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.families.base import Family, Outcome
 from sparsejax.core.families.likelihood import Likelihood
-from sparsejax.core.lanes import take
+from sparsejax.core.lanes import put, select, take
 from sparsejax.core.linalg import divide, inner
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import finish
 from sparsejax.core.slab import make_slab
+from sparsejax.core.status import Status
 from sparsejax.engines.mean_field.fixed_point import Model, Variances
-from sparsejax.engines.mean_field.grid import SMALL_DESIGN, Grid, Lanes, solve_grid
+from sparsejax.engines.mean_field.grid import SMALL_DESIGN, Grid, Lanes, solve_grid, waiting_lanes
 from sparsejax.engines.mean_field.optimum import FixedPoint, from_result, scalar_fields
 from sparsejax.engines.mean_field.starts import Starts, find_starts
 
+STAGE = 5  # Points of a default grid that an estimator fits at a time. The next five may cost ten times more.
 RESTARTS = 2
 RESTART_TOL = 0.05
 # A restart that drifts towards interpolation can take a thousand steps, which only a small X makes cheap.
@@ -45,29 +47,35 @@ class MeanField(Iterative):
 
     noise_variance: Any
     gamma_offset: Any
+    restarts: bool = dataclasses.field(default=True, kw_only=True)
 
     def fields(self, batch: Batch, grid: Any) -> dict[str, Array]:
         """Fit every problem at every γ. The values have leading axes (P, L)."""
         design, points, slab = batch.design, grid.shape[1], self.slab(batch)
-        restarts = RESTARTS if self.init is None else 0
+        restarts = RESTARTS if self.init is None and self.restarts else 0
         options = (*self.options(batch), slab, grid, self.tol, self.max_steps)
-        lanes, valid, noise_level = _pose(
+        posed, valid, noise_level = _pose(
             design, batch.problems, *_outcome(batch), *options, restarts=restarts
         )
+        carried = {} if batch.carried is None else batch.carried
         if self.init is None:
-            gaussian = lanes.models._replace(slab=None, likelihood=None)
-            if lanes.models.likelihood is not None:  # Least squares, whose noise is learnt, stands in for it.
-                gaussian = gaussian._replace(known_noise=np.zeros(len(grid), design.dtype))
-            starts = find_starts(design, gaussian, noise_level, lanes.mass_limit)
-            effect, variances = _from_starts(lanes.models, starts, lanes.gammas, noise_level)
+            if "starts" not in carried:
+                gaussian = posed.models._replace(slab=None, likelihood=None)
+                if posed.models.likelihood is not None:  # Least squares, with its noise learnt, stands in.
+                    gaussian = gaussian._replace(known_noise=np.zeros(len(grid), design.dtype))
+                carried["starts"] = find_starts(design, gaussian, noise_level, posed.mass_limit)
+            lanes = _from_starts(posed, carried["starts"], valid, noise_level, restarts)
+            if restarts and "lanes" in carried:
+                lanes = _with_restarts(lanes, carried["lanes"])
         else:
             coef, inclusion = (batch.from_init(self.init, name, points) for name in ("coef", "inclusion"))
             noise = batch.from_init(self.init, "noise_variance", points, per_feature=False)
             slab_variance = slab and batch.from_init(self.init, "slab_variance", points, per_feature=False)
-            effect, variances = _from_init(lanes.models, coef, inclusion, noise, slab_variance)
-        adopts = np.repeat([self.init is None, False], [points, restarts])
-        solved = solve_grid(design, lanes, effect, variances, valid, adopts)
-        return _finish(design, lanes.models, lanes.gammas, grid, solved, self.max_size)
+            lanes = _from_init(posed.models, valid, coef, inclusion, noise, slab_variance)
+        lanes = solve_grid(design, posed, lanes, np.repeat([self.init is None, False], [points, restarts]))
+        if restarts:
+            carried["lanes"] = lanes
+        return _finish(design, posed.models, posed.gammas, grid, lanes, self.max_size)
 
     def optimum(self, batch: Batch, grid: Any) -> FixedPoint:
         return FixedPoint(
@@ -176,30 +184,51 @@ def _pose(
     return grid, valid, noise_level
 
 
+@kernel(static=("restarts",))
+def _from_starts(grid: Grid, starts: Starts, valid: Array, noise_level: Array, restarts: int) -> Lanes:
+    """Each γ starts from its best subset, short of fitting noise; each restart from the empty one."""
+
+    def lane(
+        model: Model, starts: Starts, level: Array, gamma: Array, tol: Array, valid: Array, empty: Array
+    ) -> Lanes:
+        guess = Variances(model.known_noise, model.slab and model.slab.width_for(model.problem.samples))
+        # The subsets were scored without the slab's price.
+        net = gamma if guess.width is None else gamma - jnp.log1p(guess.width) / 2
+        size = jnp.where(empty, 0, starts.best_size(jnp.minimum(net, level)))
+        effect, rss = starts.effects(size, len(model.prior)), starts.log.rss[size]
+        variances = model.variances_for(rss, (effect != 0).astype(effect.dtype), effect, guess)
+        if model.slab is not None:
+            shrunk = effect / model.stiffness(variances)
+            error = rss + jnp.sum(model.ridge(variances) * shrunk * effect)
+            return waiting_lanes(shrunk, variances._replace(noise=model.noise_for(error)), valid)
+        waiting = waiting_lanes(effect, variances, valid)
+        if model.likelihood is not None:
+            return waiting
+        # Where no switch is in doubt, least squares on the subset is the fixed point, and needs no step.
+        change = starts.doubt(model, size, gamma)
+        energy, mass = starts.energy[size] - gamma * size, size.astype(effect.dtype)
+        settled = waiting._replace(
+            free_energy=energy, mass=mass, change=change, status=jnp.int32(Status.CONVERGED)
+        )
+        return select(valid & ~empty & (change <= tol), settled, waiting)
+
+    empty = jnp.arange(valid.shape[1])[::-1] < restarts
+    of_problem = jax.vmap(lane, (None, None, None, 0, 0, 0, 0))
+    return jax.vmap(of_problem, (0, 0, 0, 0, 0, 0, None))(
+        grid.models, starts, noise_level, grid.gammas, grid.tol, valid, empty
+    )
+
+
+@kernel(donate=("lanes",))
+def _with_restarts(lanes: Lanes, earlier: Lanes) -> Lanes:
+    """The restarts as an earlier stage left them, for this one's points to adopt."""
+    return put(lanes, np.s_[:, -RESTARTS:], take(earlier, np.s_[:, -RESTARTS:]))
+
+
 @kernel()
 @jax.vmap
-def _from_starts(model: Model, starts: Starts, gammas: Array, noise_level: Array) -> tuple[Array, Variances]:
-    """Each γ starts from its best subset, short of fitting noise; each restart from the empty one."""
-    guess = Variances(model.known_noise, model.slab and model.slab.width_for(model.problem.samples))
-    if guess.width is not None:  # The subsets were scored without the slab's price.
-        gammas = gammas - jnp.log1p(guess.width) / 2
-    sizes = jax.vmap(starts.best_size)(jnp.minimum(gammas, noise_level)).at[-RESTARTS:].set(0)
-
-    def start(size: Array) -> tuple[Array, Variances]:
-        effect = starts.effects(size, len(model.prior))
-        variances = model.variances_for(
-            starts.log.rss[size], (effect != 0).astype(effect.dtype), effect, guess
-        )
-        if model.slab is None:
-            return effect, variances
-        shrunk = effect / model.stiffness(variances)
-        error = starts.log.rss[size] + jnp.sum(model.ridge(variances) * shrunk * effect)
-        return shrunk, variances._replace(noise=model.noise_for(error))
-
-    return jax.vmap(start)(sizes)
-
-
-_from_init = kernel()(jax.vmap(from_result))
+def _from_init(model: Model, valid: Array, coef: Array, inclusion: Array, noise: Array, slab: Any) -> Lanes:
+    return waiting_lanes(*from_result(model, coef, inclusion, noise, slab), valid)
 
 
 @kernel(static=("max_size",))

@@ -15,6 +15,7 @@ from jax import Array
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import is_traced
 from sparsejax.core.lanes import select, stage
+from sparsejax.core.linalg import epsilon
 from sparsejax.core.problem import Problem
 from sparsejax.core.working_set import ladder
 from sparsejax.engines.mean_field.fixed_point import Model
@@ -35,6 +36,20 @@ class Starts(NamedTuple):
     def best_size(self, gamma: Array) -> Array:
         """The size of the best subset at prior log-odds `gamma`."""
         return jnp.argmin(self.energy - gamma * jnp.arange(len(self.energy)))
+
+    def doubt(self, model: Model, size: Array, gamma: Array) -> Array:
+        """A bound on the change that the garrote's equations ask of that subset's least-squares fit.
+
+        No one switch lowers the free energy further than the best subset of the next size, up or down,
+        would. That bounds each m's distance from 0 or 1, and D of them together may move w.
+        """
+        more, fewer = self.energy.at[size + 1].get(mode="fill", fill_value=jnp.inf), self.energy[size - 1]
+        here, free = self.energy[size], model.problem.free
+        on = jnp.where(jnp.isfinite(more), here - more, jnp.where(size == free.sum(), -jnp.inf, jnp.inf))
+        on = gamma + jnp.maximum(on, jnp.max(model.prior))  # The search never tries a member's duplicate.
+        off = jnp.where(size > 0, here - fewer - gamma, -jnp.inf)
+        precision = jnp.sqrt(model.problem.samples / model.noise_for(self.log.rss[size]))
+        return precision * (len(free) * jnp.exp(jnp.maximum(on, off)) + 16 * epsilon(here))
 
     def effects(self, size: Array, features: int) -> Array:
         """(D,) the least-squares coefficients of the subset of that size."""

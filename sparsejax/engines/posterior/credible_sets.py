@@ -3,18 +3,15 @@
 A `Ranking` holds enough to cut the set at any coverage, and to judge its purity, without X.
 """
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jax import Array, lax
+from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.buckets import pad_to, round_up
+from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.linalg import divide, epsilon, inner, matmul, orthonormalize, root
+from sparsejax.core.linalg import inner
 from sparsejax.core.problem import Problem
-from sparsejax.engines.subsets.basis import least_remaining
 
 MOST_MEMBERS = 10_000
 BATCH = 128  # Members past these first ones are compared with them alone.
@@ -27,8 +24,10 @@ Ranking = dict[str, np.ndarray]
 
 def rank(design: Design, problem: Problem, probability: np.ndarray) -> Ranking:
     """The ranking of an effect whose position has this `probability` (D,)."""
-    members = np.argsort(-probability, kind="stable")[: min(MOST_MEMBERS, np.count_nonzero(probability))]
-    members = members[: 1 + np.count_nonzero(np.cumsum(probability[members], dtype=float) < 1 - NEGLIGIBLE)]
+    likely = np.flatnonzero(probability > NEGLIGIBLE / len(probability))
+    members = likely[np.argsort(-probability[likely], kind="stable")[:MOST_MEMBERS]]
+    covered = np.cumsum(probability[members], dtype=float)
+    members = members[: 1 + np.count_nonzero(covered < probability.sum(dtype=float) - NEGLIGIBLE)]
     purity, first = np.ones(len(members), np.float32), pad_to(members[:BATCH], (BATCH,))
     for start in range(0, len(members) * (len(members) > 1), BATCH):
         batch = members[start : start + BATCH]
@@ -58,18 +57,6 @@ def pure_sets(
         if len(members) == size and ranking["purity"][size - 1] >= min_correlation - 1e-5:
             found.setdefault(frozenset(members), (members, ranking["probability"][:size]))
     return list(found.values())
-
-
-def conditional_probabilities(design: Design, problem: Problem, selected: np.ndarray) -> np.ndarray:
-    """(k, D): where each `selected` effect would be, were it taken out and the others held.
-
-    A feature that those before it span is left out, since it is in their sets.
-    """
-    if not len(selected):
-        return np.zeros((0, design.shape[1]))
-    members = pad_to(selected.astype(np.int32), (round_up(len(selected), 1, 16),), design.shape[1])
-    probability, independent = jax.device_get(_in_place_of_each(design, problem, members))
-    return probability[independent]
 
 
 def exclusive_probabilities(members: np.ndarray, weights: np.ndarray, features: int) -> list[np.ndarray]:
@@ -104,27 +91,3 @@ def exclusive_probabilities(members: np.ndarray, weights: np.ndarray, features: 
 @kernel()
 def _correlations(design: Design, problem: Problem, index: Array, others: Array) -> Array:
     return inner(problem.columns(design, index), problem.columns(design, others))
-
-
-@kernel()
-def _in_place_of_each(design: Design, problem: Problem, members: Array) -> tuple[Array, Array]:
-    """The softmax of the evidence, under a wide g-prior, of every feature in each member's place."""
-    basis, mixing = orthonormalize(problem.columns(design, members) * (members < design.shape[1])[:, None])
-    explained = inner(problem.target, basis)
-    residual = problem.project(problem.target - matmul(explained, basis))
-    products = problem.correlate(design, jnp.vstack([residual, basis]))
-    remaining, rss = 1 - jnp.sum(products[1:] ** 2, axis=0), jnp.sum(residual**2)
-
-    def without(dual: Array) -> Array:
-        """`dual` is the direction that the member adds to the others, in the basis."""
-        dual = divide(dual, root(jnp.sum(dual**2)))
-        along, cosines = inner(dual, explained), matmul(dual, products[1:])
-        length = remaining + cosines**2
-        addable = problem.free & (length > least_remaining(length))
-        before = rss + along**2
-        after = jnp.maximum(before - divide((products[0] + along * cosines) ** 2, length), 30 * epsilon(rss))
-        return (
-            jax.nn.softmax(jnp.where(addable, -(problem.samples - 1) / 2 * jnp.log(after), -1e30)) * addable
-        )
-
-    return lax.map(without, mixing.T), jnp.diag(mixing) != 0

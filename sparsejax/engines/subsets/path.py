@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sparsejax.core.batch import Batch
+from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import SMALL, padded_points
 from sparsejax.core.device.compiling import fallbacks, kernel
@@ -41,10 +41,15 @@ class Outcome(NamedTuple):
     capacity: Array  # That of its latest run.
 
 
+def largest_size(data: Data) -> int:
+    """More features than this would be all of them, or would fit exactly."""
+    (rows, features), kept = data.shape, len(data.kept)
+    return max(0, min(features - kept, rows - 1 - kept))
+
+
 def size_limit(batch: Batch, max_size: int | None) -> int:
     """`max_size`, or its default for a greedy path."""
-    (rows, features), kept = batch.data.shape, len(batch.data.kept)
-    return max(0, min(features - kept, rows - 1 - kept, DEFAULT_SIZE)) if max_size is None else int(max_size)
+    return min(largest_size(batch.data), DEFAULT_SIZE) if max_size is None else int(max_size)
 
 
 def explore(

@@ -159,6 +159,7 @@ class LinearModel(BaseEstimator):
             "_levels",
             "_encoded_names",
             "_sets",
+            "_existence",
             "_kept",
             "_reduced",
             "_group_labels",

@@ -15,8 +15,9 @@ from sparsejax.core.families.outcomes import prepare_outcome
 from sparsejax.core.lanes import take
 from sparsejax.estimators.common import encoding, inputs, labels, reporting
 from sparsejax.estimators.common.base import LinearModel, options
-from sparsejax.tuning.cross_validation import Fits, Judge, fit_folds
+from sparsejax.tuning.cross_validation import Fits, Judge
 from sparsejax.tuning.folds import Folds
+from sparsejax.tuning.walk import Job, Scores, Tuner, fit_targets
 
 Arrays = tuple[Any, np.ndarray, np.ndarray, Any]  # X, y, weights and groups.
 
@@ -93,14 +94,23 @@ class SolverEstimator(LinearModel, abc.ABC):
             ):
                 data = self._prepare(X, y, weights, dtype)
                 judge, strict = plan.judge or data.family.held_out, dtype != dtypes[-1]
-                fits = fit_folds(
-                    plan.solver, data, plan.folds, judge, plan.degrees, plan.rule is None, strict
+                tuner = Tuner(
+                    plan.folds, judge, plan.degrees, plan.rule is None, self._guide(plan, data), strict
                 )
+                fits = fit_targets(self._jobs(plan.solver, data), data, tuner)
                 if fits is not None:
                     return inputs.widen(self._choose(fits, data, plan.rule), X, self.dtype) | {
                         "_fill": fits.mean
                     }
         raise AssertionError("The last dtype is never given up.")
+
+    def _jobs(self, solver: Solver, data: Data) -> list[Job]:
+        """Which solver fits which targets."""
+        return [Job(solver, np.arange(len(data.y)))]
+
+    def _guide(self, plan: Plan, data: Data) -> Scores | None:
+        """The scores that say how far to go, if the grid is the default."""
+        return None
 
     def _dtypes(self, X: Any) -> list[np.dtype]:
         # float32 can certify a tenth of a method's default tolerance.
@@ -137,12 +147,9 @@ class SolverEstimator(LinearModel, abc.ABC):
     ) -> dict[str, Any]:
         """Those of each target's chosen point, and `more`, whose values have a leading axis T."""
         point = take(fits.path, (np.arange(len(choices)), choices))
-        fitted = self._present(point) | more | {"path_": fits.path}
-        return (
-            (fitted if data.target_shape else take(fitted, 0))
-            | self._remember(point, data)
-            | {"_spread": fits.spread}
-        )
+        fitted = self._present(point) | self._remember(point, data) | more | {"path_": fits.path}
+        public = {name: value for name, value in fitted.items() if name.endswith("_")}
+        return fitted | (public if data.target_shape else take(public, 0)) | {"_spread": fits.spread}
 
     def _present(self, point: Any) -> dict[str, Any]:
         """The fitted attributes of the chosen point, whose fields have a leading axis T."""
@@ -155,5 +162,5 @@ class SolverEstimator(LinearModel, abc.ABC):
         }
 
     def _remember(self, point: Any, data: Data) -> dict[str, Any]:
-        """Private attributes that need X, and keep their axis T even for one target."""
+        """The attributes that need X, each with an axis T. Private ones keep it even for one target."""
         return {}

@@ -20,7 +20,6 @@ from sparsejax.engines.posterior.credible_sets import Ranking, exclusive_probabi
 from sparsejax.estimators.common.uncertainty import (
     DRAWS,
     each_problem,
-    first_problem,
     sparse_quantiles,
 )
 from sparsejax.solvers.sampling import Sampler
@@ -31,7 +30,7 @@ REDUCED_CHAINS, REDUCED_DRAWS = 16, 3500
 def sampled_sets(batch: Batch, point: Any) -> list[Ranking]:
     if not point._weights.any():
         return []
-    members, problem = np.where(point._sds > 0, point._members, -1), first_problem(batch)
+    members, problem = np.where(point._sds > 0, point._members, -1), batch.first
     return [
         rank(batch.design, problem, effect)
         for effect in exclusive_probabilities(members, point._weights, len(point.coef))

@@ -17,9 +17,10 @@ from sparsejax.estimators.common.base import options
 from sparsejax.estimators.common.scoring import scorer_judge
 from sparsejax.estimators.common.solved import Plan, SolverEstimator
 from sparsejax.tuning.criteria import CRITERIA, criteria_of, criterion, refit_supports
-from sparsejax.tuning.cross_validation import Fits, eligible, held_out_scores
+from sparsejax.tuning.cross_validation import Fits, eligible, held_out_margins, held_out_scores
 from sparsejax.tuning.folds import Folds, make_folds
 from sparsejax.tuning.selection import choose, is_densest
+from sparsejax.tuning.walk import Scores
 
 CROSS_VALIDATION = ("cv", "cv_1se")
 
@@ -64,6 +65,21 @@ class PathEstimator(SolverEstimator):
             raise ValueError(f"init has seen the held-out rows. Drop it, or give {self._tuned} as well.")
         judge = None if self.scoring is None else scorer_judge(self, self.scoring)
         return Plan(solver, rule, self._folds(y, weights, groups), judge)
+
+    @property
+    def _has_default_grid(self) -> bool:
+        return all(getattr(self, name, None) is None for name in ("alphas", "gammas", "init"))
+
+    def _guide(self, plan: Plan, data: Data) -> Scores | None:
+        if (rule := plan.rule) is None or not self._has_default_grid:
+            return None
+
+        def scores(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
+            # A scorer such as accuracy moves in jumps, so like a criterion it is never said to have turned.
+            scores, smooth = self._scores(fits, data, rule)[0], rule in CROSS_VALIDATION and not plan.judge
+            return scores, held_out_margins(fits) if smooth else np.zeros_like(scores)
+
+        return scores
 
     def _folds(self, y: np.ndarray, weights: np.ndarray, groups: Any) -> Folds:
         present = weights.reshape(len(weights), -1).sum(axis=1) > 0
@@ -135,10 +151,7 @@ class PathEstimator(SolverEstimator):
                     )
                     raise ValueError(f"No point of the path can be chosen: {reason}.")
                 choices[target] = choose(row, errors[target], density[target], rule == "cv_1se")
-            densest = np.array(list(map(is_densest, choices, scores, density)))
-            if hasattr(fits.path, "size"):  # Nothing lies beyond least squares on every feature.
-                densest &= fits.path.size[np.arange(len(choices)), choices] < fits.free
-            if densest.any():
+            if not self._has_default_grid and any(map(is_densest, choices, scores, density)):
                 reporting.warn(
                     f"select={rule!r} chose the densest eligible point of the path, so a denser model may "
                     "be better still. Look at scores_, and pass a grid that goes further if they still fall."

@@ -5,7 +5,6 @@ import numbers
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -17,9 +16,7 @@ from sparsejax.core.lanes import take
 from sparsejax.core.problem import Problem
 from sparsejax.engines.posterior.credible_sets import (
     Ranking,
-    conditional_probabilities,
     pure_sets,
-    rank,
     size_at,
 )
 from sparsejax.estimators.common.base import LinearModel
@@ -31,19 +28,7 @@ def each_problem(data: Data) -> Iterator[tuple[int, Batch, Problem]]:
     """Each target, in a batch of its own, and its problem in NumPy."""
     for target in range(len(data.y)):
         batch = data.batch(np.array([target]))
-        yield target, batch, first_problem(batch)
-
-
-def first_problem(batch: Batch) -> Problem:
-    return take(jax.device_get(batch.problems), 0)
-
-
-def conditional_sets(batch: Batch, support: np.ndarray, judged: Batch | None = None) -> list[Ranking]:
-    """A set for each selection of a point estimate, by the evidence in `judged` if that is given."""
-    problem, judged = first_problem(batch), judged or batch
-    selected = np.flatnonzero(support & problem.free[: len(support)])
-    effects = conditional_probabilities(judged.design, first_problem(judged), selected)
-    return [rank(batch.design, problem, probability) for probability in effects]
+        yield target, batch, batch.first
 
 
 def kept_posterior(problem: Problem, features: int) -> dict[str, np.ndarray]:
@@ -93,7 +78,10 @@ class WithSets(LinearModel):
         return self._sets
 
     def _summary_columns(self) -> dict[str, np.ndarray]:
-        """`set_size` is that of the 95% set in which a feature is most probable, pure or not."""
+        """`set_size` is that of the 95% set in which a feature is most probable, pure or not.
+
+        It takes the effect to exist. For a point estimate, `effect_probability` is the chance that it does.
+        """
         if not hasattr(self, "_sets"):
             return {}
         sizes, best = (
@@ -104,8 +92,11 @@ class WithSets(LinearModel):
             for ranking in rankings:
                 better = ranking["probability"] > best[target, ranking["members"]]
                 at = target, ranking["members"][better]
-                sizes[at], best[at] = min(size_at(ranking, 0.95), len(better)), ranking["probability"][better]
-        return {"set_size": sizes}
+                size = size_at(ranking, 0.95 * ranking["probability"].sum())
+                sizes[at], best[at] = size, ranking["probability"][better]
+        return ({"effect_probability": self._existence} if hasattr(self, "_existence") else {}) | {
+            "set_size": sizes
+        }
 
 
 class WithIntervals(LinearModel):

@@ -1,0 +1,123 @@
+"""The kinship K of the rows, and its eigenvectors."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import padded_side
+from sparsejax.core.device.compiling import kernel, wait
+from sparsejax.core.linalg import apply_rows, divide, epsilon, factorize, inner, matmul, root
+from sparsejax.core.problem import Problem
+from sparsejax.core.spectrum import leading_eigenpairs, relate
+
+EXACT_SIDE = 4096  # If X has no more rows than this, or no more columns, K is decomposed whole.
+LARGEST_MATRIX = 2**28  # Entries, of K or of its eigenvectors.
+RANK, LANCZOS_STEPS = 64, 4
+COLUMNS_PER_BLOCK = 2048
+
+
+class Kinship(NamedTuple):
+    """K for every target and fold. Their columns are those of `base`, weighted and projected again."""
+
+    design: Design
+    base: Problem  # Of all the rows that count. Columns that are not free have no small effect.
+    gram: Array | None = None  # (N, N) its X Xᵀ, where that makes products cheaper.
+
+    def size(self, problem: Problem) -> Array:
+        """N/D."""
+        return problem.samples / jnp.maximum(self.base.free.sum(), 1)
+
+    def column_variances(self, problem: Problem) -> Array:
+        """(D,) K is X diag(these) Xᵀ, for the problem's own plain columns."""
+        return self.size(problem) * divide(problem.scale, self.base.scale) ** 2
+
+    def times(self, problem: Problem, vectors: Array) -> Array:
+        """The problem's K times `vectors` (..., N)."""
+        weights = divide(problem.root_weight, self.base.root_weight)
+        vectors = weights * problem.project(vectors)
+        images = (
+            relate(self.design, self.base, vectors) if self.gram is None else apply_rows(self.gram, vectors)
+        )
+        return self.size(problem) * problem.project(weights * images)
+
+
+class Spectrum(NamedTuple):
+    """Eigenvectors (R, N) of K and their values (R,). If it is `whole`, the other values are 0."""
+
+    vectors: Array
+    values: Array
+    whole: bool
+
+
+kinship_times = kernel()(Kinship.times)
+
+
+def with_gram(kinship: Kinship) -> Kinship:
+    """The same for many products. X Xᵀ is formed once, unless it is larger than X or too large to hold."""
+    rows, features = kinship.design.shape
+    if _is_tall(kinship.design) or (
+        rows > EXACT_SIDE and rows**2 > min(kinship.design.entries, LARGEST_MATRIX)
+    ):
+        return kinship
+    gram: Any = np.zeros((rows, rows), kinship.design.dtype)
+    size = min(features, COLUMNS_PER_BLOCK)
+    for first in range(0, features, size):  # A block at a time, so that Ctrl-C is heard.
+        gram = wait(_add_columns(kinship, gram, np.arange(first, first + size, dtype=np.int32)))
+    return kinship._replace(gram=gram)
+
+
+def spectrum_of(kinship: Kinship, problem: Problem) -> Spectrum:
+    """All of K's eigenvectors where that is affordable, and otherwise the leading ones."""
+    design = kinship.design
+    if _is_tall(design):
+        return Spectrum(*_from_columns(kinship, problem), whole=True)
+    if design.shape[0] <= EXACT_SIDE:
+        absent = np.asarray(problem.root_weight) == 0
+        rows = np.argsort(absent, kind="stable")[: padded_side(int((~absent).sum()))]
+        return Spectrum(*_from_gram(kinship, problem, rows.astype(np.int32)), whole=True)
+    times = functools.partial(kinship_times, kinship, problem)
+    values, vectors = leading_eigenpairs(times, problem, RANK, RANK, LANCZOS_STEPS, 0)
+    placed = jax.device_put((vectors.astype(design.dtype), values.clip(0).astype(design.dtype)))
+    return Spectrum(placed[0], placed[1], whole=False)
+
+
+def _is_tall(design: Design) -> bool:
+    rows, features = design.shape
+    return features < rows and features <= EXACT_SIDE and rows * features <= LARGEST_MATRIX
+
+
+@kernel(donate=("gram",))
+def _add_columns(kinship: Kinship, gram: Array, index: Array) -> Array:
+    columns = kinship.base.columns(kinship.design, index) * (index < kinship.design.shape[1])[:, None]
+    rows = lax.optimization_barrier(columns.T)
+    return gram + inner(rows, rows)
+
+
+@kernel()
+def _from_gram(kinship: Kinship, problem: Problem, rows: Array) -> tuple[Array, Array]:
+    """On the `rows` that count. A fold has four fifths of them, which halves the work."""
+    assert kinship.gram is not None
+    weights = divide(problem.root_weight, kinship.base.root_weight)
+    gram = problem.project(problem.project(weights[:, None] * kinship.gram * weights).T)
+    values, vectors = factorize(jnp.linalg.eigh, gram[rows][:, rows])
+    return jnp.zeros((len(gram), len(rows)), gram.dtype).at[rows].set(vectors).T, kinship.size(
+        problem
+    ) * jnp.maximum(values, 0)
+
+
+@kernel()
+def _from_columns(kinship: Kinship, problem: Problem) -> tuple[Array, Array]:
+    """By way of the D × D Gram matrix, which has the same eigenvalues."""
+    design = kinship.design
+    columns = (
+        problem.columns(design, jnp.arange(design.shape[1]))
+        * root(kinship.column_variances(problem))[:, None]
+    )
+    values, mixing = factorize(jnp.linalg.eigh, inner(columns, columns))
+    values = jnp.where(values > 10 * epsilon(values) * values[-1], values, 0)
+    return matmul(divide(mixing, root(values)).T, columns), values

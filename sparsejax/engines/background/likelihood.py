@@ -1,0 +1,87 @@
+"""The restricted likelihood of τ, given some large effects. With ν degrees of freedom, its deviance is
+
+    ν ln rᵀV⁻¹r + ln det V,
+
+where the intercept, the kept columns and the large effects have been projected out of r and of V.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from sparsejax.core.problem import Problem
+from sparsejax.core.spectrum import LANES, lanczos, random_signs
+from sparsejax.engines.background.kinship import Kinship, Spectrum, kinship_times
+from sparsejax.engines.posterior.stepwise import LeastSquares
+
+RATIOS = np.geomspace(1e-6, 50, 24)  # At the largest, the background is 98% of what the large effects leave.
+FEWEST_STEPS = 3
+
+
+class Likelihood(NamedTuple):
+    terms: Callable[[float], tuple[float, float]]  # From τ to rᵀV⁻¹r and ln det V.
+    degrees: float
+
+    def deviance(self, ratio: float) -> float:
+        error, volume = self.terms(ratio)
+        return self.degrees * np.log(error) + volume
+
+    def best_ratio(self) -> float:
+        deviances = [self.deviance(ratio) for ratio in RATIOS]
+        if (best := int(np.argmin(deviances))) == 0:
+            return 0.0
+        bounds = np.log(RATIOS[[best - 1, min(best + 1, len(RATIOS) - 1)]])
+        found = minimize_scalar(
+            lambda log: self.deviance(np.exp(log)), bounds=bounds, options={"xatol": 1e-3}
+        )
+        return float(np.exp(found.x))
+
+
+def by_eigenvalues(problem: Problem, spectrum: Spectrum, large: LeastSquares) -> Likelihood:
+    """Exactly, from a whole spectrum."""
+    values, vectors = np.asarray(spectrum.values, float), np.asarray(spectrum.vectors)
+    rss = large.rss
+    table = np.vstack([large.basis, large.residual / np.sqrt(rss)])
+    rotated = (table.astype(vectors.dtype) @ vectors.T).astype(float)
+
+    def terms(ratio: float) -> tuple[float, float]:
+        gram = np.eye(len(table)) - (rotated * (ratio * values / (1 + ratio * values))) @ rotated.T
+        whole, fixed = (np.linalg.slogdet(part)[1] for part in (gram, gram[:-1, :-1]))
+        return rss * np.exp(whole - fixed), np.log1p(ratio * values).sum() + fixed
+
+    return Likelihood(terms, problem.degrees - len(large.members))
+
+
+def by_quadrature(problem: Problem, kinship: Kinship, large: LeastSquares, most_steps: int) -> Likelihood:
+    """From products with K alone, by stochastic Lanczos quadrature (Ubaru, Chen and Saad, 2017).
+
+    Both terms are sums over K's eigenvalues: the first as r weighs them, and the second as random vectors do.
+    """
+    basis, present = large.basis.astype(kinship.design.dtype), np.asarray(problem.root_weight) > 0
+    fixed = np.vstack([np.asarray(problem.basis), basis])
+    dimensions, rss = present.sum() - problem.unpenalized - len(basis), large.rss
+
+    def project(vectors: np.ndarray) -> np.ndarray:
+        return vectors - (vectors @ fixed.T) @ fixed
+
+    def times(vectors: np.ndarray) -> np.ndarray:
+        return project(np.asarray(kinship_times(kinship, problem, vectors)))
+
+    starts = project(
+        np.vstack([large.residual / np.sqrt(rss), random_signs(LANES - 1, present)]).astype(basis.dtype)
+    )
+    before = np.inf
+    for steps, (nodes, weights) in enumerate(lanczos(times, starts, most_steps), 1):
+        volume = dimensions * np.mean(np.sum(weights * np.log1p(nodes.clip(0)), axis=1)[1:])
+        if steps >= FEWEST_STEPS and abs(volume - before) < max(0.1, 0.002 * volume):
+            break
+        before = volume
+
+    def terms(ratio: float) -> tuple[float, float]:
+        variances = 1 + ratio * nodes.clip(0)
+        volumes = np.sum(weights[1:] * np.log(variances[1:]), axis=1)
+        return rss * np.sum(weights[0] / variances[0]), dimensions * volumes.mean()
+
+    return Likelihood(terms, problem.degrees - len(large.members))

@@ -1,0 +1,105 @@
+"""Probabilities for a point estimate: each selection is taken out in turn, with the others held.
+
+Every feature may then take its place, or none may. With o_j the posterior odds of adding feature j, the
+effect is at j with probability o_j / (1 + Σ o). One more effect stands for whatever the fit passed over.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.problem import Problem
+from sparsejax.engines.posterior.stepwise import (
+    Evidence,
+    LeastSquares,
+    correlations,
+    eliminate,
+    extend,
+    least_squares,
+)
+
+MOST_STAND_INS = 100  # A selection whose own odds are below one in this many is not looked at further.
+LOOK_ALIKE = 0.25  # A squared partial correlation.
+
+
+class Effect(NamedTuple):
+    feature: int | None  # The selection that stands for it, or None if the fit passed it over.
+    probability: np.ndarray  # (D,) of its being at each feature. The rest is that of there being no effect.
+
+
+def effects_of(
+    design: Design, problem: Problem, evidence: Evidence, selected: np.ndarray
+) -> Iterator[Effect]:
+    """The effects in the data, from a fit's `selected` features, of which the more important come first.
+
+    Selections that are more likely noise than an effect are dropped, and clear effects that were not selected
+    are added. Either would otherwise distort the probabilities of the rest.
+    """
+    fit = eliminate(least_squares(design, problem, selected), evidence, np.log(MOST_STAND_INS))
+    odds = _Odds(design, problem, evidence, fit)
+    whole = extend(design, problem, eliminate(fit, evidence, odds.support_of_stand_ins()), evidence)
+    if whole is not fit:
+        odds = _Odds(design, problem, evidence, whole)
+    for position, feature in enumerate(whole.members):
+        # Odds that a feature has even beside this selection belong to the last effect.
+        own = odds.in_place_of(position)[0]
+        top = max(own.max(), 0)
+        share = np.exp(own - top) - np.exp(np.minimum(own, odds.beside) - top)
+        yield Effect(int(feature) if feature in selected else None, share / (share.sum() + np.exp(-top)))
+    yield Effect(None, np.exp(odds.beside - np.logaddexp(0, logsumexp(odds.beside))))
+
+
+class _Odds:
+    """Every feature's log-odds of joining a least-squares fit, from one pass over X."""
+
+    def __init__(self, design: Design, problem: Problem, evidence: Evidence, fit: LeastSquares) -> None:
+        products = correlations(design, problem, np.vstack([fit.residual, fit.basis]))
+        remaining = 1 - np.einsum("kd,kd->d", products[1:], products[1:], dtype=float)
+        remaining[fit.members] = 0
+        # Exact zeros give a member's duplicates exactly its odds, however large those are.
+        novel = remaining > evidence.spanned
+        self.remaining, self.correlation = novel * remaining, novel * products[0].astype(float)
+        directions = fit.novel_directions()
+        self.cosines, self.along = directions.astype(design.dtype) @ products[1:], directions @ fit.explained
+        self.evidence, self.fit = evidence, fit
+        gains = self.correlation**2 / np.where(novel, remaining, 1)
+        self.beside = np.where(novel, self._log_odds(len(fit.members), fit.rss, gains), -np.inf)
+
+    def in_place_of(self, position: int) -> tuple[np.ndarray, np.ndarray]:
+        """(D,) the log-odds once that member is out, and the squared partial correlations with it."""
+        along, cosines, correlation = (
+            self.along[position],
+            self.cosines[position].astype(float),
+            self.correlation,
+        )
+        addable = (lengths := self.remaining + cosines**2) > self.evidence.spanned
+        lengths = np.where(addable, lengths, np.inf)
+        gains = (correlation * (correlation + 2 * along * cosines) - along**2 * self.remaining) / lengths
+        odds = self._log_odds(len(self.along) - 1, self.fit.rss + along**2, gains)
+        return np.where(addable, odds, -np.inf), cosines**2 / lengths
+
+    def support_of_stand_ins(self) -> np.ndarray:
+        """(k,) how much its look-alikes add to the log-odds of each member that needs them."""
+        rss, size, members = self.fit.rss, len(self.along), self.fit.members
+        own, bonus = (
+            self.evidence.log_odds(members, max(size - 1, 0), rss + self.along**2, rss),
+            np.zeros(size),
+        )
+        for position in np.flatnonzero(own < np.log(MOST_STAND_INS)).tolist():
+            odds, likeness = self.in_place_of(position)
+            bonus[position] = (
+                np.logaddexp(
+                    own[position],
+                    logsumexp(odds, b=(likeness > LOOK_ALIKE) & (np.arange(len(odds)) != members[position])),
+                )
+                - own[position]
+            )
+        return bonus
+
+    def _log_odds(self, others: int, before: float, gains: np.ndarray) -> np.ndarray:
+        """`gains` are on the RSS of the whole fit."""
+        after = np.maximum(self.fit.rss - gains, 10 * self.evidence.rounding * self.fit.rss)
+        return self.evidence.log_odds(slice(None), others, before, after)

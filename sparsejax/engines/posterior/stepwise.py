@@ -1,0 +1,186 @@
+"""The most probable few effects near a given support, by stepwise regression on the evidence.
+
+This is asked before and after a fit, of one plain problem. It works in NumPy on a few columns at a time, so
+that it has next to nothing to compile.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg
+from jax import Array
+from scipy.special import logsumexp
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.problem import Problem, plain_columns
+from sparsejax.core.spectrum import LANES, in_blocks
+from sparsejax.engines.subsets.basis import least_remaining
+
+POOL = 128  # Candidates that share one pass over X.
+
+
+class Evidence(NamedTuple):
+    """The posterior log-odds that a feature belongs, given which others do."""
+
+    prior: np.ndarray  # (D,) the prior log-odds, less the price of the slab's width; −inf if it is not free.
+    shrinkage: np.ndarray  # (D,) the share of an effect's estimate that its slab lets through.
+    by_count: bool  # Whether the prior odds are also multiplied by k + 1, for k others.
+    samples: float
+    degrees: float  # N, less the intercept and the kept columns.
+    noise: float  # The noise variance, if it is known, and otherwise 0.
+    rounding: float
+    spanned: float  # A column with less than this left, in squared length, adds nothing.
+
+    @classmethod
+    def of(
+        cls, problem: Problem, offset: np.ndarray, gamma: Any = None, width: Any = None, noise: float = 0
+    ) -> "Evidence":
+        """By default an effect has a unit-information prior, and the prior odds are (k + 1) / 2D.
+
+        `offset` (D,) then shares those odds out unequally. `width` is a slab's variance in standard errors.
+        """
+        samples, offset = float(problem.samples), np.where(problem.free, offset, -np.inf).astype(float)
+        prior = offset + (
+            gamma if gamma is not None else -np.log(2) - logsumexp(offset) if problem.free.any() else 0
+        )
+        widths = np.broadcast_to(samples if width is None else width, offset.shape)
+        shrinkage = np.ones_like(offset) if width is None else widths / (1 + widths)
+        limits = float(np.finfo(problem.scale.dtype).eps), least_remaining(problem.scale)
+        return cls(
+            prior - np.log1p(widths) / 2, shrinkage, gamma is None, samples, problem.degrees, noise, *limits
+        )
+
+    def log_odds(self, index: Any, others: int, before: Any, after: Any) -> np.ndarray:
+        """Of the features at `index`, which would lower the RSS from `before` to `after`."""
+        floor = self.samples * (16 * self.rounding) ** 2  # Rounding error is no effect.
+        before = np.maximum(before, floor)
+        after = np.maximum(after + (1 - self.shrinkage[index]) * (before - after), floor)
+        if self.noise:
+            fit = self.samples * (before - after) / self.noise
+        else:
+            fit = max(self.degrees - others, 0) * np.log(before / after)
+        return self.prior[index] + self.by_count * np.log1p(others) + fit / 2
+
+    def log_prior(self, members: np.ndarray) -> float:
+        """Of a whole support, against the empty one."""
+        return float(self.prior[members].sum() + self.by_count * np.log1p(np.arange(len(members))).sum())
+
+
+class LeastSquares(NamedTuple):
+    """A fit of the target on k independent columns, which are `factor.T @ basis`."""
+
+    members: np.ndarray  # (k,)
+    basis: np.ndarray  # (k, N), orthonormal.
+    factor: np.ndarray  # (k, k), upper triangular.
+    explained: np.ndarray  # (k,) the target in the basis.
+    residual: np.ndarray
+
+    @property
+    def rss(self) -> float:
+        return float(self.residual @ self.residual)
+
+    def novel_directions(self) -> np.ndarray:
+        """(k, k), in the basis: the unit vector that each member adds to the span of the others."""
+        duals = np.linalg.inv(self.factor)
+        return duals / np.linalg.norm(duals, axis=1, keepdims=True)
+
+
+def columns_of(design: Design, problem: Problem, index: np.ndarray) -> np.ndarray:
+    """(k, N) in float64."""
+    if not len(index):
+        return np.zeros((0, design.shape[0]))
+    return in_blocks(lambda part: plain_columns(design, problem, part), index.astype(np.int32), POOL).astype(
+        float
+    )
+
+
+def correlations(design: Design, problem: Problem, vectors: np.ndarray) -> np.ndarray:
+    """(k, D) every column's product with each of the `vectors` (k, N)."""
+    return in_blocks(lambda part: _correlate(design, problem, part), vectors.astype(design.dtype), LANES)
+
+
+def least_squares(design: Design, problem: Problem, members: np.ndarray) -> LeastSquares:
+    """The fit on these columns, without any that those before it span."""
+    return _fit(members, columns_of(design, problem, members), problem.target, least_remaining(problem.scale))
+
+
+def eliminate(fit: LeastSquares, evidence: Evidence, bonus: Any = 0.0) -> LeastSquares:
+    """Drop the least probable member for as long as its log-odds, plus its `bonus`, are below 0."""
+    duals, rss, stays = np.linalg.inv(fit.factor), fit.rss, np.ones(len(fit.members), bool)
+    while stays.any():
+        rises = (duals @ fit.explained) ** 2 / np.where(stays, np.sum(duals**2, axis=1), 1)
+        odds = evidence.log_odds(fit.members, stays.sum() - 1, rss + rises, rss) + bonus
+        worst = np.argmin(np.where(stays, odds, np.inf))
+        if odds[worst] >= 0:
+            break
+        direction = duals[worst] / np.linalg.norm(duals[worst])
+        duals, rss, stays[worst] = duals - np.outer(duals @ direction, direction), rss + rises[worst], False
+    if stays.all():
+        return fit
+    return _fit(
+        fit.members[stays], fit.factor.T[stays] @ fit.basis, fit.residual + fit.explained @ fit.basis, 0
+    )
+
+
+def extend(
+    design: Design, problem: Problem, fit: LeastSquares, evidence: Evidence, least: float = 0
+) -> LeastSquares:
+    """Add the most probable feature for as long as its log-odds are above `least`, short of interpolating."""
+    most = min(int(evidence.degrees), int(np.count_nonzero(problem.root_weight))) // 2
+    while len(fit.members) < most and fit.rss > 0:
+        # A candidate's gain is its squared correlation over what is left of it, which is taken to be half.
+        gains = 2 * correlations(design, problem, fit.residual[None])[0].astype(float) ** 2
+        odds = evidence.log_odds(slice(None), len(fit.members), fit.rss, fit.rss - gains)
+        pool = np.flatnonzero(odds > least)
+        pool = pool[np.argsort(-odds[pool] - gains[pool], kind="stable")[:POOL]]
+        columns = columns_of(design, problem, pool)
+        added = _forward(fit, pool, columns, evidence, least, most)
+        if not added:
+            break
+        columns = np.vstack([fit.factor.T @ fit.basis, columns[added]])
+        fit = _fit(np.append(fit.members, pool[added]), columns, problem.target, 0)
+    return fit
+
+
+def stepwise(design: Design, problem: Problem, evidence: Evidence, start: np.ndarray) -> LeastSquares:
+    """From the features at `start`: backwards, forwards, and backwards again."""
+    fit = eliminate(least_squares(design, problem, start), evidence)
+    return eliminate(extend(design, problem, fit, evidence), evidence)
+
+
+def _forward(
+    fit: LeastSquares, pool: np.ndarray, columns: np.ndarray, evidence: Evidence, least: float, most: int
+) -> list[int]:
+    """Forward selection within a pool. The result is positions in it."""
+    smallest = evidence.spanned * np.sum(columns**2, axis=1)
+    columns, residual, added = columns - (columns @ fit.basis.T) @ fit.basis, fit.residual, list[int]()
+    while len(pool) and (size := len(fit.members) + len(added)) < most:
+        lengths, rss = np.einsum("kn,kn->k", columns, columns), residual @ residual
+        gains = (columns @ residual) ** 2 / np.where(lengths > smallest, lengths, np.inf)
+        odds = np.where(lengths > smallest, evidence.log_odds(pool, size, rss, rss - gains), -np.inf)
+        if odds[best := int(np.argmax(odds))] <= least:
+            break
+        direction = columns[best] / np.sqrt(lengths[best])
+        columns -= np.outer(columns @ direction, direction)
+        residual = residual - (residual @ direction) * direction
+        added.append(best)
+    return added
+
+
+def _fit(members: np.ndarray, columns: np.ndarray, target: Any, spanned: float) -> LeastSquares:
+    basis, factor = scipy.linalg.qr(columns.T, mode="economic") if len(members) else (columns.T, np.eye(0))
+    while True:
+        novel = np.pad(np.diag(factor), (0, len(members) - min(factor.shape))) ** 2
+        if not len(redundant := np.flatnonzero(novel <= spanned * np.sum(factor**2, axis=0))):
+            break
+        members = np.delete(members, redundant[0])
+        rotation, factor = np.linalg.qr(np.delete(factor, redundant[0], axis=1))
+        basis = basis @ rotation
+    explained = target @ basis
+    return LeastSquares(members, basis.T, factor, explained, target - basis @ explained)
+
+
+@kernel()
+def _correlate(design: Design, problem: Problem, vectors: Array) -> Array:
+    return problem.correlate(design, problem.project(vectors))
