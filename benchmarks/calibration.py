@@ -1,6 +1,5 @@
 """How far each method's inclusion values can be read as probabilities, on data drawn from the prior."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,10 @@ def run(settings: Settings) -> None:
     for correlation in (0.0, 0.9):
         draws = [_draw(correlation, seed) for seed in range(DESIGNS)]
         truth = np.ravel([active for _, _, active in draws])
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "select=.* chose the densest")  # Some draws are dense.
-            found = {
-                name: np.ravel([model.set_params(progress=False).fit(X, y).inclusion_ for X, y, _ in draws])
-                for name, model in _models().items()
-            }
+        found = {
+            name: np.ravel([model.set_params(progress=False).fit(X, y).inclusion_ for X, y, _ in draws])
+            for name, model in _models().items()
+        }
         exact = found["exact, true prior"]
         table(
             f"{DESIGNS * TARGETS} problems of {SAMPLES} x {FEATURES}, neighbours correlated {correlation}",

@@ -18,7 +18,7 @@ FIGURE = Path(__file__).parent.parent / "docs/figures/calibration.png"
 MODELS = {
     "SuSiE": sj.SuSiE(),
     "sampler": sj.SpikeSlab("sample", chains=4, draws=2000),
-    "garrote": sj.VariationalGarrote(-8.0),
+    "garrote": sj.VariationalGarrote(),
 }
 
 

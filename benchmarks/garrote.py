@@ -16,7 +16,7 @@ SIZES = {"base": (928, 2399), "10x the samples": (9280, 2399), "10x the features
 
 
 def run(settings: Settings) -> None:
-    settings.run(published=_beside_published, cv=_cross_validation, scaling=_scaling)
+    settings.run(published=_beside_published, cv=_cross_validation, tuned=_tuned, scaling=_scaling)
 
 
 def _beside_published(settings: Settings) -> None:
@@ -58,6 +58,29 @@ def _cross_validation(settings: Settings) -> None:
     ]
     header = ["call", "warm (s)", "in paths", "first call adds (s)", "peak (MB)"]
     table(f"Default settings on {workloads.load('poster', settings.data).label}", header, rows)
+
+
+def _tuned(settings: Settings) -> None:
+    """The plain call on packed calls, beside a lasso that is given its whole default grid."""
+    calls, y, _ = sj.datasets.make_snps(2000, 20_000, effects=20)
+    problems = {"make_snps(2000, 20000, effects=20)": (sj.Genotypes(calls), y)}
+    if settings.data is not None:
+        with np.load(settings.data / "mice.npz") as stored:
+            problems["mice, body mass index"] = sj.Genotypes(stored["X"]), stored["y"]
+    rows = []
+    for name, (G, y) in problems.items():
+        alphas = np.asarray(sj.lasso_path(G, y).alphas)
+        models = {"garrote": sj.VariationalGarrote(), "lasso": sj.Lasso(alphas=alphas)}
+        jobs = {
+            key: functools.partial(model.set_params(progress=False).fit, G, y)
+            for key, model in models.items()
+        }
+        jobs["garrote"]()  # Or a long first call would be taken for the only one.
+        garrote, lasso = in_turns(dict(jobs), settings.repeats).values()
+        found = garrote.result.support_.sum(), float(garrote.result.background_share_)
+        rows.append([name, garrote.seconds, lasso.seconds, garrote.seconds / lasso.seconds, *found])
+    header = ["data", "garrote (s)", "lasso (s)", "in lassos", "selected", "background's share"]
+    table("Tuned on 5 folds, warm", header, rows)
 
 
 def _scaling(settings: Settings) -> None:

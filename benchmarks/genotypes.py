@@ -28,7 +28,6 @@ PATHS: dict[str, Callable[..., Any]] = {
     "lasso": functools.partial(sj.lasso_path, alphas=ALPHAS, standardize=True),
     "garrote": functools.partial(sj.garrote_path, gammas=GAMMAS),
 }
-STUDY_PATHS = PATHS | {"garrote": sj.garrote_path}  # Its default grid.
 
 
 def run(settings: Settings) -> None:
@@ -38,6 +37,7 @@ def run(settings: Settings) -> None:
         "traits": traits,
         "adelie": adelie,
         "study": study,
+        "tuned": tuned,
         "structure": structure,
     }
     for part in settings.parts(parts):
@@ -49,9 +49,26 @@ def study(prefix: Path, repeats: int) -> None:
     """From files to a path, each method once, in a new process."""
     write_cohort(prefix, *STUDY)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        rows = [pool.submit(_analyse, prefix, name).result() for name in STUDY_PATHS]
+        rows = [pool.submit(_analyse, prefix, name).result() for name in PATHS]
     header = ["method", "read s", "fit s", "fit CPU s", "peak GB", "converged", "selected", "effects found"]
     table(f"A study of {STUDY[0]:,} × {STUDY[1]:,}, compiling included", header, rows)
+
+
+def tuned(prefix: Path, repeats: int) -> None:
+    """From files to `VariationalGarrote().fit`, in a new process."""
+    write_cohort(prefix, *STUDY)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        row = pool.submit(_tune, prefix).result()
+    header = ["fit s", "peak GB", "points fitted", "selected", "effects found"]
+    table(f"The plain call on {STUDY[0]:,} × {STUDY[1]:,}, compiling included", header, [row])
+
+
+def _tune(prefix: Path) -> list[Any]:
+    G = sj.read_plink(prefix)
+    Y, causal = make_traits(G, 1)
+    seconds, model = clock(functools.partial(sj.VariationalGarrote().fit, G, Y[:, 0]))
+    found = f"{model.support_[causal].sum()} of {causal.size}"
+    return [seconds, peak_megabytes() / 1e3, len(model.scores_), model.support_.sum(), found]
 
 
 def structure(prefix: Path, repeats: int) -> None:
@@ -166,7 +183,7 @@ def _analyse(prefix: Path, method: str) -> list[Any]:
     Y, causal = make_traits(G, 1)
     start, cpu = time.perf_counter(), time.process_time()
     with progress_bar(method, True):
-        path = jax.block_until_ready(STUDY_PATHS[method](G, Y[:, 0]))
+        path = jax.block_until_ready(PATHS[method](G, Y[:, 0]))
     times = [reading, time.perf_counter() - start, time.process_time() - cpu]
     support = np.asarray(path.support[len(path.status) // 2])
     found = np.isin(causal // BLOCK, np.flatnonzero(support) // BLOCK)

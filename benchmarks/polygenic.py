@@ -1,7 +1,7 @@
-"""A polygenic background beside ridge and the plain garrote, on real traits and on simulated ones."""
+"""Whether a background of small effects is told from large ones, among relatives."""
 
 import functools
-import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,75 +10,62 @@ import sparsejax as sj
 from benchmarks import workloads
 from benchmarks.measure import Settings, clock, table
 
-GAMMAS = np.linspace(-20, -5, 6)
+TRAITS = 8
+FAMILIES, CHILDREN, VARIANTS = 1500, 4, 8000
+LINKED = 0.7  # A selection that correlates this much with a large effect has found it.
+
+NUMBERS: dict[str, Callable[..., Any]] = {"garrote": sj.VariationalGarrote, "SuSiE": sj.SuSiE}
+CLASSES: dict[str, Callable[..., Any]] = {"logistic garrote, 30% cases": sj.LogisticGarrote}
 
 
 def run(settings: Settings) -> None:
     if settings.data is None:
         print("\nThe polygenic suite needs --data, so it is skipped.")
         return
+    with np.load(settings.data / "mice.npz") as stored:
+        mice = stored["X"]
     settings.run(
-        wheat=functools.partial(_real, "wheat"), mice=functools.partial(_real, "mice"), simulated=_simulated
+        small=lambda _: _compare("mice", mice, 0, TRAITS),
+        mixed=lambda _: _compare("mice", mice, 10, TRAITS // 2),
+        families=lambda _: _compare(f"{FAMILIES} families of {CHILDREN}", _siblings(), 5, 2),
     )
 
 
-def _load(name: str, data: Any) -> tuple[np.ndarray, np.ndarray]:
-    with np.load(data / f"{name}.npz") as stored:
-        return workloads.standardize(stored["X"]).astype(np.float32), stored["Y"]
+def _siblings() -> np.ndarray:
+    """Unlinked calls. Each child has one of each parent's two alleles."""
+    generator = np.random.default_rng(0)
+    frequency = generator.uniform(0.1, 0.5, VARIANTS)
+    calls = np.zeros((FAMILIES, CHILDREN, VARIANTS), np.int8)
+    for _parent in range(2):
+        alleles = generator.random((2, FAMILIES, 1, VARIANTS), np.float32) < frequency
+        calls += np.where(generator.integers(0, 2, calls.shape, bool), *alleles)
+    return calls.reshape(-1, VARIANTS)
 
 
-def _compare(X: np.ndarray, Y: np.ndarray) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Each method's timed fit to four fifths of the rows, tuned on three folds, and R² on the rest."""
-    test, known = np.random.default_rng(0).permutation(len(X)) % 5 == 0, np.isfinite(Y)
-    models = {
-        "ridge": sj.Ridge(),
-        "garrote": sj.VariationalGarrote(gammas=GAMMAS),
-        "polygenic": sj.VariationalGarrote(gammas=GAMMAS, polygenic=True),
-    }
-    fits, scores, truth = {}, {}, Y[test]
-    for name, model in models.items():
-        with warnings.catch_warnings(action="ignore"):
-            fits[name] = clock(
-                functools.partial(
-                    model.set_params(cv=3, progress=False).fit, X[~test], Y[~test], known[~test]
-                )
+def _trait(X: np.ndarray, effects: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Small effects at every variant explain half of what the large ones leave. These explain 3% each."""
+    generator = np.random.default_rng([effects, seed])
+    causal = generator.choice(X.shape[1], effects, replace=False)
+    small = X @ generator.standard_normal(X.shape[1], np.float32)
+    rest = (small / small.std() + generator.standard_normal(len(X))) / np.sqrt(2)
+    return np.sqrt(0.03) * X[:, causal].sum(axis=1) + np.sqrt(1 - 0.03 * effects) * rest, causal
+
+
+def _compare(name: str, calls: np.ndarray, effects: int, traits: int) -> None:
+    X, G, rows = workloads.standardize(calls).astype(np.float32), sj.Genotypes(calls), []
+    for method, make in (NUMBERS | CLASSES).items():
+        counts = []
+        for seed in range(traits):
+            y, causal = _trait(X, effects, seed)
+            y = y > np.quantile(y, 0.7) if method in CLASSES else y
+            seconds, model = clock(functools.partial(make(progress=False).fit, G, y))
+            linked = np.abs(X[:, causal].T @ X) > LINKED * len(X)
+            sets = model.credible_sets().groupby("set")["feature"]
+            true_sets = [linked[:, G.variants["id"].isin(members)].any() for _, members in sets]
+            found, false = linked[:, model.support_].any(axis=1), model.support_ & ~linked.any(axis=0)
+            counts.append(
+                [found.sum(), false.sum(), true_sets.count(False), model.background_share_, seconds]
             )
-        scores[name] = 1 - np.nanmean((truth - model.predict(X[test])) ** 2, axis=0) / np.nanvar(
-            truth, axis=0
-        )
-    return fits, scores
-
-
-def _real(name: str, settings: Settings) -> None:
-    fits, scores = _compare(*_load(name, settings.data))
-    shares = fits["polygenic"].result.background_share_
-    rows: list[Any] = [
-        [trait, *map(float, row)] for trait, row in enumerate(zip(*scores.values(), shares, strict=True))
-    ]
-    rows.append(["seconds", *(fit.seconds for fit in fits.values()), ""])
-    table(f"Held-out R² on {name}", ["trait", *scores, "background's share"], rows)
-
-
-def _simulated(settings: Settings) -> None:
-    """Ten large effects explain 30% of the variance, and small ones on a quarter of the variants 30%."""
-    X, generator = _load("mice", settings.data)[0], np.random.default_rng(1)
-    causal = np.stack([generator.choice(X.shape[1], 10, replace=False) for _ in range(3)])
-    small = generator.normal(size=(X.shape[1], 3)) * (generator.random((X.shape[1], 3)) < 0.25)
-    parts = X[:, causal].sum(axis=2), X @ small, generator.normal(size=(len(X), 3))
-    fits, scores = _compare(
-        X, np.stack([part / part.std(axis=0) for part in parts], -1) @ np.sqrt([0.3, 0.3, 0.4])
-    )
-
-    def false(model: Any) -> int:
-        """Selections that correlate less than 0.7 with every large effect."""
-        pairs = zip(model.support_, causal, strict=True)
-        return sum(
-            int(np.sum(np.abs(X[:, found].T @ X[:, true]).max(axis=1) < 0.7 * len(X)))
-            for found, true in pairs
-        )
-
-    rows = [
-        [name, float(scores[name].mean()), "" if name == "ridge" else false(model), seconds]
-        for name, (seconds, model) in fits.items()
-    ]
-    table("Three traits simulated on mice", ["method", "held-out R²", "false selections", "s"], rows)
+        rows.append([method, *map(float, np.mean(counts, axis=0))])
+    header = ["method", "effects found", "false loci", "false sets", "background's share", "s"]
+    table(f"The mean of {traits} traits with {effects} large effects, on {name}", header, rows)

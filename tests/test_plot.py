@@ -143,12 +143,15 @@ def test_inclusion_runs_along_the_genome_without_the_covariates():
     G = sj.Genotypes(calls, variants).with_covariates(pd.DataFrame({"sex": np.arange(100) % 2}))
     start = by_hand(GarrotePath, np.zeros((1, 7)), inclusion=np.ones((1, 7)))  # Saves compiling a search.
     model = sj.VariationalGarrote(-10.0, init=start, progress=False).fit(G, y)
-    for ax in (sj.plot.inclusion(model), sj.plot.inclusion(model.path_, features=G)):
+    for ax, inclusion in [
+        (sj.plot.inclusion(model), model.inclusion_),
+        (sj.plot.inclusion(model.path_, features=G), model.path_.inclusion[0]),
+    ]:
         assert texts(ax.get_xticklabels()) == ["2", "10", "X"]
         assert texts(ax.texts) == ["e"]
         places, values = np.array(sorted(map(tuple, marks(ax, ".")))).T
         np.testing.assert_allclose(np.diff(places)[::2], [8, 4, 2])
-        np.testing.assert_array_equal(values, model.inclusion_[[1, 0, 2, 3, 4, 5]])
+        np.testing.assert_array_equal(values, inclusion[[1, 0, 2, 3, 4, 5]])
     with pytest.raises(ValueError, match="Leave gamma None"):
         sj.plot.scores(model)
 

@@ -25,6 +25,8 @@ from sparsejax.estimators.common.uncertainty import WithSets, each_problem
 from sparsejax.solvers.background import Rival
 from sparsejax.solvers.garrote import Garrote
 
+LARGE_DESIGN, MANY_FEATURES = 2**26, 8192  # From here on, tuning on all columns takes tens of seconds.
+
 
 @options
 class GarroteEstimator(WithSets, WithBackground, IterativeEstimator):
@@ -66,6 +68,10 @@ class GarroteEstimator(WithSets, WithBackground, IterativeEstimator):
 
     def _without_dense_search(self, solver: Garrote, data: Data) -> Garrote:
         return dataclasses.replace(solver, restarts=False) if data.design.entries > SMALL_DESIGN else solver
+
+    def _needs_candidates(self, data: Data) -> bool:
+        large = data.design.entries >= LARGE_DESIGN and data.shape[1] >= MANY_FEATURES
+        return large and self.gamma is None and self._has_default_grid
 
     def _remember(self, point: Any, data: Data) -> dict[str, Any]:
         return effect_attributes(

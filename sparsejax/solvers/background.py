@@ -22,6 +22,7 @@ from sparsejax.engines.posterior.stepwise import Evidence, LeastSquares, extend,
 SCREENING_STEPS, ESTIMATING_STEPS = 12, 40  # Of Lanczos, each a product with K.
 WORTH_A_LOOK = 2.7  # The 5% point of a likelihood ratio, for a variance that may be 0.
 RULED_OUT = 10.0  # A rise in the deviance.
+PRIOR_ODDS = 0.1  # Of a background, so that data which cannot tell get the sparse model.
 ROUNDS = 4
 EXCLUDED = -100  # A feature whose `gamma_offset` is below this has no small effect either.
 MEASURED, MEASURED_IN_PASSING = 1024, 256  # Whitened columns, where measuring all would cost too much.
@@ -42,6 +43,7 @@ class Background(NamedTuple):
 class Screening(NamedTuple):
     """What a few passes over X say of the part of y that its clear effects leave."""
 
+    clear: np.ndarray  # Their features.
     suggests_background: bool
     is_mostly_noise: bool  # Whether the features are known to explain less than half of it.
 
@@ -64,14 +66,14 @@ class Backgrounds:
         batch = self.data.batch(np.array([target]))
         design, problem, evidence = batch.design, batch.first, Evidence.of(batch.first, self.offset)
         if not self._has_candidates(problem):
-            return Screening(False, False)
+            return Screening(NONE, False, False)
         empty = least_squares(design, problem, NONE)
         clear = extend(design, problem, empty, evidence, float(np.log(problem.free.sum())))
         if _is_exact(clear, evidence):
-            return Screening(False, True)
+            return Screening(clear.members, False, True)
         likelihood = by_quadrature(problem, self._by_products, clear, SCREENING_STEPS)
         none, best, half = map(likelihood.deviance, (0, likelihood.best_ratio(), 1))
-        return Screening(none - best > WORTH_A_LOOK, half - best > RULED_OUT)
+        return Screening(clear.members, none - best > WORTH_A_LOOK, half - best > RULED_OUT)
 
     def learn(self, target: int, always: bool, rival: Rival | None) -> None:
         """Find the target's background. Unless it is `always` wanted, it must beat the best sparse model.
@@ -85,10 +87,11 @@ class Backgrounds:
         sparse = stepwise(design, problem, evidence, NONE)
         if _is_exact(sparse, evidence):
             return
-        large = self._in_turns(batch)
+        large = self._in_turns(batch, self._best_start(batch, sparse, evidence))
         likelihood = self._likelihood(problem, large)
         ratio = likelihood.best_ratio()
-        score = likelihood.deviance(ratio) - 2 * evidence.log_prior(large.members) + np.log(evidence.samples)
+        score = likelihood.deviance(ratio) - 2 * evidence.log_prior(large.members)
+        score += np.log(evidence.samples) - 2 * np.log(PRIOR_ODDS)
 
         def is_beaten_by(other: LeastSquares) -> bool:
             deviance = (evidence.degrees - len(other.members)) * np.log(max(other.rss, 1e-300))
@@ -134,9 +137,19 @@ class Backgrounds:
     def _has_candidates(self, problem: Problem) -> bool:
         return bool(problem.valid and (problem.free & self._by_products.base.free).any())
 
-    def _in_turns(self, batch: Batch) -> LeastSquares:
+    def _best_start(self, batch: Batch, sparse: LeastSquares, evidence: Evidence) -> LeastSquares:
+        """The first 0, 1, 2, 4, … of a sparse fit. Among few features, a background alone would hide them."""
+
+        def score(large: LeastSquares) -> float:
+            likelihood = self._likelihood(batch.first, large)
+            return likelihood.deviance(likelihood.best_ratio()) - 2 * evidence.log_prior(large.members)
+
+        doublings = len(sparse.members).bit_length() if self._spectrum(batch.first).whole else 0
+        starts = [sparse.first(size) for size in (0, *2 ** np.arange(doublings))]
+        return min(starts, key=score) if doublings else starts[0]
+
+    def _in_turns(self, batch: Batch, large: LeastSquares) -> LeastSquares:
         """Large effects and the background would each pass for the other, so they are found in turns."""
-        large = least_squares(batch.design, batch.first, NONE)
         for _ in range(ROUNDS):
             white = self._whiten(batch, self._likelihood(batch.first, large).best_ratio())
             evidence = Evidence.of(white.first, self.offset)

@@ -103,6 +103,8 @@ def garrote_path(
 class Garrote(MeanField):
     """The garrote as a `core.batch.Solver`."""
 
+    points_held = 4 * STAGE  # Two states for each point of a stage, and two fields of its result.
+
     def grid(self, batch: Batch) -> Any:
         if self.given_grid is not None:
             return batch.per_point("gammas", self.given_grid)

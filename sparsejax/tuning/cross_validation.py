@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from sparsejax.core.batch import Batch, Data, Solver, rehearsal_key, solve_padded, trim
 from sparsejax.core.designs.base import Design
@@ -17,11 +17,14 @@ from sparsejax.core.device.memory import chunk_entries, require_memory
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.families.base import Outcome
 from sparsejax.core.lanes import chunks, stage, take
+from sparsejax.core.linalg import matmul, strongest
 from sparsejax.core.stages import Stages
 from sparsejax.core.status import Status
 from sparsejax.tuning.folds import Folds
 
-POINTS, FEWEST_POINTS = 100, 20  # What a chunk reckons with. A solver's own state is worth about 20 points.
+POINTS = 100  # What a chunk of problems reckons with, unless the solver says that it holds fewer.
+FEWEST_POINTS = 20  # A solver's own state takes the memory of about this many.
+FEW_COLUMNS = 2048
 POINT_AXES = {"path": 1, "grid": 1, "degrees": 1, "status": 2, "distance": 2, "loss": 2, "loss_variance": 2}
 
 
@@ -91,8 +94,9 @@ def splits_of(data: Data, folds: Folds | None) -> Splits:
     return splits
 
 
-def problems_per_chunk(data: Data, single: bool) -> int:
-    entries = (FEWEST_POINTS if single else POINTS) * sum(data.design.shape) * math.prod(data.classes)
+def problems_per_chunk(data: Data, points: int) -> int:
+    """If a solver is given this many points at a time."""
+    entries = max(FEWEST_POINTS, points) * sum(data.design.shape) * math.prod(data.classes)
     return chunk_entries(data.design) // entries
 
 
@@ -272,4 +276,18 @@ def _score(
 
 @kernel()
 def _predict(design: Design, mean: Array, coef: Array, intercept: Array) -> Array:
-    return jax.vmap(design.multiply)(coef, mean) + intercept[..., None]
+    """Where X is large and the models are sparse, from their few columns."""
+
+    def from_all() -> Array:
+        return jax.vmap(design.multiply)(coef, mean)
+
+    def from_few(problem: tuple[Array, Array, Array]) -> Array:
+        coef, mean, used = problem
+        members = strongest(used, FEW_COLUMNS)
+        return matmul(coef[..., members], design.columns(members, mean))
+
+    if design.entries < tuning().wide_block_entries or design.shape[1] < 16 * FEW_COLUMNS:
+        return from_all() + intercept[..., None]
+    used = (coef != 0).reshape(len(coef), -1, coef.shape[-1]).any(axis=1)
+    sparse = used.sum(axis=1).max() <= FEW_COLUMNS
+    return lax.cond(sparse, lambda: lax.map(from_few, (coef, mean, used)), from_all) + intercept[..., None]

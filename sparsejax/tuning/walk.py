@@ -12,6 +12,7 @@ from sparsejax.core.batch import Data, Solver
 from sparsejax.core.lanes import chunks, stage, take
 from sparsejax.core.stages import Stages, whole
 from sparsejax.tuning.cross_validation import (
+    POINTS,
     Fits,
     Group,
     Judge,
@@ -51,9 +52,10 @@ def fit_targets(jobs: Sequence[Job], data: Data, tuner: Tuner) -> Fits | None:
 
     A target whose path ends before another's repeats its last point.
     """
-    splits, room = splits_of(data, tuner.folds), problems_per_chunk(data, tuner.single)
-    parts, done = [], 0
+    splits, parts, done = splits_of(data, tuner.folds), [], 0
     for solver, targets in jobs:
+        points = getattr(solver, "points_held", POINTS) if tuner.scores else POINTS
+        room = problems_per_chunk(data, 1 if tuner.single else points)
         for chunk, wanted in chunks(len(targets), room // len(splits.train)):
             with stage(done / len(data.y), (done + wanted) / len(data.y)):
                 fits = _walk(solver, data, targets[chunk], splits, room, tuner)

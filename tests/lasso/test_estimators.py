@@ -120,7 +120,7 @@ def test_relaxed_lasso():
     assert_allclose(fixed.intercept_, refit.intercept_, atol=1e-8)
 
     plain, tuned = sj.Lasso().fit(X, y), sj.Lasso(relax=True).fit(X, y)
-    assert tuned.scores_.shape == tuned.path_.alphas.shape == (100,)
+    assert tuned.scores_.shape == tuned.path_.alphas.shape and (np.diff(tuned.path_.alphas) < 0).all()
     assert tuned.relaxation_ > 0
     assert tuned.scores_.min() < plain.scores_.min()
     assert_array_equal(sj.Lasso(relax=True, select="cv_1se").fit(X, y).support_, coef != 0)

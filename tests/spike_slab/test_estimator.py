@@ -79,7 +79,9 @@ def test_em_describes_the_neighbourhood_of_its_best_model(prior):
     assert_array_equal(model.map_support_, best)
     assert_allclose(model.coef_, coef, atol=1e-9)
     for j, other in enumerate(masks[1:]):
-        assert_allclose(model.inclusion_[j], posterior(X, y, -1.0, np.stack([best, other]), **prior)[0][j])
+        assert_allclose(
+            model.path_.inclusion[0, j], posterior(X, y, -1.0, np.stack([best, other]), **prior)[0][j]
+        )
 
 
 @pytest.mark.parametrize("method", ["auto", "em"])

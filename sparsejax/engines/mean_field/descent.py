@@ -4,7 +4,7 @@ The update that the equations ask of w is minus the gradient in the metric d(m w
 steps are taken in that metric.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,11 +20,12 @@ FORGETTING = 0.3  # How far each step pulls the ceiling down to the free energy.
 
 
 class Descent(NamedTuple):
-    """L-BFGS with non-monotone backtracking (Zhang and Hager, 2004). The pairs are newest first."""
+    """L-BFGS with non-monotone backtracking (Zhang and Hager, 2004). Each new pair replaces the oldest."""
 
     point: Point
     moves: Array  # (MEMORY, D) changes in w.
     responses: Array  # (MEMORY, D) the fall in `update` that each move caused.
+    ages: Array  # (MEMORY,) from 0, for the newest pair.
     gain: Array  # The step length that suits directions the pairs have not seen.
     damping: Array  # 1, or less after a step that raised the free energy.
     ceiling: Array  # What the next free energy must stay below: an average of the recent ones.
@@ -43,7 +44,7 @@ def begin_descent(model: Model, effect: Array, variances: Variances, gain: Array
     fitted = jnp.zeros_like(model.problem.target)
     point = Point(effect, variances, variances, variances, fitted, zero, zero, one, one, jnp.inf * one)
     no_pairs = jnp.zeros((MEMORY, len(effect)), effect.dtype)
-    return Descent(point, no_pairs, no_pairs, gain, one, point.free_energy)
+    return Descent(point, no_pairs, no_pairs, jnp.arange(MEMORY), gain, one, point.free_energy)
 
 
 def descend(design: Design, model: Model, descent: Descent) -> Descent:
@@ -67,39 +68,43 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
     curvature = divide(slope, length)
     response += jnp.maximum(jnp.abs(curvature) - curvature, 0) * move
     gain = divide(jnp.abs(slope), jnp.sum(new.metric * response**2))
-    accepted = Descent(
-        point=new,
-        moves=jnp.concatenate([move[None], descent.moves[:-1]]),
-        responses=jnp.concatenate([response[None], descent.responses[:-1]]),
-        gain=jnp.where(gain > 0, jnp.clip(gain, 1e-3, 1), descent.gain),
-        damping=jnp.ones_like(gain),
-        ceiling=jnp.where(
-            jnp.isfinite(descent.ceiling),
-            descent.ceiling + FORGETTING * (new.free_energy - descent.ceiling),
-            new.free_energy,
-        ),
-    )
+    ceiling = descent.ceiling + FORGETTING * (new.free_energy - descent.ceiling)
     fell = new.free_energy <= descent.ceiling + energy_rounding(model, old)
-    return select(fell, accepted, descent._replace(damping=descent.damping / 4))
+    replaced = (fell & (descent.ages == MEMORY - 1))[:, None]
+    return Descent(
+        point=select(fell, new, old),
+        moves=jnp.where(replaced, move, descent.moves),
+        responses=jnp.where(replaced, response, descent.responses),
+        ages=(descent.ages + fell) % MEMORY,
+        gain=jnp.where(fell & (gain > 0), jnp.clip(gain, 1e-3, 1), descent.gain),
+        damping=jnp.where(fell, 1, descent.damping / 4),
+        ceiling=jnp.where(fell, jnp.where(jnp.isfinite(ceiling), ceiling, new.free_energy), descent.ceiling),
+    )
 
 
 def _direction(descent: Descent) -> Array:
     """The two-loop recursion, with inner products in the current metric.
 
-    It runs on the weights of a combination of the pairs and the update, so that long vectors are read twice.
+    Each loop is a triangular system in the pairs' weights (Byrd, Nocedal and Schnabel, 1994).
     """
-    vectors = jnp.concatenate([descent.moves, descent.responses, descent.point.update[None]])
-    products = inner(descent.point.metric * vectors, vectors)
-    inverses = [divide(1.0, jnp.maximum(products[k, MEMORY + k], 0)) for k in range(MEMORY)]
-    weights, shares = {2 * MEMORY: jnp.ones_like(descent.gain)}, []
+    moves, responses, metric = descent.moves, descent.responses, descent.point.metric
+    products, ages = inner(metric * moves, responses), descent.ages
+    inverses = divide(1.0, jnp.maximum(jnp.diagonal(products), 0))
+    solver = _invert_unit_triangle(inverses[:, None] * products * (ages[:, None] > ages)) * inverses
+    shares = jnp.sum(solver * inner(moves, metric * descent.point.update), axis=1)
+    plain = descent.gain * (descent.point.update - matmul(shares, responses))
+    wanted = jnp.diagonal(products) * shares - inner(responses, metric * plain)
+    return plain + matmul(jnp.sum(solver * wanted[:, None], axis=0), moves)
 
-    def product(row: int) -> Any:
-        return sum(products[row, column] * weight for column, weight in weights.items())
 
-    for k in range(MEMORY):
-        shares.append(inverses[k] * product(k))
-        weights[MEMORY + k] = -shares[k]
-    weights = {column: descent.gain * weight for column, weight in weights.items()}
-    for k in reversed(range(MEMORY)):
-        weights[k] = shares[k] - inverses[k] * product(MEMORY + k)
-    return matmul(jnp.stack([weights[column] for column in range(len(vectors))]), vectors)
+def _invert_unit_triangle(below: Array) -> Array:
+    """(I + B)⁻¹ = (I − B)(I + B²)(I + B⁴)…, for B strictly triangular in some order. LAPACK costs more."""
+
+    def times(left: Array, right: Array) -> Array:
+        return jnp.sum(left[:, :, None] * right, axis=1)
+
+    inverse = jnp.eye(MEMORY, dtype=below.dtype) - below
+    for _ in range((MEMORY - 1).bit_length() - 1):
+        below = times(below, below)
+        inverse += times(inverse, below)
+    return inverse

@@ -27,6 +27,7 @@ STEPS_PER_BLOCK = 16
 # L-BFGS starts each block with no memory, and a slow lane needs that memory most. So once every lane in it
 # has begun, a block may go on for this many steps, or until it has read this many entries of X.
 MOST_STEPS, MOST_ENTRIES = 256, 2**36
+SLOW_STEPS = 32  # A lane that has taken this many goes on with a working set.
 STEPS_BETWEEN_WORKING_SETS = 4
 ADOPTIONS = 3
 SMALL_DESIGN = 2**20  # Up to here a step costs too little to be worth saving.
@@ -83,6 +84,7 @@ def solve_grid(design: Design, grid: Grid, lanes: Lanes, adopts: np.ndarray) -> 
 
     def advance(capacity: int, pool: _Pool) -> _Pool:
         lanes = block_width(pool.finished, width) if narrows else width
+        lanes = 1 if narrows and lanes == 2 else lanes  # Two cost as much in turns, and need no program.
         return _advance(design, grid, pool, narrows, lanes, capacity * pays(design, lanes))
 
     return grow(advance, _init(lanes, adopts), capacities(design), lambda _: 0).best
@@ -133,7 +135,7 @@ def _run_block(
         return descent, select(lanes.status == RUNNING, stepped, lanes)
 
     def slow(lanes: Lanes) -> Array:
-        return (lanes.status == RUNNING) & (lanes.steps >= STEPS_PER_BLOCK)
+        return (lanes.status == RUNNING) & (lanes.steps >= SLOW_STEPS)
 
     start = jax.vmap(begin_descent)(models, lanes.effect, lanes.variances, lanes.gain)
     longest = int(np.clip(MOST_ENTRIES // (design.entries * len(lanes.steps)), STEPS_PER_BLOCK, MOST_STEPS))

@@ -48,12 +48,13 @@ class MeanField(Iterative):
     noise_variance: Any
     gamma_offset: Any
     restarts: bool = dataclasses.field(default=True, kw_only=True)
+    passed_over: int = dataclasses.field(default=0, kw_only=True)  # Features that X was screened of.
 
     def fields(self, batch: Batch, grid: Any) -> dict[str, Array]:
         """Fit every problem at every γ. The values have leading axes (P, L)."""
         design, points, slab = batch.design, grid.shape[1], self.slab(batch)
         restarts = RESTARTS if self.init is None and self.restarts else 0
-        options = (*self.options(batch), slab, grid, self.tol, self.max_steps)
+        options = (*self.options(batch), slab, grid, self.tol, self.max_steps, self.passed_over)
         posed, valid, noise_level = _pose(
             design, batch.problems, *_outcome(batch), *options, restarts=restarts
         )
@@ -159,6 +160,7 @@ def _pose(
     gammas: Array,
     tol: float,
     max_steps: int,
+    passed_over: int,
     restarts: int,
 ) -> tuple[Grid, Array, Array]:
     """The lanes to solve, which of them are valid, and the γ above which useless features would pay.
@@ -167,7 +169,7 @@ def _pose(
     matter they find models that the subset search misses, and the caller's lanes can adopt those.
     """
     models = _make_models(problems, family, y, offset, noise_variance, slab)
-    free = problems.free.sum(axis=1, dtype=design.dtype)
+    free = problems.free.sum(axis=1, dtype=design.dtype) + passed_over
     noise_level = -jnp.log(1 + free)  # The best of D useless features lowers the free energy by about ln D.
     restart_gammas = jnp.linspace(densest_gamma(problems), noise_level, restarts, endpoint=False, axis=1)
     tols = jnp.concatenate([jnp.full_like(gammas, tol), jnp.full_like(restart_gammas, RESTART_TOL)], axis=1)

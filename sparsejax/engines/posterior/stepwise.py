@@ -80,6 +80,14 @@ class LeastSquares(NamedTuple):
     def rss(self) -> float:
         return float(self.residual @ self.residual)
 
+    def first(self, count: int) -> "LeastSquares":
+        """The fit on the first so many members."""
+        residual = self.residual + self.explained[count:] @ self.basis[count:]
+        part = slice(count)
+        return LeastSquares(
+            self.members[part], self.basis[part], self.factor[part, part], self.explained[part], residual
+        )
+
     def novel_directions(self) -> np.ndarray:
         """(k, k), in the basis: the unit vector that each member adds to the span of the others."""
         duals = np.linalg.inv(self.factor)
