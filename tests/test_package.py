@@ -11,7 +11,6 @@ import pytest
 
 import sparsejax as sj
 from sparsejax import demo
-from tests.support import DENSEST
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ["core", "engines", "genetics", "solvers", "tuning", "estimators"]
@@ -57,7 +56,6 @@ def test_demo(optimized, capsys):
     assert "Found 10 of the 10 effects" in output
 
 
-@pytest.mark.filterwarnings(DENSEST)
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )

@@ -102,7 +102,7 @@ def _restrict(design: Design, problem: Problem, members: Array, kept: Array) -> 
     narrow = problem._replace(
         mean=jnp.zeros(len(members), design.dtype),
         spread=problem.spread[members],
-        scale=norm(problem.root_weight * columns) * problem.free[members],
+        scale=norm(problem.project(problem.root_weight * columns)) * problem.free[members],
         kept=kept,
         loadings=problem.loadings[:, members],
     )

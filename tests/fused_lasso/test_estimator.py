@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sparsejax as sj
 from tests.fused_lasso import reference
-from tests.support import DENSEST, H, Y, a, b, c
+from tests.support import H, Y, a, b, c
 
 # On H the loss is ½‖coef − (3, 1, 0)‖², so at alpha 0.25 each end moves in by 0.25.
 CASES = {
@@ -52,7 +52,6 @@ def test_criteria_count_the_runs_that_are_not_zero():
     np.testing.assert_allclose(model.scores_, expected)
 
 
-@pytest.mark.filterwarnings(DENSEST)
 def test_a_column_that_is_constant_in_one_fold():
     X, y, _ = reference.blocks(100, 32)
     X[1:, 10] = 0

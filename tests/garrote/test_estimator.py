@@ -17,11 +17,10 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 
 import sparsejax as sj
 from sparsejax.estimators.common import reporting
-from tests.support import DENSEST, H, Y, a, b, c, compilations, retune, stack
+from tests.support import H, Y, a, b, c, compilations, retune, stack
 
 pl = pytest.importorskip("polars")
 
-pytestmark = pytest.mark.filterwarnings(DENSEST)
 
 X, y, coef = sj.datasets.make_regression(100, 20, effects=3, correlation=0.3)
 frame = pd.DataFrame(X, columns=[f"gene{j}" for j in range(20)])

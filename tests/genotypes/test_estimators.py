@@ -13,9 +13,6 @@ import sparsejax as sj
 from sparsejax.estimators.common.inputs import check_matrix
 from tests.designs.kinds import impute, random_calls
 from tests.genotypes.files import write_plink
-from tests.support import DENSEST
-
-pytestmark = pytest.mark.filterwarnings(DENSEST)
 
 CALLS, AGE = random_calls(30, 6, missing=0.2), np.linspace(20, 70, 30)
 VARIANTS = pd.DataFrame(

@@ -8,9 +8,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sparsejax as sj
-from tests.support import DENSEST
-
-pytestmark = pytest.mark.filterwarnings(DENSEST)
 
 
 def summarise(X, y):

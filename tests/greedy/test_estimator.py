@@ -76,7 +76,6 @@ def test_bic_is_its_formula():
     assert model.size_ == np.argmin(expected)
 
 
-@pytest.mark.filterwarnings(DENSEST)
 @pytest.mark.parametrize("weight", [1, 100])
 @pytest.mark.parametrize("select", CRITERIA)
 def test_a_criterion_never_interpolates(select, weight):

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 import sparsejax as sj
 from tests.contract.methods import ESTIMATORS
 from tests.designs.kinds import random_calls
-from tests.support import DENSEST, quick
+from tests.support import quick
 
 pl = pytest.importorskip("polars")
 
@@ -26,7 +26,6 @@ FRAME = pd.DataFrame(X, columns=NAMES)
 
 METHODS = quick(ESTIMATORS, "lasso", "garrote", "greedy", "ridge")
 few = settings(max_examples=6)
-pytestmark = pytest.mark.filterwarnings(DENSEST)
 
 
 def fit(method, X, y=Y, weights=None, **options):

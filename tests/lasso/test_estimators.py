@@ -13,7 +13,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sparsejax as sj
-from tests.support import DENSEST, H, Y, a, b, c, compilations, stack
+from tests.support import H, Y, a, b, c, compilations, stack
 
 X, y, coef = sj.datasets.make_regression(80, 20, effects=3, correlation=0.3)
 X, y = X + 5, y - 2
@@ -66,7 +66,6 @@ def test_duplicates_share_the_effect():
     assert_allclose([first + second, third], [2.5, 0.5], atol=1e-6)
 
 
-@pytest.mark.filterwarnings(DENSEST)
 def test_default_grids():
     assert_allclose(sj.Lasso(select="bic").fit(H, Y).path_.alphas[0], 3)
     path = sj.Lasso(select="bic", positive=True).fit(H, 10 - 3 * a + b).path_
@@ -76,7 +75,6 @@ def test_default_grids():
     assert (flat.path_.converged & (flat.path_.alphas > 0) & np.isfinite(flat.scores_)).all()
 
 
-@pytest.mark.filterwarnings(DENSEST)
 @pytest.mark.parametrize("rule", ["aic", "bic", "ebic", "mdl"])
 def test_criteria_on_noise_free_and_wide_data(rule):
     assert_array_equal(sj.Lasso(select=rule).fit(stack(H), stack(10 + 2 * a)).support_, [True, False, False])
@@ -105,7 +103,6 @@ def test_cross_validation_matches_scikit_learn():
     assert sj.Lasso(select="cv_1se").fit(X, y).alpha_ > model.alpha_
 
 
-@pytest.mark.filterwarnings(DENSEST)
 def test_points_over_the_cap_in_any_fold_cannot_be_chosen():
     model = sj.Lasso(max_size=4).fit(X, y)
     assert np.isinf(model.scores_[model.path_.converged]).any()
@@ -220,14 +217,12 @@ def test_bad_options(model, y, message):
         model.fit(H, y)
 
 
-@pytest.mark.filterwarnings(DENSEST)
 @parametrize_with_checks([sj.Lasso(), sj.Ridge()])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
 @pytest.mark.thorough
-@pytest.mark.filterwarnings(DENSEST)
 @parametrize_with_checks([sj.LogisticLasso()])
 def test_scikit_learn_conventions_for_a_classifier(optimized, estimator, check):
     if "equivalence" in check.func.__name__:  # It compares two fits to seven digits.

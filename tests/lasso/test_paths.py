@@ -11,7 +11,7 @@ from sklearn import linear_model
 import sparsejax as sj
 from sparsejax.engines.convex import dispatch
 from tests.lasso.oracle import recomputed_gap, worst_violation
-from tests.support import DENSEST, compilations
+from tests.support import compilations
 
 SOLVERS = ["cd", "proximal"]
 ALPHAS = np.array([0.3, 1.0, 0.02, 0.1])
@@ -99,7 +99,6 @@ def test_a_support_may_outgrow_the_largest_working_set():
     assert_allclose(path.coef[-1], peer.coef_, atol=1e-3)
 
 
-@pytest.mark.filterwarnings(DENSEST)
 @pytest.mark.thorough
 def test_nearly_identical_columns(dtype):
     X, y = wide()

@@ -13,11 +13,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sparsejax as sj
 from tests.outcomes.reference import COUNTS, EVENT, LABELS, OFFSET, SIGNAL, TIME, X, partial_likelihood
-from tests.support import DENSEST
 
 pl = pytest.importorskip("polars")
 
-pytestmark = pytest.mark.filterwarnings(DENSEST)
 SURVIVAL = pd.DataFrame({"event": EVENT, "time": TIME})
 NAMES = np.array(["lung", "colon", "skin"])[LABELS]
 FOLDS = list(KFold(3).split(X))

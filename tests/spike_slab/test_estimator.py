@@ -12,9 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sparsejax as sj
 from tests.spike_slab.reference import all_masks, fit_model, neighbours, posterior, small_problem
-from tests.support import DENSEST, H, Y, a, b, c, compilations, stack
-
-pytestmark = pytest.mark.filterwarnings(DENSEST)
+from tests.support import H, Y, a, b, c, compilations, stack
 
 X, y = small_problem()
 METHODS = ["exact", "mean_field", "em"]

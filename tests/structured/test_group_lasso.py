@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import sparsejax as sj
 from sparsejax.estimators.common.inputs import check_matrix
 from tests.lasso.oracle import recomputed_gap
-from tests.support import DENSEST, H, a, b
+from tests.support import H, a, b
 
 Y = 10 + 3 * a + 4 * b
 
@@ -143,7 +143,6 @@ class InPairs(sj.GroupLasso):
             self.feature_groups = None
 
 
-@pytest.mark.filterwarnings(DENSEST)
 @parametrize_with_checks([InPairs(None)])
 @pytest.mark.thorough
 def test_scikit_learn_conventions(estimator, check):

@@ -13,9 +13,8 @@ from scipy.special import softmax
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sparsejax as sj
-from tests.support import DENSEST, H, a, quick, stack
+from tests.support import H, a, quick, stack
 
-pytestmark = pytest.mark.filterwarnings(DENSEST)
 X, y, COEF = sj.datasets.make_regression(200, 12, effects=[1, 0, 0, 0, 0.6] + [0] * 7, seed=1)
 X[:, 1], X[:, 5] = X[:, 0], X[:, 4] + 0.1 * X[:, 5]
 

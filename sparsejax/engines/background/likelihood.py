@@ -5,6 +5,7 @@
 where the intercept, the kept columns and the large effects have been projected out of r and of V.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from sparsejax.engines.background.kinship import Kinship, Spectrum, kinship_time
 from sparsejax.engines.posterior.stepwise import LeastSquares
 
 RATIOS = np.geomspace(1e-6, 50, 24)  # At the largest, the background is 98% of what the large effects leave.
-FEWEST_STEPS = 3
+SETTLED = 0.2
 
 
 class Likelihood(NamedTuple):
@@ -72,16 +73,18 @@ def by_quadrature(problem: Problem, kinship: Kinship, large: LeastSquares, most_
     starts = project(
         np.vstack([large.residual / np.sqrt(rss), random_signs(LANES - 1, present)]).astype(basis.dtype)
     )
-    before = np.inf
-    for steps, (nodes, weights) in enumerate(lanczos(times, starts, most_steps), 1):
-        volume = dimensions * np.mean(np.sum(weights * np.log1p(nodes.clip(0)), axis=1)[1:])
-        if steps >= FEWEST_STEPS and abs(volume - before) < max(0.1, 0.002 * volume):
-            break
-        before = volume
 
-    def terms(ratio: float) -> tuple[float, float]:
+    def terms(nodes: np.ndarray, weights: np.ndarray, ratio: float) -> tuple[float, float]:
         variances = 1 + ratio * nodes.clip(0)
         volumes = np.sum(weights[1:] * np.log(variances[1:]), axis=1)
         return rss * np.sum(weights[0] / variances[0]), dimensions * volumes.mean()
 
-    return Likelihood(terms, problem.degrees - len(large.members))
+    before = None
+    for rule in lanczos(times, starts, most_steps):
+        likelihood = Likelihood(functools.partial(terms, *rule), problem.degrees - len(large.members))
+        # Too few steps flatter a large τ, so the deviance must have settled well beyond the best one.
+        far = max(1, min(3 * likelihood.best_ratio(), RATIOS[-1]))
+        if before and abs(likelihood.deviance(far) - before.deviance(far)) < SETTLED:
+            break
+        before = likelihood
+    return likelihood
