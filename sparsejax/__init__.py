@@ -10,6 +10,7 @@ from sparsejax import datasets, moved
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
 from sparsejax.genetics.genotypes import Genotypes
+from sparsejax.genetics.phenotypes import read_phenotypes
 from sparsejax.genetics.plink import read_plink
 from sparsejax.genetics.summary_statistics import SummaryStatistics
 from sparsejax.solvers.bridge import bridge_path
@@ -77,6 +78,7 @@ __all__ = [
     "log_evidence",
     "omp_path",
     "plot",
+    "read_phenotypes",
     "read_plink",
     "ridge_path",
     "sample_horseshoe",

@@ -13,14 +13,14 @@ import sparsejax as sj
 from sparsejax import demo
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["core", "engines", "genetics", "solvers", "tuning", "estimators"]
+LAYERS = ["data", "core", "engines", "genetics", "solvers", "tuning", "estimators"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
     source = "".join(file.read_text() for file in (ROOT / "sparsejax" / layer).rglob("*.py"))
     imported = set(re.findall(r"^\s*(?:from|import) sparsejax\.(\w+)", source, re.MULTILINE))
-    assert "core" in imported
+    assert imported
     assert imported <= set(LAYERS[: LAYERS.index(layer) + 1])
 
 

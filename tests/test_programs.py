@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +33,7 @@ with compilations() as seen:
     coef = sj.ridge_path(X, y, 1.0).coef
 print(json.dumps([len(seen), coef.tolist()]))
 """
+FIT = "print(sj.ridge_path([[0], [2], [4], [6]], [1, 5, 9, 13], 20).coef[0, 0])"
 
 
 @kernel()
@@ -158,6 +160,37 @@ def test_a_program_is_kept_for_its_own_source_and_tuning(folder, monkeypatch):
     assert compiles() and not compiles()
     monkeypatch.setattr(cache, "_build", lambda: "another release")
     assert compiles()
+
+
+def test_a_process_whose_source_has_changed_on_disk_stores_nothing(folder, tmp_path):
+    shutil.copytree(Path(sj.__file__).parent, tmp_path / "sparsejax")
+    script = "import sparsejax as sj\nopen(sj.__file__, 'a').write('# Upgraded.')\n" + FIT
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, check=True, env=os.environ | {"PYTHONPATH": ""}
+    )
+    assert (tmp_path / "sparsejax/__init__.py").read_text().endswith("Upgraded.")
+    assert not list(folder.glob("*"))
+
+
+def test_a_fit_needs_no_home_folder(uncached, monkeypatch):
+    monkeypatch.setenv("SPARSEJAX_CACHE", "~no-such-user/programs")
+    assert compiles() and compiles()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "import threading\nimport sparsejax as sj\n"
+        f"threading.Thread(target=lambda: (threading.main_thread().join(), exec({FIT!r}))).start()",
+        "import sys, jax\nsys.modules['jax.experimental.serialize_executable'] = None\n"
+        f"sys.modules['jax.extend.core'] = None\nimport sparsejax as sj\n{FIT}\n"
+        "assert abs(sj.Lasso(0.5).fit([[0], [2], [4], [6]], [1, 5, 9, 13]).coef_[0] - 1.9) < 0.01",
+    ],
+    ids=["a thread that outlives the script", "a JAX without its unguaranteed modules"],
+)
+def test_a_fit_still_runs_in(folder, script):
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert float(done.stdout) == pytest.approx(1)
 
 
 def test_the_least_recently_used_programs_leave_the_disk(folder, monkeypatch):

@@ -1,4 +1,4 @@
-"""Checks of shapes and options, made at trace time. Values are the estimators' business."""
+"""Checks of shapes and options, made at trace time."""
 
 import numbers
 from collections.abc import Collection
@@ -8,31 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from sparsejax.core.tables import as_numbers
+from sparsejax.data.tables import as_array, unsharded
 
 Matrix: TypeAlias = Any  # What X may be: an array, a frame, a SciPy sparse matrix or `Genotypes`.
-
-
-def as_array(name: str, value: Any) -> Any:
-    """A real NumPy or JAX array, left where it is."""
-    if not isinstance(value, Array):
-        traced = isinstance(value, list | tuple) and any(isinstance(x, Array) for x in jax.tree.leaves(value))
-        value = jax.numpy.asarray(value) if traced else as_numbers(value)
-    if not (jax.numpy.issubdtype(value.dtype, np.floating) or value.dtype.kind in "biu"):
-        raise TypeError(f"{name} has dtype {value.dtype}. Pass an array of real numbers.")
-    return value
-
-
-def unsharded(value: Any) -> Any:
-    """An array that is split over a mesh, made whole on each of its devices. Only X stays split."""
-    if not isinstance(value, Array):
-        return value
-    traced = isinstance(value, jax.core.Tracer)
-    sharding = jax.typeof(value).sharding if traced else value.sharding
-    if not isinstance(sharding, jax.NamedSharding) or not any(sharding.spec):
-        return value
-    whole = jax.NamedSharding(sharding.mesh, jax.P())
-    return jax.sharding.reshard(value, whole) if traced else jax.device_put(value, whole)
 
 
 def on_host(value: Any) -> Any:

@@ -8,22 +8,18 @@ from typing import Any, ClassVar, Protocol, TypeVar
 import jax
 import numpy as np
 
-from sparsejax.core.alignment import by_name
-from sparsejax.core.arguments import (
-    as_array,
-    cast,
-    check_limits,
-    shaped,
-)
+from sparsejax.core.arguments import cast, check_limits, shaped
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to, padded_points
-from sparsejax.core.device.compiling import is_traced, tracing
+from sparsejax.core.device.compiling import tracing
 from sparsejax.core.device.memory import held_bytes, require_memory
 from sparsejax.core.families import FAMILIES
 from sparsejax.core.families.base import Family, Outcome
 from sparsejax.core.problem import Problem, make_problems
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
+from sparsejax.data.columns import by_name
+from sparsejax.data.tables import as_array, is_frame, is_traced
 
 LARGE_RESULT = 2**24  # Entries. Padding one, or taking it through the host, costs more than compiling.
 
@@ -54,6 +50,7 @@ class Data:
     shares: Any = None  # (K, N) of each class, if the family has them. y then only stands in for them.
     offset: Any = None  # (N,), or (K, N).
     event: Any = None  # (N,)
+    fingerprints: Any = None  # Of the columns' labels, for the result.
 
     @property
     def classes(self) -> tuple[int, ...]:
@@ -136,8 +133,11 @@ class Batch:
         """Statuses (P, L) in NumPy, with no point called a solution if its problem has lost its digits."""
         return mark_imprecise(np.asarray(status), np.asarray(self.problems.precise))
 
-    def with_fill(self, path: P) -> P:
-        """Give a finished result the training means, if it may have to predict for missing calls."""
+    def with_columns(self, path: P) -> P:
+        """Give a finished result what it needs of X to predict: its labels, and the means of its calls."""
+        if (labels := self.data.fingerprints) is not None:
+            labels = np.broadcast_to(np.array(labels, np.uint32), (*self.data.target_shape, len(labels)))
+            path = dataclasses.replace(path, _fingerprints=labels)
         if not self.design.fills:
             return path
         fill = _constant(self.problems.mean) + cast(self.data.origin, self.design.dtype)
@@ -156,7 +156,7 @@ class Batch:
 
     def per_point(self, name: str, value: Any) -> Any:
         """A grid that is a scalar, (L,) or (T, L): (P, L)."""
-        value = as_array(name, self.data.by_target(name, value) if hasattr(value, "columns") else value)
+        value = as_array(name, self.data.by_target(name, value) if is_frame(value) else value)
         points = max(1, value.shape[-1]) if value.ndim else 1
         value = shaped(name, value, self.design.dtype, (), (points,), (*self.data.target_shape, points))
         rows = value.reshape(-1, points)

@@ -25,15 +25,17 @@ from sparsejax.core.batch import (
     trim,
 )
 from sparsejax.core.derivatives import Optimum, Posed, differentiate
+from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.dense import Dense, RowMajor
 from sparsejax.core.device.buckets import padded_problems
-from sparsejax.core.device.compiling import is_traced, kernel, rehearse, tracing, wait
+from sparsejax.core.device.compiling import kernel, rehearse, tracing, wait
 from sparsejax.core.device.tuning import beside, tuning
 from sparsejax.core.families.base import Family
 from sparsejax.core.lanes import chunks, map_in_turns, select, take
 from sparsejax.core.linalg import inner, matmul
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
+from sparsejax.data.tables import is_traced
 
 GRID_FIELDS = ("alphas", "gammas", "bounds")
 
@@ -67,13 +69,42 @@ def _fit_targets(solver: Solver[P], data: Data, targets: np.ndarray) -> P:
     rehearse(rehearsal_key(solver, data, len(targets)), lambda: _solve_padded(solver, data.batch(targets)))
     batch = data.batch(targets)
     path, points = _solve_padded(solver, batch)
+    _refuse_invalid(batch, np.asarray(wait(path.status))[:, :points])
     shape = (count, points, data.shape[1])
     if path.coef.size <= LARGE_RESULT:
         # In NumPy, since a program that knew the caller's shape would have to be compiled for it.
         path = jax.device_put(trim(jax.device_get(wait(path)), shape, single))
     elif single or path.coef.shape != shape:
         path = _trim_on_device(path, shape, single)
-    return batch.with_fill(wait(path))
+    return batch.with_columns(wait(path))
+
+
+def _refuse_invalid(batch: Batch, status: np.ndarray) -> None:
+    """Only a traced call needs a status for bad input. y and the weights were checked on the way in."""
+    if not len(invalid := np.argwhere(status == Status.INVALID_INPUT)):
+        return
+    (problem, point), design = invalid[0], batch.data.design
+    if not np.asarray(batch.problems.valid)[problem]:
+        finite = np.isfinite(_column_sizes(design))
+        if finite.all():
+            raise ValueError(
+                f"y or sample_weight is out of range for {design.dtype}. Rescale it, or use float64."
+            )
+        column = finite.argmin() if batch.data.names is None else repr(batch.data.names[finite.argmin()])
+        raise ValueError(
+            f"X holds NaN, an infinity or a value too large for {design.dtype} in column {column}. Drop or "
+            "impute it."
+        )
+    where = f"Point {point}" + f" of target {batch.targets[problem]}" * bool(batch.data.target_shape)
+    raise ValueError(
+        f"{where} cannot be fitted: its tuning value, an option or init is NaN or out of range, or y has no "
+        "finite fit under this loss, as with no events. Correct them."
+    )
+
+
+@kernel()
+def _column_sizes(design: Design) -> Array:
+    return design.moments(jnp.full(design.shape[0], 1 / design.shape[0], design.dtype))[1]
 
 
 def _fit_traced(solver: Differentiable[P], data: Data) -> P:
@@ -85,7 +116,7 @@ def _fit_traced(solver: Differentiable[P], data: Data) -> P:
     path = _solve_traced(rebuild, False, tracers) if tracers else _solve_checked(solver, batch)
     # The statuses are marked already. Asking this batch's problems would cost a stack of X a copy.
     path = _present(batch, path, precise=np.ones(len(batch.targets), bool))
-    return batch.with_fill(path if data.target_shape else take(path, 0))
+    return batch.with_columns(path if data.target_shape else take(path, 0))
 
 
 def _solve_checked(solver: Solver[P], batch: Batch) -> P:

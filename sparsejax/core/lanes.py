@@ -17,9 +17,10 @@ import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.device.buckets import padded_problems
-from sparsejax.core.device.compiling import is_traced, rehearsing, wait
+from sparsejax.core.device.compiling import rehearsing, wait
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.linalg import strongest
+from sparsejax.data.tables import is_traced
 
 
 class LaneState(Protocol):

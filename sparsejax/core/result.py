@@ -6,13 +6,17 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from sparsejax.core.designs.base import Source
 from sparsejax.core.designs.placing import as_matrix, product
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import select
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
+from sparsejax.data.columns import fingerprint
+from sparsejax.data.tables import column_labels, is_traced
 
 T = TypeVar("T")
 
@@ -51,6 +55,8 @@ class Path:
     status: Array
     # (D,) what a missing call counts as, if the fit was on genotypes. Older pickles take the default.
     _fill: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+    # (2,) of the labels of the columns and of the counted alleles, if X had either.
+    _fingerprints: Any = dataclasses.field(default=None, kw_only=True, repr=False)
     # (L,) the share of y's variance in a polygenic background, if one was fitted.
     _background: Any = dataclasses.field(default=None, kw_only=True, repr=False)
     _not_by_feature: ClassVar[tuple[str, ...]] = (
@@ -65,8 +71,19 @@ class Path:
     def predict(self, X: Any) -> Array:
         """The linear predictor of every model for the rows of X: (L, rows), or (L, K, rows), with no offset.
 
-        Columns are taken by position, those of genotypes too. It is estimators that match variants by id.
+        Labelled columns must be those that were fitted, in their order. An estimator can match others by id.
         """
+        own, given = self._fingerprints, fingerprints(X)
+        if own is not None and given is not None and not is_traced(own):
+            own = np.reshape(own, (-1, len(given)))
+            if ((own != given) & (own > 0) & np.greater(given, 0)).any():
+                raise ValueError(
+                    "The columns of X are not those that the path was fitted on: their names, order or "
+                    "counted alleles differ. Select the same ones, or use an estimator, which matches "
+                    "variants by id."
+                )
+        if isinstance(X, Source):
+            X._require_covariates()
         X, features = as_matrix(X), self.coef.shape[-1]
         if X.ndim != 2 or X.shape[1] != features:
             raise ValueError(
@@ -77,6 +94,11 @@ class Path:
         return (
             _add(linear, self.intercept) if isinstance(linear, Array) else linear + self.intercept[..., None]
         )
+
+
+def fingerprints(X: Any) -> list[int] | None:
+    found = [fingerprint(column_labels(X)), fingerprint(X._alleles if isinstance(X, Source) else None)]
+    return found if any(found) else None
 
 
 @kernel()

@@ -10,8 +10,9 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from jax import Array
 
-from sparsejax.core.device.compiling import fallbacks, is_traced
+from sparsejax.core.device.compiling import fallbacks
 from sparsejax.core.lanes import drive
+from sparsejax.data.tables import is_traced
 
 State = TypeVar("State", bound="Growing")
 

@@ -10,8 +10,9 @@ from sparsejax.core.batch import Data
 from sparsejax.core.designs.placing import multiply
 from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.families.cox import log_at_risk
-from sparsejax.core.tables import as_numbers
-from sparsejax.estimators.common import inputs, labels
+from sparsejax.data import outcomes
+from sparsejax.data.dataset import Dataset
+from sparsejax.data.values import require
 from sparsejax.estimators.common.base import options
 from sparsejax.estimators.common.scoring import concordance
 from sparsejax.estimators.lasso import ElasticNetEstimator
@@ -22,7 +23,8 @@ from sparsejax.tuning.folds import Folds, make_folds
 class CoxLasso(ElasticNetEstimator):
     """Cox's proportional hazards with a lasso or elastic-net penalty, and Breslow's rule for ties.
 
-    y is scikit-survival's array of (event, time) records, or a frame of those two columns. The coefficients
+    y is scikit-survival's array of (event, time) records, or a frame of those two columns. An event is
+    true or 1, or else 2 beside 1 for a censored time, and times are numbers or durations. The coefficients
     are logarithms of hazard ratios, and `intercept_` is 0. Folds are stratified by the event, and judged by
     the partial likelihood of all rows less that of the training rows, or with `scoring="concordance"` by
     that. The other arguments and the attributes are those of `Lasso` with the same names.
@@ -34,6 +36,8 @@ class CoxLasso(ElasticNetEstimator):
     """
 
     _loss = "cox"
+    _outcome = outcomes.SURVIVAL
+    _in_days = False  # Whether the times were durations.
 
     alpha: Any = None
     _: KW_ONLY
@@ -49,7 +53,13 @@ class CoxLasso(ElasticNetEstimator):
         Past the last time that was seen, it stays at its last value.
         """
         risk = self._linear_predictor(X, absent)
-        inputs.require("times", times, lambda times: ~np.isnan(times), "Pass times in the units of y.")
+        times, in_days = outcomes.as_times("times", times)
+        if in_days != self._in_days:
+            kinds = ("numbers", "durations")
+            raise ValueError(
+                f"times holds {kinds[in_days]}, and y held {kinds[self._in_days]}. Pass the same kind."
+            )
+        require("times", times, lambda times: ~np.isnan(times), "Pass times in the units of y.")
         baseline = np.append(-np.inf, self._log_hazard)[
             np.searchsorted(self._times, np.ravel(times), "right")
         ]
@@ -57,35 +67,29 @@ class CoxLasso(ElasticNetEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's concordance on these rows."""
-        labels.check_rows(X, y=y, sample_weight=sample_weight)
-        risk = self.predict(X)
-        event, time, weights = _read_survival(y, len(risk), sample_weight)
-        if np.isnan(found := concordance(time, event, risk, weights)):
+        dataset, _ = self._scored(X, y, sample_weight)
+        if np.isnan(
+            found := concordance(np.abs(dataset.y), dataset.y > 0, self.predict(dataset.X), dataset.weights)
+        ):
             raise ValueError(
                 "No row outlasts another's event, so there is no order to score. Pass more rows."
             )
         return found
 
-    def _check_target(
-        self, y: Any, rows: int, sample_weight: Any
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        """Inside a fit, y is the time's place in `_times`, counted from 1, and negative if it is censored."""
-        event, time, weights = _read_survival(y, rows, sample_weight)
-        if not event.any():
+    def _check_outcome(self, dataset: Dataset) -> None:
+        if not (dataset.y > 0).any():
             raise ValueError(
                 "y has no events: every time is censored. Pass rows that have some, with event true."
             )
-        times, places = np.unique(time, return_inverse=True)
-        return np.where(event, 1.0, -1) * (places + 1), weights, {"_times": times}
 
-    def _outcome(self, y: np.ndarray) -> dict[str, Any]:
-        return {"y": np.abs(y), "event": y > 0}
+    def _decoded(self, dataset: Dataset) -> Dataset:
+        return dataset._replace(y=np.abs(dataset.y), event=dataset.y > 0)
 
-    def _folds(self, y: np.ndarray, weights: np.ndarray, groups: Any) -> Folds:
-        stratify = np.bincount(y[weights > 0] > 0, minlength=2).min() >= (
-            self.cv if isinstance(self.cv, int) else 5
-        )
-        folds = make_folds(self.cv, y > 0, weights > 0, groups, self.random_state, stratify)
+    def _folds(self, dataset: Dataset) -> Folds:
+        y = dataset.y
+        fewest = np.bincount(y[dataset.counted] > 0, minlength=2).min()
+        stratify = fewest >= (self.cv if isinstance(self.cv, int) else 5)
+        folds = make_folds(self.cv, dataset._replace(y=y > 0), self.random_state, stratify)
         if len(lacking := np.flatnonzero(folds.train @ (y > 0) == 0)):
             raise ValueError(f"Fold {lacking[0]} would train on no events. Pass another cv, or give alpha.")
         return folds
@@ -107,25 +111,3 @@ class CoxLasso(ElasticNetEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
-
-
-def _read_survival(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The events, times and weights. The event's column is the boolean one, or is so named, or is first."""
-    fields = list(getattr(y, "columns", getattr(getattr(y, "dtype", None), "names", None) or ()))
-    if len(fields) != 2:
-        raise ValueError("y must hold an event and a time for each row. Pass a frame with those two columns.")
-
-    def looks_like_event(field: Any) -> tuple[bool, bool, bool]:
-        values, name = as_numbers(y[field]), str(field).lower()
-        return (
-            values.dtype == bool,
-            "event" in name and "time" not in name,
-            bool(np.isin(values, (0, 1)).all()),
-        )
-
-    fields.sort(key=looks_like_event, reverse=True)
-    time, weights = inputs.check_target(y[fields[1]], rows, sample_weight)
-    event = inputs.check_target(y[fields[0]], rows, sample_weight)[0]
-    remedy = "Pass true or 1 for an event, and false or 0 for a censored time."
-    inputs.require(f"y[{fields[0]!r}]", event, lambda event: np.isin(event, (0, 1)) | (weights == 0), remedy)
-    return (event == 1) & (weights > 0), np.where(weights > 0, time, time[weights.argmax()]), weights

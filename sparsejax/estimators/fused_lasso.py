@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.batch import Data
+from sparsejax.data.dataset import Dataset
+from sparsejax.data.values import check_target, require
 from sparsejax.estimators.common.base import Regressor, options
-from sparsejax.estimators.common.inputs import check_target, require
 from sparsejax.estimators.common.tuned import IterativeEstimator, PathEstimator
 from sparsejax.solvers.fused_lasso import Fused, prepare_signal
 
@@ -75,10 +76,10 @@ class FusedLasso(Regressor, IterativeEstimator):
             raise ValueError("X is None, but the model was fitted on a matrix. Pass the rows to predict.")
         return self.coef_.T.copy()
 
-    def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> Data:
+    def _prepare(self, dataset: Dataset, dtype: np.dtype) -> Data:
         if self._signal:
-            return prepare_signal(y, weights, self.keep, dtype)
-        return super()._prepare(X, y, weights, dtype)
+            return prepare_signal(dataset.y, dataset.weights, self.keep, dtype)
+        return super()._prepare(dataset, dtype)
 
     def _solver(self, grid: np.ndarray | None) -> Fused:
         for name in ("alpha", "alphas", "l1_weight"):

@@ -13,13 +13,13 @@ from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.families import FAMILIES
 from sparsejax.core.families.working import working_problem
 from sparsejax.core.lanes import take
+from sparsejax.data.values import require
 from sparsejax.engines.mean_field.grid import SMALL_DESIGN
 from sparsejax.engines.posterior.stepwise import Evidence
 from sparsejax.estimators.common.background import WithBackground
 from sparsejax.estimators.common.base import Regressor, options
 from sparsejax.estimators.common.classifier import Classifier
 from sparsejax.estimators.common.effects import Effects, describe_effects, effect_attributes, plain_variance
-from sparsejax.estimators.common.inputs import require
 from sparsejax.estimators.common.tuned import IterativeEstimator
 from sparsejax.estimators.common.uncertainty import WithSets, each_problem
 from sparsejax.solvers.background import Rival
@@ -34,7 +34,6 @@ class GarroteEstimator(WithSets, WithBackground, IterativeEstimator):
 
     _tuned = "gamma"
     _denser = 1
-    _counts_rows = True
 
     gamma: Any = None
     _: KW_ONLY

@@ -7,10 +7,10 @@ import numpy as np
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
+from sparsejax.data.values import require
 from sparsejax.engines.subsets.greedy_scoring import METHODS
 from sparsejax.estimators.common.background import WithBackground
 from sparsejax.estimators.common.base import Regressor, options
-from sparsejax.estimators.common.inputs import require
 from sparsejax.estimators.common.tuned import PathEstimator
 from sparsejax.solvers.greedy import Greedy
 from sparsejax.solvers.sbr import SBR
@@ -87,6 +87,10 @@ class GreedySubset(Regressor, WithBackground, PathEstimator):
         if self.method != "sbr":
             raise ValueError(f"method={self.method!r} has no penalty. Drop alphas, or pass method='sbr'.")
         return SBR(self.alphas, self.max_size)
+
+    def _default_grid(self, data: Data) -> np.ndarray:
+        """From the penalty at which no feature pays."""
+        return np.asarray(data.batch().problems.target_scale, float)[:, None] ** 2 / 2 * np.array([1, 1e-4])
 
     def _present(self, point: Any) -> dict[str, Any]:
         return super()._present(point) | {"reached": point.size}

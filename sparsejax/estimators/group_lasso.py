@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparsejax.core.batch import Data
+from sparsejax.data.dataset import Dataset
 from sparsejax.estimators.common.base import Regressor, options
 from sparsejax.estimators.common.penalized import PenalizedEstimator
 from sparsejax.estimators.common.tuned import IterativeEstimator
@@ -53,8 +54,8 @@ class GroupLasso(Regressor, PenalizedEstimator, IterativeEstimator):
             l1_share=self.l1_share,
         )
 
-    def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> Data:
-        return self._solver(None).adapt(super()._prepare(X, y, weights, dtype))
+    def _prepare(self, dataset: Dataset, dtype: np.dtype) -> Data:
+        return self._solver(None).adapt(super()._prepare(dataset, dtype))
 
     def _remember(self, point: Any, data: Data) -> dict[str, Any]:
         return {"_group_labels": np.fromiter(self.feature_groups, object)}

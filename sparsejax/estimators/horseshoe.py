@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sparsejax.core.batch import Data
+from sparsejax.data.dataset import Dataset
 from sparsejax.estimators.common import reporting
 from sparsejax.estimators.common.base import Regressor, options
 from sparsejax.estimators.common.solved import Plan, SolverEstimator
@@ -40,8 +41,7 @@ class Horseshoe(WithIntervals, Regressor, SolverEstimator):
     draws: int = 1000
     random_state: Any = 0
 
-    def _plan(self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any) -> Plan:
-        reporting.warn_of_fractional_weights(weights, X)
+    def _plan(self, dataset: Dataset) -> Plan:
         return Plan(HorseshoeSampler(seed_words(self.random_state), self.chains, self.draws))
 
     def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:

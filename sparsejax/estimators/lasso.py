@@ -7,8 +7,9 @@ import numpy as np
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
+from sparsejax.data.dataset import Dataset
+from sparsejax.data.values import require
 from sparsejax.estimators.common.base import Regressor, options
-from sparsejax.estimators.common.inputs import require
 from sparsejax.estimators.common.penalized import PenalizedEstimator
 from sparsejax.estimators.common.tuned import IterativeEstimator
 from sparsejax.solvers.lasso import LassoSolver
@@ -41,8 +42,8 @@ class ElasticNetEstimator(PenalizedEstimator, IterativeEstimator):
     def _solver(self, grid: np.ndarray | None) -> RelaxedLasso:
         return RelaxedLasso(self._lasso(grid))  # With no blends it only adds `degrees`.
 
-    def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> Data:
-        return self._solver(None).lasso.adapt(super()._prepare(X, y, weights, dtype))
+    def _prepare(self, dataset: Dataset, dtype: np.dtype) -> Data:
+        return self._solver(None).lasso.adapt(super()._prepare(dataset, dtype))
 
 
 @options
@@ -54,16 +55,17 @@ class Lasso(Regressor, ElasticNetEstimator):
         l1_ratio: from 0 (ridge) to 1 (lasso).
         relax: whether to blend each solution with least squares on its support. The blend is chosen along
             with `alpha`; if `alpha` is given, the result is least squares alone.
-        alphas: the values to choose among. By default, those of `lasso_path`.
+        alphas: the values to choose among. By default, those of `lasso_path`, for as long as the
+            held-out loss falls. A whole number asks for that many between its ends.
         select: "cv", "cv_1se", "aic", "bic", "ebic" or "mdl".
-        standardize: as in `lasso_path`. None is off, with a warning if column scales differ 100-fold.
+        standardize: as in `lasso_path`. None is on, unless `alpha` or `alphas` is given.
 
     `cv`, `scoring`, `random_state`, `keep`, `dtype` and `progress` are as in `VariationalGarrote`, and the
     other arguments are those of `lasso_path`.
 
     Attributes:
         coef_, intercept_, support_, path_, scores_, scores_se_: as in `VariationalGarrote`.
-        alpha_: the value used.
+        alpha_: the value used, and standardize_: whether it applies to standardised columns.
         relaxation_: the share of least squares in `coef_` and `path_`, from 0 to 1. `path_.gap` is always
             that of the lasso itself.
 

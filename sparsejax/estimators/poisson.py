@@ -8,7 +8,10 @@ import numpy as np
 from sklearn.metrics import d2_tweedie_score
 from sklearn.utils import Tags
 
-from sparsejax.estimators.common import inputs, labels, reporting
+from sparsejax.data import outcomes
+from sparsejax.data.dataset import Dataset
+from sparsejax.data.rows import match_rows
+from sparsejax.data.values import check_offset
 from sparsejax.estimators.common.base import Regressor, options
 from sparsejax.estimators.lasso import ElasticNetEstimator
 
@@ -27,6 +30,7 @@ class PoissonLasso(Regressor, ElasticNetEstimator):
     """
 
     _loss = "poisson"
+    _outcome = outcomes.COUNTS
 
     alpha: Any = None
     _: KW_ONLY
@@ -39,38 +43,39 @@ class PoissonLasso(Regressor, ElasticNetEstimator):
         return self._fit(X, y, sample_weight, groups, offset)
 
     def predict(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
-        """The expected count of each row."""
+        """The expected count of each row. After a fit with an offset it needs one, and 0 asks for rates."""
         linear = self._linear_predictor(X, absent)
         if offset is None and self._has_offset:
-            reporting.warn(
-                "The model was fitted with an offset, so these are rates for an exposure of 1. Pass offset "
-                "for counts."
+            raise ValueError(
+                "The model was fitted with an offset. Pass offset for counts, or offset=0 for rates. In a "
+                "scikit-learn search, call sklearn.set_config(enable_metadata_routing=True) and use "
+                "model.set_fit_request(offset=True).set_score_request(offset=True)."
             )
-        labels.check_rows(X, offset=offset)
-        offset = inputs.check_offset(offset, np.ones(len(linear)))
+        matched, lacking = match_rows(X, offset=offset)
+        if lacking:
+            raise ValueError(
+                f"offset has no row for {X._who(lacking['offset'])}. Add them, or leave them out of X."
+            )
+        offset = check_offset(matched["offset"], np.ones(len(linear), bool))
         return self._family.mean(linear if offset is None else (linear.T + offset).T)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """D², the share of the Poisson deviance that is explained, averaged over targets."""
-        return self._mean_score(
-            functools.partial(d2_tweedie_score, power=1), X, y, sample_weight, self.predict(X, offset=offset)
-        )
+        dataset, _ = self._scored(X, y, sample_weight, offset)
+        predictions = self.predict(dataset.X, offset=dataset.offset)
+        return self._mean_score(functools.partial(d2_tweedie_score, power=1), dataset, predictions)
 
-    def _check_target(
-        self, y: Any, rows: int, sample_weight: Any
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        counts, weights = inputs.check_target(y, rows, sample_weight)
-        inputs.require(
-            "y",
-            counts,
-            lambda y: (y >= 0) | (weights == 0),
-            "A count cannot be negative. Correct or drop that row.",
-        )
-        if not ((counts > 0) & (weights > 0)).any(axis=0).all():
+    def _check_outcome(self, dataset: Dataset) -> None:
+        fewest = np.min(np.count_nonzero((dataset.y > 0) & (dataset.weights > 0), axis=0))
+        if not fewest:
             raise ValueError(
                 "Every count of y is 0, so the rate has no finite logarithm. Pass rows that have some events."
             )
-        return counts, weights, {"_target_names": inputs.column_names(y)}
+        if fewest == 1 and self.alpha is None:
+            raise ValueError(
+                "One row of y has every event, and whatever sets that row apart would be selected. Pass "
+                "more rows, or give alpha."
+            )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -24,5 +24,10 @@ class Ridge(Regressor, PenalizedEstimator):
 
     alpha: Any = None
 
+    @property
+    def _takes_shares(self) -> bool:
+        """A given penalty is weighed against the weights as they are, as in scikit-learn."""
+        return self.alpha is None and np.ndim(self.alphas) == 0
+
     def _solver(self, grid: np.ndarray | None) -> RidgeSolver:
         return RidgeSolver(self._alphas(grid), self._standardizes(), self.max_size)

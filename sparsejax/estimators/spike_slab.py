@@ -8,12 +8,13 @@ import numpy as np
 
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.lanes import take
+from sparsejax.data.dataset import Dataset
+from sparsejax.data.values import require
 from sparsejax.engines.posterior.credible_sets import Ranking
 from sparsejax.engines.posterior.stepwise import Evidence
 from sparsejax.estimators.common import reporting, states
 from sparsejax.estimators.common.base import Regressor, options
 from sparsejax.estimators.common.effects import Effects, describe_effects, effect_attributes, plain_variance
-from sparsejax.estimators.common.inputs import require
 from sparsejax.estimators.common.solved import Plan
 from sparsejax.estimators.common.tuned import IterativeEstimator, PathEstimator
 from sparsejax.estimators.common.uncertainty import (
@@ -79,7 +80,6 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
     _tuned = "gamma"
     _denser = 1
     _more_rules = ("evidence",)
-    _counts_rows = True
 
     method: str = "auto"
     gamma: Any = None
@@ -95,18 +95,17 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
     chains: int = 8
     draws: int | None = None
 
-    def _plan(self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any) -> Plan:
+    def _plan(self, dataset: Dataset) -> Plan:
         if self.method != "sample":
             if self.draws is not None:
                 raise ValueError("Only the sampler takes draws. Drop it, or pass method='sample'.")
-            return super()._plan(X, y, weights, groups)
+            return super()._plan(dataset)
         self._solver(None)
         if self.gammas is not None or self.select != "cv" or self.scoring is not None:
             raise ValueError(
                 "The sampler integrates γ out, and chooses nothing. Drop gammas, select and scoring."
             )
-        reporting.warn_of_fractional_weights(weights, X)
-        gamma = None if self.gamma is None else self._one_point(self.gamma, y.shape[1:])[..., 0]
+        gamma = None if self.gamma is None else self._one_point(self.gamma, dataset.y.shape[1:])[..., 0]
         prior = self.slab_variance, self.g, self.noise_variance, self.gamma_offset
         return Plan(
             Sampler(seed_words(self.random_state), self.chains, self.draws, gamma, *prior, self.max_size)

@@ -14,17 +14,18 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.arguments import check_count
-from sparsejax.core.designs.summary import Summary
 from sparsejax.core.device.tuning import beside
 from sparsejax.core.status import Status
-from sparsejax.core.tables import as_numbers
-from sparsejax.estimators.common import cohorts, encoding, inputs, reporting
+from sparsejax.data.summary import Summary
+from sparsejax.data.tables import as_numbers, as_pandas
+from sparsejax.estimators.common import cohorts, precision, reporting
 from sparsejax.estimators.common.base import Regressor, options
 from sparsejax.estimators.garrote import GarroteEstimator
 from sparsejax.estimators.greedy import GreedySubset
 from sparsejax.estimators.lasso import ElasticNetEstimator
 from sparsejax.genetics.genotypes import Genotypes
 from sparsejax.tuning import stability
+from sparsejax.tuning.folds import relatives
 
 SUPPORTED = (ElasticNetEstimator, GarroteEstimator, GreedySubset)
 LASSO_STRIDE = 4
@@ -84,11 +85,9 @@ class StabilitySelection(SelectorMixin, Regressor):
             raise ValueError("Summary statistics have no rows to split in halves. Pass X and y.")
         if offset is not None and self.estimator._loss != "poisson":
             raise ValueError("Only sj.PoissonLasso takes an offset. Drop it.")
-        method, (matrix, target, weights, groups), fitted = self.estimator._draft(
-            X, y, sample_weight, groups, offset
-        )
-        present = weights.reshape(len(weights), -1).any(axis=1)
-        halves = stability.half_samples(present, groups, self.pairs, check_random_state(self.random_state))
+        method, dataset, fitted = self.estimator._draft(X, y, sample_weight, groups, offset)
+        matrix, present, generator = dataset.X, dataset.counted, check_random_state(self.random_state)
+        halves = stability.half_samples(present, relatives(dataset, 2), self.pairs, generator)
 
         for dtype in method._dtypes(matrix):
             with (
@@ -96,7 +95,7 @@ class StabilitySelection(SelectorMixin, Regressor):
                 beside(matrix),
                 reporting.progress_bar(type(self).__name__, self.progress and method.progress),
             ):
-                data = method._prepare(matrix, target, weights, dtype)
+                data = method._prepare(dataset, dtype)
                 whole = data.batch()
                 factor = whole.per_feature("penalty_factor", getattr(method, "penalty_factor", None), 1)
                 features = np.count_nonzero(np.asarray(whole.problems.scale) * np.isfinite(factor), axis=1)
@@ -121,16 +120,16 @@ class StabilitySelection(SelectorMixin, Regressor):
         }
         fitted |= {name: rows if data.target_shape else rows[0] for name, rows in by_target.items()}
         fitted |= {"max_size_": size, "_spread": np.asarray(whole.problems.spread)[:, : data.shape[1]]}
-        fitted = inputs.widen(fitted, matrix, method.dtype)
+        fitted = precision.widen(fitted, matrix, method.dtype)
         return self._store(X, fitted | {"_fill": whole.column_means()})
 
     def predict(self, X: Any, **options: Any) -> np.ndarray:
         """What the estimator would predict with these coefficients."""
         return self._as_estimator().predict(X, **options)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> float:
         """Likewise its score."""
-        return self._as_estimator().score(X, y, sample_weight)
+        return self._as_estimator().score(X, y, sample_weight, **options)
 
     @property
     def _loss(self) -> str:  # type: ignore[override]
@@ -148,12 +147,10 @@ class StabilitySelection(SelectorMixin, Regressor):
     def transform(self, X: Any) -> Any:
         """The selected columns of X. Genotypes stay packed, and their variants are found by id."""
         if hasattr(self, "_levels"):
-            return encoding.apply_levels(X, self._levels).loc[:, self._get_support_mask()]
+            return self._encoded(X).loc[:, self._get_support_mask()].set_axis(as_pandas(X).index)
         if not (isinstance(X, Genotypes) and hasattr(self, "_variants")):
             return super().transform(as_numbers(X) if np.ma.isMaskedArray(X) else X)
-        selected = self._get_support_mask()
-        place = cohorts.locate_columns(self, X, selected)[0][selected]
-        return X[:, place[place < len(X._labels.variants["id"])]]
+        return X[:, cohorts.selected_columns(self, X)]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the selected columns, or of the selected indicators of text columns."""

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from sparsejax.core.batch import Data
+from sparsejax.data.dataset import Dataset
+from sparsejax.data.values import require
 from sparsejax.engines.posterior.credible_sets import Ranking, pure_sets, rank
 from sparsejax.estimators.common import reporting
 from sparsejax.estimators.common.background import WithBackground
 from sparsejax.estimators.common.base import Regressor, options
-from sparsejax.estimators.common.inputs import require
 from sparsejax.estimators.common.solved import Plan
 from sparsejax.estimators.common.uncertainty import (
     DRAWS,
@@ -58,10 +59,9 @@ class SuSiE(WithSets, WithIntervals, Regressor, WithBackground):
     tol: float = 1e-3
     max_steps: int = 500
 
-    def _plan(self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any) -> Plan:
+    def _plan(self, dataset: Dataset) -> Plan:
         for name in ("noise_variance", "prior_variance"):
             require(name, getattr(self, name), lambda v: np.isfinite(v) & (v > 0), "Pass a positive number.")
-        reporting.warn_of_fractional_weights(weights, X)
         limits = self.max_size, self.init, self.tol, self.max_steps
         solver = Susie(None, *limits, self.effects, self.noise_variance, self.prior_variance)
         return Plan(solver)

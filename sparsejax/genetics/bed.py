@@ -1,6 +1,5 @@
 """What can be checked of a .bed, which holds neither ids nor counts."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -41,14 +40,14 @@ def _check_padding(calls: np.ndarray, samples: int, bed: Path, fam: Path) -> Non
     padding = codes[:, last + 1 :]
     found = set(np.unique(padding).tolist())
     remedy = "The three files must come from one export; if they do, rewrite them with plink2 --make-bed."
-    # Writers differ in what they pad with, and one that swaps alleles may swap the padding too.
+    # Writers differ in what they pad with. Padding that varies is an inbred line's calls, or was swapped with
+    # the alleles, and nothing tells which.
     if found == {FIRST_ALLELE, SECOND_ALLELE} and (padding == padding[:, :1]).all():
-        warnings.warn(f"{bed} may hold more than the {samples:,} samples in {fam}. {remedy}", stacklevel=6)
-    elif len(found) > 1 or HETEROZYGOUS in found:
+        raise ValueError(f"{bed} may hold more than the {samples:,} samples in {fam}. {remedy}")
+    if len(found) > 1 or HETEROZYGOUS in found:
         raise ValueError(f"{bed} holds calls for more than the {samples:,} samples in {fam}. {remedy}")
-    elif last and len(codes) >= ENOUGH_VARIANTS and np.ptp(codes[:, last:]) == 0 < np.ptp(calls[:, 0] & 3):
-        warnings.warn(
+    if last and len(codes) >= ENOUGH_VARIANTS and np.ptp(codes[:, last:]) == 0 < np.ptp(calls[:, 0] & 3):
+        raise ValueError(
             f"The last sample in {fam} has the same call at every variant, as the padding of {bed} would "
-            f"if the .fam had a line too many. {remedy}",
-            stacklevel=6,
+            f"if the .fam had a line too many. {remedy}"
         )

@@ -1,7 +1,6 @@
 """The public matrix of genotype calls."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,16 +8,25 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding
 
-from sparsejax.core.alignment import by_name, index_of, is_default
-from sparsejax.core.arguments import as_array
 from sparsejax.core.designs.base import Design, Source
 from sparsejax.core.designs.packed import CALLS, DOSAGES, Coding
 from sparsejax.core.designs.sharded import Layout
 from sparsejax.core.device.memory import aligned_empty, require_memory
-from sparsejax.core.tables import as_numbers, is_missing, missing_code
-from sparsejax.genetics.labels import Labels, check_frame, check_order, locate, sample_table, variant_table
+from sparsejax.data.columns import by_name
+from sparsejax.data.rows import heading, is_default
+from sparsejax.data.tables import Table, as_array, column_labels, index_of
+from sparsejax.genetics import covariates, structure
+from sparsejax.genetics.labels import (
+    UNKNOWN,
+    Labels,
+    check_frame,
+    locate,
+    mask_by_id,
+    sample_table,
+    variant_table,
+)
 from sparsejax.genetics.placing import cohort_design, cohort_product
-from sparsejax.genetics.quality import principal_components, variant_statistics
+from sparsejax.genetics.quality import variant_statistics
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,20 +67,21 @@ class Genotypes(Source):
     _layout: Layout | None
 
     def __init__(self, calls: Any, variants: Any = None, samples: Any = None) -> None:
-        index, columns, calls = index_of(calls), getattr(calls, "columns", None), as_array("calls", calls)
+        index, columns, calls = index_of(calls), column_labels(calls), as_array("calls", calls)
         if calls.ndim != 2 or not calls.size:
             raise ValueError(
                 f"calls has shape {calls.shape}. Pass (samples, variants), at least one of each."
             )
         if variants is None and columns is not None and not is_default(columns):
             variants = list(columns)
-        if samples is None and index is not None and index.nlevels == 1 and index.dtype.kind == "O":
-            samples = list(index)
+        if samples is None and index is not None:
+            samples = _samples_of(index)
         labels = make_labels(calls.shape, variants, samples)
         if columns is not None:
             check_frame("The columns of calls", columns, labels.variants["id"])
         if index is not None and samples is not None:
-            check_frame("The rows of calls", index, labels.samples["iid"])
+            check_frame("The rows of calls", index.get_level_values(-1), labels.samples["iid"])
+        _refuse_centred(calls)
         packed = from_bands(labels, lambda band: _checked(np.asarray(calls[:, band]), band.start).T)
         self.__dict__ = packed.__dict__
 
@@ -99,49 +108,53 @@ class Genotypes(Source):
     def with_covariates(self, table: Any) -> "Genotypes":
         """These genotypes with more columns after their own, which every fit keeps and never penalises.
 
-        `table` is a frame, a named series or a dictionary of numeric columns, with a row for each sample.
+        `table` is a frame, a named series or a dictionary of columns. If it is indexed by sample ids, as one
+        from `read_phenotypes` is, its rows are matched by them. Text and unordered categoricals become
+        indicators. A value may be missing only for someone who is left out of the fit.
         """
-        check_order("table", table, self._labels)
-        table = table.to_frame() if hasattr(table, "to_frame") else table
-        keys = list(table) if isinstance(table, dict) else list(getattr(table, "columns", ()))
-        if not keys:
-            raise TypeError(
-                "table has no named columns. Pass a frame, or a dictionary such as {'age': ages}."
-            )
-        names = [*self._labels.names, *map(str, keys)]
-        columns = []
-        for key in keys:
-            if names.count(str(key)) > 1:
-                raise ValueError(f"There is already a column named {key!r}. Rename the covariate.")
-            check_order(f"table[{key!r}]", table[key], self._labels)
-            columns.append(_covariate(str(key), table[key], self._labels.samples["iid"]))
-        labels = dataclasses.replace(self._labels, covariates=(*self._labels.covariates, *map(str, keys)))
-        return self._replace(_covariates=np.column_stack([self._covariates, *columns]), _labels=labels)
+        return self._with_columns(*covariates.read_covariates(self, table))
+
+    def with_components(self, count: int = 10, prune: bool = True) -> "Genotypes":
+        """These genotypes with their `principal_components` as covariates.
+
+        A model that is fitted on them keeps the loadings, and its `predict` projects any cohort itself.
+        """
+        if "PC1" in self._labels.covariates:
+            raise ValueError("These genotypes already have components. Add them once.")
+        projection = structure.principal_components(self, count, prune)[2]
+        return self._with_columns(covariates.project(self, projection, False), {"projection": projection})
 
     def statistics(self) -> "pd.DataFrame":
-        """By variant, over all samples: the counted allele's `frequency`, `missing` and `hardy_weinberg_p`.
+        """By variant: the counted allele's `frequency`, the share of calls `missing`, and `hardy_weinberg_p`.
 
-        The test is exact. For dosages it counts those within 0.1 of a whole number, as PLINK does.
+        The test is exact. For dosages it counts those within 0.1 of a whole number. As in PLINK 2, a male has
+        one copy of X and the test allows for that, and only males count on Y. On Y and MT the test gives 1.
         """
         import pandas as pd
 
-        columns = variant_statistics(self._on_host(), len(self), self._coding)
+        columns = variant_statistics(self._on_host(), self._labels, self._coding)
         return pd.DataFrame(columns, pd.Index(self._labels.variants["id"], name="id"))
 
-    def principal_components(self, count: int = 10) -> "pd.DataFrame":
-        """The leading eigenvectors of the relationship matrix, by sample, ready for `with_covariates`.
+    def prune(self, r2: float = 0.2, window: int = 200) -> np.ndarray:
+        """A mask of variants that are nearly unlinked, for `G[:, mask]`.
 
-        As in PLINK, each variant is scaled by √(2p(1 − p)), and each component has unit length. Covariates
-        play no part. The frame's `attrs["eigenvalues"]` has the eigenvalues.
+        No two of them within `window` variants of each other on a chromosome have a squared correlation above
+        `r2`. Of such a pair the one with the rarer minor allele goes, as does any variant that never varies.
+        """
+        return structure.prune(self, r2, window)
+
+    def principal_components(self, count: int = 10, prune: bool = True) -> "pd.DataFrame":
+        """The leading eigenvectors of the relationship matrix, by sample, from the autosomes.
+
+        With `prune` only variants that are nearly unlinked count, so that no block of linkage passes for
+        ancestry. As in PLINK, each variant is scaled by √(2p(1 − p)), and each component has unit length. The
+        frame's `attrs["eigenvalues"]` has the eigenvalues.
         """
         import pandas as pd
 
-        labels = dataclasses.replace(self._labels, covariates=())
-        values, vectors = principal_components(
-            self._replace(_labels=labels, _covariates=np.zeros((len(self), 0))), count
-        )
-        index = pd.Index(labels.samples["iid"], name="iid") if labels.samples_named else None
-        table = pd.DataFrame(vectors.T, index, [f"PC{k + 1}" for k in range(count)])
+        values, vectors, projection = structure.principal_components(self, count, prune)
+        index = None if self._ids is None else pd.Index(self._ids["iid"], name="iid")
+        table = pd.DataFrame(vectors.T, index, projection["names"])
         table.attrs["eigenvalues"] = values.tolist()
         return table
 
@@ -172,11 +185,9 @@ class Genotypes(Source):
             raise IndexError("Index genotypes as G[rows] or G[rows, columns].")
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))
         old, calls = self._labels, self._on_host()
-        if getattr(rows, "dtype", None) == np.dtype(bool):
-            check_order("mask", rows, old)
         if getattr(columns, "dtype", None) == np.dtype(bool):
             columns = by_name("mask", columns, old.variants["id"], len(old.variants["id"]), "G")
-        rows = locate(rows, old.samples["iid"], "sample", old.samples["fid"])
+        rows = locate(mask_by_id(old, rows), old.samples["iid"], "sample", old.samples["fid"])
         columns = locate(columns, old.variants["id"], "variant")
         if not len(rows) or not len(columns):
             raise IndexError(
@@ -186,7 +197,13 @@ class Genotypes(Source):
             old,
             variants={name: values[columns] for name, values in old.variants.items()},
             samples={name: values[rows] for name, values in old.samples.items()},
+            gaps={name: gaps[rows] for name, gaps in old.gaps.items() if gaps[rows].any()},
         )
+        if self._coding == CALLS and np.array_equal(rows, np.arange(len(self))):
+            calls = np.take(
+                calls, columns, 0, aligned_empty((len(columns), calls.shape[1]), np.uint8), "clip"
+            )
+            return self._replace(_calls=calls, _labels=labels, _layout=None)
         subset = from_bands(
             labels, lambda band: self._coding.unpack(calls[columns[band]], len(self)).take(rows, axis=1)
         )
@@ -201,6 +218,8 @@ class Genotypes(Source):
         calls = self._coding.unpack(self._on_host(), len(self)).T
         expanded = np.concatenate([calls, self._covariates], axis=1, dtype=dtype)
         expanded[:, : calls.shape[1]][calls < 0] = np.nan
+        for name, gaps in self._gaps.items():
+            expanded[gaps, calls.shape[1] + self._labels.covariates.index(name)] = np.nan
         return expanded
 
     def __len__(self) -> int:
@@ -243,8 +262,34 @@ class Genotypes(Source):
     def _kept(self) -> np.ndarray:
         return np.arange(len(self._labels.variants["id"]), self.shape[1], dtype=np.int32)
 
-    def _check_rows(self, name: str, value: Any) -> None:
-        check_order(name, value, self._labels)
+    @property
+    def _ids(self) -> Table | None:
+        return self._labels._ids
+
+    @property
+    def _gaps(self) -> Table:
+        return self._labels.gaps
+
+    @property
+    def _alleles(self) -> np.ndarray | None:
+        alleles = self._labels.variants["counted_allele"]
+        return None if (alleles == UNKNOWN).all() else alleles
+
+    def _with_columns(self, columns: Table, coding: dict[str, Any]) -> "Genotypes":
+        """A gap holds some other value of its column, which no fit sees."""
+        old, gaps = self._labels, {name: np.isnan(column) for name, column in columns.items()}
+        filled = [np.nan_to_num(x, nan=np.nan_to_num(x[gaps[name].argmin()])) for name, x in columns.items()]
+        labels = dataclasses.replace(
+            old,
+            covariates=(*old.covariates, *columns),
+            gaps=old.gaps | {name: mask for name, mask in gaps.items() if mask.any()},
+            coding=old.coding | {key: old.coding.get(key, {}) | part for key, part in coding.items()},
+        )
+        return self._replace(_covariates=np.column_stack([self._covariates, *filled]), _labels=labels)
+
+    def _without_covariates(self) -> "Genotypes":
+        labels = dataclasses.replace(self._labels, covariates=(), gaps={}, coding={})
+        return self._replace(_labels=labels, _covariates=np.zeros((len(self), 0)))
 
     def _place(self, dtype: Any, uses: Any | None, shape: tuple[int, int]) -> tuple[Design, Any]:
         return cohort_design(self, dtype, uses, shape)
@@ -304,27 +349,21 @@ def _checked(calls: np.ndarray, offset: int) -> np.ndarray:
     return np.where(called, calls, np.int8(-1)).astype(np.int8)
 
 
-def _covariate(name: str, column: Any, ids: np.ndarray) -> np.ndarray:
-    if name.lower().lstrip("#") in ("fid", "iid"):
-        raise ValueError(f"The column {name!r} holds sample ids. Make it the table's index, or drop it.")
-    try:
-        values = as_numbers(column)
-        values = np.asarray(values if values.dtype.kind in "biuf" else column, np.float64)  # Dates too.
-        values = np.where(is_missing(column), np.nan, values)
-    except (TypeError, ValueError) as error:
+def _refuse_centred(calls: np.ndarray) -> None:
+    """Calls of −1, 0 and 1 have no 2, and too many of −1, or of 1, for counts with some missing."""
+    sample = np.asarray(calls[:: max(1, len(calls) // 1000), :: max(1, calls.shape[1] // 1000)])
+    negative, none, one = (np.count_nonzero(sample == call) for call in (-1, 0, 1))
+    if negative > 2 and one and (negative > sample.size / 20 or one > none) and not (calls == 2).any():
         raise ValueError(
-            f"The covariate {name!r} is not numeric ({error}). Encode it, as pandas.get_dummies does."
-        ) from None
-    if values.shape != ids.shape:
-        raise ValueError(
-            f"There are {len(ids)} samples, but the covariate {name!r} has shape {values.shape}. "
-            "Pass one value for each, for example with table.reindex(G.samples['iid'])."
+            "calls holds -1, 0 and 1 and no 2, as if the genotypes were coded so. Pass calls + 1 if they "
+            "are, or replace -1 by -9 if it marks a missing call."
         )
-    if len(bad := np.flatnonzero(~np.isfinite(values))):
-        raise ValueError(
-            f"The covariate {name!r} holds {values[bad[0]]} at row {bad[0]}, sample {ids[bad[0]]!r}. "
-            "Impute it, or drop that sample."
-        )
-    if warning := missing_code(f"The covariate {name!r}", values):
-        warnings.warn(warning, stacklevel=3)
-    return values
+
+
+def _samples_of(index: Any) -> Any:
+    """A frame's index as a table of samples, unless it only numbers the rows."""
+    if index.nlevels > 1:
+        names = list(map(heading, index.names))
+        names = names if "iid" in names else [*names[:-2], "fid", "iid"]
+        return {name: index.get_level_values(level) for level, name in enumerate(names)}
+    return None if index.name is None and is_default(index) else list(index)

@@ -6,29 +6,37 @@ Tables are held as dictionaries of NumPy columns, which pickle plainly and need 
 import collections
 import dataclasses
 import numbers
-import re
 from typing import Any
 
 import numpy as np
 
-from sparsejax.core.alignment import index_of, is_default
-from sparsejax.core.tables import as_numbers, is_missing
-
-Table = dict[str, np.ndarray]
+from sparsejax.data.rows import ID_COLUMNS, People, comparable, is_default, match_rows
+from sparsejax.data.tables import Table, as_numbers, column_labels, index_of, is_missing
 
 ALLELES = ("counted_allele", "other_allele")
 VARIANT_COLUMNS = ("id", "chromosome", "position", *ALLELES)
 UNKNOWN = "."
+SEXES = {"1": 1, "1.0": 1, "m": 1, "male": 1, "2": 2, "2.0": 2, "f": 2, "female": 2}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Labels:
+class Labels(People):
     """What is static about genotypes. It is compared by identity, which is quick at any size."""
 
     variants: Table
     samples: Table
     covariates: tuple[str, ...]
     samples_named: bool
+    gaps: Table = dataclasses.field(default_factory=dict)  # Who lacks each covariate that someone does.
+    coding: dict[str, Any] = dataclasses.field(default_factory=dict)  # See `covariates`.
+
+    @property
+    def _ids(self) -> Table | None:
+        return (
+            {key: self.samples[key] for key in ID_COLUMNS if key in self.samples}
+            if self.samples_named
+            else None
+        )
 
     @property
     def names(self) -> np.ndarray:
@@ -59,9 +67,12 @@ def made_up_ids(count: int) -> list[str]:
 
 
 def sample_table(table: Any, count: int) -> Table:
-    """The columns fid and iid, and any sex and phenotype. With no fid, each sample is its own family."""
+    """The columns fid and iid, and any sid, sex and phenotype. With no fid, each is its own family."""
     given = _columns("samples", table, count, "iid", np.arange(count) if table is None else None)
-    more = {name: given[name] for name in ("sex", "phenotype") if name in given}
+    more = {"sid": as_text(given["sid"])} if "sid" in given else {}
+    if "sex" in given:
+        more["sex"] = np.array([SEXES.get(text.lower(), np.nan) for text in as_text(given["sex"])], float)
+    more |= {"phenotype": given["phenotype"]} if "phenotype" in given else {}
     return {"fid": as_text(given.get("fid", given["iid"])), "iid": as_text(given["iid"])} | more
 
 
@@ -70,7 +81,7 @@ def as_text(values: Any) -> np.ndarray:
 
 
 def _columns(name: str, table: Any, count: int, key: str, default: Any) -> Table:
-    names = list(table) if isinstance(table, dict) else getattr(table, "columns", None)
+    names = list(table) if isinstance(table, dict) else column_labels(table)
     if names is None:
         given = {key: np.asanyarray(default if table is None else table)}
     else:
@@ -120,50 +131,16 @@ def locate(key: Any, ids: np.ndarray, kind: str, families: np.ndarray | None = N
     return np.array([positions[entry] for entry in wanted])
 
 
-def check_order(name: str, value: Any, labels: Labels) -> None:
-    """Refuse a pandas object whose index names the samples, but not in their order."""
-    index = index_of(value)
-    if not labels.samples_named or index is None:
-        return
-    named = {str(level).lower().lstrip("#"): position for position, level in enumerate(index.names)}
-    levels: dict[str, int]
-    if "iid" in named:
-        levels = {column: named[column] for column in ("fid", "iid") if column in named}
-    else:
-        levels = dict(zip(("fid", "iid")[-index.nlevels :], range(index.nlevels), strict=False))
-    pairs = [comparable(index.get_level_values(level), labels.samples[key]) for key, level in levels.items()]
-    given, ids = (list(zip(*side, strict=True)) for side in zip(*pairs, strict=True))
-    shared = set(given) & set(ids)
-    if index.dtype.kind in "iu" and "iid" not in named:
-        # Row numbers may happen to overlap numeric ids.
-        nested = len(shared) == min(len(set(given)), len(set(ids)))
-        if not nested or (len(given) == len(ids) and set(given) != set(ids)):
-            return
-    for position, (found, wanted) in enumerate(zip(given, ids, strict=False)):
-        if found != wanted and (found in shared or wanted in shared):
-            keys = "G.samples['iid']"
-            if len(levels) == 2 or len(set(ids)) < len(ids):
-                keys = "pandas.MultiIndex.from_frame(G.samples[['fid', 'iid']])"
-            raise ValueError(
-                f"{name} is indexed by sample ids, but not in the genotypes' order: its row {position} is "
-                f"{' '.join(found)!r}, and theirs is {' '.join(wanted)!r}. Make its index text and align "
-                f"it with {name}.reindex({keys}), or pass {name}.to_numpy() if the order is right."
-            )
-
-
-def comparable(index: Any, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both as text. If a table's reader took the ids for numbers, then 7, 7.0 and "007" are one id."""
-    given = as_text(index)
-    if not all(isinstance(label, numbers.Real) for label in index):
-        return given, ids
-    number = re.compile(r"^0*(\d+)(\.0)?$")
-    return as_text([number.sub(r"\1", text) for text in given]), as_text(
-        [number.sub(r"\1", text) for text in ids]
-    )
-
-
 def check_frame(name: str, index: Any, ids: np.ndarray) -> None:
-    """Refuse an axis of a pandas object whose labels are these ids in another order."""
-    given, wanted = comparable(index, ids)
-    if not is_default(index) and sorted(given) == sorted(wanted) and (given != wanted).any():
+    """Refuse an axis of a frame whose labels are these ids in another order."""
+    given, wanted = comparable([index], [ids])
+    if not is_default(index) and sorted(given) == sorted(wanted) and given != wanted:
         raise ValueError(f"{name} are the ids in another order. Align them with reindex, or use to_numpy().")
+
+
+def mask_by_id(people: People, key: Any) -> Any:
+    """A boolean series in the order of the people, and false for any that it lacks."""
+    if index_of(key) is None or key.dtype.kind != "b":
+        return key
+    matched, absent = match_rows(people, mask=key)
+    return np.asarray(matched["mask"], bool) & ~np.asarray(absent.get("mask", False))

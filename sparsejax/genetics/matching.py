@@ -1,18 +1,22 @@
 """Finding the variants of one cohort among those of another."""
 
 import collections
+import functools
+import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsejax.genetics.labels import ALLELES, UNKNOWN, VARIANT_COLUMNS, Table, made_up_ids
+from sparsejax.data.tables import Table
+from sparsejax.genetics.chromosomes import PSEUDOAUTOSOMAL, UNPLACED, respell, spelled
+from sparsejax.genetics.labels import ALLELES, UNKNOWN, VARIANT_COLUMNS
 
 UNSEEN_ALLELES = ("0", UNKNOWN)  # What PLINK 1 and 2 write for an allele that nobody in the file carries.
-UNPLACED = ""
 FOUND = ("same", "swapped", "flipped", "flipped and swapped")
-# PLINK's numeric codes. Files differ in whether they split the pseudo-autosomal regions off X.
-CHROMOSOMES = {"23": "X", "24": "Y", "25": "X", "26": "MT", "M": "MT", UNKNOWN: UNPLACED}
-CHROMOSOMES |= dict.fromkeys(("XY", "PAR1", "PAR2"), "X")
+COMPLEMENTS = dict(zip("ACGT", "TGCA", strict=True))
+STRAY = 0.01  # With no more than this share of its variants on another strand, a cohort is on one.
+TELLING = 0.1  # How far from 1/2 a frequency must be to tell the strand of an A/T or C/G variant.
 
 
 class Matches(NamedTuple):
@@ -31,22 +35,19 @@ class Matches(NamedTuple):
         return np.isin(self.verdict, FOUND[1::2])
 
 
-def match_variants(fitted: Table, new: Table) -> Matches:
-    count, new_count = len(fitted["id"]), len(new["id"])
+def match_variants(
+    fitted: Table, new: Table, frequency: np.ndarray, frequencies: Callable[[np.ndarray], np.ndarray]
+) -> Matches:
+    """`frequency` is that of each fitted variant's counted allele, and `frequencies` gives new variants'."""
+    count = len(fitted["id"])
     if all(np.array_equal(fitted[name], new[name]) for name in VARIANT_COLUMNS):
         return Matches(np.arange(count), np.full(count, "same"))
-    if count != new_count and all(set(t["id"]) == set(made_up_ids(len(t["id"]))) for t in (fitted, new)):
-        raise ValueError(
-            f"X has {new_count} variants and the model has {count}, and neither has ids to match them by. "
-            "Pass the same variants, or name them with Genotypes(calls, variants)."
-        )
-    ours, theirs = _respelled(fitted), _respelled(new)
-    place, ambiguous = _find(ours, theirs)
+    ours, theirs = _respelled(fitted, new), _respelled(new, fitted)
+    place, ambiguous = _locate(ours, theirs)
     theirs = {name: column[place] for name, column in theirs.items()}
     placed = (ours["chromosome"] != UNPLACED) & (theirs["chromosome"] != UNPLACED)
     own, other = (np.stack([table[name] for name in ALLELES]) for table in (ours, theirs))
-    # An A/T or C/G variant matches on either strand, so it never gets as far as being flipped.
-    complement = np.select([other == base for base in "ACGT"], list("TGCA"), "")
+    complement = np.select([other == base for base in COMPLEMENTS], list(COMPLEMENTS.values()), "")
     flips = (own == complement).all(axis=0), (own == complement[::-1]).all(axis=0)
     cases = [
         place < 0,
@@ -55,55 +56,112 @@ def match_variants(fitted: Table, new: Table) -> Matches:
         *_orient(own, other),
         *flips,
     ]
-    return Matches(
-        place, np.select(cases, ["absent", "ambiguous", "other chromosome", *FOUND], "other alleles")
+    verdict = np.select(cases, ["absent", "ambiguous", "other chromosome", *FOUND], "other alleles").astype(
+        object
     )
 
+    # An A/T or C/G variant matches on either strand, so the others must say which the cohort is on.
+    straight, flipped = np.isin(verdict, FOUND[:2]), np.isin(verdict, FOUND[2:])
+    either = np.flatnonzero(straight & (flips[0] | flips[1]))
+    telling = straight & ~(flips[0] | flips[1]) & (own != UNKNOWN).all(axis=0)
+    share = flipped.sum() / max(1, flipped.sum() + telling.sum())
+    if len(either) and share > STRAY:
+        turned, swapped, unknown = np.ones(len(either), bool), verdict[either] == "swapped", []
+        if share < 1 - STRAY:
+            before, now = (
+                frequency[either] - 0.5,
+                (frequencies(place[either]) - 0.5) * np.where(swapped, -1, 1),
+            )
+            turned, unknown = (
+                before * now < 0,
+                either[~(np.minimum(abs(before), abs(now)) > TELLING)].tolist(),
+            )
+        verdict[either[turned]] = np.where(swapped[turned], *FOUND[2:])
+        verdict[unknown] = "strand unknown"
+    return Matches(place, verdict)
 
-def require_matches(fitted: Table, new: Table, matches: Matches, selected: np.ndarray) -> None:
-    """Raise if a variant that is `selected` is absent, differs, or cannot be told from another."""
+
+def why_unmatched(fitted: Table, new: Table, matches: Matches, importance: np.ndarray) -> str:
+    """The cause and remedy, for the most important of the variants that were not found and those like it."""
     place, verdict = matches
-    otherwise = " To go on without them, pass absent='mean'; model.match(X) lists them."
-    if len(rows := np.flatnonzero(selected & (verdict == "absent"))):
-        raise ValueError(
-            f"X lacks {len(rows)} of the selected variants: {_describe(fitted, rows)}. "
-            f"Impute them, or fit on the variants that both cohorts have.{otherwise}"
-        )
-    if len(rows := np.flatnonzero(selected & (verdict == "ambiguous"))):
-        raise ValueError(
-            f"{len(rows)} of the selected variants cannot be told from others of the same id, position and "
-            f"alleles: {_describe(fitted, rows)}. Give each an id of its own in both cohorts.{otherwise}"
-        )
-    if len(rows := np.flatnonzero(selected & (verdict == "other chromosome"))):
-        raise ValueError(
-            f"{len(rows)} of the selected variants are on another chromosome in X: "
-            f"{_describe(fitted, rows[:1])} is now {_describe(new, place[rows[:1]])}. "
-            f"Give both cohorts the same ids, or fit without those variants.{otherwise}"
-        )
-    if len(rows := np.flatnonzero(selected & (verdict == "other alleles"))):
-        old, now = (
-            "/".join(t[name][at] for name in ALLELES) for t, at in [(fitted, rows[0]), (new, place[rows[0]])]
-        )
-        raise ValueError(
-            f"{len(rows)} of the selected variants have other alleles in X: {_describe(fitted, rows[:1])} "
-            f"was fitted as {old} and is now {now}. Put both cohorts on one build, or fit without those "
-            f"variants.{otherwise}"
-        )
+    rows = np.flatnonzero(~matches.found & ((importance > 0) | ~matches.found.any()))
+    rows = rows[np.argsort(-importance[rows], kind="stable")]
+    rows = rows[verdict[rows] == verdict[rows[0]]]
+    some, few, first = (
+        f"{len(rows)} of the selected variants",
+        _describe(fitted, rows),
+        _describe(fitted, rows[:1]),
+    )
+    old, now = (
+        "/".join(t[name][at] for name in ALLELES) for t, at in [(fitted, rows[0]), (new, place[rows[0]])]
+    )
+    return {
+        "absent": f"X lacks {some}: {few}. Give both cohorts the same kind of ids, impute what it lacks, "
+        "or fit on the variants that both have.",
+        "ambiguous": f"{some} cannot be told from others of the same id, position and alleles: {few}. "
+        "Give each an id of its own in both cohorts.",
+        "other chromosome": f"{some} are on another chromosome in X: {first} is now "
+        f"{_describe(new, place[rows[:1]])}. Give both cohorts the same ids, or fit without those variants.",
+        "other alleles": f"{some} have other alleles in X: {first} was fitted as {old} and is now {now}. Put "
+        "both cohorts on one build, or fit without those variants.",
+        "strand unknown": f"X has variants on both strands, and {some} are A/T or C/G with a frequency "
+        f"too near 1/2 to tell theirs: {few}. Put both cohorts on one strand.",
+    }[verdict[rows[0]]]
 
 
-def _respelled(table: Table) -> Table:
-    """The table in one spelling of chromosomes and alleles, in ids such as chr1:100:a:g too."""
+def _respelled(table: Table, other: Table) -> Table:
+    """The table in one spelling of chromosomes and alleles, in ids such as chr1:100:a:g too.
+
+    23 to 26 are codes only if the other table has names for them. Files differ in whether they split the
+    pseudo-autosomal regions off X.
+    """
+    named = not {"X", "Y", "MT"}.isdisjoint(map(spelled, set(other["chromosome"])))
+    given = np.array(list(set(table["chromosome"])), object)
+    names = dict(zip(map(spelled, given), respell(given, named), strict=True))
 
     def chromosome(text: str) -> str:
-        text = text.upper().removeprefix("CHR").removesuffix(".0").lstrip("0")
-        return CHROMOSOMES.get(text, text)
+        name = names.get(spelled(text), spelled(text))
+        return "X" if name in PSEUDOAUTOSOMAL else name
 
     def identifier(text: str) -> str:
         start, _, rest = text.partition(":")
         return f"{chromosome(start)}:{rest.upper()}" if rest[:1].isdigit() else text
 
-    rules = {"id": identifier, "chromosome": chromosome} | dict.fromkeys(ALLELES, str.upper)
+    rules: dict[str, Any] = {"id": identifier, "chromosome": functools.cache(chromosome)}
+    rules |= dict.fromkeys(ALLELES, str.upper)
     return table | {name: np.array(list(map(rule, table[name])), object) for name, rule in rules.items()}
+
+
+def _locate(ours: Table, theirs: Table) -> tuple[np.ndarray, np.ndarray]:
+    """By id, unless the ids only number each file's variants. Positions then show it, or nothing does."""
+    place, ambiguous = _find(ours, theirs)
+    placed = all((table["chromosome"] != UNPLACED).any() for table in (ours, theirs))
+    found = place >= 0
+    if placed and all(
+        (theirs[name][place] == ours[name])[found].all() for name in ("chromosome", "position")
+    ):
+        return place, ambiguous
+    if placed:
+        by_site = _find(*(table | {"id": np.full(len(table["id"]), UNKNOWN)} for table in (ours, theirs)))
+        sited = by_site[0] >= 0
+        if sited.sum() > min(len(ours["id"]), len(theirs["id"])) / 2 and (by_site[0] != place)[sited].any():
+            return by_site
+    if len(ours["id"]) != len(theirs["id"]) and all(_are_serial(table["id"]) for table in (ours, theirs)):
+        raise ValueError(
+            f"X has {len(theirs['id'])} variants and the model has {len(ours['id'])}, and their ids only "
+            "number them. Pass the same variants, or give both cohorts lasting ids, or positions on one "
+            "build."
+        )
+    return place, ambiguous
+
+
+def _are_serial(ids: np.ndarray) -> bool:
+    """Whether they are such as snp0, snp1 and so on. An rs number names a variant in every file."""
+    prefix = ids[0].rstrip("0123456789")
+    if prefix.lower() == "rs" or not all(re.fullmatch(re.escape(prefix) + r"\d+", name) for name in ids):
+        return False
+    numbers = sorted(int(name[len(prefix) :]) for name in ids)
+    return numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(ids)))
 
 
 def _find(ours: Table, theirs: Table) -> tuple[np.ndarray, np.ndarray]:
@@ -135,8 +193,10 @@ def _rows_by_key(table: Table, vague: set[str]) -> dict[Any, list[int]]:
     rows = collections.defaultdict(list)
     for row, key in enumerate(table["id"].tolist()):
         if key in vague:
-            alleles = frozenset(table[column][row] for column in ALLELES)
-            key = (key, table["chromosome"][row], table["position"][row], alleles)
+            alleles = sorted(table[column][row] for column in ALLELES)
+            if all(allele in COMPLEMENTS for allele in alleles):  # The key is the same on either strand.
+                alleles = min(alleles, sorted(COMPLEMENTS[allele] for allele in alleles))
+            key = (key, table["chromosome"][row], table["position"][row], *alleles)
         rows[key].append(row)
     return rows
 

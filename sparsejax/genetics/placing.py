@@ -15,9 +15,10 @@ from sparsejax.core.designs.packed import Cohort, Packed
 from sparsejax.core.designs.placing import multiply
 from sparsejax.core.designs.sharded import Layout, Sharded
 from sparsejax.core.device.buckets import pad_to
-from sparsejax.core.device.compiling import is_traced, kernel
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.linalg import divide, inner
+from sparsejax.data.tables import is_traced
 
 if TYPE_CHECKING:
     from sparsejax.genetics.genotypes import Genotypes

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparsejax.core.lanes import take
+from sparsejax.data.tables import Table
 from sparsejax.genetics.bed import check_bed
 from sparsejax.genetics.genotypes import Genotypes, from_bands, make_labels
-from sparsejax.genetics.labels import Labels, Table, check_order, locate
+from sparsejax.genetics.labels import Labels, locate, mask_by_id
 from sparsejax.genetics.plink_tables import read_samples, read_variants
 
 FORMATS = ((".bed", ".bim", ".fam"), (".pgen", ".pvar", ".psam"))
@@ -31,8 +32,9 @@ def read_plink(prefix: Prefix | Sequence[Prefix], samples: Any = None, variants:
     """Read a PLINK 1 or 2 data set, a band of variants at a time, so that it is never expanded.
 
     The counted allele is a .bim's first (A1), or a .pvar's ALT. Dosages are kept to within 1/254. Ids,
-    chromosomes and alleles are kept as the text in the files. Variants with a negative position or more than
-    two alleles are dropped, with a warning. This needs pgenlib: `pip install 'sparsejax[plink]'`.
+    chromosomes and alleles are kept as the text in the files. A variant with several ALT alleles has a column
+    for each. Those with a negative position are dropped, with a warning. This needs pgenlib: `pip install
+    'sparsejax[plink]'`.
 
     Args:
         prefix: the path without its suffix, or the path of any of the three files. The .bed wins if a prefix
@@ -53,12 +55,9 @@ def read_plink(prefix: Prefix | Sequence[Prefix], samples: Any = None, variants:
     sets = [_read_tables(Path(each).expanduser()) for each in prefixes]
     people = _common_samples(sets)
     table = {name: np.concatenate([files.variants[name] for files in sets]) for name in sets[0].variants}
-    if getattr(samples, "dtype", None) == np.dtype(bool):
-        check_order("samples", samples, Labels({}, people, (), True))
-    rows = locate(slice(None) if samples is None else samples, people["iid"], "sample", people["fid"])
-    columns = _usable(
-        sets, table, locate(slice(None) if variants is None else variants, table["id"], "variant")
-    )
+    samples = mask_by_id(Labels({}, people, (), True), slice(None) if samples is None else samples)
+    rows = locate(samples, people["iid"], "sample", people["fid"])
+    table, columns = _columns(sets, table, slice(None) if variants is None else variants)
     if not len(rows) or not len(columns):
         raise ValueError(f"That leaves {len(rows)} samples and {len(columns)} variants. Keep one of each.")
     labels = make_labels((len(rows), len(columns)), take(table, columns), take(people, rows))
@@ -71,11 +70,12 @@ def read_plink(prefix: Prefix | Sequence[Prefix], samples: Any = None, variants:
         readers = [stack.enter_context(_open(pgenlib, files, wanted)) for files in sets]
 
         def read(band: slice) -> np.ndarray:
-            source, parts = np.searchsorted(starts, columns[band], "right") - 1, []
-            for run in np.split(np.arange(len(source)), np.flatnonzero(np.diff(source)) + 1):
-                which = source[run[0]]
+            records, alts, parts = table["record"][columns[band]], table["alt"][columns[band]], []
+            source = np.searchsorted(starts, records, "right") - 1
+            for run in np.split(np.arange(len(source)), np.flatnonzero(np.diff(source) | np.diff(alts)) + 1):
+                which, alt = source[run[0]], alts[run[0]]
                 parts.append(
-                    _read(readers[which], sets[which], columns[band][run] - starts[which], len(wanted))
+                    _read(readers[which], sets[which], records[run] - starts[which], alt, len(wanted))
                 )
             values = parts[0] if len(parts) == 1 else np.concatenate(parts)
             return values if np.array_equal(wanted, rows) else values.take(order, axis=1)
@@ -85,9 +85,9 @@ def read_plink(prefix: Prefix | Sequence[Prefix], samples: Any = None, variants:
 
 def _read_tables(prefix: Path) -> FileSet:
     # Not `with_suffix`, since a prefix such as study.chr2 has dots of its own.
-    named = [suffixes for suffixes in FORMATS if prefix.suffix in suffixes]
+    named = [suffixes for suffixes in FORMATS if prefix.suffix.lower() in suffixes]
     stem = str(prefix).removesuffix(prefix.suffix) if named else str(prefix)
-    choices = [[Path(stem + suffix) for suffix in suffixes] for suffixes in named or FORMATS]
+    choices = [[_either_case(stem, suffix) for suffix in suffixes] for suffixes in named or FORMATS]
     genotypes, variants, samples = files = max(
         choices, key=lambda files: sum(file.is_file() for file in files)
     )
@@ -98,9 +98,14 @@ def _read_tables(prefix: Path) -> FileSet:
             "--zst-decompress a .pvar.zst."
         )
     found = FileSet(genotypes, variants, samples, read_variants(variants), read_samples(samples))
-    if genotypes.suffix == ".bed":
+    if genotypes.suffix.lower() == ".bed":
         check_bed(genotypes, variants, samples, (len(found.samples["iid"]), len(found.variants["id"])))
     return found
+
+
+def _either_case(stem: str, suffix: str) -> Path:
+    upper = Path(stem + suffix.upper())
+    return upper if upper.is_file() and not Path(stem + suffix).is_file() else Path(stem + suffix)
 
 
 def _common_samples(sets: list[FileSet]) -> Table:
@@ -115,19 +120,30 @@ def _common_samples(sets: list[FileSet]) -> Table:
     return sets[0].samples
 
 
-def _usable(sets: list[FileSet], table: Table, columns: np.ndarray) -> np.ndarray:
-    """The columns without those that PLINK drops, or that one count cannot describe."""
+def _columns(sets: list[FileSet], table: Table, wanted: Any) -> tuple[Table, np.ndarray]:
+    """The table with a row for each ALT allele, and which rows to read. PLINK drops a negative position.
+
+    A row's `record` is its variant's place in the files, and `alt` counts from 1, or is 0 for an only ALT.
+    """
+    counts, ids = table["alleles"] - 1, table["id"]
+    firsts, records = np.cumsum(counts) - counts, np.repeat(np.arange(len(ids)), counts)
+    table = take(table, records) | {"record": records}
+    table["alt"] = (np.arange(len(records)) - firsts[records] + 1) * (counts[records] > 1)
+    for row in np.flatnonzero(table["alt"]):
+        table["counted_allele"][row] = table["counted_allele"][row].split(",")[table["alt"][row] - 1]
+    if len(records) > len(ids) and isinstance(np.ravel(wanted)[0], str):  # An id brings all its alleles.
+        chosen = locate(wanted, ids, "variant")
+        columns = np.concatenate([firsts[record] + np.arange(counts[record]) for record in chosen])
+    else:
+        columns = locate(wanted, table["id"], "variant")
     where = sets[0].variant_file if len(sets) == 1 else "the files"
     if len(columns) and (table["position"][columns] < 0).all():
         raise ValueError(
             f"Every position in {where} is negative, which marks a variant to drop. Correct them."
         )
-    flaws = {"a negative position": table["position"] < 0, "more than two alleles": table["alleles"] > 2}
-    for flaw, flawed in flaws.items():
-        if count := flawed[columns].sum():
-            warnings.warn(f"{count} variants in {where} have {flaw}, and are dropped.", stacklevel=3)
-        columns = columns[~flawed[columns]]
-    return columns
+    if count := np.sum(table["position"][columns] < 0):
+        warnings.warn(f"{count} variants in {where} have a negative position, and are dropped.", stacklevel=3)
+    return table, columns[table["position"][columns] >= 0]
 
 
 def _open(pgenlib: Any, files: FileSet, samples: np.ndarray) -> Any:
@@ -140,11 +156,13 @@ def _open(pgenlib: Any, files: FileSet, samples: np.ndarray) -> Any:
         return pgenlib.PgenReader(os.fsencode(files.genotypes), count, len(alleles), **options)
 
 
-def _read(reader: Any, files: FileSet, variants: np.ndarray, samples: int) -> np.ndarray:
-    calls = files.genotypes.suffix == ".bed"
+def _read(reader: Any, files: FileSet, variants: np.ndarray, alt: int, samples: int) -> np.ndarray:
+    """A variant with several ALT alleles has no dosages."""
+    calls = alt or files.genotypes.suffix.lower() == ".bed"
     values = np.empty((len(variants), samples), np.int8 if calls else np.float32)
     with _naming(files):
-        (reader.read_list if calls else reader.read_dosages_list)(variants.astype(np.uint32), values)
+        read = reader.read_list if calls else reader.read_dosages_list
+        read(variants.astype(np.uint32), values, allele_idx=max(alt, 1))
     return values
 
 

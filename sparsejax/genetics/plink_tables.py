@@ -6,30 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from sparsejax.genetics.labels import Table
+from sparsejax.data.tables import Table
 
 SEXES = ("0", "1", "2", "-9", ".", "na", "nan", "m", "f", "male", "female", "u", "unknown")
 BIM = ("chromosome", "id", "centimorgans", "position", "counted_allele", "other_allele")
 FAM = ("fid", "iid", "father", "mother", "sex", "phenotype")
 # PLINK 2 names its columns in a header. With none, its tables are as PLINK 1's.
 PVAR = {"CHROM": "chromosome", "POS": "position", "ID": "id", "REF": "other_allele", "ALT": "counted_allele"}
-PSAM = {"FID": "fid", "IID": "iid", "SID": "source", "PAT": "father", "MAT": "mother", "SEX": "sex"}
+PSAM = {"FID": "fid", "IID": "iid", "SID": "sid", "PAT": "father", "MAT": "mother", "SEX": "sex"}
 
 
 def read_variants(file: Path) -> Table:
     """The columns of `Genotypes.variants`, and how many `alleles` each has."""
-    table = _read_table(file, BIM, PVAR if file.suffix == ".pvar" else {})
+    table = _read_table(file, BIM, PVAR if (has_header := file.suffix.lower() == ".pvar") else {})
     table = {name: table[name] for name in PVAR.values()} | {"position": _positions(file, table)}
     commas = np.array([allele.count(",") for allele in table["counted_allele"]])
-    return table | {"alleles": 2 + commas * (file.suffix == ".pvar")}
+    return table | {"alleles": 2 + commas * has_header}
 
 
 def read_samples(file: Path) -> Table:
     """The columns of `Genotypes.samples`. The phenotype is the first: a number, unless it is categorical."""
-    table = _read_table(file, FAM, PSAM if file.suffix == ".psam" else {})
+    table = _read_table(file, FAM, PSAM if file.suffix.lower() == ".psam" else {})
     unknown = np.full(len(table["iid"]), "NA")
-    codes = {"1": 1, "m": 1, "male": 1, "2": 2, "f": 2, "female": 2}
-    sex = np.array([codes.get(text.lower(), np.nan) for text in table.get("sex", unknown)], float)
     phenotype = next((column for name, column in table.items() if name not in PSAM.values()), unknown)
     missing = np.isin([text.lower() for text in phenotype], ("na", "nan", "none", "."))
     try:
@@ -40,11 +38,11 @@ def read_samples(file: Path) -> Table:
     except ValueError:
         values = np.where(missing, None, phenotype)  # type: ignore[call-overload]
     return {
-        "fid": table.get("fid", np.full(len(sex), "0", object)),
+        "fid": table.get("fid", np.full(len(unknown), "0", object)),
         "iid": table["iid"],
-        "sex": sex,
+        "sex": table.get("sex", unknown),
         "phenotype": values,
-    }
+    } | ({"sid": table["sid"]} if "sid" in table else {})
 
 
 def _read_table(file: Path, columns: tuple[str, ...], headings: dict[str, str]) -> Table:
@@ -53,7 +51,7 @@ def _read_table(file: Path, columns: tuple[str, ...], headings: dict[str, str]) 
         lines = file.read_text(encoding="utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         raise ValueError(f"{file} is not UTF-8 text ({error}). Save it as that.") from None
-    rows: list[Any] = []
+    rows, width = list[Any](), 0
     for number, line in enumerate(lines, 1):
         fields = line.split()
         if not rows and line.startswith("#") and fields[0][1:] in headings:
@@ -67,15 +65,19 @@ def _read_table(file: Path, columns: tuple[str, ...], headings: dict[str, str]) 
             continue
         if "\t" in line and len(fields) > len(columns):  # A .pvar's INFO may hold spaces.
             fields = line.rstrip().split("\t") if headings else fields
+        if not rows and columns == BIM and len(fields) == len(BIM) - 1 and not line.startswith("#"):
+            columns = BIM[:2] + BIM[3:]  # It has no centimorgans.
+        if columns == FAM and fields and not line.startswith("#"):
+            width = width or max(len(fields), len(FAM))  # Any beyond the sixth are further phenotypes.
+            if len(fields) != width:
+                raise _wrong_width(file, number, line, len(fields), columns + ("more",) * (width - len(FAM)))
+            fields = fields[: len(FAM)]
         # A sample's line keeps its place in the .bed, even if its family id starts with #.
         is_sample = columns == FAM and len(fields) == len(FAM) and not _is_header(fields)
         if not fields or (line.startswith("#") and not is_sample):
             continue
         if len(fields) != len(columns):
-            raise ValueError(
-                f"Line {number} of {file} has {len(fields)} fields: {line[:80]!r}. It needs {len(columns)}, "
-                f"between tabs or spaces: {', '.join(columns)}."
-            )
+            raise _wrong_width(file, number, line, len(fields), columns)
         if columns == FAM and not is_sample:
             raise ValueError(
                 f"Line {number} of {file} is a header, not a sample: {line[:80]!r}. It would give everyone "
@@ -85,6 +87,13 @@ def _read_table(file: Path, columns: tuple[str, ...], headings: dict[str, str]) 
     if not rows:
         raise ValueError(f"{file} is empty. Copy or export the data set again.")
     return dict(zip(columns, np.array(rows, object).T, strict=True))
+
+
+def _wrong_width(file: Path, number: int, line: str, width: int, columns: tuple[str, ...]) -> ValueError:
+    return ValueError(
+        f"Line {number} of {file} has {width} fields: {line[:80]!r}. It needs {len(columns)}, between tabs "
+        f"or spaces: {', '.join(columns)}."
+    )
 
 
 def _is_header(fields: list[str]) -> bool:

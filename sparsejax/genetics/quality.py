@@ -1,43 +1,59 @@
-"""Quality control and population structure, on packed genotypes."""
+"""Quality control of packed genotypes, as PLINK 2 counts it."""
 
 import functools
-from typing import Any
 
-import jax
 import numpy as np
 from scipy.special import gammaln
 
-from sparsejax.core.arguments import check_count
 from sparsejax.core.designs.packed import CALLS, Coding
-from sparsejax.core.device.buckets import round_up
-from sparsejax.core.device.tuning import beside
-from sparsejax.core.preparing import prepare
-from sparsejax.core.spectrum import leading_eigenpairs, relate
+from sparsejax.data.tables import Table
+from sparsejax.genetics.chromosomes import respell
+from sparsejax.genetics.labels import Labels
 
 BAND = 2**22  # Bytes that are counted at a time.
 HARD_CALL = 0.1  # The furthest that a dosage may be from a whole number, and count as that call.
-# Lanczos steps: as many as read this many entries, within these limits. Components that stand clear of the
-# rest need few; those that do not are noise, and take many.
-STEP_BUDGET, FEWEST_STEPS, MOST_STEPS = 2**35, 7, 60
+TIE = 1e-7  # In the logarithm of a chance.
 
 
-def variant_statistics(packed: np.ndarray, samples: int, coding: Coding) -> dict[str, np.ndarray]:
-    count = _count_calls if coding == CALLS else functools.partial(_count_dosages, coding)
-    parts = [
-        count(band, samples) for band in np.array_split(packed, min(len(packed), 1 + packed.size // BAND))
-    ]
-    none, one, two, missing, copies = np.concatenate(parts, axis=1)
+def variant_statistics(packed: np.ndarray, labels: Labels, coding: Coding) -> Table:
+    samples, chromosomes = len(labels.samples["iid"]), respell(labels.variants["chromosome"])
+    sex = np.asarray(labels.samples.get("sex", np.full(samples, np.nan)))
+
+    def among(variants: np.ndarray, people: np.ndarray) -> np.ndarray:
+        """The counts, with everyone else's calls made missing."""
+        others = coding.pack(np.where(people, 0, -1)[None])
+        counts = count_calls(packed[variants] | others, samples, coding)
+        counts[3] -= np.count_nonzero(~people)
+        return counts
+
+    none, one, two, missing, copies = count_calls(packed, samples, coding)
+    people, alleles = np.full(len(packed), samples), 2 * (samples - missing)
+    chance, diploid = np.ones(len(packed)), ~np.isin(chromosomes, ("X", "Y", "MT"))
+    chance[diploid] = hardy_weinberg(none[diploid], one[diploid], two[diploid])
+    if (on := chromosomes == "X").any():
+        males = among(on, sex == 1)
+        copies[on] -= males[4] / 2
+        alleles[on] -= np.sum(sex == 1) - males[3]
+        chance[on] = hardy_weinberg_on_x(males[0], males[2], *among(on, sex == 2)[:3])
+    if (on := chromosomes == "Y").any():
+        # Where no sex is known, whoever has a call on Y is male.
+        male = (
+            sex == 1 if np.isin(sex, (1, 2)).any() else (coding.unpack(packed[on], samples) >= 0).any(axis=0)
+        )
+        missing[on], copies[on] = among(on, np.asarray(male))[3:]
+        people[on], alleles[on] = male.sum(), 2 * (male.sum() - missing[on])
     with np.errstate(invalid="ignore"):  # A variant with no calls has no frequency.
-        frequency = copies / (2 * (samples - missing))
-    return {
-        "frequency": frequency,
-        "missing": missing / samples,
-        "hardy_weinberg_p": hardy_weinberg(none, one, two),
-    }
+        return {"frequency": copies / alleles, "missing": missing / people, "hardy_weinberg_p": chance}
+
+
+def count_calls(packed: np.ndarray, samples: int, coding: Coding) -> np.ndarray:
+    """(5, variants) the calls of 0, 1 and 2, the missing ones, and the copies of the counted allele."""
+    count = _count_calls if coding == CALLS else functools.partial(_count_dosages, coding)
+    bands = np.array_split(packed, min(len(packed), 1 + packed.size // BAND))
+    return np.concatenate([count(band, samples) for band in bands], axis=1)
 
 
 def _count_calls(packed: np.ndarray, samples: int) -> np.ndarray:
-    """For each variant: its calls of 0, 1 and 2, its missing ones, and its copies of the counted allele."""
     words = np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8))).view(np.uint64)
     low, high = (bits & np.uint64(0x5555555555555555) for bits in (words, words >> 1))
     odd, large, missing = (
@@ -57,27 +73,53 @@ def _count_dosages(coding: Coding, packed: np.ndarray, samples: int) -> np.ndarr
 def hardy_weinberg(none: np.ndarray, one: np.ndarray, two: np.ndarray) -> np.ndarray:
     """The exact test (Wigginton et al., 2005): the chance of a count of heterozygotes that is no likelier.
 
-    Each tail is summed outwards from where it begins, for all variants at once, until its terms vanish.
-
     >>> hardy_weinberg(np.array([1.0, 0]), np.array([0.0, 2]), np.array([1.0, 0])).round(3).tolist()
     [0.333, 1.0]
     """
     people, rare = none + one + two, one + 2 * np.minimum(none, two)
-    common = 2 * people - rare
-    constant = gammaln(people + 1) + gammaln(rare + 1) + gammaln(common + 1) - gammaln(2 * people + 1)
+    return _no_likelier(people, rare, _log_chance(people, rare, np.minimum(none, two)) + TIE)
 
-    def log_chance(pairs: np.ndarray) -> np.ndarray:
-        """Of so many homozygotes of the rarer allele."""
-        mixed = rare - 2 * pairs
-        return (
-            constant
-            + mixed * np.log(2)
-            - gammaln(pairs + 1)
-            - gammaln(mixed + 1)
-            - gammaln(people - mixed - pairs + 1)
-        )
 
-    bar, last = log_chance(np.minimum(none, two)) + 1e-7, rare // 2
+def hardy_weinberg_on_x(
+    male_none: np.ndarray, male_two: np.ndarray, none: np.ndarray, one: np.ndarray, two: np.ndarray
+) -> np.ndarray:
+    """Graffelman and Weir's (2016) exact test, of males' alleles and females' heterozygotes together."""
+    males, females, copies = male_none + male_two, none + one + two, male_two + one + 2 * two
+    chances = []
+    for band in np.array_split(np.arange(len(males)), 1 + int(len(males) * (1 + males.max())) // 2**20):
+        carriers = np.arange(males[band].max(initial=0) + 1)[:, None]
+        left, alleles = copies[band] - carriers, 2 * females[band]
+        split = _log_choose(males[band], carriers) + _log_choose(alleles, left)
+        split -= _log_choose(males[band] + alleles, copies[band])
+        rare, people = np.minimum(left, alleles - left), np.broadcast_to(females[band], left.shape)
+        seen = male_two[band].astype(int), np.arange(len(band))
+        bar = split[seen] + _log_chance(people[seen], rare[seen], np.minimum(none, two)[band]) + TIE - split
+        # Where the split between the sexes is itself no likelier, neither is any table that has it.
+        tails, likely = np.ones(split.shape), bar < 0
+        tails[likely] = _no_likelier(people[likely], rare[likely], bar[likely])
+        chances.append(np.sum(np.exp(split) * tails, axis=0))
+    return np.minimum(np.concatenate(chances), 1)
+
+
+def _log_choose(count: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    return (
+        gammaln(count + 1) - gammaln(np.maximum(chosen + 1, 0)) - gammaln(np.maximum(count - chosen + 1, 0))
+    )
+
+
+def _log_chance(people: np.ndarray, rare: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Of so many homozygotes of the rarer allele, given its number of copies."""
+    mixed = rare - 2 * pairs
+    ways = _log_choose(people, mixed) + _log_choose(people - mixed, pairs) + mixed * np.log(2)
+    return ways - _log_choose(2 * people, rare)
+
+
+def _no_likelier(people: np.ndarray, rare: np.ndarray, bar: np.ndarray) -> np.ndarray:
+    """The total chance of the counts whose own has a logarithm of at most `bar`.
+
+    Each tail is summed outwards from where it begins, for all variants at once, until its terms vanish.
+    """
+    log_chance, last = functools.partial(_log_chance, people, rare), rare // 2
     mode = np.minimum(np.floor((rare + 1) * (rare + 2) / (4 * people + 6)), last)
     total = np.where(log_chance(mode) <= bar, np.exp(log_chance(mode)), 0)
     for way, end in ((-1, np.full_like(last, -1)), (1, last + 1)):
@@ -100,29 +142,3 @@ def hardy_weinberg(none: np.ndarray, one: np.ndarray, two: np.ndarray) -> np.nda
             going = term > 1e-12 * total[at]
             at, pairs, term = at[going], pairs[going] + way, term[going]
     return np.minimum(total, 1)
-
-
-def principal_components(G: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues (count,) and vectors (count, N), each with its largest entry positive."""
-    check_count("count", count, 1)
-    rows, features = G.shape
-    if count > min(rows - 1, features):
-        raise ValueError(f"{G} has at most {min(rows - 1, features)} components, not {count}. Ask for fewer.")
-    data = prepare(G, np.zeros(rows, np.float32), None, None, True, np.float32)
-    with beside(data.design):
-        batch = data.batch()
-        problem = batch.first
-        copies = problem.mean + np.asarray(data.origin)
-        scale = np.sqrt(np.maximum(copies * (1 - copies / 2), 0)) * problem.free
-        steps = int(np.clip(STEP_BUDGET // batch.design.entries, FEWEST_STEPS, MOST_STEPS))
-        scaled = problem._replace(scale=jax.device_put(scale.astype(np.float32)))
-        values, vectors = leading_eigenpairs(
-            functools.partial(relate, batch.design, scaled),
-            scaled,
-            count,
-            round_up(count + 6, 32, 8),
-            steps,
-            1e-4,
-        )
-    signs = np.sign(vectors[np.arange(count), np.abs(vectors).argmax(axis=1)])
-    return values * rows / max(1, np.count_nonzero(scale)), signs[:, None] * vectors[:, :rows]

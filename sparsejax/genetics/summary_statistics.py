@@ -1,14 +1,14 @@
 """The public form of a study that is known only by its z scores and its variants' correlations."""
 
 import numbers
-import warnings
 from typing import Any
 
 import numpy as np
 
-from sparsejax.core.alignment import by_name, index_of, is_default
-from sparsejax.core.arguments import as_array
-from sparsejax.core.designs.summary import Summary, stand_in
+from sparsejax.data.columns import by_name
+from sparsejax.data.rows import is_default
+from sparsejax.data.summary import Summary, stand_in
+from sparsejax.data.tables import as_array, as_pandas, column_labels, index_of, is_frame
 from sparsejax.genetics.labels import Labels, variant_table
 
 SHRINKAGES = np.append(0, np.geomspace(1e-6, 0.9, 120))  # Of the correlations towards 0.
@@ -20,8 +20,8 @@ class SummaryStatistics(Summary):
 
     The coefficients are in standard deviations of y for one of each variant. If the correlations are the
     study's own, the answers are those for its standardised data. If they cannot have given these z scores, as
-    those of a reference panel may not, they are shrunk towards 0 by a `shrinkage` that allows it. A
-    warning names any variants whose z scores fit far better with the other sign.
+    those of a reference panel may not, they are shrunk towards 0 by a `shrinkage` that allows it. An
+    error names any variants whose z scores fit far better with the other sign.
 
     Args:
         z: (D,) each variant's marginal t or z score.
@@ -55,8 +55,8 @@ class SummaryStatistics(Summary):
         # Negative eigenvalues show how much is rounding. Tight linkage gives tiny ones that are real.
         noise = np.clip(-2 * values[0], 1e-9 * values[-1], ROUNDING * values[-1])
         values = np.where(values > noise, values, 0)
-        _warn_of_signs(z, values, vectors, table["id"])
         marginal = z / np.sqrt(z**2 + self._samples - 2)
+        _check_signs(marginal * np.sqrt(self._samples), values, vectors, table["id"])
         self.shrinkage = _shrinkage(values, marginal @ vectors, self._samples)
         values = (1 - self.shrinkage) * values + self.shrinkage
         self._table = stand_in(values[values > 0], vectors[:, values > 0], marginal, self._samples)
@@ -68,7 +68,7 @@ class SummaryStatistics(Summary):
 
 def _aligned(z: Any, correlation: Any, variants: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     """The arrays in one order, and what names the variants."""
-    columns, index = getattr(correlation, "columns", None), index_of(z)
+    columns, index = column_labels(correlation), index_of(z)
     if variants is None:
         variants = next(
             (list(labels) for labels in (index, columns) if labels is not None and not is_default(labels)),
@@ -82,7 +82,8 @@ def _aligned(z: Any, correlation: Any, variants: Any) -> tuple[np.ndarray, np.nd
     if variants is not None:
         ids = variant_table(variants, count)["id"]
         z = by_name("z", z, ids, count, "the study")
-        if hasattr(correlation, "iloc"):
+        if is_frame(correlation):
+            correlation = as_pandas(correlation)
             order = correlation.iloc[0].copy()
             order[:] = np.arange(count)
             positions = np.asarray(by_name("correlation", order, ids, count, "the study"), int)
@@ -120,16 +121,13 @@ def _shrinkage(values: np.ndarray, rotated: np.ndarray, samples: float) -> float
     if (works := explained <= 1 + 100 * ROUNDING).any():
         misfit = np.log(shrunk).sum(axis=1) + len(values) * np.log(np.maximum(explained, 1 / samples))
         return 0.0 if works[0] else float(SHRINKAGES[np.argmin(np.where(works, misfit, np.inf))])
-    warnings.warn(
-        f"With these correlations the z scores explain {explained.min():.2g} times the variance of y, so "
-        "the noise is overstated and the answers are rough. Check n_samples and the alleles, or use a "
-        "larger reference panel.",
-        stacklevel=3,
+    raise ValueError(
+        f"With these correlations the z scores explain {explained.min():.2g} times the variance of y. Check "
+        "n_samples and the alleles, or use a larger reference panel."
     )
-    return float(SHRINKAGES[explained.argmin()])
 
 
-def _warn_of_signs(z: np.ndarray, values: np.ndarray, vectors: np.ndarray, ids: np.ndarray) -> None:
+def _check_signs(z: np.ndarray, values: np.ndarray, vectors: np.ndarray, ids: np.ndarray) -> None:
     """Predict each z from the others, under the least shrinkage at which most such predictions are good."""
     squares, rotated = vectors**2, z @ vectors
     for shrinkage in np.geomspace(1e-3, 0.5, 10):
@@ -143,9 +141,8 @@ def _warn_of_signs(z: np.ndarray, values: np.ndarray, vectors: np.ndarray, ids: 
     suspects = np.flatnonzero((np.abs(surprise) > 4.5) & (flipped < np.abs(surprise) / 3) & (np.abs(z) > 2))
     if len(suspects):
         suspects = suspects[np.argsort(flipped[suspects] ** 2 - surprise[suspects] ** 2)]
-        warnings.warn(
+        raise ValueError(
             f"The z scores of {len(suspects)} variants contradict the correlations, and would fit them with "
             f"the other sign: {', '.join(map(repr, ids[suspects[:10]]))}. Check that both count the same "
-            "allele.",
-            stacklevel=3,
+            "allele, or drop those variants."
         )

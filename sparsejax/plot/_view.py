@@ -62,7 +62,8 @@ class View(NamedTuple):
             raise ValueError(
                 f"features has shape {names.shape}. Pass {shape[-1]} names, or the fitted Genotypes."
             )
-        whole = whole and dataclasses.replace(whole, _fill=None)  # It need not have an axis of targets.
+        # These need not have an axis of targets.
+        whole = whole and dataclasses.replace(whole, _fill=None, _fingerprints=None)
         by_class, index = (index, ()) if classes else (None, index)
         one = jax.tree.map(lambda field: np.asarray(field)[index], whole)
         if classes and one is not None:

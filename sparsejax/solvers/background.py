@@ -22,7 +22,7 @@ from sparsejax.engines.posterior.stepwise import Evidence, LeastSquares, extend,
 SCREENING_STEPS, ESTIMATING_STEPS = 12, 40  # Of Lanczos, each a product with K.
 WORTH_A_LOOK = 2.7  # The 5% point of a likelihood ratio, for a variance that may be 0.
 RULED_OUT = 10.0  # A rise in the deviance.
-PRIOR_ODDS = 0.1  # Of a background, so that data which cannot tell get the sparse model.
+PRIOR_ODDS = 0.05  # Of a background. Unless the evidence is strong, the model stays sparse.
 ROUNDS = 4
 EXCLUDED = -100  # A feature whose `gamma_offset` is below this has no small effect either.
 MEASURED, MEASURED_IN_PASSING = 1024, 256  # Whitened columns, where measuring all would cost too much.

@@ -9,15 +9,16 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, as_array
+from sparsejax.core.arguments import Matrix
 from sparsejax.core.batch import Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to, round_up
-from sparsejax.core.device.compiling import is_traced, kernel, wait
+from sparsejax.core.device.compiling import kernel, wait
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root
 from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.slab import make_slab
+from sparsejax.data.tables import as_array, is_traced
 from sparsejax.engines.posterior.evidence import Evidence, make_evidence
 
 TRACED_MASK_LIMIT = 1024  # A traced mask may be true anywhere, so it costs as much as the full model.

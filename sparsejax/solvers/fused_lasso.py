@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, as_array, check_choice
+from sparsejax.core.arguments import Matrix, check_choice
 from sparsejax.core.batch import Batch, Data, Iterative
 from sparsejax.core.designs.identity import Identity
 from sparsejax.core.device.compiling import kernel
@@ -20,6 +20,7 @@ from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, finish, result
 from sparsejax.core.stages import Stages, falling
+from sparsejax.data.tables import as_array
 from sparsejax.engines.convex.solver import may_hold_zero
 from sparsejax.engines.convex.task import Limits
 from sparsejax.engines.convex.window import MARGIN, Record

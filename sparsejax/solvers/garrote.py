@@ -15,9 +15,9 @@ from sparsejax.core.arguments import Matrix, check_choice
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.families.outcomes import prepare_outcome
 from sparsejax.core.fitting import fit_path
 from sparsejax.core.linalg import epsilon
+from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.core.stages import Stages, rising
@@ -97,7 +97,7 @@ def garrote_path(
     if loss != "squared" and noise_variance is not None:
         raise ValueError("The logistic loss has no noise variance. Drop noise_variance.")
     solver = Garrote(gammas, max_size, init, tol, max_steps, noise_variance, gamma_offset)
-    return fit_path(solver, prepare_outcome(X, y, sample_weight, keep, fit_intercept, loss=loss))
+    return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept, loss=loss))
 
 
 class Garrote(MeanField):

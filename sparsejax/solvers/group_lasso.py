@@ -8,9 +8,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix
-from sparsejax.core.device.compiling import is_traced
-from sparsejax.core.families.outcomes import prepare_outcome
 from sparsejax.core.fitting import fit_path
+from sparsejax.core.preparing import prepare
+from sparsejax.data.tables import is_traced
 from sparsejax.solvers.lasso import LassoPath, LassoSolver
 
 
@@ -50,7 +50,7 @@ def group_lasso_path(
     >>> [round(float(slope), 2) for slope in path.coef[0]]
     [2.4, 3.2, 0.0]
     """
-    data = prepare_outcome(X, y, sample_weight, keep, fit_intercept, loss=loss, offset=offset, event=event)
+    data = prepare(X, y, sample_weight, keep, fit_intercept, loss=loss, offset=offset, event=event)
     leaders = group_leaders(data.by_feature("feature_groups", feature_groups))
     limits = max_size, init, tol, max_steps
     solver = LassoSolver(alphas, *limits, standardize=standardize, leaders=leaders, l1_share=l1_share)

@@ -9,12 +9,13 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, as_array, check_choice, shaped
+from sparsejax.core.arguments import Matrix, check_choice, shaped
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.device.compiling import is_traced, kernel
-from sparsejax.core.families.outcomes import prepare_outcome
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.fitting import fit_path
+from sparsejax.core.preparing import prepare
 from sparsejax.core.result import Path, result
+from sparsejax.data.tables import as_array, is_traced
 from sparsejax.engines.convex.dispatch import solve_dense_path, solve_path
 from sparsejax.engines.convex.posing import Bounds, Groups, Shrinkage, pose_tasks
 from sparsejax.engines.convex.solver import ConvexSolver, any_grid, engine_design
@@ -102,7 +103,7 @@ def lasso_path(
     """
     options = (l1_ratio, penalty_factor, positive, standardize, solver, lower, upper)
     method = LassoSolver(alphas, max_size, init, tol, max_steps, *options)
-    data = prepare_outcome(X, y, sample_weight, keep, fit_intercept, loss=loss, offset=offset, event=event)
+    data = prepare(X, y, sample_weight, keep, fit_intercept, loss=loss, offset=offset, event=event)
     return fit_path(method, method.adapt(data))
 
 

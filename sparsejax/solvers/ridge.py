@@ -66,7 +66,8 @@ def ridge_path(
     [2.0, 1.0]
     """
     return fit_path(
-        RidgeSolver(alphas, standardize, max_size), prepare(X, y, sample_weight, keep, fit_intercept)
+        RidgeSolver(alphas, standardize, max_size),
+        prepare(X, y, sample_weight, keep, fit_intercept, shares=False),
     )
 
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 
+from sparsejax.data.dataset import Dataset
+
 
 class Folds(NamedTuple):
     """How many times each row is in each fold's training and held-out sets: (F, N) each."""
@@ -14,16 +16,15 @@ class Folds(NamedTuple):
     test: np.ndarray
 
 
-def make_folds(
-    cv: Any, y: np.ndarray, present: np.ndarray, groups: np.ndarray | None, random_state: Any, stratify: bool
-) -> Folds:
+def make_folds(cv: Any, dataset: Dataset, random_state: Any, stratify: bool) -> Folds:
     """Folds from anything that scikit-learn takes as `cv`, or from one pair (train rows, test rows).
 
-    An integer deals out only the rows that are `present`, so that a weight of 0 is the row gone.
+    An integer deals out only the rows that count, so that a weight of 0 is the row gone.
     """
-    rows = np.arange(len(y))
+    y, groups, present, rows = dataset.y, dataset.groups, dataset.counted, np.arange(len(dataset.y))
     cv = 5 if cv is None else cv
     if isinstance(cv, numbers.Integral):
+        groups = relatives(dataset, int(cv))
         rows, y, groups = rows[present], y[present], None if groups is None else groups[present]
         splitter = _shuffled(int(cv), len(rows), groups, random_state, stratify)
     else:
@@ -42,6 +43,16 @@ def make_folds(
     if not counts:
         raise ValueError("cv gave no splits. If it is a generator it is used up: pass list(cv).")
     return Folds(*np.swapaxes(counts, 0, 1).astype(np.float32))
+
+
+def relatives(dataset: Dataset, parts: int) -> np.ndarray | None:
+    """The groups that were given; or else the families, if there are enough to make so many even parts."""
+    if dataset.families is None:
+        return dataset.groups
+    sizes = np.unique(dataset.families[dataset.counted], return_counts=True)[1]
+    return (
+        dataset.families if len(sizes) >= max(3 * parts, 10) and sizes.max() <= sizes.sum() / parts else None
+    )
 
 
 def _shuffled(folds: int, rows: int, groups: np.ndarray | None, random_state: Any, stratify: bool) -> Any:

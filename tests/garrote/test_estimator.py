@@ -207,8 +207,6 @@ def test_warnings():
         fit(X, y, max_steps=2)
     with pytest.warns(ConvergenceWarning, match="interpolate"):
         fit(X[:15], y[:15], 2)
-    with pytest.warns(UserWarning, match="not whole numbers"):
-        sj.VariationalGarrote(-4).fit(X, y, sample_weight=np.full(100, 0.5))
     with pytest.warns(UserWarning, match="densest eligible point"):
         fit(X, y, None, gammas=np.r_[np.linspace(-900, -500, 49), -8])
 
@@ -232,7 +230,6 @@ def test_a_long_fit_shows_progress_and_can_be_interrupted(monkeypatch, capsys):
     assert_array_equal(model.predict(X), before)
 
 
-@pytest.mark.filterwarnings("ignore:sample_weight is not whole")
 @parametrize_with_checks([sj.VariationalGarrote()])
 @pytest.mark.thorough
 def test_scikit_learn_conventions(estimator, check):

@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparsejax as sj
-from sparsejax.estimators.common.inputs import check_matrix
 from tests.designs.kinds import impute, random_calls
 from tests.genotypes.files import write_plink
 
@@ -57,9 +56,10 @@ def test_each_trait_and_fold_has_its_own_rows_means_and_penalty(model):
     assert model.alpha_[0] < model.alpha_[1]
 
 
-def test_missing_phenotypes_need_weights():
-    with pytest.raises(ValueError, match=r"NaN at row 0, column 'height'.*sample_weight=~numpy\.isnan\(y\)"):
-        sj.Ridge().fit(G, TRAITS)
+def test_missing_phenotypes_need_no_weights(model):
+    plain = sj.Ridge(alphas=ALPHAS, cv=FOLDS).fit(G, TRAITS)
+    np.testing.assert_array_equal(plain.coef_, model.coef_)
+    assert plain.n_samples_.tolist() == TRAITS.count().tolist()
 
 
 def test_the_summary_describes_each_variant(model):
@@ -93,7 +93,7 @@ def test_order_counted_alleles_and_other_variants_do_not_matter(model, order, sw
     ("change", "message"),
     [
         ({"rs0": "rs9"}, "lacks 1 of the selected variants: 'rs0' at 1:10"),
-        ({"A": "T"}, "lacks 2 of the selected"),  # With no id of their own, alleles identify them.
+        ({"rs0": "."}, "lacks 1 of the selected"),
     ],
 )
 def test_a_selected_variant_must_be_there(model, change, message):
@@ -108,9 +108,9 @@ def test_other_alleles_and_absent_covariates_are_refused(model):
         model.predict(sj.Genotypes(CALLS, VARIANTS))
 
 
-def test_an_absent_variant_that_was_not_selected_counts_as_missing(model):
+def test_an_absent_variant_that_matters_little_counts_as_missing(model):
     model = copy.deepcopy(model)
-    model.support_[:, 0] = False  # As in the garrote, its coefficient is not zero.
+    model.coef_[:, 0] = 0.05 * np.abs(model.coef_[:, 1:6]).max(axis=1)
     uncalled = cohort(VARIANTS, np.where(np.arange(6) == 0, -1, CALLS))
     np.testing.assert_allclose(model.predict(cohort(VARIANTS.replace("rs0", "rs9"))), model.predict(uncalled))
 
@@ -131,13 +131,6 @@ def test_plink_files_that_count_either_allele(tmp_path):
     # PLINK writes 0 for an allele that nobody in the cohort carries.
     uniform = sj.read_plink(write_plink(tmp_path / "c", 0 * counts, "1 rs1 0 1 0 A"))
     np.testing.assert_allclose(fitted.predict(uniform), [9] * 4, atol=1e-5)
-
-
-def test_bare_calls_with_a_missing_code_warn():
-    with pytest.warns(UserWarning, match=r"with -1 for a missing call.*sj\.Genotypes"):
-        check_matrix(CALLS)
-    for meant in (CALLS.clip(0), CALLS.clip(0) - 1, np.int8([[-2, -1, 2]])):
-        assert check_matrix(meant) is meant
 
 
 @pytest.mark.thorough
@@ -185,17 +178,3 @@ def test_a_frame_of_calls_names_its_variants():
 def test_the_same_id_on_another_chromosome_is_another_variant(model):
     with pytest.raises(ValueError, match="another chromosome in X: 'rs0' at 1:10 is now 'rs0' at 7:10"):
         model.predict(cohort(VARIANTS.assign(chromosome=list("7122XX"))))
-
-
-@pytest.mark.parametrize("index", [[5, 4, 3, 2, 1], [5.0, 4, 3, 2, 1], pd.Index([2, 3, 4, 5, 6], name="IID")])
-def test_ids_that_were_read_as_numbers_are_still_ids(index):
-    people = sj.Genotypes(PAIRS, samples=["001", "002", "003", "004", "005"])
-    with pytest.raises(ValueError, match="not in the genotypes' order"):
-        sj.GreedySubset(size=1).fit(people, pd.Series(PAIRS[:, 0], index))
-
-
-def test_other_peoples_ids_warn():
-    with pytest.warns(UserWarning, match="row labels of y and X disagree"):
-        sj.GreedySubset(size=1).fit(
-            sj.Genotypes(PAIRS, samples=list("abcde")), pd.Series(PAIRS[:, 0], list("vwxyz"))
-        )

@@ -29,6 +29,7 @@ def test_a_subset_is_numpys(rows, columns):
 def test_subsets_by_mask_slice_and_id():
     np.testing.assert_array_equal(G[AGES > 4, ["rs3", "rs0"]], VALUES[5:, [3, 0]])
     np.testing.assert_array_equal(G[pd.Index(["c", "a"]), G.variants["position"] < 2], VALUES[[2, 0], :2])
+    np.testing.assert_array_equal(G[(AGES > 4)[::-1]], VALUES[5:])
     np.testing.assert_array_equal(G[::-2], VALUES[::-2])
 
 
@@ -39,8 +40,10 @@ def test_repeated_ids_need_more():
         twins["1"]
     with pytest.raises(ValueError, match=r"keep names '\.', but 2 columns"):
         sj.Lasso(0.1, keep=["."]).fit(twins, [0, 1])
-    with pytest.raises(ValueError, match=r"MultiIndex\.from_frame"):
-        sj.Lasso(0.1).fit(twins, pd.Series([0, 1], pd.MultiIndex.from_frame(twins.samples[::-1])))
+    trait = pd.Series([0, 1], pd.MultiIndex.from_frame(twins.samples[::-1]))
+    np.testing.assert_array_equal(np.asarray(twins.with_covariates({"trait": trait}))[:, -1], [1, 0])
+    with pytest.raises(ValueError, match=r"Several samples have the id '1'.*MultiIndex"):
+        sj.Lasso(0.1).fit(twins, pd.Series([0], ["1"]))
 
 
 def test_any_negative_call_or_nan_is_missing_and_four_calls_take_a_byte():
@@ -66,11 +69,8 @@ def test_pickling_and_sharding_keep_everything():
         (lambda: G[:, "rs9"], KeyError, "No variant has the id 'rs9'"),
         (lambda: G[[True, False]], IndexError, "2 entries, but there are 7 samples"),
         (lambda: G[AGES < 0], IndexError, "leaves 0 samples"),
-        (lambda: G[(AGES > 4)[::-1]], ValueError, "not in the genotypes' order"),
         (lambda: G.with_covariates(np.ones((7, 1))), TypeError, "no named columns"),
         (lambda: G.with_covariates({"rs1": AGES}), ValueError, "already a column named 'rs1'"),
-        (lambda: G.with_covariates({"sex": PEOPLE}), ValueError, "'sex' is not numeric"),
-        (lambda: G.with_covariates(AGES.where(AGES != 2)), ValueError, "nan at row 2, sample 'c'"),
         (lambda: G.with_covariates({"age": [1, 2]}), ValueError, "7 samples"),
         (lambda: G.shard("x"), TypeError, "NamedSharding"),
     ],
@@ -78,26 +78,3 @@ def test_pickling_and_sharding_keep_everything():
 def test_bad_input(action, error, message):
     with pytest.raises(error, match=message):
         action()
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        G.with_covariates,
-        lambda ages: sj.lasso_path(G, ages),
-        lambda ages: sj.Lasso().fit(G, ages.to_frame()),
-        lambda ages: sj.LogisticLasso().fit(G, ages > 2),
-        lambda ages: sj.Lasso().fit(G, AGES, sample_weight=ages),
-        lambda ages: sj.StabilitySelection(sj.Lasso()).fit(G, AGES, groups=ages),
-    ],
-)
-def test_a_table_in_another_order_is_refused_with_the_way_to_align_it(use):
-    with pytest.raises(ValueError, match=r"row 0 is 'g', and theirs is 'a'.*reindex\(G\.samples\['iid'\]\)"):
-        use(AGES[::-1])
-
-
-def test_numeric_ids_are_ids_and_row_numbers_are_not():
-    numbered = sj.Genotypes(CALLS, samples=[1, 2, 3, 4, 5, 6, 7])
-    with pytest.raises(ValueError, match="not in the genotypes' order"):
-        numbered.with_covariates(AGES.set_axis([7, 6, 5, 4, 3, 2, 1]))
-    assert numbered.with_covariates(AGES.reset_index(drop=True)).shape == (7, 6)

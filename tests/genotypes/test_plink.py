@@ -126,9 +126,9 @@ def test_lines_lost_from_the_fam_are_noticed(tmp_path_factory, samples, lost, se
         sj.read_plink(prefix)
 
 
-def test_a_line_too_many_in_the_fam_warns(tmp_path):
+def test_a_line_too_many_in_the_fam_is_refused(tmp_path):
     fam = "".join(f"f s{i} 0 0 1 -9\n" for i in range(8))
-    with pytest.warns(UserWarning, match="a line too many"):
+    with pytest.raises(ValueError, match="a line too many"):
         sj.read_plink(write_plink(tmp_path / "a", random_calls(7, 100), fam=fam))
 
 
@@ -153,3 +153,23 @@ def test_real_files_with_a_line_gained_or_lost(data_folder, tmp_path, damage, me
     file.write_text("\n".join(damage(file.read_text().splitlines())))
     with pytest.raises(ValueError, match=message):
         sj.read_plink(file)
+
+
+def test_inbred_lines_with_a_line_lost_from_the_fam_are_refused(tmp_path):
+    prefix = write_plink(tmp_path / "a", 2 * np.random.default_rng(0).integers(0, 2, (8, 100)))
+    file = prefix.with_suffix(".fam")
+    file.write_text("".join(file.read_text().splitlines(keepends=True)[1:]))
+    with pytest.raises(ValueError, match="may hold more than the 7 samples"):
+        sj.read_plink(prefix)
+
+
+def test_more_columns_in_the_fam_fewer_in_the_bim_and_suffixes_in_capitals(tmp_path):
+    fam = "".join(f"f{i} s{i} 0 0 2 {i}.5 7 NA\n" for i in range(7))
+    write_plink(tmp_path / "a", CALLS[:, :2], "1 rs1 5 A G\n2 rs2 9 C T\n", fam)
+    for file in list(tmp_path.iterdir()):
+        file.rename(file.with_suffix(file.suffix.upper()))
+    for name in ("a", "a.BED"):
+        G = sj.read_plink(tmp_path / name)
+        np.testing.assert_array_equal(calls_of(G), CALLS[:, :2])
+        assert G.variants.iloc[1].tolist() == ["rs2", "2", 9, "C", "T"]
+        assert G.samples.iloc[3].tolist() == ["f3", "s3", 2, 3.5]

@@ -14,6 +14,7 @@ from scipy.special import gammaln
 
 import sparsejax as sj
 from sparsejax.genetics.quality import hardy_weinberg
+from tests.genotypes.files import write_plink
 
 pgenlib = pytest.importorskip("pgenlib")
 RNG = np.random.default_rng(0)
@@ -135,7 +136,7 @@ def test_statistics_and_components_are_plinks(request, study, plink2, kind):
         "meanimpute",
     ]
     read, G = plink2("--pfile", own, *options), sj.read_plink(prefix)
-    found, components = G.statistics(), G.principal_components(2)
+    found, components = G.statistics(), G.principal_components(2, prune=False)
     assert_allclose(found["frequency"], read("afreq")["ALT_FREQS"], atol=1e-3 if kind == "dosages" else 1e-6)
     assert_allclose(found["missing"] * len(G), read("vmiss")["MISSING_DOSAGE_CT"])
     close = np.isclose(found["hardy_weinberg_p"], read("hardy")["P"], rtol=1e-4)
@@ -154,22 +155,22 @@ def test_plink_scores_our_file_as_we_predict(tmp_path, plink2):
     model = sj.Ridge(3.0).fit(G, TRAIT)
     model.write_scores(tmp_path / "weights.tsv")
     scores = plink2(
-        "--pfile", prefix, "--score", tmp_path / "weights.tsv", 1, 2, 3, "header", "cols=+scoresums"
+        "--pfile", prefix, "--score", tmp_path / "weights.tsv", 1, 2, "header-read", "cols=+scoresums"
     )("sscore")
-    assert_allclose(scores["SCORE1_SUM"] + model.intercept_, model.predict(G), atol=1e-3)
+    assert_allclose(scores["coef_SUM"] + model.intercept_, model.predict(G), atol=1e-3)
 
 
 def test_strands_and_absent_variants(tmp_path):
     table = {"id": list("abcde"), "counted_allele": list("AACAA"), "other_allele": list("GGGCG")}
     G = sj.Genotypes(CALLS[:, :5], table)
     model = sj.Ridge(1.0).fit(G, TRAIT)
-    # a is on the other strand, b is too and counts the other allele, c is C/G, and d has another allele.
+    # a is on the other strand, b is too and counts the other allele, so c is too, and d has another allele.
     table = {"id": list("abcd"), "counted_allele": list("TCGA"), "other_allele": list("CTCT")}
-    other = sj.Genotypes(np.c_[CALLS[:, 0], 2 - CALLS[:, 1:3], CALLS[:, 3]], table)
+    other = sj.Genotypes(np.c_[CALLS[:, 0], 2 - CALLS[:, 1], CALLS[:, 2:4]], table)
     assert model.match(other)["match"].tolist() == [
         "flipped",
         "flipped and swapped",
-        "swapped",
+        "flipped",
         "other alleles",
         "absent",
     ]
@@ -179,3 +180,83 @@ def test_strands_and_absent_variants(tmp_path):
     assert_allclose(model.predict(other, absent="mean"), filled @ model.coef_ + model.intercept_, atol=1e-4)
     with pytest.raises(ValueError, match="no counted allele"):
         sj.Ridge(1.0).fit(sj.Genotypes(CALLS[:, :5]), TRAIT).write_scores(tmp_path / "weights.tsv")
+
+
+def sex_chromosomes(prefix):
+    """200 males and 200 females. A male is written as homozygous, and a female has no call on Y."""
+    generator, male = np.random.default_rng(1), np.arange(400) % 2 == 0
+    names = np.repeat(["1", "X", "Y", "MT"], 12)
+    first, second = generator.random((2, 400, 48)) < generator.uniform(0.1, 0.6, 48)
+    calls = np.where(
+        np.isin(names, ["Y", "MT"]) | (male[:, None] & (names == "X")), 2 * first, 1 * first + second
+    )
+    bim = "".join(f"{name} rs{j} 0 {5_000_000 + j} A G\n" for j, name in enumerate(names))
+    fam = "".join(f"f{i} s{i} 0 0 {2 - male[i]} -9\n" for i in range(400))
+    gaps = ~male[:, None] & (names == "Y")
+    return lambda missing: write_plink(
+        prefix, np.where(gaps | (generator.random(calls.shape) < missing), -1, calls), bim, fam
+    )
+
+
+def test_statistics_on_x_y_and_mt_are_plinks_and_pass_the_usual_filter(tmp_path, plink2):
+    prefix = sex_chromosomes(tmp_path / "a")(0.01)
+    read, found = (
+        plink2("--bfile", prefix, "--freq", "--hardy", "--missing"),
+        sj.read_plink(prefix).statistics(),
+    )
+    assert_allclose(found["frequency"], read("afreq")["ALT_FREQS"], atol=1e-6)
+    assert_allclose(found["missing"], read("vmiss")["F_MISS"], atol=1e-6)
+    assert_allclose(found["hardy_weinberg_p"][:24], [*read("hardy")["P"], *read("hardy.x")["P"]], rtol=1e-4)
+    assert (found["hardy_weinberg_p"] > 1e-6).all() and (found["missing"] < 0.05).all()
+
+
+def test_plink_scores_several_traits_on_x_y_and_mt_as_we_predict(tmp_path, plink2):
+    prefix, file = sex_chromosomes(tmp_path / "a")(0), tmp_path / "weights.tsv"
+    males = sj.read_plink(prefix)[::2]
+    traits = pd.DataFrame(
+        np.asarray(males) @ np.random.default_rng(2).normal(size=(48, 2)), columns=["a b", "c"]
+    )
+    model = sj.Ridge(3.0).fit(males, traits)
+    model.write_scores(file)
+    options = "header-read", "cols=+scoresums", "--score-col-nums", "3-4"
+    scores = plink2("--bfile", prefix, "--score", file, 1, 2, *options)("sscore")
+    assert_allclose(scores[["a_b_SUM", "c_SUM"]][::2] + model.intercept_, model.predict(males), atol=1e-3)
+
+
+def test_ids_and_names_in_a_score_file_stay_one_field_of_text(tmp_path):
+    table = {"id": ["a b", "=1+1", 'c\t"d\ne', '"f'], "counted_allele": ["A", "-", "@", "C"]}
+    model = sj.Ridge(1.0).fit(sj.Genotypes(CALLS[:, :4], table), pd.DataFrame({"-x": TRAIT, "y\nz": TRAIT}))
+    model.write_scores(tmp_path / "weights.tsv")
+    rows = [line.split() for line in (tmp_path / "weights.tsv").read_text().splitlines()]
+    assert rows[0] == ["id", "counted_allele", "'-x", "y_z"] and {len(row) for row in rows} == {4}
+    assert [row[:2] for row in rows[1:]] == [["a_b", "A"], ["'=1+1", "-"], ['c_"d_e', "'@"], ["'\"f", "C"]]
+
+
+def test_pruning_leaves_nothing_for_plink_to_prune_and_keeps_about_as_many(tmp_path, plink2):
+    calls = sj.datasets.make_snps(300, 900, linkage=0.9)[0]
+    calls[:, 5] = 0
+    G = sj.read_plink(write_plink(tmp_path / "a", calls))
+    kept = G.prune(0.2, 50)
+
+    def plinks(prefix):
+        plink2("--bfile", prefix, "--indep-pairwise", 50, 1, 0.2)
+        return (tmp_path / "out.prune.in").read_text().split()
+
+    assert not kept[5] and kept.sum() == pytest.approx(len(plinks(tmp_path / "a")), rel=0.1)
+    linked = np.argwhere(np.triu(np.corrcoef(calls[:, kept].T) ** 2 > 0.2, 1))
+    assert (np.diff(np.flatnonzero(kept)[linked]) >= 50).all()
+    assert len(plinks(write_plink(tmp_path / "b", calls[:, kept]))) == kept.sum()
+
+
+def test_each_alt_allele_has_a_column_and_a_sample_keeps_its_sid(tmp_path, plink2):
+    header = "##fileformat=VCFv4.2\n#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT p q r\n"
+    records = "1 5 rs1 G A,T . . . GT 0/1 2/2 1/2\n1 9 rs2 C T . . . GT 0/0 ./. 1/1\n"
+    (tmp_path / "a.vcf").write_text((header + records).replace(" ", "\t"))
+    plink2("--vcf", tmp_path / "a.vcf", "--make-pgen")
+    (tmp_path / "out.psam").write_text("#IID\tSID\tSEX\np\t1\t1\np\t2\t1\nr\t1\t2\n")
+    G = sj.read_plink(tmp_path / "out")
+    assert_array_equal(G, [[1, 0, 0], [0, 2, np.nan], [1, 1, 2]])
+    assert G.variants["counted_allele"].tolist() == list("ATT") and G.samples["sid"].tolist() == list("121")
+    assert_array_equal(sj.read_plink(tmp_path / "out", variants=["rs1"]), np.asarray(G)[:, :2])
+    visits = pd.DataFrame({"IID": list("rpp"), "SID": [1, 2, 1], "age": [30, 20, 10]})
+    assert_array_equal(np.asarray(G.with_covariates(visits))[:, -1], [10, 20, 30])

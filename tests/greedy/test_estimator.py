@@ -147,7 +147,7 @@ def test_wrong_options_are_named(options, message):
         sj.GreedySubset(**options).fit(H, Y)
 
 
-@pytest.mark.filterwarnings(DENSEST, "ignore:sample_weight is not whole")
+@pytest.mark.filterwarnings(DENSEST)
 @parametrize_with_checks([sj.GreedySubset()])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

@@ -61,8 +61,9 @@ def test_labels_that_do_not_fit_are_refused(X, factors, message):
 
 def test_a_series_with_nothing_to_match_goes_by_position():
     assert_allclose(lasso(2, penalty_factor=pd.Series([1, 0, 1])).fit(FRAME, Y).coef_, [1, 1, 0], atol=1e-3)
-    with pytest.warns(UserWarning, match="labels of penalty_factor are not the columns of X"):
-        model = lasso(2, penalty_factor=pd.Series([1, 0, 1], list("xyz"))).fit(H, Y)
+    with pytest.raises(ValueError, match=r"names \['x', 'y', 'z'\], but X has no such"):
+        lasso(2, penalty_factor=pd.Series([1, 0, 1], list("xyz"))).fit(FRAME, Y)
+    model = lasso(2, penalty_factor=pd.Series([1, 0, 1], list("xyz"))).fit(H, Y)
     assert_allclose(model.coef_, [1, 1, 0], atol=1e-3)
 
 
@@ -74,34 +75,15 @@ def test_options_and_weights_for_targets_go_by_name():
     assert_allclose(model.score(FRAME, traits[["v", "u"]], weights), 0.95 / 2, atol=1e-3)
 
 
-@pytest.mark.parametrize("index", [None, list("wxyz"), pd.date_range("2020", periods=4), [0.5, 3, 2, 9]])
-def test_rows_whose_labels_disagree_warn(index):
-    X = pd.DataFrame(H, index)
-    y = pd.Series(Y, X.index)
-    model = lasso().fit(X, y)
-    for use in (
-        lambda: lasso().fit(X, y[::-1]),
-        lambda: lasso().fit(X, Y, sample_weight=y[::-1]),
-        lambda: lasso().fit(H, y, groups=y[::-1]),
-        lambda: model.score(X, y[::-1]),
-    ):
-        with pytest.warns(UserWarning, match="labels of .* disagree: row 0 .* Rows go by position"):
-            use()
-
-
-def test_a_default_index_agrees_with_other_labels():
-    assert_allclose(lasso().fit(FRAME.set_axis([9, 2, 0, 7]), pd.Series(Y)).coef_, BASE, atol=1e-3)
-
-
 def test_a_missing_value_is_seen_in_covariates_calls_labels_and_options():
     G, gap = sj.Genotypes([[0], [1], [2], [1]]), [False, True, False, False]
     dates = pd.Series(pd.date_range("2020", periods=4))
     for column in (dates, dates.dt.tz_localize("UTC"), dates - dates[0], pd.Series(a, dtype="Int64")):
         assert G.with_covariates({"when": column}).shape == (4, 2)
-        with pytest.raises(ValueError, match="'when' holds nan at row 1"):
-            G.with_covariates({"when": column.mask(gap)})
-    with pytest.raises(ValueError, match="'age' holds nan at row 1"):
-        G.with_covariates({"age": np.ma.array(a, mask=gap)})
+        with pytest.raises(ValueError, match="'when' is missing for row 1"):
+            lasso().fit(G.with_covariates({"when": column.mask(gap)}), Y)
+    with pytest.raises(ValueError, match="'age' is missing for row 1"):
+        lasso().fit(G.with_covariates({"age": np.ma.array(a, mask=gap)}), Y)
     for calls in (
         np.ma.array([[0], [1], [2], [1]], mask=gap),
         pd.DataFrame([0, pd.NA, 2, 1], dtype="Int8"),
@@ -113,17 +95,8 @@ def test_a_missing_value_is_seen_in_covariates_calls_labels_and_options():
     with pytest.raises(ValueError, match="penalty_factor holds NaN at position 1"):
         lasso(penalty_factor=np.ma.array([1, 1, 1], mask=gap[:3])).fit(H, Y)
     masked = np.ma.masked_equal(np.where(gap, -999, Y), -999)
-    assert sj.lasso_path(FRAME, masked, 0.5).status.tolist() == [sj.Status.INVALID_INPUT]
-
-
-def test_plinks_missing_code_warns():
-    y = np.r_[Y[:3], -9]
-    with pytest.warns(UserWarning, match="y holds -9 .* PLINK's code for a missing value"):
-        lasso().fit(H, y)
-    with pytest.warns(UserWarning, match="'age' holds -9"):
-        sj.Genotypes([[0], [1], [2], [1]]).with_covariates({"age": y})
-    lasso().fit(H, y, [1, 1, 1, 0])
-    lasso().fit(H, y * [1, -1, 1, 1])
+    with pytest.raises(ValueError, match="y holds NaN at position 1"):
+        sj.lasso_path(FRAME, masked, 0.5)
 
 
 @pytest.mark.parametrize(("dtype", "filler"), [(np.float32, 9.96921e36), (np.float64, 1e300)])
@@ -194,11 +167,6 @@ def test_a_large_ridge_starts_from_the_gram_matrix_and_goes_on_where_that_fails(
     path = sj.ridge_path(X, y, alphas)
     assert path.converged.all()
     assert_allclose(path.coef, [Ridge(alpha, solver="svd").fit(X, y).coef_ for alpha in alphas], atol=1e-3)
-
-
-def test_a_number_of_penalties_is_not_a_grid():
-    with pytest.warns(UserWarning, match=r"alphas=50 is one penalty.*geomspace\(largest, smallest, 50\)"):
-        sj.Lasso(alphas=50, select="bic").fit(H, Y)
 
 
 def test_select_from_model_follows_the_support():

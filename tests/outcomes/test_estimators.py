@@ -32,7 +32,6 @@ def by_hand(model, y, loss, **more):
     return scores
 
 
-@pytest.mark.filterwarnings("ignore:sample_weight is not whole")
 @parametrize_with_checks(
     [sj.PoissonLasso(0.01, standardize=True), sj.LogisticGarrote(-4.0)],
     expected_failed_checks=lambda model: (
@@ -56,8 +55,7 @@ def test_counts_are_tuned_by_deviance():
     assert_allclose(model.predict(X, offset=OFFSET).sum(), COUNTS.sum())
     assert_allclose(model.summary()["rate_ratio"], np.exp(model.summary()["coef"]))
     assert model.score(X, COUNTS, offset=OFFSET) > 0.4
-    with pytest.warns(UserWarning, match="rates for an exposure of 1"):
-        assert_allclose(model.predict(X) * np.exp(OFFSET), model.predict(X, offset=OFFSET))
+    assert_allclose(model.predict(X, offset=0) * np.exp(OFFSET), model.predict(X, offset=OFFSET))
 
 
 def test_times_are_tuned_by_the_partial_likelihood_of_all_rows_less_the_training_rows():
@@ -129,9 +127,9 @@ def test_scoring():
         (sj.PoissonLasso(), COUNTS - 1, "A count cannot be negative"),
         (sj.PoissonLasso(), 0 * COUNTS, "Every count of y is 0"),
         (sj.CoxLasso(), SURVIVAL.assign(event=False), "no events"),
-        (sj.CoxLasso(), SURVIVAL.assign(event=1 + EVENT), r"y\['event'\] holds 2"),
+        (sj.CoxLasso(), SURVIVAL.assign(event=LABELS), r"y\['event'\] holds 2"),
         (sj.CoxLasso(), TIME, "an event and a time"),
-        (sj.LogisticLasso(), np.append(NAMES[1:], "bone"), "no row of the class 'bone', which has 1 in all"),
+        (sj.LogisticLasso(), np.append(NAMES[1:], "bone"), "one row of the class 'bone'"),
         (
             sj.LogisticLasso(cv=3 * [(np.flatnonzero(LABELS), np.arange(9))]),
             NAMES,
@@ -183,10 +181,12 @@ TRAIT = X[:, 0] + 2 * (NAMES == "skin") + X[:, 9] / 10
 @pytest.mark.parametrize("table", [FRAME, pl.DataFrame(FRAME.to_dict("list"))], ids=["pandas", "polars"])
 def test_text_columns_become_indicators(table):
     model = sj.Lasso(0.05, penalty_factor={"site": 1, "age": 0, "arm": 2}, tol=1e-9).fit(table, TRAIT)
-    dummies = pd.get_dummies(FRAME, prefix_sep="=")
-    expected = sj.Lasso(0.05, penalty_factor=[0, 1, 1, 1, 2, 2], tol=1e-9).fit(dummies, TRAIT)
-    pd.testing.assert_frame_equal(model.summary(), expected.summary())
-    assert "site=skin" in model.summary().index and model.feature_names_in_.tolist() == list(FRAME)
+    dummies = pd.get_dummies(FRAME, prefix_sep="=").drop(
+        columns=[f"site={FRAME['site'].mode()[0]}", "arm=placebo"]
+    )
+    expected = sj.Lasso(0.05, penalty_factor=[0, 1, 1, 2], tol=1e-9).fit(dummies, TRAIT)
+    pd.testing.assert_frame_equal(model.summary().drop(columns="reference"), expected.summary())
+    assert model.feature_names_in_.tolist() == list(FRAME)
     assert_allclose(model.predict(table[:1]), expected.predict(dummies[:1]))
     with pytest.raises(ValueError, match="'bone' at row 0, column 'site', a level that the fit never saw"):
         model.predict(FRAME.assign(site="bone"))
@@ -194,14 +194,8 @@ def test_text_columns_become_indicators(table):
 
 def test_a_text_column_is_one_group_and_can_be_kept():
     table = sj.GroupLasso(alpha=0.1).fit(FRAME, TRAIT).summary()
-    assert sorted(table["group"]) == ["age", "site", "site", "site"]
+    assert sorted(table["group"]) == ["age", "site", "site"]
     assert "arm=drug" in sj.Lasso(9, keep="arm").fit(FRAME, TRAIT).summary().index
-
-
-def test_numbered_categories_stay_a_slope_with_a_warning():
-    with pytest.warns(UserWarning, match="'site' is an unordered categorical whose levels are numbers"):
-        model = sj.Lasso(0.1).fit(FRAME[["age"]].assign(site=pd.Categorical(LABELS + 1)), TRAIT)
-    assert model.coef_.shape == (2,)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,6 @@ METHODS = ["exact", "mean_field", "em"]
 PRIORS = [{"slab_variance": 0.3}, {"g": 40.0}, {"slab_variance": 2.0, "noise_variance": 3.0}]
 
 
-@pytest.mark.filterwarnings("ignore:sample_weight is not whole")
 @parametrize_with_checks([sj.SpikeSlab()])
 @pytest.mark.thorough
 def test_scikit_learn_conventions(estimator, check):

@@ -13,7 +13,7 @@ from sklearn.model_selection import KFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sparsejax as sj
-from sparsejax.estimators.common.inputs import check_matrix
+from sparsejax.data.values import check_matrix
 from tests.lasso.oracle import recomputed_gap
 from tests.support import H, a, b
 

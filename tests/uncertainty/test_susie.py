@@ -23,7 +23,6 @@ def members(table):
     return sorted(sorted(rows) for _, rows in table.groupby("set")["feature"])
 
 
-@pytest.mark.filterwarnings("ignore:sample_weight is not whole")
 @parametrize_with_checks([sj.SuSiE(3, tol=1e-9)])
 @pytest.mark.thorough
 def test_scikit_learn_conventions(estimator, check):

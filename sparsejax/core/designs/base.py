@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from sparsejax.data.rows import People
+
 
 class Design(abc.ABC):
     """An N x D matrix, and a pytree.
@@ -74,22 +76,18 @@ class Divisible(Design):
         return self.merge_moments(self.partial_moments(weights)[None])
 
 
-class Source(abc.ABC):
+class Source(People, abc.ABC):
     """A public kind of X that makes its own design. Users see this class's methods, so they are private."""
 
     @property
     @abc.abstractmethod
-    def _names(self) -> np.ndarray:
-        """(D,) the label of each column."""
+    def _alleles(self) -> np.ndarray | None:
+        """The allele that each variant counts, if known."""
 
     @property
     @abc.abstractmethod
     def _kept(self) -> np.ndarray:
         """The columns that are kept whatever the caller says."""
-
-    @abc.abstractmethod
-    def _check_rows(self, name: str, value: Any) -> None:
-        """Refuse a value whose labels name the rows in another order."""
 
     @abc.abstractmethod
     def _place(self, dtype: Any, uses: Any | None, shape: tuple[int, int]) -> tuple[Design, Any]:

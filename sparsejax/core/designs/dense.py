@@ -14,11 +14,12 @@ from jax.typing import DTypeLike
 
 from sparsejax.core.designs.base import Design, Divisible
 from sparsejax.core.device.buckets import SMALL, pad_to
-from sparsejax.core.device.compiling import is_traced, kernel
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import aligned_empty
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import once
 from sparsejax.core.linalg import apply_rows, banded_root, banded_squares, inner, map_blocks, matmul, norm
+from sparsejax.data.tables import is_traced
 
 
 @jax.tree_util.register_dataclass

@@ -9,22 +9,21 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from sparsejax.core.arguments import as_array
 from sparsejax.core.designs.base import Design, Source
 from sparsejax.core.designs.dense import anchor_rows, dense_design
 from sparsejax.core.designs.identity import Identity
 from sparsejax.core.designs.sharded import layout_of, shard_dense
 from sparsejax.core.designs.sparse import sparse_design
 from sparsejax.core.device.buckets import SMALL, padded_shape, padded_side
-from sparsejax.core.device.compiling import is_traced, kernel
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.linalg import inner
-from sparsejax.core.tables import sparse_columns
+from sparsejax.data.tables import as_array, as_sparse, is_traced
 
 
 def as_matrix(X: Any) -> Any:
     """X as a design, genotypes, a sparse matrix or an array, of real numbers and never expanded."""
-    X = sparse_columns(X)
+    X = as_sparse(X)
     if scipy.sparse.issparse(X):
         as_array("X", np.zeros(0, X.dtype))
         return X
@@ -78,6 +77,18 @@ def product(X: Any, coef: Any, fill: Any | None) -> Any:
     if scipy.sparse.issparse(X) or layout_of(X):
         return multiply(place(X, jax.dtypes.canonicalize_dtype(coef.dtype), None)[0], coef, None)
     return _dense_product(X, coef)
+
+
+def precise_product(X: Any, coef: np.ndarray) -> np.ndarray:
+    """`X @ coef.T`, in float64 unless X is sharded. X is never expanded, gathered or copied whole."""
+    if layout_of(X):
+        with jax.enable_x64(coef.dtype == np.float64):
+            return np.asarray(product(X, coef, None), np.float64).T
+    if not isinstance(X, np.ndarray | jax.Array):
+        return product(X, coef.astype(np.float64), None).T
+    band = max(1, 2**22 // X.shape[1])
+    coef = coef.T.astype(np.float64)
+    return np.concatenate([np.asarray(X[row : row + band]) @ coef for row in range(0, X.shape[0], band)])
 
 
 @kernel()

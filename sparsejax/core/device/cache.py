@@ -27,10 +27,11 @@ SUFFIX = ".program"
 
 def file_for(description: str) -> Path | None:
     """Where the program so described is kept, or None if there is no cache."""
-    name = os.environ.get("SPARSEJAX_CACHE") or platformdirs.user_cache_dir("sparsejax")
-    if name == "off":
-        return None
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, RuntimeError, KeyError):  # The last two are for having no home.
+        name = os.environ.get("SPARSEJAX_CACHE") or platformdirs.user_cache_dir("sparsejax")
+        # Files that have changed, as in an upgrade under an open notebook, are not the code in memory.
+        if name == "off" or _source_files() != _IMPORTED:
+            return None
         folder = Path(name).expanduser()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if _is_private(folder.stat()):
@@ -77,11 +78,24 @@ def _is_private(status: os.stat_result) -> bool:
     return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
 
 
+def _source_files() -> dict[Path, tuple[int, int]]:
+    """The size of each, and when it last changed."""
+    found = {}
+    with contextlib.suppress(OSError):
+        for source in Path(__file__).parents[2].rglob("*.py"):
+            status = source.stat()
+            found[source] = status.st_size, status.st_ctime_ns
+    return found
+
+
+_IMPORTED = _source_files()
+
+
 @functools.cache
 def _build() -> str:
     """All that decides what a description compiles to: our source, the libraries and the processor."""
     digest = hashlib.sha256()
-    for source in sorted(Path(__file__).parents[2].rglob("*.py")):
+    for source in sorted(_IMPORTED):
         digest.update(source.read_bytes())
     processor: Any = platform.node()  # Where its features cannot be read, no other host's programs will do.
     with contextlib.suppress(OSError):

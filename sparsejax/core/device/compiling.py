@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
 from sparsejax.core.device import programs
 from sparsejax.core.device.programs import Program
 from sparsejax.core.device.tuning import Tuning, device, tuning
+from sparsejax.data.tables import is_traced
 
 Result = TypeVar("Result")
 Function = Callable[..., Result]  # A kernel may be given NumPy arrays where its body sees JAX's.
@@ -22,19 +22,19 @@ Function = Callable[..., Result]  # A kernel may be given NumPy arrays where its
 # of the time, and they run as fast. JAX 0.11 no longer offers the choice.
 _CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
-with jax.core.eval_context():
-    _NO_TRACE = get_opaque_trace_state()
+try:
+    from jax.extend.core import get_opaque_trace_state
+
+    with jax.core.eval_context():
+        _NO_TRACE = get_opaque_trace_state()
+except (ImportError, AttributeError):  # JAX guarantees neither. Kernels are then its own plain `jit`.
+    _NO_TRACE = None
 _rehearsing = contextvars.ContextVar("rehearsing", default=False)
 
 
 def tracing() -> bool:
-    """Whether a JAX transformation is under way."""
-    return get_opaque_trace_state() != _NO_TRACE
-
-
-def is_traced(tree: Any) -> bool:
-    """Whether any array in a pytree is abstract, as it is under `jit` or `vmap`."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    """Whether a JAX transformation may be under way."""
+    return _NO_TRACE is None or get_opaque_trace_state() != _NO_TRACE
 
 
 def wait(tree: Result) -> Result:

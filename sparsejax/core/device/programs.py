@@ -13,10 +13,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.experimental import serialize_executable
 
 from sparsejax.core.device import cache
 from sparsejax.core.device.tuning import device
+
+try:
+    from jax.experimental import serialize_executable
+except ImportError:  # JAX does not guarantee it, and without it nothing is kept on disk.
+    serialize_executable = None  # type: ignore[assignment]
 
 # Each holds a few megabytes and up to hundreds of memory maps, of which a process may have only so many.
 MOST_PROGRAMS = 128
@@ -58,10 +62,11 @@ def forget(key: Hashable | None = None) -> None:
 def make_program(description: str, trace: Callable[[], tuple[Any, Any]], load: bool = True) -> Program:
     """Load the program so described, or else compile what `trace` gives with the structure of its result."""
     chosen, x64 = device(), jax.enable_x64.value
-    file = cache.file_for(f"{chosen!r} {chosen.device_kind} {chosen.client.platform_version} {description}")
+    description = f"{chosen!r} {chosen.device_kind} {chosen.client.platform_version} {description}"
+    file = None if serialize_executable is None else cache.file_for(description)
 
     def in_thread(work: Callable[[], Any]) -> Future[Any]:
-        return _threads.submit(jax.enable_x64(x64)(work))
+        return _submit(_threads, jax.enable_x64(x64)(work))
 
     if load and file and (entry := cache.load(file)):
         structure, results, serialized = entry
@@ -79,8 +84,20 @@ def make_program(description: str, trace: Callable[[], tuple[Any, Any]], load: b
     program = Program(structure, results, in_thread(traced.lower().compile))
     # A program that came out of JAX's own cache would be written without its machine code.
     if file and not jax.config.values["jax_compilation_cache_dir"]:
-        _saver.submit(_save, file, program, chosen)
+        _submit(_saver, lambda: _save(file, program, chosen))
     return program
+
+
+def _submit(pool: ThreadPoolExecutor, work: Callable[[], Any]) -> Future[Any]:
+    """Pools take no more work once the main thread has ended, so a thread that outlives it does its own."""
+    with contextlib.suppress(RuntimeError):
+        return pool.submit(work)
+    done = Future[Any]()
+    try:
+        done.set_result(work())
+    except Exception as error:
+        done.set_exception(error)
+    return done
 
 
 def _save(file: Path, program: Program, chosen: Any) -> None:

@@ -14,8 +14,8 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.by_class import ByClass
-from sparsejax.core.device.compiling import is_traced
 from sparsejax.core.status import Status
+from sparsejax.data.tables import is_traced
 from sparsejax.engines.convex.gram import WHOLE
 from sparsejax.engines.convex.gram_path import solve_with_gram
 from sparsejax.engines.convex.proximal_gradient import solve_without_gram

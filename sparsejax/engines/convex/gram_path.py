@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import is_traced, kernel
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import over_problems, take
 from sparsejax.core.linalg import matmul
 from sparsejax.core.working_set import grow
+from sparsejax.data.tables import is_traced
 from sparsejax.engines.convex.gram import (
     WHOLE,
     WorkingSet,

@@ -13,9 +13,10 @@ from jax import Array
 from sparsejax.core.batch import Batch, Data, Iterative
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.by_class import ByClass
-from sparsejax.core.device.compiling import is_traced, kernel
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.problem import Problem
 from sparsejax.core.stages import Stages, falling
+from sparsejax.data.tables import is_traced
 from sparsejax.engines.convex.classes import PenalizedClasses, class_fields, one_class
 from sparsejax.engines.convex.dispatch import solve_path
 from sparsejax.engines.convex.optimum import Penalized

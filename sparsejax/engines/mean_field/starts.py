@@ -13,11 +13,11 @@ import numpy as np
 from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import is_traced
 from sparsejax.core.lanes import select, stage
 from sparsejax.core.linalg import epsilon
 from sparsejax.core.problem import Problem
 from sparsejax.core.working_set import ladder
+from sparsejax.data.tables import is_traced
 from sparsejax.engines.mean_field.fixed_point import Model
 from sparsejax.engines.subsets.basis import Choice, Subset
 from sparsejax.engines.subsets.greedy_scoring import best_candidate, gains, losses

@@ -11,13 +11,34 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sparsejax.core.arguments import check_choice, unsharded
-from sparsejax.core.designs.summary import Summary
+from sparsejax.core.arguments import check_choice
+from sparsejax.core.designs.placing import precise_product
 from sparsejax.core.families import FAMILIES
 from sparsejax.core.families.base import Family
-from sparsejax.core.preparing import in_target_order
-from sparsejax.estimators.common import cohorts, encoding, inputs, labels
+from sparsejax.core.result import fingerprints
+from sparsejax.data import outcomes
+from sparsejax.data.columns import check_columns, in_target_order
+from sparsejax.data.dataset import Dataset, read_scored
+from sparsejax.data.levels import Encoding
+from sparsejax.data.summary import Summary
+from sparsejax.data.tables import as_pandas, column_names, index_of, is_frame
+from sparsejax.data.values import check_matrix
+from sparsejax.estimators.common import cohorts
 from sparsejax.genetics.genotypes import Genotypes
+from sparsejax.genetics.scoring import write_scores
+
+# Private attributes that only some fits have. Others may have put their own on an estimator, such as
+# scikit-learn's requests for metadata, so these are what a new fit must clear.
+OPTIONAL_STATE = {
+    "_variants",
+    "_fill",
+    "_coding",
+    "_levels",
+    "_references",
+    "_encoded_names",
+    "_compared_with",
+}
+OPTIONAL_STATE |= {"_sets", "_existence", "_kept", "_reduced", "_group_labels"}
 
 Estimator = TypeVar("Estimator", bound=type)
 
@@ -38,7 +59,7 @@ class LinearModel(BaseEstimator):
     """
 
     _loss = "squared"
-    _offset: Any = None  # Only a draft holds one.
+    _outcome = outcomes.NUMBERS
     _has_offset = False
 
     @property
@@ -55,7 +76,8 @@ class LinearModel(BaseEstimator):
 
         `standardized_coef` is the effect of one standard deviation of the feature. With many targets, a
         `target` column says whose row it is. For genotypes, each variant's place and alleles are given, and
-        `coef` is the effect of one more copy of its `counted_allele`.
+        `coef` is the effect of one more copy of its `counted_allele`. A level of a category is compared
+        with its `reference`.
         """
         check_is_fitted(self)
         coef = np.atleast_2d(self.coef_)
@@ -70,26 +92,32 @@ class LinearModel(BaseEstimator):
         table = self._feature_table(row, feature).set_index("feature")
         if self._names is None:
             table.index = pd.Index([f"x{j}" for j in feature], name="feature")
+        if compared := getattr(self, "_compared_with", None):
+            table["reference"] = [compared.get(name) for name in table.index]
         columns |= self._summary_columns()
         return table.assign(
             **{name: np.broadcast_to(values, coef.shape)[row, feature] for name, values in columns.items()}
         )
 
     def write_scores(self, file: Any) -> None:
-        """Write every variant's coefficient, for `plink2 --score file 1 2 3 header cols=+scoresums`.
+        """Write every variant's coefficient, for `plink2 --score file 1 2 header-read cols=+scoresums`.
 
-        The columns are the id, the counted allele, and the coefficient for each target or class. The
-        intercept and any covariates are not in the file.
+        The columns are the id, the counted allele, and the coefficient for each target or class; for T of
+        those, add `--score-col-nums 3-{2 + T}`. The intercept and any covariates are not in the file.
         """
         check_is_fitted(self)
-        cohorts.score_table(self).to_csv(file, sep="\t", index=False)
+        weights = cohorts.weights_of(self)
+        names = self._row_labels()[1] if self.coef_.ndim == 2 else ["coef"]
+        write_scores(
+            file, weights, [f"coef_{row}" for row in range(len(weights.coef))] if names is None else names
+        )
 
     def match(self, G: Genotypes) -> pd.DataFrame:
         """What `predict` would make of each fitted variant in these genotypes.
 
         Beside each variant are `selected`, its `column` in G, or −1, and its `match`: "same", "swapped" (the
         other allele is counted), "flipped" (the other strand), "flipped and swapped", "absent", "other
-        alleles", "other chromosome" or "ambiguous".
+        alleles", "other chromosome", "strand unknown" or "ambiguous".
         """
         check_is_fitted(self)
         return cohorts.match_table(self, G)
@@ -117,24 +145,6 @@ class LinearModel(BaseEstimator):
             table.insert(0, title, row if names is None else names[row])
         return table
 
-    def _check_data(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Any, ...]:
-        """The arguments of `fit` as arrays, and the fitted attributes that describe y."""
-        if isinstance(X, Summary):
-            if self._loss != "squared" or groups is not None:
-                raise ValueError(
-                    "Summary statistics serve only the squared loss, and have no rows to group. Pass X and y."
-                )
-            return X, *X._as_data(y, sample_weight)[1:], None, {"_target_names": None}
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        matrix = inputs.check_matrix(X)
-        labels.check_rows(X, y=y, sample_weight=sample_weight, groups=groups)
-        sample_weight = in_target_order(sample_weight, y)
-        y, sample_weight, groups = map(unsharded, (y, sample_weight, groups))
-        target, weights, fitted = self._check_target(y, matrix.shape[0], sample_weight)
-        groups = None if groups is None else inputs.check_groups(groups, weights)
-        return matrix, target, weights, groups, fitted
-
     def _store(self, X: Any, fitted: dict[str, Any]) -> Self:
         """Replace any earlier fit. `_fill` (T, D) holds the means of each target's training rows."""
         labelled = isinstance(X, Genotypes) or (isinstance(X, Summary) and X._names is not None)
@@ -142,62 +152,55 @@ class LinearModel(BaseEstimator):
             fitted |= cohorts.remember(X)
         if not isinstance(X, Genotypes):
             del fitted["_fill"]
-        elif "path_" in fitted:
+        if "path_" in fitted:
+            shape, found = fitted["support_"].shape, fingerprints(X)
             fitted["path_"] = dataclasses.replace(
-                fitted["path_"], _fill=fitted["_fill"].reshape(fitted["support_"].shape)
+                fitted["path_"],
+                _fill=fitted["_fill"].reshape(shape) if "_fill" in fitted else None,
+                _fingerprints=None if found is None or "_levels" in fitted else np.array(found, np.uint32),
             )
-        validate_data(
-            self,
-            np.empty((0, X.shape[1])) if isinstance(X, Genotypes | Summary) else inputs.header(X),
-            skip_check_array=True,
-        )
-        # Others may have put private attributes here, such as scikit-learn's requests for metadata.
+        header = np.empty((0, X.shape[1])) if isinstance(X, Genotypes | Summary) else _header(X)
+        validate_data(self, header, skip_check_array=True)
         stale = {name for name in vars(self) if name.endswith("_")} - {"n_features_in_", "feature_names_in_"}
-        for name in stale | {
-            "_variants",
-            "_fill",
-            "_levels",
-            "_encoded_names",
-            "_sets",
-            "_existence",
-            "_kept",
-            "_reduced",
-            "_group_labels",
-        }:
+        for name in stale | OPTIONAL_STATE:
             self.__dict__.pop(name, None)
         self.__dict__.update(fitted)
         return self
 
-    def _check_target(
-        self, y: Any, rows: int, sample_weight: Any
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        """y as numbers, its weights, and the fitted attributes that describe it."""
-        target, weights = inputs.check_target(y, rows, sample_weight)
-        inputs.warn_of_missing_code(target, weights)
-        return target, weights, {"_target_names": inputs.column_names(y)}
+    def _scored(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any = None
+    ) -> tuple[Dataset, dict[str, Any]]:
+        """The arguments of `score`, read as those of `fit` are."""
+        check_is_fitted(self)
+        names = getattr(self, "_target_names", None)
+        y = y if names is None else in_target_order(y, pd.DataFrame(columns=names))
+        return read_scored(X, y, sample_weight, self._outcome, offset)
 
     def _linear_predictor(self, X: Any, absent: str = "error") -> np.ndarray:
         check_is_fitted(self)
         check_choice("absent", absent, ("error", "mean"))
         if isinstance(X, Genotypes) and hasattr(self, "_variants"):
             return cohorts.score(self, X, absent == "mean") + self.intercept_
-        names = inputs.column_names(X)
-        inputs.check_columns(names, getattr(self, "feature_names_in_", None))
-        if names is not None:  # Wrong names explain wrong values, so they come first.
-            named = not isinstance(X, Genotypes) or hasattr(self, "feature_names_in_")
-            header = inputs.header(X) if named else X
-            validate_data(self, header, skip_check_array=True, reset=False)
-        if hasattr(self, "_levels"):
-            if names is None:
-                validate_data(self, X, skip_check_array=True, reset=False)
-            return (
-                inputs.product(inputs.check_matrix(encoding.apply_levels(X, self._levels)), self.coef_)
-                + self.intercept_
-            )
-        matrix = inputs.check_matrix(X)
-        if names is None:
+        X, fitted = as_pandas(X), getattr(self, "feature_names_in_", None)
+        if index_of(X) is not None and not is_frame(X) and len(X) == self.n_features_in_ > 1:
+            X = X.to_frame().T.infer_objects()  # One row, as `X.iloc[0]` gives it.
+        names = column_names(X)
+        check_columns(names, fitted)
+        if names is not None or is_frame(X):  # Wrong names explain wrong values, so they come first.
+            named = not isinstance(X, Genotypes) or fitted is not None
+            validate_data(self, _header(X) if named else X, skip_check_array=True, reset=False)
+        matrix = check_matrix(self._encoded(X))
+        if names is None and not is_frame(X):
             validate_data(self, matrix, skip_check_array=True, reset=False)
-        return inputs.product(matrix, self.coef_) + self.intercept_
+        if isinstance(X, Genotypes):
+            X._require_covariates()
+        return precise_product(matrix, self.coef_) + self.intercept_
+
+    def _encoded(self, X: Any) -> Any:
+        """X with its categories as the indicators that the model was fitted on."""
+        if not hasattr(self, "_levels"):
+            return X
+        return Encoding(self._levels, getattr(self, "_references", {})).apply(X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -211,23 +214,19 @@ class Regressor(RegressorMixin, LinearModel):
     def predict(self, X: Any, *, absent: str = "error") -> np.ndarray:
         """Predictions for the rows of X: (rows,), or (rows, T).
 
-        With `absent="mean"`, a selected variant that genotypes X lack counts as its training mean in
-        everyone.
+        A variant that genotypes X lack counts as its training mean in everyone. If such variants carry over
+        5% of the prediction, that takes `absent="mean"`.
         """
         return self._family.mean(self._linear_predictor(X, absent))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on these rows, averaged over targets. y and the weights are read as in `fit`."""
-        return self._mean_score(r2_score, X, y, sample_weight, self.predict(X))
+        dataset, _ = self._scored(X, y, sample_weight)
+        return self._mean_score(r2_score, dataset, self.predict(dataset.X))
 
-    def _mean_score(
-        self, metric: Callable[..., float], X: Any, y: Any, sample_weight: Any, predictions: np.ndarray
-    ) -> float:
-        labels.check_rows(X, y=y, sample_weight=sample_weight)
-        names = getattr(self, "_target_names", None)
-        y = y if names is None else in_target_order(y, pd.DataFrame(columns=names))
-        observed, weights = inputs.check_target(y, len(predictions), in_target_order(sample_weight, y))
-        columns = (np.reshape(array, (len(observed), -1)).T for array in (observed, predictions, weights))
+    def _mean_score(self, metric: Callable[..., float], dataset: Dataset, predictions: np.ndarray) -> float:
+        arrays = dataset.y, predictions, dataset.weights
+        columns = (np.reshape(array, (len(predictions), -1)).T for array in arrays)
         scores = [
             metric(y[w > 0], fit[w > 0], sample_weight=w[w > 0]) for y, fit, w in zip(*columns, strict=True)
         ]
@@ -237,3 +236,9 @@ class Regressor(RegressorMixin, LinearModel):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def _header(X: Any) -> Any:
+    """What scikit-learn should read the names of X from. Not all its versions know every kind of frame."""
+    names = column_names(X)
+    return X if names is None or isinstance(X, pd.DataFrame) else pd.DataFrame(columns=names)

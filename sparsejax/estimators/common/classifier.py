@@ -9,11 +9,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import column_or_1d
 
-from sparsejax.core.tables import is_missing
-from sparsejax.estimators.common import inputs
-from sparsejax.estimators.common.labels import check_rows
+from sparsejax.data import outcomes
+from sparsejax.data.dataset import Dataset
 from sparsejax.estimators.common.tuned import PathEstimator
 from sparsejax.tuning.folds import Folds
 
@@ -21,6 +19,7 @@ from sparsejax.tuning.folds import Folds
 class Classifier(ClassifierMixin, PathEstimator):
     """Inside a fit, y is each row's position in `classes_`."""
 
+    _outcome = outcomes.CLASSES
     _most_classes: ClassVar[float] = np.inf
 
     @property
@@ -42,11 +41,12 @@ class Classifier(ClassifierMixin, PathEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on these rows. y and the weights are read as in `fit`."""
-        check_rows(X, y=y, sample_weight=sample_weight)
-        predictions = self.predict(X)
-        y, weights = _check_labels(y, len(predictions), sample_weight)
-        rows = weights > 0
-        return float(accuracy_score(y[rows].tolist(), predictions[rows], sample_weight=weights[rows]))
+        dataset, described = self._scored(X, y, sample_weight)
+        rows = dataset.counted
+        labels = described["classes_"][dataset.y[rows].astype(int)].tolist()
+        return float(
+            accuracy_score(labels, self.predict(dataset.X)[rows], sample_weight=dataset.weights[rows])
+        )
 
     def summary(self) -> pd.DataFrame:
         """The selected features, with the largest effect first, and each one's `odds_ratio`.
@@ -68,16 +68,12 @@ class Classifier(ClassifierMixin, PathEstimator):
     def _row_labels(self) -> tuple[str, Any]:
         return "class", self.classes_
 
-    def _outcome(self, y: np.ndarray) -> dict[str, Any]:
-        return {"y": np.eye(len(self.classes_))[y.astype(int)]} if self._family.has_classes else {}
+    def _decoded(self, dataset: Dataset) -> Dataset:
+        indicators = np.eye(len(self.classes_))
+        return dataset._replace(y=indicators[dataset.y.astype(int)]) if self._family.has_classes else dataset
 
-    def _check_target(
-        self, y: Any, rows: int, sample_weight: Any
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-        y, weights = _check_labels(y, rows, sample_weight)
-        classes, positions = np.unique(y[weights > 0], return_inverse=True)
-        if classes.dtype.kind in "if":
-            inputs.warn_of_missing_code(y, weights)
+    def _check_outcome(self, dataset: Dataset) -> None:
+        classes = self.classes_
         kind = type_of_target(classes.tolist(), raise_unknown=True) if len(classes) > 2 else "binary"
         if kind == "continuous":
             raise ValueError(
@@ -90,17 +86,18 @@ class Classifier(ClassifierMixin, PathEstimator):
             )
         if len(classes) < 2:
             raise ValueError(f"y holds only one class, {classes[0]!r}. Pass rows of both classes.")
-        labels = np.zeros(rows)
-        labels[weights > 0] = positions
-        return labels, weights, {"classes_": classes}
+        sizes = np.bincount(dataset.y[dataset.counted].astype(int))
+        if getattr(self, self._tuned) is None and sizes.min() < 2:
+            raise ValueError(
+                f"y has one row of the class {classes.tolist()[sizes.argmin()]!r}, and whatever sets that "
+                f"row apart would be selected. Merge or drop that class, or give {self._tuned}."
+            )
 
-    def _folds(self, y: np.ndarray, weights: np.ndarray, groups: Any) -> Folds:
-        if not self._family.has_classes:
-            return super()._folds(y, weights, groups)
+    def _folds(self, dataset: Dataset) -> Folds:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class")  # What matters is checked below.
-            folds = super()._folds(y, weights, groups)
-        members = self._outcome(y)["y"] * (weights > 0)[:, None]
+            folds = super()._folds(dataset)
+        members = np.eye(len(self.classes_))[dataset.y.astype(int)] * dataset.counted[:, None]
         if len(lacking := np.argwhere(folds.train @ members == 0)):
             fold, label = lacking[0]
             raise ValueError(
@@ -114,16 +111,3 @@ class Classifier(ClassifierMixin, PathEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = self._most_classes > 2
         return tags
-
-
-def _check_labels(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
-    missing, y = is_missing(y).ravel(), column_or_1d(y, warn=True)
-    inputs.check_length("y", y, rows)
-    weights = inputs.check_weights(sample_weight, y)
-    if len(bad := np.flatnonzero((missing | (y.dtype.kind == "f" and np.isinf(y))) & (weights > 0))):
-        entry = "NaN" if missing[bad[0]] and y[bad[0]] is not None else y[bad[0]]
-        raise ValueError(
-            f"y holds {entry} at position {bad[0]}, and NaN or "
-            "infinity is not a label. Drop that row, or give it a sample_weight of 0."
-        )
-    return y, weights

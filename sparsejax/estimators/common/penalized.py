@@ -1,18 +1,18 @@
 """What the estimators with a penalty α on the size of the coefficients share."""
 
+import copy
+import numbers
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from sparsejax.core.batch import Data
-from sparsejax.estimators.common import reporting
+from sparsejax.data.dataset import Dataset
+from sparsejax.data.values import require
 from sparsejax.estimators.common.base import options
-from sparsejax.estimators.common.inputs import require
 from sparsejax.estimators.common.tuned import PathEstimator
 from sparsejax.tuning.cross_validation import Fits
-
-SCALE_RATIO = 100
 
 
 @options
@@ -35,15 +35,15 @@ class PenalizedEstimator(PathEstimator):
         return self.alphas if grid is None else grid
 
     def _standardizes(self) -> bool:
-        return False if self.standardize is None else self.standardize
+        """By default, if the penalty is learnt. One that is given keeps scikit-learn's meaning."""
+        if self.standardize is not None:
+            return self.standardize
+        return self.alpha is None and (self.alphas is None or isinstance(self.alphas, numbers.Integral))
+
+    def _draft(self, *arguments: Any) -> tuple[Self, Dataset, dict[str, Any]]:
+        settled = copy.copy(self)
+        settled.standardize = self._standardizes()  # Before a number of points becomes a grid.
+        return super(PenalizedEstimator, settled)._draft(*arguments)
 
     def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
-        spread = np.delete(fits.spread.max(axis=0), data.kept)
-        spread = spread[spread > 0]
-        if self.standardize is None and spread.size and spread.max() > SCALE_RATIO * spread.min():
-            reporting.warn(
-                f"The columns' standard deviations run from {spread.min():.3g} to {spread.max():.3g}, so the "
-                "penalty falls mostly on those in small units. Pass standardize=True to treat them alike, or "
-                "standardize=False to keep this."
-            )
-        return super()._choose(fits, data, rule)
+        return super()._choose(fits, data, rule) | {"standardize_": self.standardize}

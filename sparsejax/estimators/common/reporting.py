@@ -8,13 +8,11 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
-from sparsejax.core.designs.summary import Summary
 from sparsejax.core.lanes import reporting_to
 from sparsejax.core.status import Status
 from sparsejax.engines.convex.window import MARGIN
@@ -74,14 +72,6 @@ def warn_unfinished(fits: Fits, tol: float, max_steps: int) -> None:
         f"{precision}, or end the path earlier; path_.status shows which.",
         ConvergenceWarning,
     )
-
-
-def warn_of_fractional_weights(weights: np.ndarray, X: Any) -> None:
-    if (weights % 1).any() and not isinstance(X, Summary):
-        warn(
-            "sample_weight is not whole numbers. Weights count as repeated rows, so their sum is taken "
-            "as the number of samples: scale them to sum to the number that you have."
-        )
 
 
 def warn_of_disagreement(status: np.ndarray, measure: str, worst: float, limit: float) -> None:

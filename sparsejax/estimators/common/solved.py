@@ -2,24 +2,25 @@
 
 import abc
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from sparsejax.core.batch import Data, Solver
-from sparsejax.core.designs.summary import Summary
 from sparsejax.core.device.tuning import beside
-from sparsejax.core.families.outcomes import prepare_outcome
 from sparsejax.core.lanes import take
-from sparsejax.estimators.common import encoding, inputs, labels, reporting
+from sparsejax.core.preparing import to_device
+from sparsejax.data.dataset import Dataset, read_dataset
+from sparsejax.data.summary import Summary
+from sparsejax.data.tables import column_labels
+from sparsejax.estimators.common import precision, reporting
 from sparsejax.estimators.common.base import LinearModel, options
+from sparsejax.estimators.common.options import with_options_matched
 from sparsejax.tuning.cross_validation import Fits, Judge
 from sparsejax.tuning.folds import Folds
 from sparsejax.tuning.walk import Job, Scores, Tuner, fit_targets
-
-Arrays = tuple[Any, np.ndarray, np.ndarray, Any]  # X, y, weights and groups.
 
 
 class Plan(NamedTuple):
@@ -36,8 +37,6 @@ class Plan(NamedTuple):
 class SolverEstimator(LinearModel, abc.ABC):
     """A subclass lists any further options, and makes a plan of them."""
 
-    _counts_rows: ClassVar[bool] = False  # Whether the fit depends on N, the sum of the weights.
-
     _: KW_ONLY
     keep: Any = None
     fit_intercept: bool = True
@@ -45,7 +44,7 @@ class SolverEstimator(LinearModel, abc.ABC):
     progress: bool = True
 
     @abc.abstractmethod
-    def _plan(self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any) -> Plan:
+    def _plan(self, dataset: Dataset) -> Plan:
         """Check the options' values and set up the solver."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -53,53 +52,61 @@ class SolverEstimator(LinearModel, abc.ABC):
 
         Args:
             X: (N, D): an array, a memory map, a pandas or polars frame, a SciPy sparse matrix or `Genotypes`.
-                Or `SummaryStatistics`, with no other argument.
-            y: (N,), or (N, T) for T targets, each tuned on its own.
+                Or `SummaryStatistics`, with no other argument. Labelled rows are matched by their labels.
+            y: (N,), or (N, T) for T targets, each tuned on its own. With genotypes, people who have no
+                value for a trait are left out of its fit.
             sample_weight: (N,) or (N, T) frequency weights. Where a weight is 0, y may be NaN.
             groups: (N,) labels. Rows that share one stay in the same fold.
         """
         return self._fit(X, y, sample_weight, groups)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, offset: Any = None) -> Self:
-        method, arrays, fitted = self._draft(X, y, sample_weight, groups, offset)
-        return self._store(X, fitted | method._solve(*arrays))
+        method, dataset, fitted = self._draft(X, y, sample_weight, groups, offset)
+        return self._store(X, fitted | method._solve(dataset))
 
     def _draft(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, offset: Any
-    ) -> tuple[Self, Arrays, dict[str, Any]]:
-        """A copy to work on, whose options go by position; the checked arrays; and what describes them."""
-        table, fitted = encoding.encode(X)
-        matrix, target, weights, groups, described = self._check_data(table, y, sample_weight, groups)
-        method = labels.with_options_matched(
-            encoding.spread_options(self, X, fitted), table, matrix.shape[1], y, target.shape
+    ) -> tuple[Self, Dataset, dict[str, Any]]:
+        """A copy to work on, whose options go by position; the data; and what describes them."""
+        if y is None and not isinstance(X, Summary):
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        reading = {
+            "intercept": bool(self.fit_intercept) or self._family.has_events,
+            "shares": self._takes_shares,
+        }
+        dataset, fitted = read_dataset(
+            X, y, sample_weight, self._outcome, groups=groups, offset=offset, **reading
         )
-        method.keep = inputs.column_indices(method.keep, inputs.column_names(table))
-        labels.check_rows(X, offset=offset)
-        method._offset = inputs.check_offset(offset, weights)
-        vars(method).update(described)
-        return (
-            method,
-            (matrix, target, weights, groups),
-            fitted | described | {"_has_offset": offset is not None},
-        )
+        method = with_options_matched(self, dataset, column_labels(X), fitted.get("_levels", {}))
+        vars(method).update(fitted)
+        method._check_outcome(dataset)
+        return method, dataset, fitted
 
-    def _solve(self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any) -> dict[str, Any]:
-        """The fitted attributes, from checked arrays."""
-        plan, dtypes = self._plan(X, y, weights, groups), self._dtypes(X)
+    @property
+    def _takes_shares(self) -> bool:
+        """Whether weights that sum to 1 are scaled to count the rows."""
+        return True
+
+    def _check_outcome(self, dataset: Dataset) -> None:
+        """Refuse a y that this method cannot fit."""
+
+    def _solve(self, dataset: Dataset) -> dict[str, Any]:
+        """The fitted attributes."""
+        plan, dtypes, X = self._plan(dataset), self._dtypes(dataset.X), dataset.X
         for dtype in dtypes:
             with (
                 jax.enable_x64(dtype == np.float64),
                 beside(X),
                 reporting.progress_bar(type(self).__name__, self.progress),
             ):
-                data = self._prepare(X, y, weights, dtype)
+                data = self._prepare(dataset, dtype)
                 judge, strict = plan.judge or data.family.held_out, dtype != dtypes[-1]
                 tuner = Tuner(
                     plan.folds, judge, plan.degrees, plan.rule is None, self._guide(plan, data), strict
                 )
                 fits = fit_targets(self._jobs(plan.solver, data), data, tuner)
                 if fits is not None:
-                    return inputs.widen(self._choose(fits, data, plan.rule), X, self.dtype) | {
+                    return precision.widen(self._choose(fits, data, plan.rule), X, self.dtype) | {
                         "_fill": fits.mean
                     }
         raise AssertionError("The last dtype is never given up.")
@@ -116,24 +123,14 @@ class SolverEstimator(LinearModel, abc.ABC):
         # float32 can certify a tenth of a method's default tolerance.
         tight = getattr(self, "tol", 1) < getattr(type(self), "tol", 1) / 10
         with beside(X):
-            return inputs.dtypes_to_try(X, self.dtype, tight)
+            return precision.dtypes_to_try(X, self.dtype, tight)
 
-    def _prepare(self, X: Any, y: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> Data:
-        given = (None, None) if isinstance(X, Summary) else (y, weights)
-        outcome = {"y": given[0], "offset": self._offset} | self._outcome(y)
-        return prepare_outcome(
-            X,
-            sample_weight=given[1],
-            keep=self.keep,
-            fit_intercept=self.fit_intercept,
-            dtype=dtype,
-            loss=self._loss,
-            **outcome,
-        )
+    def _prepare(self, dataset: Dataset, dtype: np.dtype) -> Data:
+        return to_device(self._decoded(dataset), self.keep, self.fit_intercept, dtype, self._loss)
 
-    def _outcome(self, y: np.ndarray) -> dict[str, Any]:
-        """Arguments of `prepare_outcome`, if they are encoded in y."""
-        return {}
+    def _decoded(self, dataset: Dataset) -> Dataset:
+        """With y as the loss takes it, if it is encoded."""
+        return dataset
 
     def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
         """The fitted attributes, after any warnings about them."""

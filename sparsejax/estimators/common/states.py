@@ -15,7 +15,8 @@ from sparsejax.core.designs.placing import gather_columns
 from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.fitting import fit_path
 from sparsejax.core.lanes import take
-from sparsejax.core.preparing import prepare
+from sparsejax.core.preparing import to_device
+from sparsejax.data.dataset import Dataset
 from sparsejax.engines.posterior.credible_sets import Ranking, exclusive_probabilities, rank
 from sparsejax.estimators.common.uncertainty import (
     DRAWS,
@@ -76,7 +77,9 @@ def sample_reduced(
     weight = reduced["samples"] / len(reduced["factor"])
     table = reduced["factor"] / np.sqrt(weight)
     with jax.enable_x64(True):
-        data = prepare(table[:, :-1], table[:, -1], np.full(len(table), weight), reduced["keep"], False)
+        data = to_device(
+            Dataset(table[:, :-1], table[:, -1], np.full(len(table), weight)), reduced["keep"], False, None
+        )
         options = {"gamma_offset": reduced["offset"], "max_size": None, **prior}
         sampler = Sampler(np.zeros(2, np.uint32), REDUCED_CHAINS, REDUCED_DRAWS, gamma, **options)
         yield data.batch(), take(jax.device_get(fit_path(sampler, data)), 0)

@@ -3,17 +3,22 @@
 import abc
 import numbers
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import jax
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data, Solver
-from sparsejax.core.designs.summary import Summary
-from sparsejax.estimators.common import inputs, reporting
+from sparsejax.core.device.tuning import beside
+from sparsejax.data.dataset import Dataset
+from sparsejax.data.summary import Summary
+from sparsejax.data.values import require
+from sparsejax.estimators.common import reporting
 from sparsejax.estimators.common.base import options
+from sparsejax.estimators.common.options import GRIDS
 from sparsejax.estimators.common.scoring import scorer_judge
 from sparsejax.estimators.common.solved import Plan, SolverEstimator
 from sparsejax.tuning.criteria import CRITERIA, criteria_of, criterion, refit_supports
@@ -45,15 +50,14 @@ class PathEstimator(SolverEstimator):
     def _solver(self, grid: np.ndarray | None) -> Solver:
         """Check the options' values and set up the solver. `grid` is the tuning value given, as one point."""
 
-    def _plan(self, X: Any, y: np.ndarray, weights: np.ndarray, groups: Any) -> Plan:
+    def _plan(self, dataset: Dataset) -> Plan:
         criteria = criteria_of(self._family) if self._has_degrees else ()
         check_choice("select", self.select, CROSS_VALIDATION + criteria + self._more_rules)
         value = getattr(self, self._tuned)
         rule = self.select if value is None else None
-        solver = self._solver(None if value is None else self._one_point(value, y.shape[1:]))
-        if rule in CROSS_VALIDATION and isinstance(X, Summary):
+        solver = self._solver(None if value is None else self._one_point(value, dataset.y.shape[1:]))
+        if rule in CROSS_VALIDATION and isinstance(dataset.X, Summary):
             rule = "ebic"  # There are no rows to hold out.
-        self._warn_of_options(weights, rule, X)
         if rule not in CROSS_VALIDATION:
             if self.scoring is not None and rule is not None:
                 raise ValueError(
@@ -64,7 +68,7 @@ class PathEstimator(SolverEstimator):
         if getattr(self, "init", None) is not None:
             raise ValueError(f"init has seen the held-out rows. Drop it, or give {self._tuned} as well.")
         judge = None if self.scoring is None else scorer_judge(self, self.scoring)
-        return Plan(solver, rule, self._folds(y, weights, groups), judge)
+        return Plan(solver, rule, self._folds(dataset), judge)
 
     @property
     def _has_default_grid(self) -> bool:
@@ -81,27 +85,29 @@ class PathEstimator(SolverEstimator):
 
         return scores
 
-    def _folds(self, y: np.ndarray, weights: np.ndarray, groups: Any) -> Folds:
-        present = weights.reshape(len(weights), -1).sum(axis=1) > 0
-        return make_folds(self.cv, y, present, groups, self.random_state, is_classifier(self))
+    def _folds(self, dataset: Dataset) -> Folds:
+        return make_folds(self.cv, dataset, self.random_state, is_classifier(self))
 
-    def _warn_of_options(self, weights: np.ndarray, rule: str | None, X: Any) -> None:
-        if self._counts_rows or rule in CRITERIA:
-            reporting.warn_of_fractional_weights(weights, X)
-        for name, spacing in {
-            "alphas": "geomspace(largest, smallest",
-            "gammas": "linspace(sparsest, densest",
-        }.items():
-            grid = getattr(self, name, None)
-            if isinstance(grid, numbers.Integral) and int(grid) > 1:
-                reporting.warn(
-                    f"{name}={grid} is one penalty of {grid}, not a grid of that many. For a grid of {grid}, "
-                    f"pass {name}=numpy.{spacing}, {grid}), or None for the default. For one value, pass "
-                    f"{name[:-1]}={grid}."
-                )
+    def _draft(self, *arguments: Any) -> tuple[Self, Dataset, dict[str, Any]]:
+        """A grid that is given as a number of points runs between the ends of the default one."""
+        method, dataset, fitted = super()._draft(*arguments)
+        for name in GRIDS:
+            count = getattr(method, name, None)
+            if isinstance(count, numbers.Integral) and int(count) > 0:
+                setattr(method, name, None)
+                dtype = method._dtypes(dataset.X)[0]
+                with jax.enable_x64(dtype == np.float64), beside(dataset.X):
+                    ends = method._default_grid(method._prepare(dataset, dtype))[:, [0, -1]]
+                spacing: Any = np.geomspace if (ends.prod(axis=1) > 0).all() else np.linspace
+                setattr(method, name, spacing(*ends.T, int(count), axis=1).reshape(*dataset.y.shape[1:], -1))
+        return method, dataset, fitted
+
+    def _default_grid(self, data: Data) -> np.ndarray:
+        """(T, L)"""
+        return np.asarray(self._solver(None).grid(data.batch()), float)
 
     def _one_point(self, value: Any, target_shape: tuple[int, ...]) -> np.ndarray:
-        inputs.require(self._tuned, value, np.isfinite, "Pass a finite number, or None to have it chosen.")
+        require(self._tuned, value, np.isfinite, "Pass a finite number, or None to have it chosen.")
         if np.shape(value) not in ((), target_shape):
             raise ValueError(
                 f"{self._tuned} has shape {np.shape(value)}. Pass one number, or one for each target; "

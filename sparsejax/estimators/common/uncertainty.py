@@ -120,7 +120,10 @@ class WithIntervals(LinearModel):
 
     def _path_of(self, target: int) -> Any:
         """The one point of a target."""
-        return take(dataclasses.replace(self.path_, _fill=None), (target, 0) if self.coef_.ndim == 2 else 0)
+        return take(
+            dataclasses.replace(self.path_, _fill=None, _fingerprints=None),
+            (target, 0) if self.coef_.ndim == 2 else 0,
+        )
 
 
 def sparse_quantiles(

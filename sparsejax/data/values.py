@@ -1,4 +1,4 @@
-"""Checking the values that users pass to estimators. Nothing here changes them."""
+"""Checking the values that users pass. Nothing here changes them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,49 +6,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import scipy.sparse
-from sklearn.utils import check_array
 
-from sparsejax.core.designs import placing
-from sparsejax.core.designs.sharded import layout_of
-from sparsejax.core.designs.summary import Summary
-from sparsejax.core.device.compiling import kernel
-from sparsejax.core.device.tuning import tuning
-from sparsejax.core.preparing import column_labels
-from sparsejax.core.tables import as_numbers, is_missing, missing_code, sparse_columns
-from sparsejax.estimators.common import reporting
-from sparsejax.estimators.common.cohorts import warn_of_bare_calls
-from sparsejax.genetics.genotypes import Genotypes
+from sparsejax.data import codes
+from sparsejax.data.tables import Checked, as_numbers, as_sparse, column_names, is_missing
 
 _IMPUTE = "Drop or impute it, for example with sklearn.impute.SimpleImputer."
 
 
-def column_names(table: Any) -> np.ndarray | None:
-    """The names of a frame's columns, if they are all strings."""
-    names = column_labels(table)
-    return (
-        names if names is not None and len(names) and all(isinstance(name, str) for name in names) else None
-    )
-
-
-def header(X: Any) -> Any:
-    """What scikit-learn should read the names of X from. Not all its versions know every kind of frame."""
-    names = column_names(X)
-    return X if names is None or isinstance(X, pd.DataFrame) else pd.DataFrame(columns=names)
-
-
 def check_matrix(X: Any) -> Any:
     """X as a matrix of finite numbers, copied only if it must be."""
-    if isinstance(X, Genotypes | Summary):
+    if isinstance(X, Checked):
         return X
-    names, X = column_names(X), sparse_columns(X)
+    names, X = column_names(X), as_sparse(X)
     if scipy.sparse.issparse(X):
         return _check_sparse(X, names)
     if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind != "c":
         return _check_on_device(X)
     X = _numbers("X", X, ensure_2d=True)
-    warn_of_bare_calls(X)
+    codes.refuse_bare_calls(X)
     if X.dtype.kind == "f":
         with np.errstate(over="ignore", invalid="ignore"):
             suspect = not np.isfinite(X.sum())  # One pass and no copy, when all is well.
@@ -58,6 +34,8 @@ def check_matrix(X: Any) -> Any:
 
 
 def _check_sparse(X: Any, names: np.ndarray | None) -> Any:
+    from sklearn.utils import check_array
+
     X = check_array(X, accept_sparse=("csr", "csc"), ensure_all_finite=False, input_name="X")
     if not np.isfinite(X.data).all():
         entries = X.tocoo()
@@ -78,7 +56,7 @@ def _check_on_device(X: jax.Array) -> jax.Array:
     return X
 
 
-@kernel()
+@jax.jit
 def _all_finite(X: jax.Array) -> jax.Array:
     return jnp.isfinite(X).all()
 
@@ -113,32 +91,29 @@ def check_target(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np.
     return y, weights
 
 
-def warn_of_missing_code(y: np.ndarray, weights: np.ndarray) -> None:
-    for values, counts in zip(*np.atleast_2d(y.T, weights.T), strict=True):
-        if warning := missing_code("y", values[counts > 0]):
-            reporting.warn(warning)
-            return
-
-
-def check_offset(offset: Any, weights: np.ndarray) -> np.ndarray | None:
+def check_offset(offset: Any, counted: np.ndarray) -> np.ndarray | None:
+    """(N,) the logarithms of exposures, from those or from one for all rows."""
     if offset is None:
         return None
+    offset = np.full(len(counted), offset) if np.isscalar(offset) else offset
     offset = _numbers("offset", offset, ensure_2d=False).astype(np.float64)
-    if offset.shape != weights.shape[:1]:
+    if offset.shape != counted.shape:
         raise ValueError(
-            f"X has {len(weights)} rows but offset has shape {offset.shape}. Pass one value for each."
+            f"X has {len(counted)} rows but offset has shape {offset.shape}. Pass one value for each."
         )
-    absent = ~weights.reshape(len(weights), -1).any(axis=1)
     require(
-        "offset", offset, lambda o: np.isfinite(o) | absent, "Drop that row: an exposure must be positive."
+        "offset", offset, lambda o: np.isfinite(o) | ~counted, "Drop that row: an exposure must be positive."
     )
+    codes.refuse_exposures(offset[counted])
     return offset
 
 
-def check_groups(groups: Any, weights: np.ndarray) -> np.ndarray:
+def check_groups(groups: Any, counted: np.ndarray) -> np.ndarray | None:
+    if groups is None:
+        return None
     missing, groups = is_missing(groups), np.asarray(groups)
-    check_length("groups", groups, len(weights))
-    if len(rows := np.flatnonzero(missing.T & weights.reshape(len(weights), -1).any(axis=1))):
+    check_length("groups", groups, len(counted))
+    if len(rows := np.flatnonzero(missing.T & counted)):
         raise ValueError(f"groups is missing at position {rows[0]}. Give that row a label of its own.")
     return groups
 
@@ -168,71 +143,15 @@ def _bad_entry(name: str, entry: Any, index: Any, names: np.ndarray | None, reme
     return ValueError(f"{name} holds {'NaN' if np.isnan(entry) else entry}{_place(index, names)}. {remedy}")
 
 
-def holds_exactly(X: Any) -> bool:
-    """Whether float32 does."""
-    return bool(X.dtype.itemsize <= (4 if X.dtype.kind == "f" else 2))
-
-
-def widen(fitted: Any, X: Any, override: Any) -> Any:
-    """Fitted arrays in the dtype that X calls for, whichever they were found in."""
-    if override is not None or holds_exactly(X):
-        return fitted
-    return jax.tree.map(
-        lambda x: x.astype(np.float64) if getattr(x, "dtype", None) == np.float32 else x, fitted
-    )
-
-
-def dtypes_to_try(X: Any, override: Any, tight: bool = False) -> list[np.dtype]:
-    """float32 where it may do, and then float64 in case that has too few digits for the fit.
-
-    It may do for what it holds exactly. Where float64 is slow it may for anything, unless `tol` is `tight`.
-    """
-    if override is None:
-        single = holds_exactly(X) or not (tuning().fast_float64 or tight)
-        return [np.dtype(np.float32)] * single + [np.dtype(np.float64)]
-    if not any(override == dtype for dtype in (np.dtype(np.float32), np.dtype(np.float64))):
-        raise ValueError(f"dtype is {override!r}. Pass 'float32', 'float64' or None.")
-    return [np.dtype(override)]
-
-
-def column_indices(keep: Any, names: np.ndarray | None) -> Any:
-    """`keep`, with any column names replaced by their positions."""
-    if keep is None:
-        return None
-    entries = [keep] if np.isscalar(keep) else list(keep)
-    positions = {name: position for position, name in enumerate([] if names is None else names)}
-    unknown = [entry for entry in entries if isinstance(entry, str) and entry not in positions]
-    if unknown:
-        remedy = "Pass X as a frame, or keep as positions." if names is None else "Check the spelling."
-        raise ValueError(f"keep names {unknown}, but X has no such columns. {remedy}")
-    for entry in entries:
-        if isinstance(entry, str) and (count := np.count_nonzero(names == entry)) > 1:
-            raise ValueError(f"keep names {entry!r}, but {count} columns have that name. Pass a position.")
-    return [positions[entry] if isinstance(entry, str) else entry for entry in entries]
-
-
-def check_columns(names: np.ndarray | None, fitted: np.ndarray | None) -> None:
-    """Name the first column that is out of order. scikit-learn's own check names missing and new ones."""
-    if (
-        names is not None
-        and fitted is not None
-        and sorted(names) == sorted(fitted)
-        and (names != fitted).any()
-    ):
-        moved = np.flatnonzero(names != fitted)[:5]
-        raise ValueError(
-            "The feature names should match those that were passed during fit.\n"
-            "Feature names must be in the same order as they were in fit.\n"
-            f"X has {list(names[moved])} where the model has {list(fitted[moved])}. "
-            "Reorder them with X[model.feature_names_in_]."
-        )
-
-
 def _numbers(name: str, table: Any, ensure_2d: bool) -> np.ndarray:
     if getattr(table, "shape", ())[:1] == (0,) or (isinstance(table, list) and not table):
         raise ValueError(f"{name} has no rows. Pass at least one; a filter may have removed them all.")
     try:
         array = as_numbers(table)
+        if array.dtype.kind in "biuf" and array.size and array.ndim in (2, 1 + ensure_2d):
+            return array
+        from sklearn.utils import check_array  # Its estimator checks expect its own messages.
+
         array = array if array.dtype.kind in "biuf" else table
         array = check_array(array, ensure_2d=ensure_2d, ensure_all_finite=False, input_name=name)
         if array.dtype.kind not in "biuf":
@@ -252,6 +171,8 @@ def _numbers(name: str, table: Any, ensure_2d: bool) -> np.ndarray:
 def _is_number(cell: Any) -> bool:
     """Text that spells a number is one, so that the stray word among such is what gets named."""
     if isinstance(cell, str):
+        import pandas as pd
+
         return bool(pd.notna(pd.to_numeric(cell, errors="coerce")))
     return isinstance(cell, int | float | complex | np.number | np.bool_)
 
@@ -260,15 +181,3 @@ def _place(index: Any, names: np.ndarray | None) -> str:
     if len(index) < 2:
         return "".join(f" at position {position}" for position in index)
     return f" at row {index[0]}, column {index[1] if names is None else repr(names[index[1]])}"
-
-
-def product(X: Any, coef: np.ndarray) -> np.ndarray:
-    """`X @ coef.T`, in float64 unless X is sharded. X is never expanded, gathered or copied whole."""
-    if layout_of(X):
-        with jax.enable_x64(coef.dtype == np.float64):
-            return np.asarray(placing.product(X, coef, None), np.float64).T
-    if not isinstance(X, np.ndarray | jax.Array):
-        return placing.product(X, coef.astype(np.float64), None).T
-    band = max(1, 2**22 // X.shape[1])
-    coef = coef.T.astype(np.float64)
-    return np.concatenate([np.asarray(X[row : row + band]) @ coef for row in range(0, X.shape[0], band)])

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from sparsejax.data.tables import Checked
 
-class Summary:
+
+class Summary(Checked):
     """What `prepare` needs of summary statistics. Users see a subclass, so these are private."""
 
     dtype = np.dtype(np.float64)
     ndim = 2
     shape: tuple[int, int]  # Of the stand-in.
-    _names: np.ndarray | None
+    _names: np.ndarray | None = None
     _table: np.ndarray  # The stand-in's X, and then its y.
     _samples: float
 

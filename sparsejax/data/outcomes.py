@@ -1,0 +1,120 @@
+"""Each kind of y, as numbers with their weights and the fitted attributes that describe it."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sparsejax.data import codes, values
+from sparsejax.data.tables import as_numbers, as_pandas, column_names, is_frame, is_missing
+
+NO_EVENT = re.compile(r"cens|alive|living|survived|no.?event|event.?free")  # Names that say 1 is no event.
+DAY = np.timedelta64(1, "D")
+
+Target = tuple[np.ndarray, np.ndarray, dict[str, Any]]
+
+
+class Outcome(NamedTuple):
+    """How to read a y, given it, the number of rows and the weights."""
+
+    read: Callable[[Any, int, Any], Target]
+    joint: bool  # Whether its columns are one observation, and not separate targets.
+
+
+def _numbers(y: Any, rows: int, sample_weight: Any) -> Target:
+    target, weights = values.check_target(y, rows, sample_weight)
+    codes.refuse_missing_code(target, weights)
+    return target, weights, {"_target_names": column_names(y)}
+
+
+def _counts(y: Any, rows: int, sample_weight: Any) -> Target:
+    counts, weights = values.check_target(y, rows, sample_weight)
+    remedy = "A count cannot be negative. Correct or drop that row."
+    values.require("y", counts, lambda y: (y >= 0) | (weights == 0), remedy)
+    return counts, weights, {"_target_names": column_names(y)}
+
+
+def _classes(y: Any, rows: int, sample_weight: Any) -> Target:
+    """y becomes each row's position in `classes_`."""
+    from sklearn.utils.validation import column_or_1d
+
+    missing, labels = is_missing(y).ravel(), column_or_1d(y, warn=True)
+    values.check_length("y", labels, rows)
+    weights = values.check_weights(sample_weight, labels)
+    counted = weights > 0
+    if len(bad := np.flatnonzero((missing | (labels.dtype.kind == "f" and np.isinf(labels))) & counted)):
+        entry = "NaN" if missing[bad[0]] and labels[bad[0]] is not None else labels[bad[0]]
+        raise ValueError(
+            f"y holds {entry} at position {bad[0]}, and NaN or infinity is not a label. Drop that row, or "
+            "give it a sample_weight of 0."
+        )
+    if labels.dtype.kind in "if":
+        codes.refuse_missing_code(labels, weights)
+    target = np.zeros(rows)
+    classes, target[counted] = np.unique(labels[counted], return_inverse=True)
+    return target, weights, {"classes_": classes}
+
+
+def _survival(y: Any, rows: int, sample_weight: Any) -> Target:
+    """y becomes the time's place in `_times`, counted from 1, and negative if it is censored."""
+    y = as_pandas(y)
+    if not is_frame(y) or y.shape[1] != 2:
+        raise ValueError("y must hold an event and a time for each row. Pass a frame with those two columns.")
+    (name, event), (time_name, time) = sorted(y.items(), key=_likeness_to_event, reverse=True)
+    if NO_EVENT.search(str(name).lower()):
+        raise ValueError(
+            f"y[{name!r}] is named as if it marked the censored times, though some data sets mark events so. "
+            f"Pass a column named 'event' that is true where the event happened, such as y[{name!r}] == 0."
+        )
+    time, in_days = as_times(f"y[{time_name!r}]", time)
+    time, weights = values.check_target(time, rows, sample_weight)
+    counted = weights > 0
+    values.require(
+        f"y[{time_name!r}]", time, lambda time: (time >= 0) | ~counted, "A time cannot be negative."
+    )
+    event = codes.from_ones_and_twos(values.check_target(event, rows, sample_weight)[0], counted)
+    require_events(f"y[{name!r}]", event, counted)
+    times, places = np.unique(np.where(counted, time, time[weights.argmax()]), return_inverse=True)
+    return (
+        np.where((event == 1) & counted, 1.0, -1) * (places + 1),
+        weights,
+        {"_times": times, "_in_days": in_days},
+    )
+
+
+NUMBERS, COUNTS = Outcome(_numbers, joint=False), Outcome(_counts, joint=False)
+CLASSES, SURVIVAL = Outcome(_classes, joint=True), Outcome(_survival, joint=True)
+
+
+def require_events(name: str, event: np.ndarray, counted: np.ndarray) -> None:
+    remedy = "Pass true or 1 for an event and false or 0 for a censored time, or else 2 and 1 as R does."
+    values.require(name, event, lambda event: np.isin(event, (0, 1)) | ~counted, remedy)
+
+
+def as_times(name: str, times: Any) -> tuple[Any, bool]:
+    """Durations become days, and the flag says that they did. Numbers stay as they are."""
+    array = np.asarray(times)
+    if array.dtype == object:
+        import pandas as pd
+
+        array = pd.Series(array.ravel()).infer_objects().to_numpy()
+    if array.dtype.kind == "M":
+        raise ValueError(
+            f"{name} holds dates. Subtract each row's date of entry, to get the time that passed."
+        )
+    return (array / DAY, True) if array.dtype.kind == "m" else (times, False)
+
+
+def _likeness_to_event(item: tuple[Any, Any]) -> tuple[bool, ...]:
+    """Its values count for more than its name, since `days_to_event` is a time."""
+    name, numbers = str(item[0]).lower(), as_numbers(item[1])
+    numeric = numbers.dtype.kind in "biuf"
+    return (
+        numbers.dtype == bool,
+        numbers.dtype.kind not in "mM",
+        not numeric or bool((np.isin(numbers, (0, 1, 2, codes.PLINK_MISSING)) | np.isnan(numbers)).all()),
+        not re.search("time|day|week|month|year|duration", name),
+        bool(re.search("event|status|dea[dt]", name)),
+        numeric and bool(np.isin(numbers, (0, 1)).all()),
+    )

@@ -1,0 +1,195 @@
+"""Putting everything that has rows in the order of the rows of X, by their labels."""
+
+import collections
+import numbers
+import re
+from typing import Any
+
+import numpy as np
+
+from sparsejax.data.tables import Checked, Table, as_pandas, index_of, is_frame
+
+ID_COLUMNS = ("fid", "iid", "sid")
+LARGEST_ROW_NUMBER = 100_000  # A larger label that is also someone's id is taken to be that.
+WHOLE_NUMBER = re.compile(r"^0*(\d+)(\.0)?$")
+
+Keys = list[tuple[str, ...]]
+
+
+class People(Checked):
+    """An X whose rows are people, as PLINK has them: a table may list others, and may lack some."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        raise NotImplementedError
+
+    @property
+    def _ids(self) -> Table | None:
+        """Their `ID_COLUMNS`, unless they have no ids."""
+        raise NotImplementedError
+
+    @property
+    def _gaps(self) -> Table:
+        """For each covariate that someone lacks, a mask of who does."""
+        raise NotImplementedError
+
+    def _who(self, mask: np.ndarray) -> str:
+        """For a message."""
+        first, more = int(mask.argmax()), int(mask.sum()) - 1
+        name = f"row {first}" if self._ids is None else f"sample {self._ids['iid'][first]!r}"
+        return name + f" and {more} more" * bool(more)
+
+    def _require_covariates(self, used: Any = True, names: Any = None) -> None:
+        """Of the people who are `used`, and by default every covariate."""
+        for name, gaps in self._gaps.items():
+            if (names is None or name.partition("=")[0] in names) and (gaps & used).any():
+                raise ValueError(
+                    f"The covariate {name.partition('=')[0]!r} is missing for {self._who(gaps & used)}. "
+                    "Impute it, or leave them out of the genotypes."
+                )
+
+
+def match_rows(X: Any, **given: Any) -> tuple[dict[str, Any], Table]:
+    """The values in the order of X, and for any that lacks some of its people, a mask of those.
+
+    Their rows are filled with another's. A value goes by position unless its labels say otherwise.
+    """
+    ids = X._ids if isinstance(X, People) else None
+    by_position, absent = {} if index_of(X) is None else {"X": X.index}, {}
+    for name, value in given.items():
+        if isinstance(X, People):
+            given[name] = value = indexed_by_id(name, value, ids)
+        if (index := index_of(value)) is None:
+            continue
+        rows = None if ids is None else _find_people(name, index, ids)
+        for other, reference in by_position.items():
+            rows = _find(name, index, other, reference) if rows is None else rows
+        if rows is None:
+            by_position[name] = index
+            continue
+        given[name] = value.iloc[rows.clip(0)]
+        if (rows < 0).any():
+            absent[name] = rows < 0
+    return given, absent
+
+
+def is_default(labels: Any) -> bool:
+    """Whether the labels are only 0, 1, 2 and so on."""
+    return list(labels) == list(range(len(labels)))
+
+
+def is_numbering(index: Any) -> bool:
+    """Whether an index may be no more than the row numbers of some table, as a splitter leaves them."""
+    return index.name is None and index.dtype.kind in "iu"
+
+
+def heading(label: Any) -> str:
+    """A column's name in one spelling."""
+    return str(label).strip().lower().lstrip("#")
+
+
+def comparable(*sides: list[Any]) -> list[Keys]:
+    """Two lists of levels as text. If a reader took ids for numbers, then 7, 7.0 and "007" are one id."""
+    texts: list[list[Any]] = [[], []]
+    for levels in zip(*sides, strict=True):
+        numeric = any(all(isinstance(label, numbers.Real) for label in level) for level in levels)
+        for side, level in zip(texts, levels, strict=True):
+            labels = [str(label).strip() for label in level]
+            side.append([WHOLE_NUMBER.sub(r"\1", label) for label in labels] if numeric else labels)
+    return [list(zip(*side, strict=True)) for side in texts]
+
+
+def _find(name: str, index: Any, other: str, reference: Any) -> np.ndarray | None:
+    """The row of `index` for each label of `reference`, or None if it goes by position."""
+    if index.equals(reference):
+        return None
+    depth = min(index.nlevels, reference.nlevels)
+    shared = [level for level in index.names if level is not None and level in reference.names]
+    levels = shared if len(shared) == depth else range(-depth, 0)
+    given, wanted = comparable(*([side.get_level_values(k) for k in levels] for side in (index, reference)))
+    shuffled = collections.Counter(given) == collections.Counter(wanted)
+    if given == wanted or (not shuffled and (is_numbering(index) or is_numbering(reference))):
+        return None
+    if any(is_numbering(side) and is_default(side) for side in (index, reference)):
+        raise _ambiguous(name, other)
+    rows = _positions(name, given, wanted)
+    if (rows < 0).any():
+        raise ValueError(
+            f"{other} has a row labelled {' '.join(wanted[rows.argmin()])!r}, and {name} has none: it lacks "
+            f"{np.sum(rows < 0)} of the {len(rows)}. Give both the same labels, or pass {name}.to_numpy() if "
+            "the order is right."
+        )
+    return rows
+
+
+def _find_people(name: str, index: Any, ids: Table) -> np.ndarray | None:
+    """Each person's row, or −1. The result is None if the index does not hold ids."""
+    names = list(map(heading, index.names))
+    names = names if "iid" in names else [*[""] * len(names), "fid", "iid"][-len(names) :]
+    own = {key: index.get_level_values(names.index(key)) for key in ID_COLUMNS if key in names}
+    keys = [key for key in own if key == "iid" or all(_tells_apart(key, side) for side in (own, ids))]
+    given, wanted = comparable([own[key] for key in keys], [ids[key] for key in keys])
+    if given == wanted:
+        return np.arange(len(given))
+    shared = set(given) & set(wanted)
+    if is_numbering(index):
+        shuffled = collections.Counter(given) == collections.Counter(wanted)
+        if shuffled and is_default(index):
+            raise _ambiguous(name, "the genotypes")
+        large = any(int(label) > LARGEST_ROW_NUMBER for (label,) in shared)
+        if is_default(index) or not (shuffled or large or (shared and len(given) != len(wanted))):
+            return None
+    if not shared:
+        raise ValueError(
+            f"{name} and the genotypes share no sample id: one has {' '.join(given[0])!r}, and the other "
+            f"{' '.join(wanted[0])!r}. Index {name} by G.samples['iid'], or pass {name}.to_numpy() if the "
+            "order is right."
+        )
+    people = collections.Counter(key for key, *_ in set(zip(wanted, *ids.values(), strict=True)))
+    if twins := [key for key in wanted if key in shared and people[key] > 1]:
+        raise ValueError(
+            f"Several samples have the id {' '.join(twins[0])!r}. Index {name} by family too, with a "
+            "pandas.MultiIndex of fid and iid."
+        )
+    return _positions(name, given, wanted)
+
+
+def _tells_apart(key: str, ids: dict[str, Any]) -> bool:
+    """Files that have no families fill that column with zeros, or with the sample's own id."""
+    return key in ids and any(
+        str(x) not in ("0", str(own)) for x, own in zip(ids[key], ids["iid"], strict=True)
+    )
+
+
+def _positions(name: str, given: Keys, wanted: Keys) -> np.ndarray:
+    counts, rows = collections.Counter(given), {key: row for row, key in enumerate(given)}
+    if repeated := [key for key in wanted if counts[key] > 1]:
+        raise ValueError(
+            f"{name} has {counts[repeated[0]]} rows labelled {' '.join(repeated[0])!r}, and is not in the "
+            "order of X. Give each row a label of its own, or put both in one order."
+        )
+    return np.array([rows.get(key, -1) for key in wanted], int)
+
+
+def _ambiguous(name: str, other: str) -> ValueError:
+    return ValueError(
+        f"The row labels of {name} and {other} are the numbers from 0 in two orders, so rows could go by "
+        f"label or by position. For the first, align {name} with reindex; for the second, pass "
+        f"{name}.to_numpy()."
+    )
+
+
+def indexed_by_id(name: str, value: Any, ids: Table | None) -> Any:
+    """A frame's columns of ids become its index."""
+    if not is_frame(value):
+        return value
+    value = as_pandas(value)
+    if not (columns := [label for label in value.columns if heading(label) in ID_COLUMNS]):
+        return value
+    if "iid" not in map(heading, columns):
+        return value.drop(columns=[label for label in columns if heading(label) == "fid"])
+    if ids is None:
+        raise ValueError(
+            f"{name} has a column of sample ids, but the genotypes have no ids. Drop it, or name them."
+        )
+    return value.set_index(columns)

@@ -1,0 +1,56 @@
+"""An estimator's options for each feature or each target, put in the order of the data's columns."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sparsejax.core.arguments import kept_indices
+from sparsejax.data.columns import by_name, column_indices
+from sparsejax.data.dataset import Dataset
+from sparsejax.data.tables import index_of, is_frame
+
+PER_FEATURE = ("penalty_factor", "gamma_offset", "feature_groups", "lower", "upper")
+PER_TARGET = ("alpha", "gamma", "size", "max_rss", "l1_weight", "g")
+VARIANCES = ("noise_variance", "slab_variance", "prior_variance")  # These too are for each target.
+GRIDS = ("alphas", "gammas")  # As frames, these have a row for each target.
+
+
+def with_options_matched(estimator: Any, dataset: Dataset, names: Any, levels: dict[int, np.ndarray]) -> Any:
+    """A copy whose options go by position. `names` are those of the columns before `levels` encoded them."""
+    method = copy.copy(estimator)
+    if levels:
+        _spread_over_indicators(method, names, levels)
+    axes: list[tuple[Any, ...]] = [(PER_FEATURE, dataset.names, dataset.X.shape[1], "X")]
+    if dataset.y.ndim == 2:
+        grids = [name for name in GRIDS if is_frame(getattr(method, name, None))]
+        axes.append(((*PER_TARGET, *VARIANCES, *grids), dataset.target_names, dataset.y.shape[1], "y"))
+    for options, labels, count, owner in axes:
+        for name in options:
+            if (value := getattr(method, name, None)) is not None:
+                setattr(method, name, by_name(name, value, labels, count, owner))
+    method.keep = column_indices(method.keep, dataset.names)
+    return method
+
+
+def _spread_over_indicators(method: Any, names: np.ndarray, levels: dict[int, np.ndarray]) -> None:
+    """What was said of a column of categories is said of each of its indicators."""
+    source = np.repeat(
+        np.arange(len(names)), [len(levels.get(position, "1")) for position in range(len(names))]
+    )
+    if getattr(method, "_groups_by_default", False) and method.feature_groups is None:
+        method.feature_groups = names
+    for option in PER_FEATURE:
+        value: Any = getattr(method, option, None)
+        labels = list(value) if isinstance(value, Mapping) else index_of(value)
+        of_indicators = labels is not None and any("=" in str(x) and x not in names for x in labels)
+        if (np.ndim(value) or labels is not None) and len(value) == len(names) and not of_indicators:
+            values = list(by_name(option, value, names, len(names)))
+            setattr(method, option, [values[position] for position in source])
+    if method.keep is not None:
+        kept, positions = list[Any](), dict(zip(names, range(len(names)), strict=True))
+        for entry in [method.keep] if np.isscalar(method.keep) else method.keep:
+            position = positions.get(entry) if isinstance(entry, str) else kept_indices(entry, len(names))[0]
+            kept += [entry] if position is None else np.flatnonzero(source == position).tolist()
+        method.keep = kept

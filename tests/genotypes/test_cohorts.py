@@ -1,0 +1,104 @@
+"""A model in another cohort: absent variants, strands, ids that only count, and principal components."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import sparsejax as sj
+
+RNG = np.random.default_rng(0)
+POPULATION = np.arange(300) % 2
+FREQUENCY = (RNG.uniform(0.15, 0.3, 100) + RNG.normal(0, 0.08, (2, 100))).clip(0.05)
+CALLS = RNG.binomial(2, FREQUENCY[POPULATION])
+TRAIT = CALLS @ RNG.normal(0, 0.1, 100) + 2 * POPULATION
+VARIANTS = pd.DataFrame(
+    {"id": [f"snp{j}" for j in range(100)], "chromosome": "1", "position": 100 * np.arange(100)}
+)
+VARIANTS = VARIANTS.assign(counted_allele="A", other_allele=["T"] * 20 + ["G"] * 80)
+G = sj.Genotypes(CALLS, VARIANTS)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return sj.Ridge(10.0).fit(G, TRAIT)
+
+
+def on_other_strand(rows):
+    alleles, variants = ["counted_allele", "other_allele"], VARIANTS.copy()
+    variants.loc[rows, alleles] = VARIANTS.loc[rows, alleles].map(dict(zip("ACGT", "TGCA", strict=True)).get)
+    return variants
+
+
+def test_absence_is_judged_by_the_share_of_the_prediction_that_is_lost(model):
+    order = np.argsort(np.abs(model.coef_))
+    assert np.corrcoef(model.predict(G[:, order[20:]]), model.predict(G))[0, 1] > 0.98
+    with pytest.raises(ValueError, match=r"X lacks 20 .* is \d\d% of the prediction"):
+        model.predict(G[:, order[:-20]])
+    for absent in ("error", "mean"):
+        with pytest.raises(ValueError, match="is 100% of the prediction"):
+            model.predict(sj.Genotypes(CALLS, VARIANTS.assign(id="rs" + VARIANTS["id"])), absent=absent)
+
+
+@pytest.mark.parametrize("rows", [np.arange(100), np.arange(0, 100, 2)], ids=["all", "mixed"])
+def test_the_strand_of_an_a_t_variant_is_inferred(model, rows):
+    assert_allclose(model.predict(sj.Genotypes(CALLS, on_other_strand(rows))), model.predict(G), atol=1e-9)
+
+
+def test_a_strand_that_frequencies_cannot_tell_is_refused():
+    calls = np.c_[np.resize([0, 1, 2, 1], 300), CALLS[:, 1:]]
+    model = sj.Ridge(10.0).fit(sj.Genotypes(calls, VARIANTS), calls[:, 0])
+    with pytest.raises(ValueError, match=r"both strands.*'snp0'"):
+        model.predict(sj.Genotypes(calls, on_other_strand(np.arange(0, 100, 2))))
+
+
+def test_ids_that_only_number_the_variants_give_way_to_positions(model):
+    rest = np.delete(np.arange(100), np.abs(model.coef_[:50]).argmin())
+    renumbered = VARIANTS.iloc[rest].assign(id=VARIANTS["id"][:99].to_numpy())
+    assert_allclose(model.predict(sj.Genotypes(CALLS[:, rest], renumbered)), model.predict(G[:, rest]))
+    with pytest.raises(ValueError, match="their ids only number them"):
+        model.predict(sj.Genotypes(CALLS[:, rest], renumbered.assign(position=renumbered["position"] + 7)))
+
+
+def test_cattle_have_autosomes_23_and_25():
+    variants = {"id": ["23:100", "25:100"], "chromosome": ["23", "25"], "position": [100, 100]}
+    cattle = sj.Genotypes(CALLS[:, :2], variants)
+    model = sj.Ridge(1.0).fit(cattle, TRAIT)
+    assert_allclose(model.predict(cattle[:, ::-1]), model.predict(cattle))
+
+
+def test_a_path_refuses_other_columns(model):
+    frame = pd.DataFrame(CALLS, columns=VARIANTS["id"])
+    for path in (model.path_, sj.ridge_path(G, TRAIT, 10.0), sj.ridge_path(frame, TRAIT, 10.0)):
+        assert_allclose(path.predict(G)[0], model.predict(G), atol=1e-3)
+        for other in (G[:, ::-1], frame.iloc[:, ::-1]):
+            with pytest.raises(ValueError, match="not those that the path was fitted on"):
+                path.predict(other)
+
+
+def test_a_model_projects_any_cohort_onto_its_own_components():
+    study, cohort = G[:200].with_components(2), G[200:]
+    assert_allclose(np.asarray(study)[:, -2:], G[:200].principal_components(2), atol=1e-3)
+    model = pickle.loads(pickle.dumps(sj.Lasso(0.2).fit(study, TRAIT[:200])))
+    assert_allclose(model.predict(G[:200, ::-1]), model.predict(study), atol=1e-6)
+    assert_allclose(model.predict(cohort.with_components(2)), model.predict(cohort))
+    assert model.score(cohort, TRAIT[200:]) > 0.3 and not model.coef_[:100].all()
+
+
+def test_a_cohorts_own_components_are_refused():
+    study, cohort = (part.with_covariates(part.principal_components(2)) for part in (G[:200], G[200:]))
+    model = sj.Ridge(10.0).fit(study, TRAIT[:200])
+    assert_allclose(model.predict(study[::-2]), model.predict(study)[::-2])
+    with pytest.raises(ValueError, match="with_components"):
+        model.predict(cohort)
+
+
+@pytest.mark.parametrize("chromosome", ["MT", "2"])
+def test_a_block_of_linkage_is_not_a_component(chromosome):
+    block = np.repeat(2 * (np.random.default_rng(1).random((300, 1)) < 0.5), 20, axis=1)
+    linked = sj.Genotypes(
+        np.c_[CALLS, block], {"id": range(120), "chromosome": ["1"] * 100 + [chromosome] * 20}
+    )
+    assert abs(np.corrcoef(linked.principal_components(1)["PC1"], POPULATION)[0, 1]) > 0.8

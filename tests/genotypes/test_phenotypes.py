@@ -1,0 +1,87 @@
+"""Tables of traits, however they were saved."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import sparsejax as sj
+from tests.genotypes.files import write_plink
+
+ROWS = [
+    ["FID", "IID", "height", "status", "site"],
+    ["f1", "007", "1.75", "1", "Malmö"],
+    ["f2", "Müller", "NA", "2", "Lund"],
+    ["f3", "s3", "-0.5", "-9", "NA"],
+]
+CLEAN = pd.DataFrame(
+    {"height": [1.75, np.nan, -0.5], "status": [1, 2, np.nan], "site": ["Malmö", "Lund", None]},
+    pd.Index(["007", "Müller", "s3"], name="iid"),
+)
+
+
+def read(folder, text, encoding="utf-8"):
+    (file := folder / "traits.txt").write_bytes(text.encode(encoding))
+    return sj.read_phenotypes(file)
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(["\t", " ", "   ", ",", ";", ", "]),
+    st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from([["FID", "IID"], ["#FID", "IID"], ["fid", "iid"], ["#IID"], ["ID"], ["sample_id"]]),
+    st.sampled_from(["", "Traits by ID, 2024\n\n", "# exported\n"]),
+    st.booleans(),
+)
+def test_every_way_of_saving_gives_the_clean_table(tmp_path_factory, gap, end, encoding, ids, title, quoted):
+    rows = [[*ids, *ROWS[0][2:]], *(row[2 - len(ids) :] for row in ROWS[1:]), [""] * (3 + len(ids))]
+    text = end.join(gap.join(f'"{cell}"' if quoted and cell else cell for cell in row) for row in rows)
+    text = text.replace(".", ",") if gap == ";" else text
+    pd.testing.assert_frame_equal(read(tmp_path_factory.mktemp("table"), title + text, encoding), CLEAN)
+
+
+def test_no_header_and_ids_that_repeat_between_families(tmp_path):
+    table = read(tmp_path, "a 1 5 -9\nb 1 NA 2\n")
+    assert table.index.tolist() == [("a", "1"), ("b", "1")] and list(table) == ["PHENO1", "PHENO2"]
+    np.testing.assert_array_equal(table, [[5, np.nan], [np.nan, 2]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no header that names a column of sample ids"),
+        ("age,height\n30,1.75\n", "no header that names a column of sample ids"),
+        ("IID age height\na 30 1.75\nb 1.8\n", "Line 3 .* has 2 fields"),
+        ("IID;income\na;1,234\n", "decimals or thousands"),
+        ("IID,age\na,30\na,31\n", "several rows for the sample 'a'"),
+        ("IID,age\na,30\n,31\n", "no sample id"),
+        ("IID,age,age\na,30,31\n", "a name of its own"),
+    ],
+)
+def test_what_is_unclear_is_named(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, text)
+
+
+def test_a_study_in_three_lines(tmp_path):
+    generator = np.random.default_rng(0)
+    calls, sex = generator.binomial(2, 0.4, (300, 30)), generator.choice(["F", "M"], 300)
+    height = calls[:, 4] + 2 * (sex == "M") + generator.normal(0, 0.3, 300)
+    people = pd.DataFrame(
+        {"FID": "0", "IID": [f"s{row}" for row in range(300)], "sex": sex, "height": height}
+    )
+    people[5:].sample(frac=1, random_state=0).drop(columns="sex").to_csv(
+        tmp_path / "traits.txt", sep=" ", index=False
+    )
+    people[::-1].drop(columns="height").to_csv(tmp_path / "covariates.txt", sep="\t", index=False)
+    study, covariates = (
+        sj.read_plink(write_plink(tmp_path / "a", calls)),
+        sj.read_phenotypes(tmp_path / "covariates.txt"),
+    )
+
+    G = study[:200].with_components(2).with_covariates(covariates)
+    model = sj.VariationalGarrote().fit(G, sj.read_phenotypes(tmp_path / "traits.txt")["height"])
+    assert model.n_samples_ == 195 and set(model.summary().index) == {"rs4", "sex=M", "PC1", "PC2"}
+    assert np.std(model.predict(study[200:].with_covariates(covariates)) - height[200:]) < 0.35
