@@ -85,7 +85,7 @@ def _refuse_invalid(batch: Batch, status: np.ndarray) -> None:
         return
     (problem, point), design = invalid[0], batch.data.design
     if not np.asarray(batch.problems.valid)[problem]:
-        finite = np.isfinite(_column_sizes(design))
+        finite = np.asarray(_finite_columns(design))
         if finite.all():
             raise ValueError(
                 f"y or sample_weight is out of range for {design.dtype}. Rescale it, or use float64."
@@ -103,8 +103,9 @@ def _refuse_invalid(batch: Batch, status: np.ndarray) -> None:
 
 
 @kernel()
-def _column_sizes(design: Design) -> Array:
-    return design.moments(jnp.full(design.shape[0], 1 / design.shape[0], design.dtype))[1]
+def _finite_columns(design: Design) -> Array:
+    moments = design.moments(jnp.full(design.shape[0], 1 / design.shape[0], design.dtype))
+    return jnp.isfinite(jnp.stack(moments)).all(axis=0)
 
 
 def _fit_traced(solver: Differentiable[P], data: Data) -> P:

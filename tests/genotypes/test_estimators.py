@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 import sparsejax as sj
 from tests.designs.kinds import impute, random_calls
 from tests.genotypes.files import write_plink
+from tests.support import DENSEST
 
+pytestmark = pytest.mark.filterwarnings(DENSEST)  # These grids are short.
 CALLS, AGE = random_calls(30, 6, missing=0.2), np.linspace(20, 70, 30)
 VARIANTS = pd.DataFrame(
     {

@@ -72,7 +72,7 @@ def test_a_swapped_allele_is_named_and_labels_are_matched():
         atol=1e-9,
     )
     z[swapped] *= -1
-    with pytest.warns(UserWarning, match=f"other sign: 'rs{swapped}'"):
+    with pytest.raises(ValueError, match=f"other sign: 'rs{swapped}'"):
         sj.SummaryStatistics(z, frame, samples)
 
 

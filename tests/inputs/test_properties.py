@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 import sparsejax as sj
 from tests.contract.methods import ESTIMATORS
 from tests.designs.kinds import random_calls
-from tests.support import quick
+from tests.support import DENSEST, quick
 
 pl = pytest.importorskip("polars")
 
@@ -99,6 +99,7 @@ def test_rows_that_count_only_for_another_target_have_no_effect(method, rows, fi
     assert_allclose(model.predict(X)[:, 0], fit(method, X[weights], Y[weights]).predict(X), atol=0.03)
 
 
+@pytest.mark.filterwarnings(DENSEST)
 @few
 @given(st.integers(0, 29))
 def test_a_row_outside_a_fold_has_no_effect_on_its_score(row):

@@ -13,11 +13,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sparsejax as sj
 from tests.outcomes.reference import COUNTS, EVENT, LABELS, OFFSET, SIGNAL, TIME, X, partial_likelihood
+from tests.support import DENSEST
 
 pl = pytest.importorskip("polars")
 
 SURVIVAL = pd.DataFrame({"event": EVENT, "time": TIME})
 NAMES = np.array(["lung", "colon", "skin"])[LABELS]
+pytestmark = pytest.mark.filterwarnings(DENSEST)  # These grids are short.
 FOLDS = list(KFold(3).split(X))
 TUNED = {"alphas": [0.1, 0.02], "cv": FOLDS, "tol": 1e-9}
 
