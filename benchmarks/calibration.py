@@ -35,8 +35,6 @@ def _models() -> dict[str, Any]:
         "exact, true prior": sj.SpikeSlab("exact", gamma, SLAB_VARIANCE),
         "mean field, true prior": sj.SpikeSlab("mean_field", gamma, SLAB_VARIANCE),
         "EM, true prior": sj.SpikeSlab("em", gamma, SLAB_VARIANCE),
-        # The garrote is the limit of a wide slab whose price has been moved into γ.
-        "garrote, matching γ": sj.VariationalGarrote(gamma - np.log1p(SAMPLES * SLAB_VARIANCE) / 2),
         "exact, by CV": sj.SpikeSlab("exact", select="cv"),
         "exact, by evidence": sj.SpikeSlab("exact", select="evidence"),
         "mean field, by CV": sj.SpikeSlab("mean_field", select="cv"),

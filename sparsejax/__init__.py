@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from sparsejax.estimators.stability import StabilitySelection
     from sparsejax.estimators.susie import SuSiE
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev1"
 
 moved.answer_to_old_names()
 

@@ -20,7 +20,7 @@ def main() -> None:
 def _diabetes() -> None:
     X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     print(f"\nDiabetes progression (Efron et al., 2004): {len(X)} patients, {X.shape[1]} measurements")
-    model = sj.VariationalGarrote(select="cv_1se", progress=False).fit(X, y)
+    model = sj.VariationalGarrote(progress=False).fit(X, y)
     print(f"Cross-validation chose gamma = {model.gamma_:.1f}, and these features:\n")
     print(model.summary().round(3).to_string())
 

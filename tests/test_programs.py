@@ -188,6 +188,7 @@ def test_a_fit_needs_no_home_folder(uncached, monkeypatch):
     ],
     ids=["a thread that outlives the script", "a JAX without its unguaranteed modules"],
 )
+@pytest.mark.thorough
 def test_a_fit_still_runs_in(folder, script):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert float(done.stdout) == pytest.approx(1)

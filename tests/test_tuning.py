@@ -58,6 +58,7 @@ def test_a_default_grid_goes_on_while_the_loss_falls(method):
     assert np.mean((model.predict(X[200:]) - y[200:]) ** 2) < 0.35
 
 
+@pytest.mark.thorough
 def test_targets_that_stop_at_different_points_are_tuned_as_they_would_be_alone():
     X, y, _ = sj.datasets.make_regression(100, 200, effects=3, noise=2)
     Y = np.c_[y, 100 * X[:, 0] + y]

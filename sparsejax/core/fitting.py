@@ -68,8 +68,8 @@ def _fit_targets(solver: Solver[P], data: Data, targets: np.ndarray) -> P:
         targets = np.pad(targets, (0, padded_problems(count) - count), "edge")
     rehearse(rehearsal_key(solver, data, len(targets)), lambda: _solve_padded(solver, data.batch(targets)))
     batch = data.batch(targets)
+    _refuse_invalid(batch)
     path, points = _solve_padded(solver, batch)
-    _refuse_invalid(batch, np.asarray(wait(path.status))[:, :points])
     shape = (count, points, data.shape[1])
     if path.coef.size <= LARGE_RESULT:
         # In NumPy, since a program that knew the caller's shape would have to be compiled for it.
@@ -79,26 +79,19 @@ def _fit_targets(solver: Solver[P], data: Data, targets: np.ndarray) -> P:
     return batch.with_columns(wait(path))
 
 
-def _refuse_invalid(batch: Batch, status: np.ndarray) -> None:
-    """Only a traced call needs a status for bad input. y and the weights were checked on the way in."""
-    if not len(invalid := np.argwhere(status == Status.INVALID_INPUT)):
+def _refuse_invalid(batch: Batch) -> None:
+    """Only a traced call needs a status for bad data. y and the weights were checked on the way in."""
+    if np.asarray(wait(batch.problems.valid)).all():
         return
-    (problem, point), design = invalid[0], batch.data.design
-    if not np.asarray(batch.problems.valid)[problem]:
-        finite = np.asarray(_finite_columns(design))
-        if finite.all():
-            raise ValueError(
-                f"y or sample_weight is out of range for {design.dtype}. Rescale it, or use float64."
-            )
-        column = finite.argmin() if batch.data.names is None else repr(batch.data.names[finite.argmin()])
+    design, names = batch.data.design, batch.data.names
+    if (finite := np.asarray(_finite_columns(design))).all():
         raise ValueError(
-            f"X holds NaN, an infinity or a value too large for {design.dtype} in column {column}. Drop or "
-            "impute it."
+            f"y or sample_weight is out of range for {design.dtype}. Rescale it, or use float64."
         )
-    where = f"Point {point}" + f" of target {batch.targets[problem]}" * bool(batch.data.target_shape)
+    column = finite.argmin() if names is None else repr(names[finite.argmin()])
     raise ValueError(
-        f"{where} cannot be fitted: its tuning value, an option or init is NaN or out of range, or y has no "
-        "finite fit under this loss, as with no events. Correct them."
+        f"X holds NaN, an infinity or a value too large for {design.dtype} in column {column}. Drop or "
+        "impute it."
     )
 
 

@@ -50,6 +50,7 @@ def refuse_bare_calls(X: Any) -> None:
     """Allele counts with a code for a missing call. Counts that are centred as −1, 0 and 1 have no 2."""
     if not isinstance(X, np.ndarray) or X.dtype.kind != "i" or X.ndim != 2 or not X.size:
         return
+    X = X[:: 1 + X.size // 2**28]  # An X that is too large to fit must still be refused quickly.
     if (code := X.min()) not in (-1, PLINK_MISSING) or X.max() != 2:
         return
     if not any(((rows < 0) & (rows != code)).any() for rows in np.array_split(X, 1 + X.size // 2**24)):

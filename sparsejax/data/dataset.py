@@ -97,7 +97,7 @@ def read_scored(
 ) -> tuple[Dataset, dict[str, Any]]:
     """The same for a score. X is left for `predict` to read, less anyone who lacks a covariate and y too."""
     given = observe(X, y, sample_weight, outcome.joint, offset=offset)
-    target, weights, described = outcome.read(given.y, np.shape(X)[0], given.weights)
+    target, weights, described = outcome.read(given.y, np.shape(y if X is None else X)[0], given.weights)
     counted = _any_by_row(weights)
     offset = values.check_offset(given.offset, counted)
     offset = None if offset is None else np.where(counted, offset, 0)

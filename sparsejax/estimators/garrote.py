@@ -105,14 +105,16 @@ class VariationalGarrote(Regressor, GarroteEstimator):
 
     Args:
         gamma: the prior log-odds that a feature belongs; more negative is sparser. None chooses it.
-        gammas: the values to choose among. By default, 50 from sparse to dense.
+        gammas: the values to choose among. By default, from sparse to dense until the held-out loss has
+            turned.
         select: "cv" for the lowest held-out error, "cv_1se" for the sparsest within one standard error.
         cv: a number of shuffled folds, a scikit-learn splitter, a list of (train, test) rows, or one pair.
         random_state: seeds the folds.
         scoring: the name of a scikit-learn scorer, such as "r2", to judge the folds by. `scores_` is minus
             it.
-        polygenic: whether every feature also has a small effect, of a size that is learnt. `coef_` then holds
-            both parts, and `support_` the large effects.
+        polygenic: whether every feature also has a small effect, of a size that is learnt. With "auto", the
+            data decide. `coef_` then holds both parts, and `support_` the large effects. False is the
+            published method.
         keep: names or positions of columns that are always in the model.
         dtype: "float32" or "float64". By default float32, unless X needs more.
         progress: whether a long fit shows a progress bar.
@@ -122,10 +124,11 @@ class VariationalGarrote(Regressor, GarroteEstimator):
     Attributes:
         coef_: (D,) or (T, D), the mean effects. Those outside `support_` are small, not zero.
         intercept_: a number, or (T,).
-        support_: a mask, true where `inclusion_` is above 1/2.
-        inclusion_: m. It is not a calibrated probability, and of two identical columns one may take all.
+        support_: a mask with one feature for each effect that was found.
+        inclusion_: the probability of an effect at each feature. The garrote's m is in `path_.inclusion`.
+        n_samples_: how many rows were used.
         gamma_: the value used, and select_: the rule that chose it.
-        background_share_: if `polygenic`, the small effects' share of the variance of y.
+        background_share_: the small effects' share of the variance of y, or 0 if there are none.
         path_: the result of `garrote_path` on all rows, in NumPy arrays.
         scores_: the held-out squared error of each point; infinite where a fold has no solution.
         scores_se_: its standard error. Both are None if `gamma` was given.

@@ -26,14 +26,15 @@ class GreedySubset(Regressor, WithBackground, PathEstimator):
             "forward" and "omp" only add.
         size: how many features to select, besides those kept: a number, or one for each target. Fewer are
             selected if no more can lower the residual. None chooses it.
-        max_size: the largest size that is searched. By default, min(D − kept, N − 1 − kept, 100).
+        max_size: the largest size that is searched. By default, min(D − kept, N − 1 − kept, 100), which
+            doubles for as long as the score falls.
         max_rss: instead of `size`, stop at the first subset whose residual sum of squares is at most this.
         alphas: for "sbr", choose among the solutions at these penalties instead of among sizes.
         select: "ebic", "bic", "aic" or "mdl"; or "cv" for the lowest held-out error, "cv_1se" for the
             smallest size within one standard error of it.
         cv: a number of shuffled folds, a scikit-learn splitter, a list of (train, test) rows, or one pair.
         random_state: seeds the folds.
-        scoring, polygenic: as in `VariationalGarrote`.
+        scoring, polygenic: as in `VariationalGarrote`, but `polygenic` is False by default.
         keep: names or positions of columns that are always in the model.
         fit_intercept: whether to fit an intercept.
         dtype: "float32" or "float64". By default float32, unless X needs more.

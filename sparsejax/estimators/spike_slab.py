@@ -60,10 +60,10 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
     Attributes:
         coef_: (D,) or (T, D), the average over models. Entries outside `support_` are small, not zero.
         intercept_: a number, or (T,).
-        inclusion_: each feature's posterior probability. Only "exact" and "sample" share it among correlated
-            columns.
+        inclusion_: each feature's posterior probability.
         inclusion_se_: for "sample", its Monte Carlo error.
-        support_: the median model: a mask, true where `inclusion_` is above `threshold`.
+        support_: the median model: a mask, true where `inclusion_` is above `threshold`. For mean field and
+            EM, one feature for each effect that is so probable.
         map_support_: the most probable model found. No single change improves its exact posterior.
         gamma_, slab_variance_, noise_variance_: the values used or learnt. Under `g` the slab's is 0.
         method_: the method that ran.

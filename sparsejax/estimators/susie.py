@@ -39,8 +39,8 @@ class SuSiE(WithSets, WithIntervals, Regressor, WithBackground):
     Attributes:
         coef_, intercept_: the posterior mean.
         inclusion_: the probability that some effect is at each feature.
-        support_: a mask, true where that is above 1/2. An effect among look-alikes may have no such feature,
-            and shows only in `credible_sets()`.
+        support_: a mask with the most probable feature of each effect that was found.
+        background_share_: as in `VariationalGarrote`.
         noise_variance_, prior_variance_: the values used or learnt.
         path_: the result of `susie`, in NumPy arrays.
 

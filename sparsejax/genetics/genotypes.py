@@ -353,7 +353,9 @@ def _refuse_centred(calls: np.ndarray) -> None:
     """Calls of −1, 0 and 1 have no 2, and too many of −1, or of 1, for counts with some missing."""
     sample = np.asarray(calls[:: max(1, len(calls) // 1000), :: max(1, calls.shape[1] // 1000)])
     negative, none, one = (np.count_nonzero(sample == call) for call in (-1, 0, 1))
-    if negative > 2 and one and (negative > sample.size / 20 or one > none) and not (calls == 2).any():
+    # If nearly all are −1, they are missing: a coded variant would hardly ever be so.
+    many = 2 < negative < 0.8 * sample.size
+    if many and one and (negative > sample.size / 20 or one > none) and not (calls == 2).any():
         raise ValueError(
             "calls holds -1, 0 and 1 and no 2, as if the genotypes were coded so. Pass calls + 1 if they "
             "are, or replace -1 by -9 if it marks a missing call."

@@ -89,10 +89,7 @@ def log_evidence(
             value = as_array(name, list(value.values()) if isinstance(value, dict) else value)
             if not np.all(np.isfinite(value) & (value > 0)):
                 raise ValueError(f"{name} is {named[name]}. Pass a finite, positive number.")
-        raise ValueError(
-            "X, y or sample_weight holds NaN or infinity, or the weights are negative or all zero. "
-            "Drop or impute such values; y may be NaN only where its weight is 0."
-        )
+        raise ValueError("X holds NaN, an infinity or a value that is too large. Drop or impute it.")
     if not np.asarray(precise).all() and values.dtype == np.float32:
         with jax.enable_x64(True):
             values, _, precise = score(np.float64)

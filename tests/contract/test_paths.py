@@ -15,7 +15,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import sparsejax as sj
 from tests.contract.methods import EVERY_METHOD, LIKELIHOODS, PATHS, exact, inputs, wide_inputs
 from tests.designs.kinds import sharding
-from tests.support import compilations
 
 KINDS = ["packed by both", "sparse", "dense by samples", "packed", "dense by features"]
 QUICK = [
@@ -111,17 +110,11 @@ def test_a_kept_column_is_always_in_and_never_penalised(case):
 
 
 @pytest.mark.parametrize(("field", "value"), [("y", np.nan), ("y", np.inf), ("weights", -1)])
-def test_a_bad_target_is_a_status_that_harms_no_other_and_compiles_nothing(case, field, value):
+def test_a_bad_target_is_refused_with_its_place(case, field, value):
     spoilt = getattr(case, field).copy()
     spoilt[3, 0] = value
-    with compilations() as seen:
-        path = case.fit(**{field: spoilt})
-    # Equal weights have programs of their own, which share the means of calls, or a whole Gram matrix.
-    shares = "packed" in case.kind or (case.kind == "small" and case.name in ("lasso", "cd", "bounded"))
-    assert seen == [] or (field == "weights" and shares)
-    assert (path.status[0] == sj.Status.INVALID_INPUT).all()
-    assert not path.coef[0].any() and not path.intercept[0].any() and not path.support[0].any()
-    assert_close(of_target(path, 1), of_target(case.path, 1))
+    with pytest.raises(ValueError, match="at row 3, column 0"):
+        case.fit(**{field: spoilt})
 
 
 def test_a_constant_target_selects_nothing(case):

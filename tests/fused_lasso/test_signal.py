@@ -63,7 +63,9 @@ def test_default_grid_weights_and_l1_term(x64):
     )
     sample_weight = np.column_stack([np.ones(24), np.ones(24), weights, weights, np.ones(24)])
     l1_weights = np.array([0, 0.3, 0.3, 0, 0])
-    path = sj.fused_lasso_path(None, signals, l1_weight=l1_weights, sample_weight=sample_weight)
+    path = jax.jit(lambda y: sj.fused_lasso_path(None, y, l1_weight=l1_weights, sample_weight=sample_weight))(
+        signals
+    )
     coef, alphas = np.asarray(path.coef), np.asarray(path.alphas)
     assert path.converged[:4].all() and np.isfinite(alphas).all()
 

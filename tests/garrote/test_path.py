@@ -109,7 +109,7 @@ def test_kept_columns_are_projected_out():
 def test_jit_vmap_and_many_targets_match_a_loop():
     X, y, _ = small()
     targets = np.stack([y, np.full(60, 7.0), y * np.nan, y + 2 * X[:, 0]])
-    together = sj.garrote_path(X, targets.T)
+    together = jax.jit(sj.garrote_path)(X, targets.T)
     mapped = jax.jit(jax.vmap(sj.garrote_path, (None, 0)))(X, targets)
     for paths in (together, mapped):
         assert all(
@@ -124,8 +124,9 @@ def test_jit_vmap_and_many_targets_match_a_loop():
             alone = sj.garrote_path(X, targets[target])
             assert_allclose(paths.gammas[target], alone.gammas, rtol=1e-4)
             assert_allclose(paths.predict(X)[target, :40], alone.predict(X)[:40], atol=1e-2)
+    sj.garrote_path(X, np.nan_to_num(targets.T))
     with compilations() as seen:
-        sj.garrote_path(X[::-1], 2 * targets.T, tol=1e-2, max_steps=50)
+        sj.garrote_path(X[::-1], 2 * np.nan_to_num(targets.T), tol=1e-2, max_steps=50)
     assert not seen
 
 
@@ -135,13 +136,10 @@ def test_outcomes_are_statuses():
     assert_array_equal(path.status, [0, sj.Status.INVALID_INPUT, sj.Status.TOO_DENSE, 0])
     assert np.isfinite(path.coef).all()
     assert sj.garrote_path(X, y, GAMMAS, max_steps=2).status[2] == sj.Status.MAX_STEPS
-    for options in ({"sample_weight": np.r_[-1, np.ones(59)]}, {"noise_variance": -1.0}):
-        assert (sj.garrote_path(X, y, GAMMAS, **options).status == sj.Status.INVALID_INPUT).all()
+    assert (sj.garrote_path(X, y, GAMMAS, noise_variance=-1.0).status == sj.Status.INVALID_INPUT).all()
     X[5, 5] = np.inf
-    path = sj.garrote_path(X, y, GAMMAS)
-    assert (path.status == sj.Status.INVALID_INPUT).all()
-    assert not np.any(path.coef)
-    assert not np.any(path.intercept)
+    with pytest.raises(ValueError, match="in column 5"):
+        sj.garrote_path(X, y, GAMMAS)
 
 
 def test_max_size_and_init():

@@ -18,7 +18,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", quick(MODELS, "garrote", "logistic", "em"))
+@pytest.mark.parametrize("name", quick(MODELS, "garrote"))
 def test_identical_columns_get_a_half_each_and_one_place_in_the_support(name):
     model = MODELS[name].fit(X, y > 0 if name == "logistic" else y)
     assert_allclose(model.inclusion_[[0, 1, 4]], [0.5, 0.5, 1], atol=0.02)
@@ -34,6 +34,7 @@ def test_susie_has_a_feature_for_each_set_however_large():
     assert model.support_[:3].sum() == 1 and model.support_.sum() == 2
 
 
+@pytest.mark.thorough
 def test_the_probabilities_are_near_the_exact_posterior_among_correlated_columns():
     X = sj.datasets.make_regression(200, 12, correlation=0.97)[0]
     Y = 0.6 * X + np.random.default_rng(1).normal(size=X.shape)  # Target j has its effect at feature j.
@@ -45,6 +46,7 @@ def test_the_probabilities_are_near_the_exact_posterior_among_correlated_columns
     ).any()
 
 
+@pytest.mark.thorough
 def test_noise_that_a_dense_gamma_selects_is_not_reported():
     X, y, coef = sj.datasets.make_regression(200, 200, effects=3)
     model = sj.VariationalGarrote(-2.5).fit(X, y)

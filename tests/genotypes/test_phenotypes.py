@@ -65,6 +65,7 @@ def test_what_is_unclear_is_named(tmp_path, text, message):
         read(tmp_path, text)
 
 
+@pytest.mark.thorough
 def test_a_study_in_three_lines(tmp_path):
     generator = np.random.default_rng(0)
     calls, sex = generator.binomial(2, 0.4, (300, 30)), generator.choice(["F", "M"], 300)

@@ -60,7 +60,7 @@ def test_with_those_effects_alone_they_give_the_mixed_model(model):
     assert_allclose(model.fit(X, y).predict(CALLS), mixed_model([7, 150]), atol=0.15)
 
 
-@pytest.mark.parametrize("method", [sj.SuSiE, sj.VariationalGarrote])
+@pytest.mark.parametrize("method", quick([sj.SuSiE, sj.VariationalGarrote], sj.SuSiE))
 def test_small_effects_alone_give_no_locus_and_large_ones_alone_no_background(method):
     traits = np.c_[SMALL + NOISE, LARGE + NOISE][:240]
     model, published = method().fit(X, traits), method(polygenic=False).fit(X, traits)
@@ -79,6 +79,7 @@ def test_cases_and_controls_among_relatives():
     assert losses[0] < min(losses[1], np.log(2))
 
 
+@pytest.mark.thorough
 def test_a_background_among_few_features_hides_no_large_effect():
     X, y, _ = sj.datasets.make_regression(4000, 30, effects=[1.5, -1.5] + [0.1, -0.1] * 14, noise=2)
     model = sj.SuSiE().fit(X, y)

@@ -140,13 +140,14 @@ def test_noise_free_y_ends_the_path(name, seed):
 def test_bad_and_constant_targets_harm_no_other(name):
     X, y = correlated()
     alone = getattr(sj, name)(X, y)
-    bad, constant = getattr(sj, name)(X, np.where(y > 0, np.inf, y)), getattr(sj, name)(X, np.full(40, 7.0))
+    traced = jax.jit(getattr(sj, name))
+    bad, constant = traced(X, np.where(y > 0, np.inf, y)), getattr(sj, name)(X, np.full(40, 7.0))
     assert (bad.status == sj.Status.INVALID_INPUT).all() and not bad.coef.any()
     assert constant.converged.all() and not constant.coef.any() and (constant.intercept == 7).all()
     assert all(np.isfinite(field).all() for field in jax.tree.leaves((bad, constant)))
-    assert (getattr(sj, name)(np.where(X > 2, np.nan, X), y).status == sj.Status.INVALID_INPUT).all()
+    assert (traced(np.where(X > 2, np.nan, X), y).status == sj.Status.INVALID_INPUT).all()
     if name == "sbr_path":  # The engine is shared, and each shape compiles anew.
-        together = sj.sbr_path(X, np.column_stack([np.where(y > 0, np.inf, y), y, np.full(40, 7.0)]))
+        together = traced(X, np.column_stack([np.where(y > 0, np.inf, y), y, np.full(40, 7.0)]))
         expected = jax.tree.map(lambda *fields: np.stack(fields), bad, alone, constant)
         jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-3, atol=1e-4), together, expected)
 

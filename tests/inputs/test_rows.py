@@ -46,6 +46,7 @@ def test_labelled_rows_are_matched(fit, index, order, other_order):
     assert_allclose(fit(H, y, sample_weight=weights.iloc[other_order]), expected, atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_so_are_groups_offsets_events_and_the_rows_of_a_score():
     X = pd.DataFrame(CALLS * 1.0, IDS)
     y, offset, groups = (

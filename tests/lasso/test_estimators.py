@@ -84,7 +84,7 @@ def test_criteria_on_noise_free_and_wide_data(rule):
 @pytest.mark.parametrize("l1_ratio", [1, 0.5])
 def test_bic_counts_rank_or_trace(l1_ratio):
     doubled = np.c_[X, X[:, coef != 0]]
-    model = sj.Lasso(l1_ratio=l1_ratio, select="bic").fit(doubled, y)
+    model = sj.Lasso(l1_ratio=l1_ratio, select="bic", standardize=False).fit(doubled, y)
     for point in (10, 40, 90):
         columns = (doubled - doubled.mean(axis=0))[:, model.path_.support[point]]
         ridge = 80 * model.path_.alphas[point] * (1 - l1_ratio) * np.eye(columns.shape[1])
@@ -94,13 +94,13 @@ def test_bic_counts_rank_or_trace(l1_ratio):
 
 
 def test_cross_validation_matches_scikit_learn():
-    model = sj.Lasso(tol=1e-12).fit(X, y)
+    model = sj.Lasso(tol=1e-12, standardize=False).fit(X, y)
     folds = KFold(5, shuffle=True, random_state=0)
     peer = linear_model.LassoCV(alphas=model.path_.alphas, cv=folds, tol=1e-12, max_iter=10**5).fit(X, y)
     assert_allclose(model.scores_, peer.mse_path_.mean(axis=1), rtol=1e-6)
     assert_allclose(model.scores_se_, peer.mse_path_.std(axis=1, ddof=1) / np.sqrt(5), rtol=1e-5)
     assert_allclose(model.coef_, peer.coef_, atol=1e-6)
-    assert sj.Lasso(select="cv_1se").fit(X, y).alpha_ > model.alpha_
+    assert sj.Lasso(select="cv_1se", standardize=False).fit(X, y).alpha_ > model.alpha_
 
 
 def test_points_over_the_cap_in_any_fold_cannot_be_chosen():
@@ -126,7 +126,7 @@ def test_relaxed_lasso():
 def test_the_relaxed_lasso_chooses_what_a_loop_over_scikit_learn_does():
     """The least held-out error takes one false feature here, and it does so for the loop too."""
     folds, blends = list(KFold(5, shuffle=True, random_state=0).split(X)), np.linspace(0, 1, 5)
-    model = sj.Lasso(relax=True, cv=folds, tol=1e-12).fit(X, y)
+    model = sj.Lasso(relax=True, cv=folds, tol=1e-12, standardize=False).fit(X, y)
 
     def paths(rows):
         A, b = X[rows] - X[rows].mean(axis=0), y[rows] - y[rows].mean()
@@ -155,9 +155,6 @@ def test_ridge_matches_scikit_learn():
 
 
 def test_warnings_give_the_remedy():
-    with pytest.warns(UserWarning, match="standardize=True"):
-        lasso(H * [1, 1000, 1], Y)
-    lasso(H * [1, 1000, 1], Y, standardize=False)
     with pytest.warns(
         ConvergenceWarning, match=r"1 of 1 points \(worst .*, tol 1e-12\) stopped at max_steps=1. Raise"
     ):
@@ -182,7 +179,9 @@ def test_logistic_lasso():
 
     losses = []
     for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(X, labels):
-        fold = sj.LogisticLasso(model.alpha_, tol=1e-10).fit(X[train], labels[train])
+        fold = sj.LogisticLasso(model.alpha_, tol=1e-10, standardize=model.standardize_).fit(
+            X[train], labels[train]
+        )
         losses.append(log_loss(labels[test], fold.predict_proba(X[test])))
     assert_allclose(model.scores_.min(), np.mean(losses), rtol=1e-6)
 
@@ -231,6 +230,6 @@ def test_scikit_learn_conventions_for_a_classifier(optimized, estimator, check):
 
 
 def test_a_warning_points_at_the_callers_line():
-    with pytest.warns(UserWarning, match="standardize") as caught:
-        sj.Lasso(0.5).fit(H * [1, 1, 1000], Y)
+    with pytest.warns(ConvergenceWarning) as caught:
+        lasso(X, y, 0.01, max_steps=1)
     assert [warning.filename for warning in caught] == [__file__]

@@ -179,9 +179,9 @@ def test_logistic_certificate_on_separable_classes(solver):
     assert recomputed_gap(X, labels, path, logistic=True) <= 1e-4
 
 
-def test_logistic_labels_out_of_range_are_a_status():
-    X, y = wide()
-    assert (sj.lasso_path(X, y, loss="logistic").status == sj.Status.INVALID_INPUT).all()
+def test_logistic_labels_out_of_range_are_refused():
+    with pytest.raises(ValueError, match="takes 0, 1 or a proportion"):
+        sj.lasso_path(*wide(), loss="logistic")
 
 
 @pytest.mark.parametrize("features", [20, 60])

@@ -152,6 +152,7 @@ def test_counts_in_the_millions():
     assert_allclose(path.coef[-1, :3], [0.25, -0.25, 0.125], atol=5e-3)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("loss", "change"),
     [
@@ -161,8 +162,13 @@ def test_counts_in_the_millions():
         ("multinomial", {"y": np.eye(3)[LABELS] - 0.1}),
     ],
 )
-def test_values_out_of_range_are_a_status(loss, change):
-    path = jax.device_get(sj.lasso_path(X, loss=loss, **ARGUMENTS[loss] | change))
+def test_values_out_of_range_are_refused_or_under_a_trace_a_status(loss, change):
+    def fit(X):
+        return sj.lasso_path(X, loss=loss, **ARGUMENTS[loss] | change)
+
+    with pytest.raises(ValueError, match=f"{next(iter(change))} holds"):
+        fit(X)
+    path = jax.device_get(jax.jit(fit)(X))
     assert (path.status == sj.Status.INVALID_INPUT).all() and not path.coef.any() and not path.intercept.any()
 
 

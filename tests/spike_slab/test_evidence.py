@@ -76,7 +76,7 @@ def test_traced_masks_gradients_and_bad_values_under_jit(x64):
     [
         (MASKS, {"g": 1, "slab_variance": 1}, "only one"),
         (MASKS, {"g": -1}, "g is -1"),
-        (MASKS, {"g": 1, "sample_weight": -np.ones(40)}, "weights are negative"),
+        (MASKS, {"g": 1, "sample_weight": -np.ones(40)}, "weights of 0 or more"),
         ([8], {}, "holds 8, but X has 8 columns"),
         ([1, 0, 0, 1, 0, 0, 0, 0], {}, "must be boolean"),
         ([True, False], {}, "each of 8 columns"),

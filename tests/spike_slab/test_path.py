@@ -60,7 +60,7 @@ def test_weights_repeat_rows_units_do_not_matter_and_nothing_recompiles():
 
 def test_numerical_outcomes_are_statuses():
     assert_array_equal(fit(gammas=[-1, np.nan, 0]).status, [0, sj.Status.INVALID_INPUT, 0])
-    for options in ({"slab_variance": 0.0}, {"slab_variance": np.nan}, {"y": y * np.inf}):
+    for options in ({"slab_variance": 0.0}, {"slab_variance": np.nan}):
         path = fit(**options)
         assert (path.status == sj.Status.INVALID_INPUT).all()
         assert not (path.coef.any() or path.elbo.any() or path.slab_variance.any())

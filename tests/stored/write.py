@@ -19,6 +19,8 @@ def everything():
     alphas = [3, 1, 0.3]
     calls = np.where(X > 4, -1, X.round().clip(0, 2)).astype(np.int8)
     cohort = sj.Genotypes(calls).with_covariates({"age": np.arange(len(y))})
+    # A frame would be pickled in one version of pandas's format.
+    records = np.rec.fromarrays([X[:, 0], list("abc") * 8], names="x,site")
     fits = {
         "garrote": (sj.VariationalGarrote(gammas=[-9, -3, -1]), X, y),
         "lasso": (sj.Lasso(alphas=alphas, relax=True), X, y),
@@ -39,6 +41,12 @@ def everything():
         "classes": (sj.LogisticLasso(0.05), X, np.array(list("abc"))[y.argsort().argsort() // 8]),
         "poisson": (sj.PoissonLasso(0.3), X, (y**2 / 20).round()),
         "cox": (sj.CoxLasso(0.1), X, np.rec.fromarrays([y > 2, y**2], names="event,time")),
+        "categories": (sj.Ridge(1.0), records, y),
+        "components": (
+            sj.Ridge(1.0),
+            cohort.with_components(2, prune=False).with_covariates({"sex": list("fm") * 12}),
+            y,
+        ),
     }
     stored = {name: (model.fit(X, y), X) for name, (model, X, y) in fits.items()}
     stored |= {

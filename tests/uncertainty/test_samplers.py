@@ -141,12 +141,14 @@ SAMPLERS = {
 )
 def test_targets_weights_and_kept_columns_on_other_kinds_of_x(name, kind):
     given = wide_inputs(kind, rows=120)  # With 60, the horseshoe's true posterior means are near 2.6.
-    y, weights = np.c_[given["y"], given["y"], np.full(120, 7)], np.ones((120, 3))
-    y[0, 0], weights[0, 0], y[5, 1] = np.nan, 0, np.nan
+    y, weights = np.c_[given["y"], np.full(120, 7)], np.ones((120, 2))
+    y[0, 0], weights[0, 0] = np.nan, 0
     path = jax.device_get(SAMPLERS[name](KEY, given["X"], y, sample_weight=weights, keep=[519]))
     assert np.flatnonzero(path.support[0, 0]).tolist() == [3, 300, 518, 519]
     assert_allclose(path.coef[0, 0, [3, 300, 518, 519]], [3, -3, 3, 1], atol=0.25)
-    assert path.status[1] == sj.Status.INVALID_INPUT and not path.coef[1:].any() and path.intercept[2] == 7
+    assert not path.coef[1].any() and path.intercept[1] == 7
+    with pytest.raises(ValueError, match="y holds inf"):
+        SAMPLERS[name](KEY, given["X"], np.inf * y[:, 1])
 
 
 @pytest.mark.thorough

@@ -14,7 +14,7 @@ from sparsejax.core.lanes import take
 from sparsejax.core.preparing import to_device
 from sparsejax.data.dataset import Dataset, read_dataset
 from sparsejax.data.summary import Summary
-from sparsejax.data.tables import column_labels
+from sparsejax.data.tables import as_pandas, column_labels
 from sparsejax.estimators.common import precision, reporting
 from sparsejax.estimators.common.base import LinearModel, options
 from sparsejax.estimators.common.options import with_options_matched
@@ -61,6 +61,7 @@ class SolverEstimator(LinearModel, abc.ABC):
         return self._fit(X, y, sample_weight, groups)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, offset: Any = None) -> Self:
+        X = as_pandas(X) if isinstance(X, np.ndarray) else X  # Records have names.
         method, dataset, fitted = self._draft(X, y, sample_weight, groups, offset)
         return self._store(X, fitted | method._solve(dataset))
 
