@@ -75,7 +75,7 @@ def structure(prefix: Path, repeats: int) -> None:
     write_cohort(prefix, *STUDY)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         row = pool.submit(_describe, prefix).result()
-    header = ["read s", "statistics s", "ten components s", "peak GB beyond that of reading"]
+    header = ["read s", "statistics s", "pruning s", "ten components s", "peak GB beyond that of reading"]
     table(f"Quality control of {STUDY[0]:,} × {STUDY[1]:,}, compiling included", header, [row])
 
 
@@ -85,6 +85,7 @@ def _describe(prefix: Path) -> list[float]:
     return [
         seconds,
         clock(G.statistics).seconds,
+        clock(G.prune).seconds,
         clock(G.principal_components).seconds,
         (peak_megabytes() - before) / 1e3,
     ]

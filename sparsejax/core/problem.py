@@ -241,7 +241,8 @@ def support_limit(design: Design, problem: Problem) -> Array:
     signature = design.multiply(arbitrary * divide(1.0, problem.spread), problem.mean)
     signature += divide(problem.target, problem.root_weight)
     signature = jnp.sort(jnp.where(problem.root_weight > 0, signature, jnp.inf))
-    steps = signature[1:] - signature[:-1] > 8 * epsilon(signature) * (1 + jnp.abs(signature[0]))
+    rounding = max(8 * epsilon(signature), 1e-10)  # Whitening leaves more than one product would.
+    steps = signature[1:] - signature[:-1] > rounding * (1 + jnp.abs(signature[0]))
     distinct = 1 + jnp.sum(steps & (signature[1:] < jnp.inf), dtype=design.dtype)
     unpenalized, free = jnp.sum(jnp.diag(problem.mixing) != 0), problem.free.sum()
     exact = distinct - unpenalized

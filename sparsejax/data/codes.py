@@ -9,7 +9,7 @@ from sparsejax.data.tables import as_numbers, as_pandas, is_frame, is_missing, i
 
 PLINK_MISSING = -9
 LARGEST_OFFSET, WIDEST_OFFSET = 100, 25  # No exposure is e¹⁰⁰, or e²⁵ times another.
-ROUNDED_ONE = 1.01
+ROUNDED_ONE, TINY_WEIGHT = 1.01, 0.1
 
 
 def unobserved(name: str, values: Any) -> np.ndarray:
@@ -61,7 +61,7 @@ def refuse_bare_calls(X: Any) -> None:
 
 
 def as_counts(weights: Any) -> Any:
-    """Weights (N,) or (N, T) that sum to no more than 1 are shares, and are scaled to average 1.
+    """Weights (N,) or (N, T) that sum to 1 or less, or are all tiny, are shares. They get a mean of 1.
 
     >>> as_counts(np.array([0.25, 0.75, 0])).tolist(), as_counts(np.array([0.5, 2])).tolist()
     ([0.5, 1.5, 0.0], [0.5, 2.0])
@@ -70,7 +70,7 @@ def as_counts(weights: Any) -> Any:
         (jax.lax.stop_gradient(weights), jax.numpy.where) if is_traced(weights) else (weights, np.where)
     )
     total, rows = fixed.sum(axis=0), (fixed > 0).sum(axis=0)
-    shares = (total > 0) & (total <= ROUNDED_ONE)
+    shares = (total > 0) & ((total <= ROUNDED_ONE) | (fixed < TINY_WEIGHT).all(axis=0))
     return weights * where(shares, rows / where(shares, total, 1), 1).astype(weights.dtype)
 
 

@@ -203,7 +203,8 @@ class Genotypes(Source):
             calls = np.take(
                 calls, columns, 0, aligned_empty((len(columns), calls.shape[1]), np.uint8), "clip"
             )
-            return self._replace(_calls=calls, _labels=labels, _layout=None)
+            has_missing = any(map(CALLS.any_missing, np.array_split(calls, 1 + calls.size // BAND)))
+            return self._replace(_calls=calls, _labels=labels, _has_missing=has_missing, _layout=None)
         subset = from_bands(
             labels, lambda band: self._coding.unpack(calls[columns[band]], len(self)).take(rows, axis=1)
         )

@@ -111,8 +111,10 @@ def _find_header(file: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 def _index(file: Path, table: "pd.DataFrame") -> Any:
     import pandas as pd
 
-    if (table["iid"] == "").any():
-        raise ValueError(f"A row of {file} has values and no sample id. Give it one, or delete it.")
+    if len(unnamed := table[table["iid"] == ""]):
+        raise ValueError(
+            f"The row {unnamed.iloc[0].tolist()} of {file} has no sample id. Give it one, or delete it."
+        )
     index = pd.Index(table["iid"].tolist(), name="iid")
     if index.has_duplicates:
         index = pd.MultiIndex.from_frame(table[[name for name in ID_COLUMNS if name in table.columns]])
@@ -126,7 +128,10 @@ def _values(file: Path, column: "pd.Series", separator: str) -> np.ndarray:
     """Numbers if all are, with a point or a comma for the decimals, and otherwise text."""
     import pandas as pd
 
-    missing, text = column.str.lower().isin(MISSING), column.str.lower().str.replace("−", "-")
+    text = column.str.normalize("NFKC").str.lower().str.replace("−", "-")
+    missing = text.isin(MISSING)
+    text = text.str.replace(r"(?<=\d)[ '](?=\d{3})", "", regex=True)  # Other marks for thousands,
+    text = text.str.replace(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True)  # and for a minus.
     commas = text[text.str.contains(",")]
     if len(commas) and commas.str.fullmatch(GROUPED + r"(?:\.\d+)?").all():
         if separator != "," and not commas.str.contains(r"\.|,.*,").any():

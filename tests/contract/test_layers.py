@@ -45,7 +45,9 @@ def test_signals_that_share_a_dictionary_get_their_own_codes_and_a_nan_harms_no_
     dictionary, batch = signals(*shape)
     expected = Lasso(ALPHA, fit_intercept=False, tol=1e-12, max_iter=10**6).fit(dictionary, batch.T).coef_
     batch[0, 3], expected[0] = np.nan, 0
-    as_targets = sj.lasso_path(dictionary, batch.T, ALPHA, fit_intercept=False, tol=1e-11)
+    as_targets = jax.jit(lambda y: sj.lasso_path(dictionary, y, ALPHA, fit_intercept=False, tol=1e-11))(
+        batch.T
+    )
     for path in (as_targets, jax.jit(lambda *given: encode(*given, tol=1e-11))(dictionary, batch)):
         assert path.status[0] == sj.Status.INVALID_INPUT and path.converged[1:].all()
         np.testing.assert_allclose(path.coef[:, 0], expected, atol=1e-5)

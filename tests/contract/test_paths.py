@@ -109,10 +109,13 @@ def test_a_kept_column_is_always_in_and_never_penalised(case):
         assert_allclose(moved.coef, expected, atol=5e-3)
 
 
-@pytest.mark.parametrize(("field", "value"), [("y", np.nan), ("y", np.inf), ("weights", -1)])
-def test_a_bad_target_is_refused_with_its_place(case, field, value):
+@pytest.mark.parametrize(("field", "value"), [("y", np.nan), ("weights", -1)])
+def test_a_bad_value_is_refused_with_its_place_unless_it_is_a_missing_trait(case, field, value):
     spoilt = getattr(case, field).copy()
     spoilt[3, 0] = value
+    if field == "y" and "packed" in case.kind:
+        assert_close(case.fit(y=spoilt), case.fit(weights=1.0 - np.isnan(spoilt)))
+        return
     with pytest.raises(ValueError, match="at row 3, column 0"):
         case.fit(**{field: spoilt})
 

@@ -9,6 +9,7 @@ import sklearn
 
 import sparsejax as sj
 from tests.designs.kinds import convert, random_calls, sharding
+from tests.support import DENSEST
 
 # Past 512 features the lasso uses a working set, as it does on real genotypes.
 CALLS, AGE = random_calls(60, 519), np.random.default_rng(1).normal(size=60)
@@ -74,6 +75,7 @@ def fitted(name, kind):
 
 
 @pytest.mark.thorough
+@pytest.mark.filterwarnings(DENSEST)
 @pytest.mark.parametrize("kind", ["packed by both", "sparse"])
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_an_estimator_equals_the_dense_one(name, kind):

@@ -86,3 +86,8 @@ def test_a_study_in_three_lines(tmp_path):
     model = sj.VariationalGarrote().fit(G, sj.read_phenotypes(tmp_path / "traits.txt")["height"])
     assert model.n_samples_ == 195 and set(model.summary().index) == {"rs4", "sex=M", "PC1", "PC2"}
     assert np.std(model.predict(study[200:].with_covariates(covariates)) - height[200:]) < 0.35
+
+
+def test_numbers_as_a_spreadsheet_formats_them(tmp_path):
+    table = read(tmp_path, "IID;a;b\np;1 250,5;1,250.5\nq;(3);3-\n")
+    np.testing.assert_array_equal(table, [[1250.5, 1250.5], [-3, -3]])

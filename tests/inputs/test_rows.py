@@ -186,7 +186,8 @@ def test_calls_coded_around_0_are_refused():
 def test_weights_that_sum_to_1_are_shares(model):
     expected = model.fit(CALLS, TRAIT).coef_
     assert expected[0] > 0.7
-    assert_allclose(model.fit(CALLS, TRAIT, np.full(200, 1 / 200)).coef_, expected, atol=1e-6)
+    for total in (1, 2):
+        assert_allclose(model.fit(CALLS, TRAIT, np.full(200, total / 200)).coef_, expected, atol=1e-6)
 
 
 def test_so_they_are_in_a_path_function_traced_or_not():

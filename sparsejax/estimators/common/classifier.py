@@ -86,7 +86,8 @@ class Classifier(ClassifierMixin, PathEstimator):
             )
         if len(classes) < 2:
             raise ValueError(f"y holds only one class, {classes[0]!r}. Pass rows of both classes.")
-        sizes = np.bincount(dataset.y[dataset.counted].astype(int))
+        labels, weights = dataset.y[dataset.counted].astype(int), dataset.weights[dataset.counted]
+        sizes = np.bincount(labels, np.maximum(weights, 1))
         if getattr(self, self._tuned) is None and sizes.min() < 2:
             raise ValueError(
                 f"y has one row of the class {classes.tolist()[sizes.argmin()]!r}, and whatever sets that "
