@@ -23,6 +23,7 @@ SCREENING_STEPS, ESTIMATING_STEPS = 12, 40  # Of Lanczos, each a product with K.
 WORTH_A_LOOK = 2.7  # The 5% point of a likelihood ratio, for a variance that may be 0.
 RULED_OUT = 10.0  # A rise in the deviance.
 PRIOR_ODDS = 0.05  # Of a background. Unless the evidence is strong, the model stays sparse.
+NOT_SMALL = 16  # The squared z score of a typical effect, if a sparse method could find them one by one.
 ROUNDS = 4
 EXCLUDED = -100  # A feature whose `gamma_offset` is below this has no small effect either.
 MEASURED, MEASURED_IN_PASSING = 1024, 256  # Whitened columns, where measuring all would cost too much.
@@ -97,7 +98,9 @@ class Backgrounds:
             deviance = (evidence.degrees - len(other.members)) * np.log(max(other.rss, 1e-300))
             return deviance - 2 * evidence.log_prior(other.members) <= score
 
-        if not ratio or (not always and is_beaten_by(sparse)):
+        rows_per_feature = evidence.samples / problem.free.sum()
+        are_large = rows_per_feature > 2 and ratio * rows_per_feature > NOT_SMALL
+        if not ratio or (not always and (are_large or is_beaten_by(sparse))):
             return
         # Many effects that explain nearly everything look like a background until all of them are found.
         may_hide = not always and likelihood.deviance(max(ratio, 3)) - likelihood.deviance(ratio) < RULED_OUT

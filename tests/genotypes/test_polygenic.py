@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize_scalar
+from sklearn.datasets import load_diabetes
 from sklearn.metrics import log_loss
 
 import sparsejax as sj
@@ -94,3 +95,9 @@ def test_many_samples_need_no_decomposition(monkeypatch):
     assert (
         np.std(model.predict(CALLS) - mixed_model([7, 150])) < 0.025 * y.std()
     )  # τ has a Monte Carlo error.
+
+
+def test_effects_that_can_be_found_one_by_one_are_no_background():
+    X, y = load_diabetes(return_X_y=True, as_frame=True)
+    model = sj.SuSiE().fit(X, y)
+    assert model.background_share_ == 0 and {"bmi", "s5"} <= set(model.summary().index)

@@ -5,15 +5,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy.special import entr
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 
+from sparsejax.core.batch import Data
 from sparsejax.data import outcomes
 from sparsejax.data.dataset import Dataset
+from sparsejax.estimators.common.solved import Plan
 from sparsejax.estimators.common.tuned import PathEstimator
+from sparsejax.tuning.cross_validation import Fits
 from sparsejax.tuning.folds import Folds
+from sparsejax.tuning.walk import Scores
+
+SEPARATED = 0.1  # Of the empty model's log-loss.
 
 
 class Classifier(ClassifierMixin, PathEstimator):
@@ -93,6 +100,19 @@ class Classifier(ClassifierMixin, PathEstimator):
                 f"y has one row of the class {classes.tolist()[sizes.argmin()]!r}, and whatever sets that "
                 f"row apart would be selected. Merge or drop that class, or give {self._tuned}."
             )
+
+    def _guide(self, plan: Plan, data: Data) -> Scores | None:
+        """Once held-out classes are all but separated, a longer grid would only inflate the coefficients."""
+        if (guide := super()._guide(plan, data)) is None or plan.folds is None or plan.judge:
+            return guide
+        shares = np.average(data.outcome(0).y, -1, data.weights[0])
+        entropy = entr(shares if data.classes else [shares, 1 - shares]).sum()
+
+        def scores(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
+            losses, margins = guide(fits)
+            return losses, np.where(losses < SEPARATED * entropy, np.inf, margins)
+
+        return scores
 
     def _folds(self, dataset: Dataset) -> Folds:
         with warnings.catch_warnings():
