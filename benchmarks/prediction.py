@@ -12,9 +12,8 @@ from benchmarks.measure import Settings, table
 
 MODELS: dict[str, Callable[[], Any]] = {
     "garrote": lambda: sj.VariationalGarrote(progress=False),
-    "published": lambda: sj.VariationalGarrote(polygenic=False, progress=False),
-    "lasso": lambda: sj.Lasso(standardize=True, progress=False),
-    "ridge": lambda: sj.Ridge(standardize=True, progress=False),
+    "lasso": lambda: sj.Lasso(progress=False),
+    "ridge": lambda: sj.Ridge(progress=False),
 }
 
 

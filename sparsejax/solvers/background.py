@@ -20,10 +20,10 @@ from sparsejax.engines.mean_field.fixed_point import EFFECT_SCALE
 from sparsejax.engines.posterior.stepwise import Evidence, LeastSquares, extend, least_squares, stepwise
 
 SCREENING_STEPS, ESTIMATING_STEPS = 12, 40  # Of Lanczos, each a product with K.
-WORTH_A_LOOK = 2.7  # The 5% point of a likelihood ratio, for a variance that may be 0.
 RULED_OUT = 10.0  # A rise in the deviance.
 PRIOR_ODDS = 0.05  # Of a background. Unless the evidence is strong, the model stays sparse.
 NOT_SMALL = 16  # The squared z score of a typical effect, if a sparse method could find them one by one.
+SIDE_PER_TARGET = 64
 ROUNDS = 4
 EXCLUDED = -100  # A feature whose `gamma_offset` is below this has no small effect either.
 MEASURED, MEASURED_IN_PASSING = 1024, 256  # Whitened columns, where measuring all would cost too much.
@@ -59,11 +59,14 @@ class Backgrounds:
         scale = base.first.scale * (offset > EXCLUDED)
         self._by_products = Kinship(base.design, base.first._replace(scale=scale))
         self._most_held = max(8, HELD_ENTRIES // (data.design.shape[0] * min(*data.design.shape, EXACT_SIDE)))
+        # For so small an X, or so many targets on the same rows, one decomposition costs less than products.
+        side, alike = min(data.design.shape), len(data.y) * bool((data.weights == everyone).all())
+        self._decomposes = side <= min(EXACT_SIDE, SIDE_PER_TARGET * alike)
         self._spectra: dict[bytes, Spectrum] = {}
         self._whitened: dict[tuple[int, bytes], Batch] = {}
 
     def screen(self, target: int) -> Screening:
-        """The cheap test. It sets aside only the effects whose odds are D to 1, and forms no matrix."""
+        """The cheap test. It sets aside only the effects whose odds are D to 1."""
         batch = self.data.batch(np.array([target]))
         design, problem, evidence = batch.design, batch.first, Evidence.of(batch.first, self.offset)
         if not self._has_candidates(problem):
@@ -72,9 +75,12 @@ class Backgrounds:
         clear = extend(design, problem, empty, evidence, float(np.log(problem.free.sum())))
         if _is_exact(clear, evidence):
             return Screening(clear.members, False, True)
-        likelihood = by_quadrature(problem, self._by_products, clear, SCREENING_STEPS)
+        if self._decomposes:
+            likelihood = self._likelihood(problem, clear)
+        else:
+            likelihood = by_quadrature(problem, self._by_products, clear, SCREENING_STEPS)
         none, best, half = map(likelihood.deviance, (0, likelihood.best_ratio(), 1))
-        return Screening(clear.members, none - best > WORTH_A_LOOK, half - best > RULED_OUT)
+        return Screening(clear.members, none - best > np.log(evidence.samples), half - best > RULED_OUT)
 
     def learn(self, target: int, always: bool, rival: Rival | None) -> None:
         """Find the target's background. Unless it is `always` wanted, it must beat the best sparse model.

@@ -36,6 +36,16 @@ def has_turned(scores: np.ndarray, margins: np.ndarray, count: int) -> np.ndarra
     return np.isfinite(scores[best]) & (scores[:, -count:].min(axis=1) > bar)
 
 
+def has_climbed(scores: np.ndarray, margins: np.ndarray, count: int) -> np.ndarray:
+    """(T,) whether each of the last `count` of `scores` (T, L) is worse than the one before it.
+
+    Along a smooth path that is a turn, well before the whole rise reaches a standard error.
+    """
+    best, last = (np.arange(len(scores)), scores.argmin(axis=1)), scores[:, -count:]
+    risen = (margins[best] > 0) & (scores[:, -1] > scores[best] + margins[best] / 4)
+    return risen & (last[:, 1:] > last[:, :-1]).all(axis=1)
+
+
 def is_falling(scores: np.ndarray, margins: np.ndarray, count: int) -> np.ndarray:
     """(T,) whether the last `count` of `scores` (T, L) improve on the `count` before them."""
     last, before = scores[:, -count:].min(axis=1), scores[:, -2 * count : -count].min(axis=1, initial=np.inf)

@@ -23,7 +23,9 @@ from sparsejax.tuning.cross_validation import (
     splits_of,
 )
 from sparsejax.tuning.folds import Folds
-from sparsejax.tuning.selection import has_turned, is_falling
+from sparsejax.tuning.selection import has_climbed, has_turned, is_falling
+
+CLIMB = 12  # Points.
 
 # From fits to each point's score (T, L), and by how much a score must exceed it to be clearly worse.
 Scores = Callable[[Fits], tuple[np.ndarray, np.ndarray]]
@@ -104,7 +106,8 @@ def _walk(
 def _goes_on(stages: Stages, scores: np.ndarray, margins: np.ndarray) -> np.ndarray:
     """(T,) whether each target needs another stage, given the scores of its points so far."""
     points = scores.shape[1]
-    turned = has_turned(scores, margins, max(2, stages.planned // 25)) & (points >= stages.fewest)
+    turned = has_turned(scores, margins, max(2, stages.planned // 25))
+    turned = (turned | (has_climbed(scores, margins, CLIMB) & (points >= CLIMB))) & (points >= stages.fewest)
     return ~turned & ((points < stages.planned) | is_falling(scores, margins, max(2, stages.planned // 10)))
 
 

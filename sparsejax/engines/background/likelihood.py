@@ -83,7 +83,7 @@ def by_quadrature(problem: Problem, kinship: Kinship, large: LeastSquares, most_
     for rule in lanczos(times, starts, most_steps):
         likelihood = Likelihood(functools.partial(terms, *rule), problem.degrees - len(large.members))
         # Too few steps flatter a large τ, so the deviance must have settled well beyond the best one.
-        far = max(1, min(3 * likelihood.best_ratio(), RATIOS[-1]))
+        far = 3 * min((1 / 3, 2, 16), key=likelihood.deviance)
         if before and abs(likelihood.deviance(far) - before.deviance(far)) < SETTLED:
             break
         before = likelihood
