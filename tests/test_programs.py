@@ -162,6 +162,7 @@ def test_a_program_is_kept_for_its_own_source_and_tuning(folder, monkeypatch):
     assert compiles()
 
 
+@pytest.mark.thorough
 def test_a_process_whose_source_has_changed_on_disk_stores_nothing(folder, tmp_path):
     shutil.copytree(Path(sj.__file__).parent, tmp_path / "sparsejax")
     script = "import sparsejax as sj\nopen(sj.__file__, 'a').write('# Upgraded.')\n" + FIT

@@ -8,7 +8,6 @@ import sparsejax as sj
 from sparsejax.core.families import FAMILIES
 from sparsejax.tuning.criteria import criterion
 from sparsejax.tuning.selection import choose
-from tests.support import quick
 
 
 def test_the_choice_ignores_the_order_of_the_grid():
@@ -50,7 +49,8 @@ def test_a_default_grid_stops_once_the_loss_has_turned_and_chooses_as_the_whole_
     np.testing.assert_allclose(model.coef_, whole.coef_, atol=1e-3)
 
 
-@pytest.mark.parametrize("method", quick([sj.Lasso, sj.GroupLasso, sj.VariationalGarrote], sj.Lasso))
+@pytest.mark.parametrize("method", [sj.Lasso, sj.GroupLasso, sj.VariationalGarrote])
+@pytest.mark.thorough
 def test_a_default_grid_goes_on_while_the_loss_falls(method):
     X, y, _ = sj.datasets.make_regression(400, 256, effects=[100, 1, 1, 1, 1] + [0] * 251, noise=0.5)
     options = {"feature_groups": np.arange(256)} if method is sj.GroupLasso else {}

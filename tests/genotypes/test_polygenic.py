@@ -45,7 +45,7 @@ def test_greedy_search_gives_the_mixed_model():
 
 
 @pytest.mark.parametrize("kind", quick([np.asarray, sj.Genotypes, scipy.sparse.csr_array], np.asarray))
-@pytest.mark.parametrize("method", [sj.SuSiE, sj.VariationalGarrote])
+@pytest.mark.parametrize("method", quick([sj.SuSiE, sj.VariationalGarrote], sj.SuSiE))
 def test_the_plain_call_finds_the_background_and_the_large_effects(method, kind):
     model = method().fit(kind(X), y)
     assert np.flatnonzero(model.support_).tolist() == [7, 150] and len(model.credible_sets()) == 2

@@ -167,6 +167,7 @@ def test_a_traced_call_has_a_status_instead():
     assert path.status.tolist() == [sj.Status.INVALID_INPUT]
 
 
+@pytest.mark.thorough
 def test_a_status_of_1_and_2_is_read_and_one_with_0_too_is_refused():
     cases = TRAIT > 0.6
     expected = sj.LogisticLasso(0.02).fit(G, cases).coef_
@@ -190,6 +191,7 @@ def test_weights_that_sum_to_1_are_shares(model):
         assert_allclose(model.fit(CALLS, TRAIT, np.full(200, total / 200)).coef_, expected, atol=1e-6)
 
 
+@pytest.mark.thorough
 def test_so_they_are_in_a_path_function_traced_or_not():
     for path in (sj.susie, jax.jit(sj.susie)):
         assert path(CALLS, TRAIT, sample_weight=np.full(200, 1 / 200)).coef[0, 0] == pytest.approx(
@@ -203,10 +205,12 @@ def test_so_they_are_in_a_path_function_traced_or_not():
     ids=repr,
 )
 @pytest.mark.filterwarnings(DENSEST)
+@pytest.mark.thorough
 def test_a_whole_number_for_a_grid_is_its_length(model):
     assert len(model.fit(CALLS, TRAIT).scores_) == 50 and model.coef_[0] == pytest.approx(0.8, abs=0.1)
 
 
+@pytest.mark.thorough
 def test_a_tuned_lasso_does_not_depend_on_a_columns_units():
     plain, small = (sj.Lasso(tol=1e-7).fit(CALLS * [unit, 1, 1, 1, 1, 1], TRAIT) for unit in (1, 1e-3))
     assert small.standardize_ and not sj.Lasso(0.1).fit(CALLS, TRAIT).standardize_

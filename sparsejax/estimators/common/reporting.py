@@ -40,6 +40,7 @@ def progress_bar(label: str, enabled: bool) -> Iterator[None]:
         reporting_to(lambda fraction: bar.update(max(0, min(fraction, 1) - bar.n))),
     ):
         yield
+        bar.update(1 - bar.n)  # A grid may stop early.
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
