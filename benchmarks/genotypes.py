@@ -1,12 +1,10 @@
 """Packed genotypes: a study at full size, and against dense fits, separate traits and adelie's SNP matrix."""
 
 import functools
-import multiprocessing
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,7 @@ import numpy as np
 import sparsejax as sj
 from benchmarks import lasso_peers
 from benchmarks.cohort import BLOCK, imputed, make_traits, write_cohort
-from benchmarks.measure import Settings, Timing, clock, in_turns, peak_megabytes, table
+from benchmarks.measure import Settings, Timing, clock, in_new_process, in_turns, peak_megabytes, table
 from sparsejax.estimators.common.reporting import progress_bar
 
 STUDY = (10_000, 500_000)
@@ -48,8 +46,7 @@ def run(settings: Settings) -> None:
 def study(prefix: Path, repeats: int) -> None:
     """From files to a path, each method once, in a new process."""
     write_cohort(prefix, *STUDY)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        rows = [pool.submit(_analyse, prefix, name).result() for name in PATHS]
+    rows = [in_new_process(_analyse, prefix, name) for name in PATHS]
     header = ["method", "read s", "fit s", "fit CPU s", "peak GB", "converged", "selected", "effects found"]
     table(f"A study of {STUDY[0]:,} × {STUDY[1]:,}, compiling included", header, rows)
 
@@ -57,8 +54,7 @@ def study(prefix: Path, repeats: int) -> None:
 def tuned(prefix: Path, repeats: int) -> None:
     """From files to `VariationalGarrote().fit`, in a new process."""
     write_cohort(prefix, *STUDY)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        row = pool.submit(_tune, prefix).result()
+    row = in_new_process(_tune, prefix)
     header = ["fit s", "peak GB", "points fitted", "selected", "effects found"]
     table(f"The plain call on {STUDY[0]:,} × {STUDY[1]:,}, compiling included", header, [row])
 
@@ -73,8 +69,7 @@ def _tune(prefix: Path) -> list[Any]:
 
 def structure(prefix: Path, repeats: int) -> None:
     write_cohort(prefix, *STUDY)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        row = pool.submit(_describe, prefix).result()
+    row = in_new_process(_describe, prefix)
     header = ["read s", "statistics s", "pruning s", "ten components s", "peak GB beyond that of reading"]
     table(f"Quality control of {STUDY[0]:,} × {STUDY[1]:,}, compiling included", header, [row])
 

@@ -95,8 +95,13 @@ def own_cache() -> Iterator[None]:
 
 def first_call(make_job: Callable[..., Job], *arguments: Any) -> FirstCall:
     """Time and memory of `make_job(*arguments)()`, in a new process with an empty cache."""
-    with own_cache(), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_first_call, make_job, arguments).result()
+    with own_cache():
+        return in_new_process(_first_call, make_job, arguments)
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def peak_megabytes() -> float:

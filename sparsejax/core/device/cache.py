@@ -13,6 +13,7 @@ import platform
 import tempfile
 import time
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ def file_for(description: str) -> Path | None:
     with contextlib.suppress(OSError, RuntimeError, KeyError):  # The last two are for having no home.
         name = os.environ.get("SPARSEJAX_CACHE") or platformdirs.user_cache_dir("sparsejax")
         # Files that have changed, as in an upgrade under an open notebook, are not the code in memory.
-        if name == "off" or _source_files() != _IMPORTED:
+        if name == "off" or _stamps(_IMPORTED) != _IMPORTED:
             return None
         folder = Path(name).expanduser()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -78,17 +79,17 @@ def _is_private(status: os.stat_result) -> bool:
     return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
 
 
-def _source_files() -> dict[Path, tuple[int, int]]:
+def _stamps(sources: Iterable[Path]) -> dict[Path, tuple[int, int]]:
     """The size of each, and when it last changed."""
     found = {}
     with contextlib.suppress(OSError):
-        for source in Path(__file__).parents[2].rglob("*.py"):
+        for source in sources:
             status = source.stat()
             found[source] = status.st_size, status.st_ctime_ns
     return found
 
 
-_IMPORTED = _source_files()
+_IMPORTED = _stamps(Path(__file__).parents[2].rglob("*.py"))
 
 
 @functools.cache

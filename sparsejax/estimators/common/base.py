@@ -37,8 +37,12 @@ OPTIONAL_STATE = {
     "_references",
     "_encoded_names",
     "_compared_with",
+    "_sets",
+    "_existence",
+    "_kept",
+    "_reduced",
+    "_group_labels",
 }
-OPTIONAL_STATE |= {"_sets", "_existence", "_kept", "_reduced", "_group_labels"}
 
 Estimator = TypeVar("Estimator", bound=type)
 

@@ -12,8 +12,17 @@ from sparsejax.data.dataset import Dataset
 from sparsejax.data.tables import index_of, is_frame
 
 PER_FEATURE = ("penalty_factor", "gamma_offset", "feature_groups", "lower", "upper")
-PER_TARGET = ("alpha", "gamma", "size", "max_rss", "l1_weight", "g")
-VARIANCES = ("noise_variance", "slab_variance", "prior_variance")  # These too are for each target.
+PER_TARGET = (
+    "alpha",
+    "gamma",
+    "size",
+    "max_rss",
+    "l1_weight",
+    "g",
+    "noise_variance",
+    "slab_variance",
+    "prior_variance",
+)
 GRIDS = ("alphas", "gammas")  # As frames, these have a row for each target.
 
 
@@ -25,7 +34,7 @@ def with_options_matched(estimator: Any, dataset: Dataset, names: Any, levels: d
     axes: list[tuple[Any, ...]] = [(PER_FEATURE, dataset.names, dataset.X.shape[1], "X")]
     if dataset.y.ndim == 2:
         grids = [name for name in GRIDS if is_frame(getattr(method, name, None))]
-        axes.append(((*PER_TARGET, *VARIANCES, *grids), dataset.target_names, dataset.y.shape[1], "y"))
+        axes.append(((*PER_TARGET, *grids), dataset.target_names, dataset.y.shape[1], "y"))
     for options, labels, count, owner in axes:
         for name in options:
             if (value := getattr(method, name, None)) is not None:
