@@ -74,6 +74,11 @@ def uncached(monkeypatch):
 
 @pytest.fixture(autouse=True, scope="module")
 def _release_programs():
-    """Each program that a test jits holds memory maps, and a process may have only so many."""
+    """Each program that a test jits holds memory maps, and a process may have only 65,000.
+
+    Clearing them also drops JAX's traces, which take most of the suite's time to make again.
+    """
     yield
-    jax.clear_caches()
+    maps = Path("/proc/self/maps")
+    if not maps.exists() or maps.read_bytes().count(b"\n") > 20_000:
+        jax.clear_caches()

@@ -7,12 +7,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from sparsejax import datasets, moved
+from sparsejax.core.designs.operator import Operator
+from sparsejax.core.loss import Loss
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
+from sparsejax.genetics.genome_statistics import read_summary_statistics
 from sparsejax.genetics.genotypes import Genotypes
 from sparsejax.genetics.phenotypes import read_phenotypes
 from sparsejax.genetics.plink import read_plink
 from sparsejax.genetics.summary_statistics import SummaryStatistics
+from sparsejax.losses.cox import Cox
+from sparsejax.losses.huber import Huber
+from sparsejax.penalties.concave import ConcavePenalty
 from sparsejax.solvers.bridge import bridge_path
 from sparsejax.solvers.constrained_lasso import constrained_lasso_path
 from sparsejax.solvers.evidence import log_evidence
@@ -25,6 +31,7 @@ from sparsejax.solvers.lasso import lasso_path
 from sparsejax.solvers.ridge import ridge_path
 from sparsejax.solvers.sampling import sample_spike_slab
 from sparsejax.solvers.sbr import sbr_path
+from sparsejax.solvers.shrinkage import sample_shrinkage
 from sparsejax.solvers.spike_slab import spike_slab_path
 from sparsejax.solvers.susie import susie
 
@@ -36,31 +43,45 @@ if TYPE_CHECKING:
     from sparsejax.estimators.greedy import GreedySubset
     from sparsejax.estimators.group_lasso import GroupLasso
     from sparsejax.estimators.horseshoe import Horseshoe
+    from sparsejax.estimators.knockoffs import Knockoffs
     from sparsejax.estimators.lasso import Lasso
     from sparsejax.estimators.logistic import LogisticLasso
+    from sparsejax.estimators.multitask import MultiTaskLasso
     from sparsejax.estimators.poisson import PoissonLasso
     from sparsejax.estimators.ridge import Ridge
+    from sparsejax.estimators.selector import SelectSupport
+    from sparsejax.estimators.shrinkage import AdaptiveShrinkage, AdaptiveShrinkageClassifier
     from sparsejax.estimators.spike_slab import SpikeSlab
     from sparsejax.estimators.stability import StabilitySelection
     from sparsejax.estimators.susie import SuSiE
 
-__version__ = "0.3.0.dev1"
+__version__ = "0.3.0.dev2"
 
 moved.answer_to_old_names()
 
 __all__ = [
+    "AdaptiveShrinkage",
+    "AdaptiveShrinkageClassifier",
+    "ConcavePenalty",
+    "Cox",
     "CoxLasso",
     "FusedLasso",
     "Genotypes",
     "GreedySubset",
     "GroupLasso",
     "Horseshoe",
+    "Huber",
+    "Knockoffs",
     "Lasso",
     "LogisticGarrote",
     "LogisticLasso",
+    "Loss",
+    "MultiTaskLasso",
+    "Operator",
     "Path",
     "PoissonLasso",
     "Ridge",
+    "SelectSupport",
     "SpikeSlab",
     "StabilitySelection",
     "Status",
@@ -80,8 +101,10 @@ __all__ = [
     "plot",
     "read_phenotypes",
     "read_plink",
+    "read_summary_statistics",
     "ridge_path",
     "sample_horseshoe",
+    "sample_shrinkage",
     "sample_spike_slab",
     "sbr_path",
     "spike_slab_path",
@@ -90,6 +113,8 @@ __all__ = [
 
 # Loaded on first use, so that the path functions do not pay for importing scikit-learn and pandas.
 _LAZY = {
+    "AdaptiveShrinkage": "estimators.shrinkage",
+    "AdaptiveShrinkageClassifier": "estimators.shrinkage",
     "CoxLasso": "estimators.cox",
     "Horseshoe": "estimators.horseshoe",
     "LogisticGarrote": "estimators.garrote",
@@ -98,9 +123,12 @@ _LAZY = {
     "FusedLasso": "estimators.fused_lasso",
     "GreedySubset": "estimators.greedy",
     "GroupLasso": "estimators.group_lasso",
+    "Knockoffs": "estimators.knockoffs",
     "Lasso": "estimators.lasso",
     "LogisticLasso": "estimators.logistic",
+    "MultiTaskLasso": "estimators.multitask",
     "Ridge": "estimators.ridge",
+    "SelectSupport": "estimators.selector",
     "SpikeSlab": "estimators.spike_slab",
     "StabilitySelection": "estimators.stability",
     "VariationalGarrote": "estimators.garrote",

@@ -1,12 +1,9 @@
-"""Pickles name a class or a function by its module. These modules have moved since a release."""
+"""Pickles name a class by its module. These modules have moved since a release."""
 
 import importlib
 import sys
 
-MOVED = {
-    "sparsejax.core.genotypes": "sparsejax.genetics.genotypes",
-    "sparsejax.datasets.plink": "sparsejax.genetics.plink",
-}
+MOVED = {"sparsejax.core.genotypes": "sparsejax.genetics.genotypes"}
 
 
 def answer_to_old_names() -> None:

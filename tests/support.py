@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from sparsejax.core.device import tuning
+from sparsejax.core.device import hardware
 
 a, b, c = np.array([[1.0, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]])
 H = np.column_stack([a, b, c])
@@ -42,5 +42,5 @@ def quick(values, *chosen):
 
 def retune(monkeypatch, **values):
     """Change the CPU's record for one test, so that a small problem takes a large one's branches."""
-    monkeypatch.setitem(tuning.RECORDS, "cpu", tuning.CPU._replace(**values))
+    monkeypatch.setitem(hardware.RECORDS, "cpu", hardware.CPU._replace(**values))
     monkeypatch.setenv("SPARSEJAX_TUNING", "cpu")

@@ -236,3 +236,12 @@ def test_each_size_stands_above_its_own_point(alphas):
         middles, ax.transData.transform(np.c_[sorted(alphas), np.zeros(3)])[:, 0], atol=1
     )
     assert all(label.get_window_extent().y0 > ax.bbox.y1 for label in labels)
+
+
+@pytest.mark.parametrize("layout", [None, "constrained"])
+def test_a_legend_covers_no_neighbour(layout):
+    X, y, _ = sj.datasets.make_regression(40, 6, effects=2)
+    figure, axes = pyplot.subplots(1, 2, layout=layout)
+    sj.plot.path(sj.lasso_path(X, y), axes[0])
+    figure.canvas.draw()
+    assert not axes[0].get_legend().get_window_extent().overlaps(axes[1].bbox)

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from sparsejax.core.device.tuning import CPU, RECORDS
+from sparsejax.core.device.hardware import CPU, RECORDS
 from sparsejax.core.linalg import inner, matmul
 
 

@@ -20,7 +20,7 @@ from sparsejax.core.designs.placing import place
 from sparsejax.core.device import cache, programs
 from sparsejax.core.device.buckets import padded_points, padded_problems, padded_shape
 from sparsejax.core.device.compiling import kernel
-from tests.contract.methods import ESTIMATORS, EVERY_METHOD, PATHS, inputs
+from tests.contract.methods import ESTIMATORS, EVERY_ESTIMATOR, EVERY_METHOD, PATHS, inputs, outcome
 from tests.designs.kinds import random_calls, sharding
 from tests.support import compilations
 
@@ -84,10 +84,10 @@ def test_a_path_on_fewer_rows_columns_and_points_compiles_nothing(name):
     assert path.coef.shape[1] == (21 if name == "signal" else 7) and np.asarray(path.converged).all()
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", EVERY_ESTIMATOR)
 def test_an_estimator_on_fewer_rows_compiles_nothing(name):
     X, y, _ = sj.datasets.make_regression(40, 6, effects=2)
-    y = y > 0 if name == "logistic" else y
+    y = outcome(name, y)
     clone(ESTIMATORS[name]).fit(X, y)
     with compilations() as seen:
         clone(ESTIMATORS[name]).fit(X[:37], y[:37]).predict(X[:5])
@@ -110,6 +110,7 @@ def test_other_kinds_of_x_share_programs_too(kind):
     assert seen == []
 
 
+@pytest.mark.thorough
 def test_processes_fill_one_cache_at_once_and_a_later_one_compiles_nothing(folder):
     def start(rows):
         command = [sys.executable, "-W", "error", "-c", SCRIPT, str(rows)]

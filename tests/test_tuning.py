@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sparsejax as sj
-from sparsejax.core.families import FAMILIES
+from sparsejax.losses import LOSSES
 from sparsejax.tuning.criteria import criterion
 from sparsejax.tuning.selection import choose
 
@@ -17,7 +17,7 @@ def test_the_choice_ignores_the_order_of_the_grid():
         assert alphas[choose(scores, np.full(4, 0.5), -alphas, True)] == 2
 
 
-def score(name, loss, k, family=FAMILIES["squared"], features=1000):
+def score(name, loss, k, family=LOSSES["squared"], features=1000):
     options = {"count": np.array(100.0), "features": np.array(features), "unpenalized": 1, "rounding": 1e-16}
     return criterion(name, family, np.array(loss), np.array(k), null_loss=4.0, **options)
 
@@ -31,7 +31,7 @@ def test_criteria_by_their_formulas():
         50 * math.log(noise) + 1.5 * math.log(200 / 3 / noise) + math.log(100) + subsets
     )
     assert score("mdl", 3.99, 3) == pytest.approx(50 * math.log(4) + math.log(10) + subsets)
-    assert score("aic", 0.3, 3, FAMILIES["logistic"]) == pytest.approx(60 + 8)
+    assert score("aic", 0.3, 3, LOSSES["logistic"]) == pytest.approx(60 + 8)
 
 
 @pytest.mark.parametrize("name", ["aic", "bic", "ebic", "mdl"])
@@ -40,6 +40,7 @@ def test_wide_data_limit_the_eligible_size(name):
     assert np.isfinite(score(name, 1, 40, features=50))
 
 
+@pytest.mark.thorough
 def test_a_default_grid_stops_once_the_loss_has_turned_and_chooses_as_the_whole_would():
     X, y, _ = sj.datasets.make_regression(100, 200, effects=3, noise=2)
     model = sj.Lasso(standardize=False, tol=1e-8).fit(X, y)

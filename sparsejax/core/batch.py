@@ -1,30 +1,24 @@
-"""A batch of problems on one design, and what a solver of it must offer."""
+"""A batch of problems on one design."""
 
 import dataclasses
 import functools
 import math
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from sparsejax.core.arguments import cast, check_limits, shaped
+from sparsejax.core.arguments import cast, shaped
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.buckets import pad_to, padded_points
-from sparsejax.core.device.compiling import tracing
+from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.memory import held_bytes, require_memory
-from sparsejax.core.families import FAMILIES
-from sparsejax.core.families.base import Family, Outcome
+from sparsejax.core.loss import Loss, Outcome
 from sparsejax.core.problem import Problem, make_problems
 from sparsejax.core.result import Path
-from sparsejax.core.status import Status
 from sparsejax.data.columns import by_name
 from sparsejax.data.tables import as_array, is_frame, is_traced
 
-LARGE_RESULT = 2**24  # Entries. Padding one, or taking it through the host, costs more than compiling.
-
 P = TypeVar("P", bound=Path)
-P_co = TypeVar("P_co", bound=Path, covariant=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,31 +31,27 @@ class Data:
 
     shape: tuple[int, int]
     design: Design
-    y: Any  # (T, N)
+    y: Any  # (T, *outputs, N)
     weights: Any  # (T, N)
     kept: Any  # (K,)
     fit_intercept: bool
     origin: Any  # (D,)
-    y_origin: Any  # (T,)
+    y_origin: Any  # (T, *outputs)
     target_shape: tuple[int, ...]  # (T,), or () for a vector y.
     names: Any  # The labels of the columns of X, if it has any,
     target_names: Any  # and of y.
-    family: Family = FAMILIES["squared"]
-    shares: Any = None  # (K, N) of each class, if the family has them. y then only stands in for them.
-    offset: Any = None  # (N,), or (K, N).
-    event: Any = None  # (N,)
+    loss: Loss
+    observed: Outcome  # All that was observed but y.
     fingerprints: Any = None  # Of the columns' labels, for the result.
 
     @property
-    def classes(self) -> tuple[int, ...]:
+    def outputs(self) -> tuple[int, ...]:
         """(K,), or () if there is one linear predictor."""
-        return () if self.shares is None else self.shares.shape[:1]
+        return self.y.shape[1:-1]
 
     def outcome(self, targets: Any) -> Outcome:
         """Only its y has an axis for the targets, if they are several."""
-        return Outcome(
-            (self.y if self.shares is None else self.shares[None])[targets], self.offset, self.event
-        )
+        return self.observed._replace(y=self.y[targets])
 
     def batch(self, targets: np.ndarray | None = None, row_weights: Any = 1) -> "Batch":
         """One problem for each entry of `targets` (P,), its weights multiplied by `row_weights` (P, N)."""
@@ -71,7 +61,8 @@ class Data:
         if same_rows and len(weights) > 16:  # For fewer, sharing the columns' side is not worth a program.
             weights = weights[0]
         data = dataclasses.replace(self, design=self.design.laid_out())
-        problems = make_problems(data.design, self.y[targets], weights, self.kept, self.fit_intercept)
+        y = np.zeros((len(targets), self.y.shape[-1]), self.design.dtype) if self.outputs else self.y[targets]
+        problems = make_problems(data.design, y, weights, self.kept, self.fit_intercept)
         return Batch(data, problems, targets, row_weights, same_rows=same_rows)
 
     def by_feature(self, name: str, value: Any) -> Any:
@@ -97,15 +88,21 @@ class Batch:
     problems: Problem  # Each field has a leading axis P.
     targets: np.ndarray  # (P,), the target that each problem fits.
     row_weights: Any = 1  # (P, N) what its target's weights were multiplied by.
-    sharp: bool = False  # Whether the answer will be differentiated, so that its support must be right.
     same_rows: bool = False  # Whether all problems are known to have the same weights.
-    stacked: bool = False  # Whether X is one of many that take turns.
+    differentiated: bool = False  # Set by `grad`. Supports must then be exactly right, so solvers go further.
+    stacked: bool = False  # Set where a `vmap` over X has become a loop, so that this fit is one of many.
+    returned: Any = False  # (P,) set by an estimator on the problems whose points it may return.
     # If the grid is fitted in stages, from sparse to dense: what the solver keeps from one for the next.
     carried: dict[str, Any] | None = None
 
     @property
     def design(self) -> Design:
         return self.data.design.with_common_mean(self.problems.mean) if self.same_rows else self.data.design
+
+    @property
+    def outcome(self) -> Outcome:
+        """Least squares needs none beyond its problem."""
+        return Outcome(None) if self.data.loss.quadratic else self.data.outcome(self.targets)
 
     @functools.cached_property
     def first(self) -> Problem:
@@ -120,7 +117,7 @@ class Batch:
     def require_room(self, points: int) -> None:
         """Refuse paths that cannot fit beside X. Every solver holds its coefficients in two sets of units."""
         problems, features = len(self.targets), self.data.shape[1]
-        points *= math.prod(self.data.classes)
+        points *= math.prod(self.data.outputs)
         require_memory(
             2 * problems * points * features + held_bytes(self.design) / self.design.dtype.itemsize,
             self.design.dtype,
@@ -128,10 +125,6 @@ class Batch:
             "Pass a shorter grid or fewer targets at a time; an estimator takes targets in turns. Or make X "
             "smaller: float32, sj.Genotypes, a sparse matrix, or shards on more devices.",
         )
-
-    def checked(self, status: Any) -> Any:
-        """Statuses (P, L) in NumPy, with no point called a solution if its problem has lost its digits."""
-        return mark_imprecise(np.asarray(status), np.asarray(self.problems.precise))
 
     def with_columns(self, path: P) -> P:
         """Give a finished result what it needs of X to predict: its labels, and the means of its calls."""
@@ -144,10 +137,6 @@ class Batch:
         fill = _constant(fill)[: len(self.data.y), : self.data.shape[1]]
         fill = jax.device_put(fill if self.data.target_shape else fill[0])
         return dataclasses.replace(path, _fill=fill)
-
-    def per_feature(self, name: str, value: Any, default: float) -> Any:
-        """An option with a value for each feature: (D,)."""
-        return self.data.per_feature(name, value, default)
 
     def per_target(self, name: str, value: Any) -> Any:
         """An option that is a scalar or has a value for each target: (P,)."""
@@ -176,106 +165,5 @@ class Batch:
         return pad_to(value, self.design.shape[1:]) if per_feature else value
 
 
-class Solver(Protocol[P_co]):
-    """A method with its options set. Path functions, cross-validation and estimators all run this."""
-
-    def grid(self, batch: Batch) -> Any:
-        """The tuning values (P, L): the caller's, or each problem's default."""
-
-    def solve(self, batch: Batch, grid: Any) -> P_co:
-        """Fit every problem at every value. Each field of the result has leading axes (P, L)."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Iterative:
-    """The options that every iterative solver has, which come first."""
-
-    given_grid: Any  # None for the default.
-    max_size: int | None
-    init: Any
-    tol: float
-    max_steps: int
-    # On a CPU, a `vmap` over X would stream every matrix from memory at each step, and wait for the slowest.
-    takes_turns: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        check_limits(self.max_size, self.tol, self.max_steps)
-
-    @property
-    def pads_grid(self) -> bool:
-        return self.init is None
-
-
-class OnePoint:
-    """A solver that has no tuning value."""
-
-    def grid(self, batch: Batch) -> Any:
-        return np.zeros((len(batch.targets), 1), batch.design.dtype)
-
-
-@dataclasses.dataclass(frozen=True)
-class MonteCarlo(OnePoint):
-    """The options that every sampler has, which come first."""
-
-    key: Any  # From `key_words`.
-    chains: int
-    draws: Any
-
-    def optimum(self, batch: Batch, grid: Any) -> Any:
-        raise TypeError(
-            "A sampler has no derivatives. Pass its inputs through jax.lax.stop_gradient, or use sj.susie."
-        )
-
-
-def solve_padded(solver: Solver[P], batch: Batch, grid: Any = None, pad: bool = True) -> tuple[P, int]:
-    """The result on a grid (P, L), by default the solver's, and L. With `pad` it may have more points."""
-    grid = solver.grid(batch) if grid is None else grid
-    points = grid.shape[1]
-    batch.require_room(points)
-    if (
-        pad
-        and not tracing()
-        and getattr(solver, "pads_grid", True)
-        and grid.size * batch.design.shape[1] <= LARGE_RESULT
-    ):
-        # A solver skips the invalid points, and a repeated size is free.
-        filling: Any = {"constant_values": -np.inf} if grid.dtype.kind == "f" else {"mode": "edge"}
-        grid = np.pad(np.asarray(grid), ((0, 0), (0, padded_points(points) - points)), **filling)
-    return solver.solve(batch, grid), points
-
-
-def trim(path: P, shape: tuple[int, int, int], single: bool = False) -> P:
-    """Cut a result down to `shape`, which is (P, L, D). If it is `single`, the first axis goes."""
-    problems, points, features = shape
-
-    def cut(name: str) -> Any:
-        field = getattr(path, name)
-        last = (..., slice(features)) if field.ndim > 2 and name not in path._not_by_feature else ()
-        return field[(0 if single else slice(problems), slice(points), *last)]
-
-    names = [field.name for field in dataclasses.fields(path) if getattr(path, field.name) is not None]
-    return dataclasses.replace(path, **{name: cut(name) for name in names})
-
-
 def _constant(value: Any) -> Any:
     return jax.lax.stop_gradient(value) if is_traced(value) else np.asarray(value)
-
-
-def mark_imprecise(status: Any, precise: Any) -> Any:
-    """`status` (P, L) in NumPy or JAX, where `precise` (P,) is the problems' flag."""
-    imprecise = ~precise[:, None] & (status <= Status.MAX_STEPS.value)
-    return status + imprecise * (Status.ILL_CONDITIONED.value - status)
-
-
-def rehearsal_key(solver: Solver[Any], data: Data, problems: int) -> tuple[Any, ...]:
-    """Most of what decides a fit's kernels."""
-    words = (option for option in jax.tree.leaves(vars(solver)) if isinstance(option, str))
-    return (
-        type(solver),
-        *words,
-        data.family,
-        type(data.design),
-        data.design.shape,
-        data.design.dtype,
-        problems,
-    )

@@ -18,7 +18,7 @@ from jax import Array, lax
 
 from sparsejax.core.device.buckets import padded_problems
 from sparsejax.core.device.compiling import rehearsing, wait
-from sparsejax.core.device.tuning import tuning
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.linalg import strongest
 from sparsejax.data.tables import is_traced
 
@@ -51,6 +51,12 @@ def stage(start: float, end: float) -> contextlib.AbstractContextManager[None]:
     return reporting_to(_listener.get(), start, end)
 
 
+def report(fraction: Any) -> None:
+    """Say how much of the present stage is done: a share, or one for each lane."""
+    if not is_traced(fraction) and not rehearsing():
+        _listener.get()(float(np.mean(np.asarray(fraction))))
+
+
 def drive(
     advance: Callable[[State], State], state: State, proceed: Callable[[State], Any] | None = None
 ) -> State:
@@ -66,7 +72,7 @@ def drive(
         return advance(state)
     while True:
         finished = np.asarray(wait(state.finished))
-        _listener.get()(float(finished.mean()))
+        report(finished)
         if not (proceed(state) if proceed else not finished.all()):
             return state
         state = advance(state)
@@ -85,7 +91,7 @@ def lane_block(
     step: Callable[[Tree], Tree], state: Tree, length: Any, proceed: Callable[[Tree], Array]
 ) -> Tree:
     """A `block` whose step leaves finished lanes as they are, and so may run a few times between tests."""
-    count = tuning().steps_per_test
+    count = hardware().steps_per_test
     steps = step if count == 1 else lambda state: lax.fori_loop(0, count, lambda _, state: step(state), state)
     return block(steps, state, length // count, proceed)
 
@@ -99,7 +105,7 @@ def next_lanes(finished: Array, width: int, priority: Array | float = 0.0) -> tu
     return jnp.unravel_index(chosen, finished.shape) if finished.ndim > 1 else (chosen,)
 
 
-def block_width(finished: Array, width: int) -> int:
+def block_width(finished: Any, width: int) -> int:
     """`width`, narrowed for as long as the unfinished lanes would still fit.
 
     Each width is compiled when it is first needed, so a trace does without.
@@ -107,8 +113,8 @@ def block_width(finished: Array, width: int) -> int:
     if is_traced(finished) or rehearsing():
         return width
     unfinished = np.count_nonzero(~np.asarray(finished))
-    while width > 1 and unfinished <= -(-width // tuning().narrowing):
-        width = -(-width // tuning().narrowing)
+    while width > 1 and unfinished <= -(-width // hardware().narrowing):
+        width = -(-width // hardware().narrowing)
     return width
 
 

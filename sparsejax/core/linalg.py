@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sparsejax.core.device.tuning import tuning
+from sparsejax.core.device.hardware import hardware
 
 SMALL_OPERAND = 2**17  # Entries. Repacking so few costs less than transposing their products.
 
@@ -34,7 +34,7 @@ def inner(a: Array, b: Array) -> Array:
 def _at_full_precision(product: Callable[..., Array], a: Array, b: Array) -> Array:
     highest = functools.partial(product, precision=lax.Precision.HIGHEST)
     of_vector = any(np.size(x) in np.shape(x) for x in (a, b))
-    if not (tuning().plain_vector_products and of_vector):
+    if not (hardware().plain_vector_products and of_vector):
         return highest(a, b)
     # A CPU's default is full precision, but the program may be exported for another device. Naming an
     # algorithm instead would keep XLA from simplifying outer products, on which JAX 0.12 then aborts.
@@ -47,7 +47,7 @@ def apply_rows(matrix: Array, vectors: Array) -> Array:
     if matrix.size <= SMALL_OPERAND:
         return inner(vectors, matrix)
     products = inner(matrix, vectors)
-    if tuning().large_operand_first:  # Or XLA would absorb the transpose below by swapping the operands.
+    if hardware().large_operand_first:  # Or XLA would absorb the transpose below by swapping the operands.
         products = lax.optimization_barrier(products)
     return jnp.moveaxis(products, 0, -1)
 
@@ -58,7 +58,7 @@ def factorize(routine: Callable[..., Any], *matrices: Array, **options: Any) -> 
     Given a batch, it would wait for JAX's other threads, and hang for good if they were all waiting likewise.
     """
     routine = functools.partial(routine, **options)
-    return (jax.custom_batching.sequential_vmap(routine) if tuning().scalar_loops else routine)(*matrices)
+    return (jax.custom_batching.sequential_vmap(routine) if hardware().scalar_loops else routine)(*matrices)
 
 
 def epsilon(x: Array) -> float:

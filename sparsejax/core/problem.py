@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.designs.dense import RowMajor
+from sparsejax.core.designs.dense import Dense, RowMajor
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root, strongest
 
@@ -24,7 +24,10 @@ COLUMNS_PER_MEASUREMENT = 16
 
 
 class Problem(NamedTuple):
-    """One target under one vector of weights. K is the number of kept columns."""
+    """One target under one vector of weights. K is the number of kept columns.
+
+    A loss with several outputs has no single target, and uses only the rest.
+    """
 
     valid: Array  # Whether X, y and the weights are usable. If not, the problem is empty.
     precise: Array  # False if projecting leaves a column, or y, too few digits.
@@ -57,7 +60,7 @@ class Problem(NamedTuple):
         """N less those."""
         return float(self.samples) - self.unpenalized
 
-    def units(self, standardize: bool) -> Array:
+    def units(self, standardize: Array | bool) -> Array:
         """(D,) what a penalty multiplies each coefficient by. A constant column keeps its own units."""
         return jnp.where(standardize & (self.spread > 0), self.spread, 1)
 
@@ -82,18 +85,19 @@ class Problem(NamedTuple):
         # Kept columns may explain nearly all of one, and `correlate` would magnify what rounding left.
         return self.project(columns) if len(self.kept) else columns
 
-    def restrict(self, design: Design, members: Array) -> tuple[Design, "Problem"]:
-        """A design of some columns, and enough of its problem to multiply by it. Index D is padding."""
-        columns = RowMajor(design.columns(jnp.minimum(members, design.shape[1] - 1), self.mean).T)
-        return columns, self._replace(scale=jnp.take(self.scale, members, fill_value=0))
+    def restrict(self, design: Design, members: Array, brief: bool = False) -> tuple[Design, "Problem"]:
+        """A design of some columns, and enough of its problem to multiply by it. Index D is padding.
 
-    def by_class(self, classes: int) -> "Problem":
-        """Enough of the problem of a `ByClass` design to solve it, though not to `restore` it."""
-        tiled = ("root_weight", "target", "mean", "spread", "scale", "target_loadings")
-        fields = {name: jnp.tile(getattr(self, name), classes) for name in tiled}
-        for name in ("basis", "loadings"):
-            fields[name] = jnp.kron(jnp.eye(classes, dtype=self.basis.dtype), getattr(self, name))
-        return self._replace(samples=classes * self.samples, **fields)
+        For `brief` use, by a product or two, the columns that are free are not decoded or laid out anew.
+        """
+        index, narrow = (
+            jnp.minimum(members, design.shape[1] - 1),
+            self._replace(scale=jnp.take(self.scale, members, fill_value=0)),
+        )
+        if brief:
+            columns, mean = design.brief_columns(index, self.mean)
+            return columns or Dense(design.columns(index, self.mean)), narrow._replace(mean=mean)
+        return RowMajor(design.columns(index, self.mean).T), narrow
 
     def standardize(self, coef: Array) -> Array:
         """From coefficients (..., D) in the caller's units to the plain problem's."""
@@ -109,6 +113,11 @@ class Problem(NamedTuple):
 @kernel()
 def plain_columns(design: Design, problem: Problem, index: Array) -> Array:
     return problem.columns(design, index)
+
+
+@kernel()
+def plain_product(design: Design, problem: Problem, coef: Array) -> Array:
+    return problem.multiply(design, coef)
 
 
 def weigh(root_weight: Array, vectors: Array) -> Array:
@@ -251,3 +260,8 @@ def support_limit(design: Design, problem: Problem) -> Array:
         problem.samples < 1.5 * distinct
     )  # With replicates, that is least squares.
     return jnp.where((free > exact) | saturated, limit, jnp.inf)
+
+
+@kernel()
+def support_limits(design: Design, problems: Problem) -> Array:
+    return jax.vmap(support_limit, (None, 0))(design, problems)

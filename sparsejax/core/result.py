@@ -59,9 +59,10 @@ class Path:
     _fingerprints: Any = dataclasses.field(default=None, kw_only=True, repr=False)
     # (L,) the share of y's variance in a polygenic background, if one was fitted.
     _background: Any = dataclasses.field(default=None, kw_only=True, repr=False)
-    _not_by_feature: ClassVar[tuple[str, ...]] = (
-        "intercept",
-    )  # Other fields that have a third axis end in D.
+    _not_by_feature: ClassVar[tuple[str, ...]] = ("intercept",)  # Other fields with a third axis end in D.
+    _grid: ClassVar[str | None] = None  # The field that holds the tuning values.
+    _measure: ClassVar[str | None] = None  # The field that says how far a point is from converging.
+    _attributes: ClassVar[tuple[str, ...]] = ()  # Further fields that an estimator shows, as `name_`.
 
     @property
     def converged(self) -> Array:
@@ -75,7 +76,7 @@ class Path:
         """
         own, given = self._fingerprints, fingerprints(X)
         if own is not None and given is not None and not is_traced(own):
-            own = np.reshape(own, (-1, len(given)))
+            own = np.asarray(own).reshape(-1, len(given))
             if ((own != given) & (own > 0) & np.greater(given, 0)).any():
                 raise ValueError(
                     "The columns of X are not those that the path was fitted on: their names, order or "
@@ -114,23 +115,36 @@ def finish(
     inclusion: Array | None = None,
     **more: Array,
 ) -> dict[str, Array]:
-    """The fields of one problem's result, from the plain problem's coefficients (L, D).
+    """The fields of one problem's result, from the plain problem's coefficients (L, *outputs, D).
 
     The support is where `coef` is not 0, or where an `inclusion` is above 1/2. A point with more than
     `max_size` features is cut down to its largest. An invalid one is all zeros, in `more` (L,) too.
     """
-    chex.assert_shape(coef, (len(status), len(problem.scale)))
-    valid = status != Status.INVALID_INPUT
+    chex.assert_shape(coef, (len(status), ..., len(problem.scale)))
+    valid, outputs = status != Status.INVALID_INPUT, tuple(range(1, coef.ndim - 1))
     if max_size is not None:
-        selected = coef != 0 if inclusion is None else inclusion > 0.5
+        size = jnp.linalg.norm(coef, axis=outputs) if outputs else jnp.abs(coef)
+        selected = size > 0 if inclusion is None else inclusion > 0.5
         over = valid & (selected.sum(axis=1) > max_size)
         status = jnp.where(over, Status.MAX_SIZE, status)
-        stays = ~over[:, None] | (jnp.argsort(jnp.argsort(-jnp.abs(coef) * selected)) < max_size)
-        coef, inclusion = coef * stays, None if inclusion is None else inclusion * stays
+        stays = ~over[:, None] | (jnp.argsort(jnp.argsort(-size * selected)) < max_size)
+        coef, inclusion = (
+            coef * jnp.expand_dims(stays, outputs),
+            None if inclusion is None else inclusion * stays,
+        )
     coef, intercept = problem.restore(coef)
     if inclusion is not None:
         more["inclusion"] = inclusion.at[:, problem.kept].set(1)
     fields = {"coef": coef, "intercept": intercept} | more
     fields = select(valid, fields, jax.tree.map(jnp.zeros_like, fields))
-    support = fields["coef"] != 0 if inclusion is None else fields["inclusion"] > 0.5
+    support = (fields["coef"] != 0).any(axis=outputs) if inclusion is None else fields["inclusion"] > 0.5
     return fields | {"support": support, "status": status.astype(jnp.int32)}
+
+
+def at_floor(problem: Problem, status: Array, touches: Array) -> Array:
+    """The status of fits whose noise variance `touches` the least that their method can resolve.
+
+    Small effects may hide below that in float32. In float64 the fit is taken to be exact.
+    """
+    hides = (problem.scale.dtype == np.float32) & (problem.target_scale > 0) & touches
+    return jnp.where(hides & (status <= Status.MAX_STEPS), Status.ILL_CONDITIONED, status)

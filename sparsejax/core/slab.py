@@ -34,9 +34,9 @@ class Slab(NamedTuple):
         return divide(jnp.sqrt(width), self.unit) ** 2
 
 
-def make_slab(problem: Problem, variance: Array) -> Slab:
-    """`variance` is σ_w² in the caller's units, or 0 to learn it."""
-    log_scale = jnp.log(jnp.where(problem.free, problem.scale, 1))
+def make_slab(problem: Problem, variance: Array, standardize: Array | bool) -> Slab:
+    """`variance` is σ_w², for the caller's columns or for standardised ones; or 0 to learn it."""
+    log_scale = jnp.log(jnp.where(problem.free, problem.scale / problem.units(standardize), 1))
     typical = jnp.sum(log_scale) / jnp.maximum(problem.free.sum(dtype=log_scale.dtype), 1)
     ridge = jnp.exp(2 * jnp.clip(typical - log_scale, -20, 20)) * problem.free  # In float32's range.
     slab = Slab(ridge, jnp.sqrt(problem.samples) * jnp.exp(typical), variance)

@@ -1,6 +1,7 @@
 """How a point on a path ended."""
 
 import enum
+from typing import Any
 
 
 class Status(enum.IntEnum):
@@ -30,3 +31,20 @@ class Status(enum.IntEnum):
 
 
 RUNNING = -1  # Inside an engine, a point that has no status yet.
+
+_NO_SOLUTION = {
+    Status.TOO_DENSE: "the model would interpolate the data. Ask for a sparser one",
+    Status.MAX_SIZE: "the model needs more than max_size features. Raise max_size or ask for a sparser model",
+    Status.INVALID_INPUT: "a value is out of range for the dtype. Rescale the data or pass dtype='float64'",
+}
+
+
+def mark_imprecise(status: Any, precise: Any) -> Any:
+    """`status` (P, L) in NumPy or JAX, where `precise` (P,) is the problems' flag."""
+    imprecise = ~precise[:, None] & (status <= Status.MAX_STEPS.value)
+    return status + imprecise * (Status.ILL_CONDITIONED.value - status)
+
+
+def why_no_solution(status: Any) -> str | None:
+    """The cause and remedy, if any of these statuses marks a point that is not a solution."""
+    return next((reason for code, reason in _NO_SOLUTION.items() if (status == code).any()), None)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sparsejax.data import codes, outcomes, values
+from sparsejax.data import codes, follow_up, outcomes, values
 from sparsejax.data.columns import in_target_order
 from sparsejax.data.levels import Encoding, Levels, category_candidates, is_category, reference_of
 from sparsejax.data.rows import People, match_rows
@@ -30,10 +30,13 @@ class Dataset(NamedTuple):
     weights: Any  # (N,), or in the shape of y. None is all ones.
     offset: Any = None
     event: Any = None
+    strata: Any = None
+    entry: Any = None
     groups: Any = None
     families: Any = None  # (N,) labels, if X knows of relatives and no groups were given.
     names: Any = None  # The labels of the columns of X, once encoded, if it has any,
     target_names: Any = None  # and of y.
+    has_rows: bool = True  # False if the rows only stand in for summary statistics.
 
     @property
     def counted(self) -> np.ndarray:
@@ -45,24 +48,22 @@ def read_dataset(
     X: Any,
     y: Any,
     sample_weight: Any,
-    outcome: outcomes.Outcome,
-    *,
-    groups: Any = None,
-    offset: Any = None,
-    intercept: bool = True,
-    shares: bool = True,
+    outcome: outcomes.Reader,
+    by_row: dict[str, Any],
+    intercept: bool,
+    shares: bool,
 ) -> tuple[Dataset, dict[str, Any]]:
     """An estimator's data, and the fitted attributes that describe them.
 
-    With `shares`, weights that sum to 1 are scaled to count the rows.
+    `by_row` are any further fields of a `Dataset`. With `shares`, weights that sum to 1 are scaled to count
+    the rows.
     """
     if isinstance(X, Summary):
-        if outcome is not outcomes.NUMBERS or groups is not None:
-            raise ValueError(
-                "Summary statistics serve only the squared loss, and have no rows to group. Pass X and y."
-            )
-        return _summarised(X, y, sample_weight), {"_target_names": None, "n_samples_": round(X._samples)}
-    given = observe(X, y, sample_weight, outcome.joint, groups=groups, offset=offset)
+        dataset = _summarised(X, y, outcome is outcomes.NUMBERS, sample_weight, *by_row.values())
+        return dataset, {"_target_names": None, "n_samples_": round(X._samples)}
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    given = observe(X, y, sample_weight, outcome.joint, **by_row)
     table = as_pandas(X)
     matrix = None if category_candidates(table) else values.check_matrix(table)
     target, weights, fitted = outcome.read(
@@ -81,44 +82,69 @@ def read_dataset(
         X=matrix,
         y=target,
         weights=codes.as_counts(weights) if shares else weights,
-        offset=values.check_offset(given.offset, counted),
+        offset=values.check_offset(given.offset, counted, outcome is outcomes.COUNTS),
         groups=values.check_groups(given.groups, counted),
-        families=_families(X) if groups is None else None,
+        families=_families(X) if given.groups is None else None,
         names=column_labels(table),
     )
+    dataset, fitted = _with_follow_up(dataset, fitted)
     return dataset, fitted | {
         "n_samples_": np.count_nonzero(weights, axis=0),
-        "_has_offset": offset is not None,
+        "_has_offset": given.offset is not None,
     }
 
 
 def read_scored(
-    X: Any, y: Any, sample_weight: Any, outcome: outcomes.Outcome, offset: Any
+    X: Any, y: Any, sample_weight: Any, outcome: outcomes.Reader, offset: Any, **by_row: Any
 ) -> tuple[Dataset, dict[str, Any]]:
     """The same for a score. X is left for `predict` to read, less anyone who lacks a covariate and y too."""
-    given = observe(X, y, sample_weight, outcome.joint, offset=offset)
+    given = observe(X, y, sample_weight, outcome.joint, offset=offset, **by_row)
     target, weights, described = outcome.read(given.y, np.shape(y if X is None else X)[0], given.weights)
     counted = _any_by_row(weights)
-    offset = values.check_offset(given.offset, counted)
-    offset = None if offset is None else np.where(counted, offset, 0)
-    dataset = Dataset(X, target, weights, offset)
+    offset = values.check_offset(given.offset, counted, outcome is outcomes.COUNTS)
+    offset = None if offset is None else np.where(counted, offset.T, 0).T
+    dataset = Dataset(X, target, weights, offset, strata=given.strata, entry=given.entry)
+    dataset, described = _with_follow_up(dataset, described)
     if isinstance(X, People) and X._gaps:
-        dataset = Dataset(*(None if field is None else field[counted] for field in dataset))
+        by_row = {name: getattr(dataset, name) for name in ("X", "y", "weights", "offset", "strata", "entry")}
+        dataset = dataset._replace(**{name: x[counted] for name, x in by_row.items() if x is not None})
     return dataset, described
 
 
+def read_offset(X: Any, offset: Any, rows: int, exposures: bool) -> np.ndarray | None:
+    """The offset of a prediction."""
+    return values.check_offset(for_every_row(X, "offset", offset), np.ones(rows, bool), exposures)
+
+
+def for_every_row(X: Any, name: str, value: Any) -> Any:
+    """An argument of a prediction, in the order of X."""
+    if value is None:
+        return None
+    matched, lacking = match_rows(X, **{name: value})
+    if lacking:
+        raise ValueError(f"{name} has no row for {X._who(lacking[name])}. Add them, or leave them out of X.")
+    return matched[name]
+
+
 def read_arrays(
-    X: Any, y: Any, sample_weight: Any, loss: str, offset: Any, event: Any, *, shares: bool, check: bool
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    kind: str,
+    joint: bool,
+    observed: dict[str, Any],
+    *,
+    shares: bool,
+    check: bool,
 ) -> Dataset:
     """A path function's data, any of which may be traced. Bad values are refused only if asked to `check`.
 
-    The values of X are not read here, since the fit is about to read them anyway.
+    `kind` is what y holds, as a loss names it. The values of X are not read here, since the fit will read
+    them.
     """
     if isinstance(X, Summary):
-        if loss != "squared" or offset is not None:
-            raise ValueError("Summary statistics serve only the squared loss, with no offset. Pass X and y.")
-        return _summarised(X, y, sample_weight)
-    given = observe(X, y, sample_weight, loss == "multinomial", offset=offset, event=event)
+        return _summarised(X, y, kind == "numbers" and not joint, sample_weight, *observed.values())
+    given = observe(X, y, sample_weight, joint, **observed)
     X, y, weights = as_pandas(X), given.y, given.weights
     for position in category_candidates(X):
         if is_category(column := X.iloc[:, position]):
@@ -129,7 +155,8 @@ def read_arrays(
     X = as_sparse(X)
     X = as_array("X", X) if is_frame(X) or isinstance(X, list) else X
     codes.refuse_bare_calls(X)
-    y = as_array("y", outcomes.as_times("y", y)[0] if loss == "cox" and not is_traced(y) else y)
+    y, in_days = outcomes.as_times("y", y) if kind == "times" and not is_traced(y) else (y, False)
+    y = as_array("y", y)
     if weights is not None:
         weights = as_array("sample_weight", weights)
         weights = weights if is_traced(weights) else np.asarray(weights)
@@ -137,11 +164,13 @@ def read_arrays(
             codes.as_counts(weights) if shares and weights.ndim and weights.dtype.kind == "f" else weights
         )
     dataset = given._replace(X=X, y=y, weights=weights)
+    if given.strata is not None or given.entry is not None:
+        dataset = _with_follow_up_arrays(dataset, kind, in_days, check)
     if is_traced((y, weights, given.event)) or not _shapes_agree(dataset):
         return dataset
-    dataset = _recoded(dataset, loss)
+    dataset = _recoded(dataset, kind)
     if check:
-        _check_arrays(dataset, loss)
+        _check_arrays(dataset, kind)
     return dataset
 
 
@@ -179,6 +208,36 @@ def observe(X: Any, y: Any, sample_weight: Any, joint: bool, **more: Any) -> Dat
     return dataset
 
 
+def _with_follow_up(dataset: Dataset, fitted: dict[str, Any]) -> tuple[Dataset, dict[str, Any]]:
+    """Any strata become places in `strata_`, and any entry the number of `_times` that it is not before."""
+    if dataset.strata is not None:
+        strata, labels = follow_up.read_strata(dataset.strata, len(dataset.y), dataset.counted)
+        dataset, fitted = dataset._replace(strata=strata), fitted | {"strata_": labels}
+    if dataset.entry is not None:
+        entry = follow_up.read_entry(dataset.entry, len(dataset.y), fitted["_in_days"])
+        follow_up.require_entry_first(
+            entry, fitted["_times"][abs(dataset.y).astype(int) - 1], dataset.counted
+        )
+        dataset = dataset._replace(entry=np.searchsorted(fitted["_times"], entry, "right"))
+    return dataset, fitted
+
+
+def _with_follow_up_arrays(dataset: Dataset, kind: str, in_days: bool, check: bool) -> Dataset:
+    if kind != "times":
+        raise ValueError("strata and entry belong to survival times. Drop them, or pass loss='cox'.")
+    if not _shapes_agree(dataset):
+        return dataset
+    rows, strata, entry = len(dataset.y), dataset.strata, dataset.entry
+    check = check and not is_traced((dataset.y, dataset.weights, entry))
+    if strata is not None:
+        strata = follow_up.read_strata(strata, rows, _any_by_row(_counted(dataset)) if check else None)[0]
+    if entry is not None:
+        entry = follow_up.read_entry(entry, rows, in_days)
+        if check:
+            follow_up.require_entry_first(entry, np.asarray(dataset.y), _counted(dataset))
+    return dataset._replace(strata=strata, entry=entry)
+
+
 def _any_by_row(array: np.ndarray) -> Any:
     return array.reshape(len(array), -1).any(axis=1)
 
@@ -192,8 +251,14 @@ def _without(missing: np.ndarray, weights: Any) -> Any:
     return (jax.numpy if is_traced(weights) else np).where(missing.T, 0, weights.T).T
 
 
-def _summarised(X: Summary, y: Any, sample_weight: Any) -> Dataset:
-    return Dataset(X, *X._as_data(y, sample_weight)[1:], names=X._names)
+def _summarised(X: Summary, y: Any, numbers: bool, *by_row: Any) -> Dataset:
+    if not numbers:
+        raise ValueError("Summary statistics serve only the squared loss. Pass X and y.")
+    if y is not None or any(value is not None for value in by_row):
+        raise ValueError(
+            "Summary statistics already hold y, and have no rows to weigh, group or offset. Pass them alone."
+        )
+    return Dataset(*X._as_data(), names=X._names, has_rows=False)
 
 
 def _encode(X: Any, counted: np.ndarray, intercept: bool) -> tuple[Any, dict[str, Any]]:
@@ -233,8 +298,8 @@ def _counted(dataset: Dataset) -> np.ndarray:
     return np.broadcast_to(counted.T, dataset.y.shape[::-1]).T
 
 
-def _recoded(dataset: Dataset, loss: str) -> Dataset:
-    if loss == "logistic" and isinstance(dataset.X, People):
+def _recoded(dataset: Dataset, kind: str) -> Dataset:
+    if kind == "proportions" and isinstance(dataset.X, People):
         return dataset._replace(y=codes.from_ones_and_twos(np.asarray(dataset.y), _counted(dataset)))
     if np.shape(dataset.event) != dataset.y.shape[:1]:
         return dataset
@@ -242,17 +307,17 @@ def _recoded(dataset: Dataset, loss: str) -> Dataset:
     return dataset._replace(event=np.where(rows, codes.from_ones_and_twos(np.asarray(event), rows), 0))
 
 
-def _check_arrays(dataset: Dataset, loss: str) -> None:
+def _check_arrays(dataset: Dataset, kind: str) -> None:
     y, weights = values.check_target(np.asarray(dataset.y, float), len(dataset.y), dataset.weights)
     rows = _any_by_row(weights)
-    if loss == "squared":
+    if kind == "numbers":
         codes.refuse_missing_code(y, weights)
-    elif loss == "logistic":
+    elif kind == "proportions":
         remedy = "The logistic loss takes 0, 1 or a proportion."
         values.require("y", y, lambda y: ((y >= 0) & (y <= 1)) | (weights == 0), remedy)
-    elif loss in ("poisson", "multinomial"):
+    elif kind in ("counts", "classes"):
         outcomes.COUNTS.read(y, len(y), weights)
-    if loss == "poisson":
-        values.check_offset(dataset.offset, rows)
+    if kind == "counts":
+        values.check_offset(dataset.offset, rows, exposures=True)
     if np.shape(dataset.event) == rows.shape:
         outcomes.require_events("event", dataset.event, rows)

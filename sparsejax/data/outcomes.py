@@ -15,11 +15,13 @@ DAY = np.timedelta64(1, "D")
 Target = tuple[np.ndarray, np.ndarray, dict[str, Any]]
 
 
-class Outcome(NamedTuple):
+class Reader(NamedTuple):
     """How to read a y, given it, the number of rows and the weights."""
 
     read: Callable[[Any, int, Any], Target]
+    loss: str  # The name of the one that goes with it.
     joint: bool  # Whether its columns are one observation, and not separate targets.
+    decode: Callable[[Any], Any] = lambda dataset: dataset  # To the y, and any event, that a loss takes.
 
 
 def _numbers(y: Any, rows: int, sample_weight: Any) -> Target:
@@ -83,8 +85,16 @@ def _survival(y: Any, rows: int, sample_weight: Any) -> Target:
     )
 
 
-NUMBERS, COUNTS = Outcome(_numbers, joint=False), Outcome(_counts, joint=False)
-CLASSES, SURVIVAL = Outcome(_classes, joint=True), Outcome(_survival, joint=True)
+def _indicators(dataset: Any) -> Any:
+    count = int(dataset.y.max()) + 1
+    return dataset._replace(y=np.eye(count)[dataset.y.astype(int)]) if count > 2 else dataset
+
+
+NUMBERS, COUNTS = Reader(_numbers, "squared", joint=False), Reader(_counts, "poisson", joint=False)
+CLASSES = Reader(_classes, "logistic", True, _indicators)
+SURVIVAL = Reader(
+    _survival, "cox", True, lambda dataset: dataset._replace(y=np.abs(dataset.y), event=dataset.y > 0)
+)
 
 
 def require_events(name: str, event: np.ndarray, counted: np.ndarray) -> None:
@@ -101,9 +111,20 @@ def as_times(name: str, times: Any) -> tuple[Any, bool]:
         array = pd.Series(array.ravel()).infer_objects().to_numpy()
     if array.dtype.kind == "M":
         raise ValueError(
-            f"{name} holds dates. Subtract each row's date of entry, to get the time that passed."
+            f"{name} holds dates. Subtract each row's date of origin, to get the time that passed."
         )
     return (array / DAY, True) if array.dtype.kind == "m" else (times, False)
+
+
+def as_times_like(name: str, times: Any, in_days: bool) -> Any:
+    """The same for further times, which must be durations if y's were, as `in_days` says."""
+    times, durations = as_times(name, times)
+    if durations != in_days:
+        kinds = ("numbers", "durations")
+        raise ValueError(
+            f"{name} holds {kinds[durations]}, and y holds {kinds[in_days]}. Pass the same kind."
+        )
+    return times
 
 
 def _likeness_to_event(item: tuple[Any, Any]) -> tuple[bool, ...]:

@@ -20,10 +20,6 @@ class People(Checked):
     """An X whose rows are people, as PLINK has them: a table may list others, and may lack some."""
 
     @property
-    def shape(self) -> tuple[int, int]:
-        raise NotImplementedError
-
-    @property
     def _ids(self) -> Table | None:
         """Their `ID_COLUMNS`, unless they have no ids."""
         raise NotImplementedError

@@ -14,6 +14,14 @@ Table = dict[str, np.ndarray]  # Columns of one length, which pickle plainly and
 class Checked:
     """A kind of X of our own, whose values were checked when it was made."""
 
+    _has_alleles = (
+        False  # Whether coefficients are for copies of an allele, so that a model can score genotypes.
+    )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        raise NotImplementedError
+
     @property
     def _names(self) -> np.ndarray | None:
         """(D,) the label of each column."""
@@ -132,7 +140,19 @@ def is_missing(values: Any) -> np.ndarray:
 
 
 def as_sparse(X: Any) -> Any:
-    """A pandas frame with any sparse column as a SciPy matrix, and anything else as it is."""
+    """A pandas frame with any sparse column, or a sparse matrix of JAX's, as SciPy's; all else as it is."""
+    if hasattr(X, "rmatvec"):
+        raise TypeError(
+            f"X is a {type(X).__name__}, whose products JAX cannot trace. Write its matvec with jax.numpy "
+            "and pass sj.Operator(matvec, X.shape); or if it is small, pass X @ numpy.eye(X.shape[1])."
+        )
+    if type(X).__module__.startswith("jax.experimental.sparse"):
+        X = X.to_bcoo() if hasattr(X, "to_bcoo") else X
+        if X.n_sparse != 2 or X.ndim != 2 or is_traced(X):
+            raise ValueError("X is a BCOO matrix that is batched or traced. Pass a SciPy sparse matrix.")
+        stored, index = np.asarray(X.data), np.asarray(X.indices)
+        real = (index < X.shape).all(axis=1)  # The rest is padding.
+        return scipy.sparse.csc_array((stored[real], index[real].T), X.shape)
     dtype = _common_dtype(X)
     if dtype is None:
         return X

@@ -91,20 +91,20 @@ def check_target(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np.
     return y, weights
 
 
-def check_offset(offset: Any, counted: np.ndarray) -> np.ndarray | None:
-    """(N,) the logarithms of exposures, from those or from one for all rows."""
+def check_offset(offset: Any, counted: np.ndarray, exposures: bool) -> np.ndarray | None:
+    """(N,) or (N, K), from that or from one value for all rows. It may be the logarithms of `exposures`."""
     if offset is None:
         return None
     offset = np.full(len(counted), offset) if np.isscalar(offset) else offset
     offset = _numbers("offset", offset, ensure_2d=False).astype(np.float64)
-    if offset.shape != counted.shape:
+    if offset.shape[:1] != counted.shape or (exposures and offset.ndim > 1):
         raise ValueError(
             f"X has {len(counted)} rows but offset has shape {offset.shape}. Pass one value for each."
         )
-    require(
-        "offset", offset, lambda o: np.isfinite(o) | ~counted, "Drop that row: an exposure must be positive."
-    )
-    codes.refuse_exposures(offset[counted])
+    remedy = "Drop that row: an exposure must be positive." if exposures else "Drop that row."
+    require("offset", offset, lambda offset: (np.isfinite(offset).T | ~counted).T, remedy)
+    if exposures:
+        codes.refuse_exposures(offset[counted])
     return offset
 
 

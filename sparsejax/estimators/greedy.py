@@ -7,18 +7,19 @@ import numpy as np
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
+from sparsejax.core.driver import Job
 from sparsejax.data.values import require
-from sparsejax.engines.subsets.greedy_scoring import METHODS
-from sparsejax.estimators.common.background import WithBackground
-from sparsejax.estimators.common.base import Regressor, options
-from sparsejax.estimators.common.tuned import PathEstimator
+from sparsejax.engines.subsets.rules import METHODS
+from sparsejax.estimators.common.model import Regressor, options
+from sparsejax.estimators.common.tuned import TunedEstimator
 from sparsejax.solvers.greedy import Greedy
+from sparsejax.solvers.polygenic import background_jobs
 from sparsejax.solvers.sbr import SBR
-from sparsejax.tuning.cross_validation import Fits
+from sparsejax.tuning.criteria import CRITERIA
 
 
 @options
-class GreedySubset(Regressor, WithBackground, PathEstimator):
+class GreedySubset(Regressor, TunedEstimator):
     """Least squares on a subset of the features, found by greedy search and sized by EBIC unless told how.
 
     Args:
@@ -32,23 +33,14 @@ class GreedySubset(Regressor, WithBackground, PathEstimator):
         alphas: for "sbr", choose among the solutions at these penalties instead of among sizes.
         select: "ebic", "bic", "aic" or "mdl"; or "cv" for the lowest held-out error, "cv_1se" for the
             smallest size within one standard error of it.
-        cv: a number of shuffled folds, a scikit-learn splitter, a list of (train, test) rows, or one pair.
-        random_state: seeds the folds.
-        scoring, polygenic: as in `VariationalGarrote`, but `polygenic` is False by default.
-        keep: names or positions of columns that are always in the model.
-        fit_intercept: whether to fit an intercept.
-        dtype: "float32" or "float64". By default float32, unless X needs more.
-        progress: whether a long fit shows a progress bar.
 
     Attributes:
         coef_: (D,) or (T, D), exactly zero outside `support_`.
-        intercept_: a number, or (T,).
         support_: a mask of the selected and the kept features.
         size_: how many features were selected.
         alpha_: the chosen penalty, if `alphas` was given.
         path_: the candidates on all rows, in NumPy arrays, with the fields of `forward_path`'s result.
         scores_: the score of each, lower being better; infinite where it cannot be chosen.
-        scores_se_: its standard error under cross-validation. Both are None if nothing was chosen.
 
     >>> import sparsejax as sj
     >>> X, y, coef = sj.datasets.make_regression(100, 500, effects=3, seed=0)
@@ -57,7 +49,7 @@ class GreedySubset(Regressor, WithBackground, PathEstimator):
     (['x262', 'x315', 'x348'], [262, 315, 348])
     """
 
-    _has_degrees = True
+    _rules = CRITERIA
 
     method: str = "sbr"
     size: Any = None
@@ -69,13 +61,13 @@ class GreedySubset(Regressor, WithBackground, PathEstimator):
 
     @property
     def _tuned(self) -> str:  # type: ignore[override]
-        return "size" if self.max_rss is None else "max_rss"
+        return "size" if self.alphas is None else "alpha"
 
     @property
-    def _denser(self) -> int:  # type: ignore[override]
-        return 1 if self.alphas is None else -1
+    def _given(self) -> Any:
+        return self.size if self.max_rss is None else self.max_rss
 
-    def _solver(self, grid: np.ndarray | None) -> Greedy | SBR:
+    def _solver(self) -> Greedy | SBR:
         check_choice("method", self.method, METHODS)
         given = [name for name in ("size", "max_rss", "alphas") if getattr(self, name) is not None]
         if len(given) > 1:
@@ -84,21 +76,10 @@ class GreedySubset(Regressor, WithBackground, PathEstimator):
         require("max_rss", self.max_rss, lambda rss: rss >= 0, "Pass a sum of squares of 0 or more.")
         require("alphas", self.alphas, lambda a: np.isfinite(a) & (a >= 0), "Pass penalties of 0 or more.")
         if self.alphas is None:
-            return Greedy(self.method, None if self.size is None else grid, self.max_size, self.max_rss)
+            return Greedy(self.method, None if self.size is None else self._grid, self.max_size, self.max_rss)
         if self.method != "sbr":
             raise ValueError(f"method={self.method!r} has no penalty. Drop alphas, or pass method='sbr'.")
-        return SBR(self.alphas, self.max_size)
+        return SBR(self._grid, self.max_size)
 
-    def _default_grid(self, data: Data) -> np.ndarray:
-        """From the penalty at which no feature pays."""
-        return np.asarray(data.batch().problems.target_scale, float)[:, None] ** 2 / 2 * np.array([1, 1e-4])
-
-    def _present(self, point: Any) -> dict[str, Any]:
-        return super()._present(point) | {"reached": point.size}
-
-    def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
-        fitted = super()._choose(fits, data, rule)
-        # The grid holds what was asked for, which may be a penalty, or a size that was out of reach.
-        asked = fitted.pop(f"{self._tuned}_")
-        fitted["size_"] = fitted.pop("reached")
-        return fitted if self.alphas is None else fitted | {"alpha_": asked}
+    def _jobs(self, data: Data) -> list[Job]:
+        return background_jobs(self._solver_for(data), data, self.polygenic)[0]

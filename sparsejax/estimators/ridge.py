@@ -1,33 +1,42 @@
 """Ridge regression as a scikit-learn estimator."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
-from sparsejax.estimators.common.base import Regressor, options
-from sparsejax.estimators.common.penalized import PenalizedEstimator
+from sparsejax.core.batch import Data
+from sparsejax.estimators.common.model import Regressor, options
+from sparsejax.estimators.common.penalized import check_alphas, standardizes
+from sparsejax.estimators.common.tuned import TunedEstimator
 from sparsejax.solvers.ridge import RidgeSolver
+from sparsejax.tuning.criteria import CRITERIA
 
 
 @options
-class Ridge(Regressor, PenalizedEstimator):
+class Ridge(Regressor, TunedEstimator):
     """Ridge regression. With `alpha` given, it gives scikit-learn's `Ridge`.
-
-    The arguments and attributes are those of `Lasso` with the same names, and the grid is `ridge_path`'s.
 
     >>> import sparsejax as sj
     >>> round(float(sj.Ridge(alpha=20).fit([[0], [2], [4], [6]], [1, 5, 9, 13]).coef_[0]), 3)
     1.0
     """
 
-    _has_degrees = True
+    _rules = CRITERIA
 
     alpha: Any = None
+    _: KW_ONLY
+    alphas: Any = None
+    standardize: bool | None = None
 
     @property
-    def _takes_shares(self) -> bool:
+    def _takes_shares(self) -> bool:  # type: ignore[override]
         """A given penalty is weighed against the weights as they are, as in scikit-learn."""
         return self.alpha is None and np.ndim(self.alphas) == 0
 
-    def _solver(self, grid: np.ndarray | None) -> RidgeSolver:
-        return RidgeSolver(self._alphas(grid), self._standardizes(), self.max_size)
+    def _solver(self) -> RidgeSolver:
+        check_alphas(self)
+        return RidgeSolver(self._grid, standardizes(self), self.max_size)
+
+    def _describe(self, point: Any, data: Data) -> dict[str, Any]:
+        return {"standardize_": standardizes(self)}

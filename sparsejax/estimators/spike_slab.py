@@ -12,11 +12,10 @@ from sparsejax.data.dataset import Dataset
 from sparsejax.data.values import require
 from sparsejax.engines.posterior.credible_sets import Ranking
 from sparsejax.engines.posterior.stepwise import Evidence
-from sparsejax.estimators.common import reporting, states
-from sparsejax.estimators.common.base import Regressor, options
+from sparsejax.estimators.common import states
 from sparsejax.estimators.common.effects import Effects, describe_effects, effect_attributes, plain_variance
-from sparsejax.estimators.common.solved import Plan
-from sparsejax.estimators.common.tuned import IterativeEstimator, PathEstimator
+from sparsejax.estimators.common.model import Regressor, options
+from sparsejax.estimators.common.tuned import Iterating, TunedEstimator
 from sparsejax.estimators.common.uncertainty import (
     WithIntervals,
     WithSets,
@@ -25,13 +24,13 @@ from sparsejax.estimators.common.uncertainty import (
     seed_words,
 )
 from sparsejax.solvers.averaging import Averaging
-from sparsejax.solvers.sampling import DISAGREEMENT, Sampler
-from sparsejax.solvers.spike_slab import PairedMeanField, SpikeSlabPath
-from sparsejax.tuning.cross_validation import Fits, eligible
+from sparsejax.solvers.sampling import Sampler
+from sparsejax.solvers.spike_slab import PairedMeanField
+from sparsejax.tuning.selection import Selection
 
 
 @options
-class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
+class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
     """Bayesian variable selection: the probability that each feature belongs, and three models from it.
 
     Args:
@@ -42,34 +41,29 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
         gamma: the prior log-odds that a feature belongs; more negative is sparser. None chooses it,
             or for "sample" integrates it out.
         slab_variance: σ_w²: effects have prior variance σ²σ_w², in the units of X. None learns it.
+        standardize: whether the slab is on the effect of one standard deviation of each column. None is on
+            if the slab is learnt; `standardize_` records it.
         g: use Zellner's g-prior in place of the slab. It ignores the units of X; N is the usual value.
         threshold: `support_` holds the features whose inclusion is above this.
         gammas: the values to choose among. By default, 20 from sparse to dense.
         select: "cv" for the lowest held-out error, "cv_1se" for the sparsest within one standard error, or
             "evidence" for the highest marginal likelihood (in mean field, its bound), which needs no folds.
-        cv: a number of shuffled folds, a scikit-learn splitter, a list of (train, test) rows, or one pair.
-        random_state: seeds the folds, or the chains.
-        chains, draws: for "sample". Chains that disagree give a `ConvergenceWarning`.
+        chains: for "sample". Chains that disagree give a `ConvergenceWarning`.
+        draws: for each chain. None runs until `inclusion_se_` is at most 0.01, or for 40,000 draws.
         noise_variance: σ². If None, mean field learns it and the other methods integrate it out.
-        keep: names or positions of columns that are always in the model.
-        dtype: "float32" or "float64". By default float32, unless X needs more.
-        progress: whether a long fit shows a progress bar.
-
-    The other arguments are those of `spike_slab_path`. `init`, `tol` and `max_steps` are for mean field.
 
     Attributes:
         coef_: (D,) or (T, D), the average over models. Entries outside `support_` are small, not zero.
-        intercept_: a number, or (T,).
         inclusion_: each feature's posterior probability.
         inclusion_se_: for "sample", its Monte Carlo error.
         support_: the median model: a mask, true where `inclusion_` is above `threshold`. For mean field and
             EM, one feature for each effect that is so probable.
         map_support_: the most probable model found. No single change improves its exact posterior.
-        gamma_, slab_variance_, noise_variance_: the values used or learnt. Under `g` the slab's is 0.
+        slab_variance_: the value used or learnt; 0 under `g`.
+        noise_variance_: the value used or learnt.
         method_: the method that ran.
         path_: the fits on all rows at every γ, in NumPy arrays.
         scores_: each point's held-out squared error, or minus its log evidence.
-        scores_se_: its standard error. Both are None if `gamma` was given.
 
     >>> import sparsejax as sj
     >>> X, y, _ = sj.datasets.make_regression(100, 4, effects=[1, 0, 0, 1])
@@ -78,8 +72,7 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
     """
 
     _tuned = "gamma"
-    _denser = 1
-    _more_rules = ("evidence",)
+    _rules = ("evidence",)
 
     method: str = "auto"
     gamma: Any = None
@@ -88,6 +81,7 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
     threshold: float = 0.5
     _: KW_ONLY
     gammas: Any = None
+    standardize: bool | None = None
     noise_variance: Any = None
     gamma_offset: Any = None
     tol: float = 1e-3
@@ -95,23 +89,31 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
     chains: int = 8
     draws: int | None = None
 
-    def _plan(self, dataset: Dataset) -> Plan:
-        if self.method != "sample":
-            if self.draws is not None:
-                raise ValueError("Only the sampler takes draws. Drop it, or pass method='sample'.")
-            return super()._plan(dataset)
-        self._solver(None)
-        if self.gammas is not None or self.select != "cv" or self.scoring is not None:
+    def _selection(self, dataset: Dataset) -> Selection:
+        if self.method != "sample" and self.draws is not None:
+            raise ValueError("Only the sampler takes draws. Drop it, or pass method='sample'.")
+        if self.method == "sample" and (
+            self.gammas is not None or self.select != "cv" or self.scoring is not None
+        ):
             raise ValueError(
                 "The sampler integrates γ out, and chooses nothing. Drop gammas, select and scoring."
             )
-        gamma = None if self.gamma is None else self._one_point(self.gamma, dataset.y.shape[1:])[..., 0]
-        prior = self.slab_variance, self.g, self.noise_variance, self.gamma_offset
-        return Plan(
-            Sampler(seed_words(self.random_state), self.chains, self.draws, gamma, *prior, self.max_size)
+        return Selection() if self.method == "sample" and self.gamma is None else super()._selection(dataset)
+
+    def _solver(self) -> Averaging | Sampler:
+        averaging = self._averaging()
+        if self.method != "sample":
+            return averaging
+        prior = self.gamma, self.slab_variance, self.g, self.noise_variance, self.gamma_offset
+        return Sampler(
+            seed_words(self.random_state), self.chains, self.draws, *prior, self.max_size, self._standardizes
         )
 
-    def _solver(self, grid: np.ndarray | None) -> Averaging:
+    @property
+    def _standardizes(self) -> bool:
+        return self.slab_variance is None and self.g is None if self.standardize is None else self.standardize
+
+    def _averaging(self) -> Averaging:
         for name in ("gammas", "gamma_offset"):
             require(name, getattr(self, name), np.isfinite, "Pass finite log-odds; -1000 excludes a feature.")
         for name in ("slab_variance", "g", "noise_variance"):
@@ -120,47 +122,31 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
             raise ValueError(
                 f"threshold is {self.threshold!r}. Pass a probability of at least 0 and below 1."
             )
-        shared = (*self._limits(), self.noise_variance, self.gamma_offset)
-        mean_field = PairedMeanField(self.gammas if grid is None else grid, *shared, self.slab_variance)
-        return Averaging(self.method, self.g, mean_field)
+        prior = self.noise_variance, self.gamma_offset, self.slab_variance, self._standardizes
+        return Averaging(PairedMeanField(self._grid, *self._limits, *prior), self.method, self.g)
 
-    def _scores(self, fits: Fits, data: Data, rule: str) -> tuple[np.ndarray, np.ndarray]:
-        if rule != "evidence":
-            return super()._scores(fits, data, rule)
-        evidence = fits.path.elbo if isinstance(fits.path, SpikeSlabPath) else fits.path.log_evidence
-        return np.where(eligible(fits), -evidence, np.inf), np.zeros_like(evidence)
-
-    def _present(self, point: Any) -> dict[str, Any]:
-        names = ("slab_variance", "noise_variance", "map_support", "inclusion_se")
-        fitted = {f"{name}_": getattr(point, name) for name in names if hasattr(point, name)}
-        return super()._present(point) | fitted | {"support_": point.inclusion > self.threshold}
-
-    def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
-        if self.method == "sample":
-            reporting.warn_of_disagreement(
-                fits.status, "inclusion_se_", fits.path.inclusion_se.max(), DISAGREEMENT
+    def _describe(self, point: Any, data: Data) -> dict[str, Any]:
+        solver = self._averaging()
+        method = solver.method_for(data)
+        fitted = {"method_": method, "gamma_": point.gammas, "standardize_": self._standardizes}
+        if "map_support" not in point._attributes:  # It is wanted only at the chosen γ.
+            fitted["map_support_"] = solver.best_models(
+                data, point.gammas, point.slab_variance, point.inclusion
             )
-            fitted = PathEstimator._choose(self, fits._replace(grid=fits.path.gammas), data, rule)
-        else:
-            fitted = super()._choose(fits, data, rule)
-        solver = self._solver(None)
-        if (
-            "map_support_" not in fitted
-        ):  # Mean field and the sampler have none, and it is wanted only at the chosen γ.
-            gammas, slab_variance = np.atleast_1d(fitted["gamma_"], fitted["slab_variance_"])
-            models = solver.best_models(data, gammas, slab_variance, np.atleast_2d(fitted["inclusion_"]))
-            fitted["map_support_"] = models.reshape(fitted["support_"].shape)
-        return fitted | {"method_": solver.method_for(data)}
+        return fitted | {"support_": point.inclusion > self.threshold} | self._posterior(method, point, data)
 
-    def _remember(self, point: Any, data: Data) -> dict[str, Any]:
-        method = self._solver(None).method_for(data)
-        known = (
-            self.noise_variance is not None
-        )  # Then an effect is normal, as Student's t is with endless degrees.
+    def _posterior(self, method: str, point: Any, data: Data) -> dict[str, Any]:
+        """What `credible_sets` and `intervals` will need."""
+        # If the noise is known an effect is normal, as Student's t is with endless degrees.
+        known = self.noise_variance is not None
         degrees = np.maximum(data.weights.sum(axis=1) - len(data.kept) - data.fit_intercept, 1) + 1e9 * known
         if method == "exact":
             g = np.broadcast_to(np.asarray(0 if self.g is None else self.g, float), len(data.y))
-            return {"_reduced": states.reduce(data, self.gamma_offset), "_degrees": degrees, "_g": g.copy()}
+            return {
+                "_reduced": states.reduce(data, self.gamma_offset, self._standardizes),
+                "_degrees": degrees,
+                "_g": g.copy(),
+            }
         if method != "sample":
             effects = [self._effects(batch, take(point, target)) for target, batch, _ in each_problem(data)]
             fitted = effect_attributes(effects, self.threshold)
@@ -179,10 +165,15 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
         if self.g is not None:
             width = batch.per_target("g", self.g)[0]
         elif self.slab_variance is not None:
-            width = float(point.slab_variance) * float(problem.samples) * problem.scale.astype(float) ** 2
+            units = np.where(self._standardizes & (problem.spread > 0), problem.spread, 1)
+            width = (
+                float(point.slab_variance)
+                * float(problem.samples)
+                * (problem.scale.astype(float) / units) ** 2
+            )
         noise = 0 if self.noise_variance is None else plain_variance(problem, point.noise_variance)
         offset, gamma = (
-            batch.per_feature("gamma_offset", self.gamma_offset, 0),
+            batch.data.per_feature("gamma_offset", self.gamma_offset, 0),
             None if self.gamma is None else point.gammas,
         )
         return describe_effects(batch, batch, Evidence.of(problem, offset, gamma, width, noise), point)
@@ -209,7 +200,7 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, IterativeEstimator):
             kept = kept_posterior(batch.first, len(point.coef))
         quantiles[:, self._reduced[target]["used"]] = states.sampled_quantiles(
             point, kept, self._degrees[target], shares
-        )[:, :-1]
+        )[:, :-1] / self._reduced[target].get("units", 1)
         return quantiles
 
     def _sample_exact(self, target: int) -> Any:

@@ -1,38 +1,37 @@
 """Stability selection as a scikit-learn estimator and feature selector."""
 
-import copy
 import numbers
 from dataclasses import KW_ONLY
-from typing import Any, Self, cast
+from typing import Any, Self
 
-import jax
 import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_random_state, get_tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.arguments import check_count
-from sparsejax.core.device.tuning import beside
-from sparsejax.core.status import Status
-from sparsejax.data.summary import Summary
-from sparsejax.data.tables import as_numbers, as_pandas
-from sparsejax.estimators.common import cohorts, precision, reporting
-from sparsejax.estimators.common.base import Regressor, options
-from sparsejax.estimators.garrote import GarroteEstimator
+from sparsejax.core.driver import fetch
+from sparsejax.core.lanes import take
+from sparsejax.core.loss import Loss
+from sparsejax.core.status import Status, why_no_solution
+from sparsejax.estimators.common import precision, reporting
+from sparsejax.estimators.common.model import LinearModel, Regressor, options
+from sparsejax.estimators.common.penalized import LassoOptions
+from sparsejax.estimators.garrote import GarroteOptions
 from sparsejax.estimators.greedy import GreedySubset
-from sparsejax.estimators.lasso import ElasticNetEstimator
-from sparsejax.genetics.genotypes import Genotypes
+from sparsejax.estimators.selector import Selector
+from sparsejax.solvers.overlap import lists_columns
+from sparsejax.solvers.refit import refit
 from sparsejax.tuning import stability
 from sparsejax.tuning.folds import relatives
 
-SUPPORTED = (ElasticNetEstimator, GarroteEstimator, GreedySubset)
-LASSO_STRIDE = 4
+SUPPORTED = (LassoOptions, GarroteOptions, GreedySubset)
 
 
 @options
-class StabilitySelection(SelectorMixin, Regressor):
+class StabilitySelection(Selector, Regressor, LinearModel):
     """Keep the features that a sparse method selects on most half-samples.
 
     On each half the method takes its first q = `max_size` features. Of the D features that could be
@@ -42,7 +41,8 @@ class StabilitySelection(SelectorMixin, Regressor):
     Args:
         estimator: a lasso or a garrote of any loss, or a `GreedySubset`. Its options apply, `keep` and
             `dtype` among them, but not those for choosing a point. It is not changed.
-        max_size: q. By default the estimator's own, or else the largest that keeps the bound at most 1.
+        max_size: q. By default the estimator's own, or else the largest that keeps the bound at most 1;
+            if the data have more clear effects than that, a quarter more than those.
         threshold: the share of half-samples that must select a feature: above 1/2, and at most 1.
         pairs: how many times the rows are split in two.
         random_state: seeds the splits.
@@ -54,9 +54,8 @@ class StabilitySelection(SelectorMixin, Regressor):
         false_selection_bound_: the bound above: a number, or (T,).
         max_size_: the q used.
         coef_: least squares on `support_`, using all rows. Selection makes these effects look too large.
-            For another loss it is that loss's fit, under a weak ridge, and `predict` and `score` are the
-            estimator's.
-        intercept_: a number, or (T,).
+            For another loss it is that loss's fit, under a weak ridge, and `predict`, `score` and a
+            classifier's `predict_proba` are the estimator's.
 
     >>> import sparsejax as sj
     >>> X, y, coef = sj.datasets.make_regression(100, 500, effects=3, seed=0)
@@ -74,38 +73,51 @@ class StabilitySelection(SelectorMixin, Regressor):
     progress: bool = True
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, *, offset: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        offset: Any = None,
+        strata: Any = None,
+        entry: Any = None,
     ) -> Self:
-        """Select features. X and y are as for the estimator, and T targets are selected for separately.
+        """Select features. The arguments are as for the estimator, and T targets are selected for separately.
 
         A row goes into a half with its whole weight. Rows that share a label in `groups` stay together.
         """
         self._check_options()
-        if isinstance(X, Summary):
+        if (strata is not None or entry is not None) and self.estimator._loss.observes != "times":
+            raise ValueError("strata and entry belong to survival times. Drop them, or pass sj.CoxLasso().")
+        by_row = {"groups": groups, "offset": offset, "strata": strata, "entry": entry}
+        method, dataset, fitted = self.estimator._draft(X, y, sample_weight, **by_row)
+        if not dataset.has_rows:
             raise ValueError("Summary statistics have no rows to split in halves. Pass X and y.")
-        if offset is not None and self.estimator._loss != "poisson":
-            raise ValueError("Only sj.PoissonLasso takes an offset. Drop it.")
-        method, dataset, fitted = self.estimator._draft(X, y, sample_weight, groups, offset)
-        matrix, present, generator = dataset.X, dataset.counted, check_random_state(self.random_state)
-        halves = stability.half_samples(present, relatives(dataset, 2), self.pairs, generator)
-
+        if method._given is not None:
+            method._selection(dataset)
+        matrix, generator = dataset.X, check_random_state(self.random_state)
+        halves = stability.half_samples(dataset.counted, relatives(dataset, 2), self.pairs, generator)
+        # Relaxing changes no selection.
+        size, method.relax, method.progress = (
+            self.max_size or method.max_size,
+            False,
+            self.progress and method.progress,
+        )
         for dtype in method._dtypes(matrix):
-            with (
-                jax.enable_x64(dtype == np.float64),
-                beside(matrix),
-                reporting.progress_bar(type(self).__name__, self.progress and method.progress),
-            ):
-                data = method._prepare(dataset, dtype)
+            with method._placed(dataset, dtype, type(self).__name__) as data:
                 whole = data.batch()
-                factor = whole.per_feature("penalty_factor", getattr(method, "penalty_factor", None), 1)
+                factor = data.per_feature("penalty_factor", getattr(method, "penalty_factor", None), 1)
                 features = np.count_nonzero(np.asarray(whole.problems.scale) * np.isfinite(factor), axis=1)
-                size = self._size(features.min(), present.sum())
-                tally = stability.count_selections(_plan(method, size, data.target_shape), data, halves)
+                size = int(size or stability.default_size(data, features.min(), self.threshold))
+                # A greedy search ends at its cap. The others would only be cut down to it, as they are later.
+                method.max_size = size if isinstance(method, GreedySubset) else None
+                tally = stability.count_selections(
+                    method._solver_for(data), data, halves, size, method._choices is None
+                )
                 tally.frequency[:, data.kept] = 1
                 support = tally.frequency >= self.threshold
-                coef, intercept = (stability.refit if data.family.quadratic else stability.refit_likelihood)(
-                    whole, support
-                )
+                point = take(fetch(whole, refit(whole, support[:, None]), slice(None), 1), np.s_[:, 0])
             if Status.ILL_CONDITIONED not in np.concatenate(tally.statuses):
                 break
         _report(tally.statuses)
@@ -115,8 +127,8 @@ class StabilitySelection(SelectorMixin, Regressor):
             "inclusion_": tally.frequency,
             "support_": support,
             "false_selection_bound_": stability.false_selection_bound(size, features, self.threshold),
-            "coef_": coef.astype(dtype),
-            "intercept_": intercept,
+            "coef_": point.coef,
+            "intercept_": point.intercept,
         }
         fitted |= {name: rows if data.target_shape else rows[0] for name, rows in by_target.items()}
         fitted |= {"max_size_": size, "_spread": np.asarray(whole.problems.spread)[:, : data.shape[1]]}
@@ -127,12 +139,22 @@ class StabilitySelection(SelectorMixin, Regressor):
         """What the estimator would predict with these coefficients."""
         return self._as_estimator().predict(X, **options)
 
+    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
+    def predict_proba(self, X: Any, **options: Any) -> np.ndarray:
+        """For a classifier, (rows, K) probabilities in the order of `classes_`."""
+        return self._as_estimator().predict_proba(X, **options)
+
+    @available_if(lambda self: hasattr(self.estimator, "decision_function"))
+    def decision_function(self, X: Any, **options: Any) -> np.ndarray:
+        """For a classifier, the log-odds of `classes_[1]`, or (rows, K) scores for more than two classes."""
+        return self._as_estimator().decision_function(X, **options)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> float:
-        """Likewise its score."""
+        """The estimator's score with these coefficients."""
         return self._as_estimator().score(X, y, sample_weight, **options)
 
     @property
-    def _loss(self) -> str:  # type: ignore[override]
+    def _loss(self) -> Loss:
         return self._as_estimator()._loss
 
     def _row_labels(self) -> tuple[str, Any]:
@@ -144,20 +166,6 @@ class StabilitySelection(SelectorMixin, Regressor):
         vars(model).update({name: value for name, value in vars(self).items() if "_" in (name[0], name[-1])})
         return model
 
-    def transform(self, X: Any) -> Any:
-        """The selected columns of X. Genotypes stay packed, and their variants are found by id."""
-        if hasattr(self, "_levels"):
-            return self._encoded(X).loc[:, self._get_support_mask()].set_axis(as_pandas(X).index)
-        if not (isinstance(X, Genotypes) and hasattr(self, "_variants")):
-            return super().transform(as_numbers(X) if np.ma.isMaskedArray(X) else X)
-        return X[:, cohorts.selected_columns(self, X)]
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names of the selected columns, or of the selected indicators of text columns."""
-        if hasattr(self, "_encoded_names"):
-            return self._encoded_names[self._get_support_mask()]
-        return super().get_feature_names_out(input_features)
-
     def _check_options(self) -> None:
         if not isinstance(self.estimator, SUPPORTED):
             raise TypeError(
@@ -165,6 +173,8 @@ class StabilitySelection(SelectorMixin, Regressor):
                 "Pass sj.Lasso(), sj.VariationalGarrote() or sj.GreedySubset(), or the lasso or garrote of "
                 "another loss."
             )
+        if lists_columns(getattr(self.estimator, "feature_groups", None)):
+            raise ValueError("Copies of a column would split its selections. Pass feature_groups as labels.")
         if getattr(self.estimator, "init", None) is not None:
             raise ValueError("The estimator's init has seen rows from both halves. Drop it.")
         if not (isinstance(self.threshold, numbers.Real) and 0.5 < float(self.threshold) <= 1):
@@ -173,44 +183,27 @@ class StabilitySelection(SelectorMixin, Regressor):
             raise ValueError(
                 "Each half-sample would need a background of its own. Drop the estimator's polygenic."
             )
+        if (size := self.estimator.max_size if self.max_size is None else self.max_size) is not None:
+            check_count("max_size", size, 1)
         check_count("pairs", self.pairs, 1)
-
-    def _size(self, features: int, rows: int) -> int:
-        size = self.estimator.max_size if self.max_size is None else self.max_size
-        if size is None:
-            return stability.default_size(features, rows, self.threshold)
-        check_count("max_size", size, 1)
-        return int(size)
-
-    def _get_support_mask(self) -> np.ndarray:
-        """What `transform` keeps: the features selected for any target."""
-        check_is_fitted(self)
-        return np.asarray(np.atleast_2d(self.support_).any(axis=0))
+        if self.pairs > stability.MOST_PAIRS:
+            raise ValueError(
+                f"pairs is {self.pairs:,}. Pass at most {stability.MOST_PAIRS:,}; 50 is usually enough."
+            )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = False
+        if isinstance(self.estimator, SUPPORTED) and (inner := get_tags(self.estimator)).classifier_tags:
+            tags.estimator_type, tags.regressor_tags = inner.estimator_type, None
+            tags.classifier_tags, tags.target_tags = inner.classifier_tags, inner.target_tags
         return tags
-
-
-def _plan(estimator: Any, size: int, target_shape: tuple[int, ...]) -> stability.Plan:
-    method = copy.copy(estimator)
-    # A greedy search ends at its cap. The others would only be cut down to it, which is done later anyway.
-    method.max_size = size if isinstance(method, GreedySubset) else None
-    stride = None
-    if isinstance(method, ElasticNetEstimator):
-        # Relaxing changes no selection. The dense end of the path costs the most, and is seldom reached.
-        cast(Any, method).relax, stride = False, LASSO_STRIDE
-    value = getattr(method, method._tuned)
-    solver = method._solver(None if value is None else method._one_point(value, target_shape))
-    thin = all(getattr(method, name, None) is None for name in ("alphas", "gammas"))
-    return stability.Plan(solver, size, method._denser, thin, stride)
 
 
 def _report(statuses: list[np.ndarray]) -> None:
     """Raise or warn about the fits of half-samples."""
     if any(Status.INVALID_INPUT in status for status in statuses):
-        reason = reporting.why_no_solution(np.array(Status.INVALID_INPUT))
+        reason = why_no_solution(np.array(Status.INVALID_INPUT))
         raise ValueError(f"A half-sample could not be fitted: {reason}.")
     if stopped := sum(Status.MAX_STEPS in status for status in statuses):
         reporting.warn(

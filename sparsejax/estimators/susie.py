@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from sparsejax.core.batch import Data
-from sparsejax.data.dataset import Dataset
+from sparsejax.core.driver import Job
 from sparsejax.data.values import require
-from sparsejax.engines.posterior.credible_sets import Ranking, pure_sets, rank
-from sparsejax.estimators.common import reporting
-from sparsejax.estimators.common.background import WithBackground
-from sparsejax.estimators.common.base import Regressor, options
-from sparsejax.estimators.common.solved import Plan
+from sparsejax.engines.posterior.credible_sets import leads, rank
+from sparsejax.estimators.common.estimator import Estimator
+from sparsejax.estimators.common.model import Regressor, options
+from sparsejax.estimators.common.tuned import Iterating
 from sparsejax.estimators.common.uncertainty import (
     DRAWS,
     WithIntervals,
@@ -21,27 +20,25 @@ from sparsejax.estimators.common.uncertainty import (
     kept_posterior,
     sparse_quantiles,
 )
+from sparsejax.solvers.loci import Loci, LociPath
+from sparsejax.solvers.polygenic import background_jobs
 from sparsejax.solvers.susie import Susie
-from sparsejax.tuning.cross_validation import Fits
 
 
 @options
-class SuSiE(WithSets, WithIntervals, Regressor, WithBackground):
+class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
     """The sum of single effects: which features matter, and which others could stand in for each.
 
     Args:
-        effects: how many there may be. Those that the data do not need drop out.
-        polygenic: as in `VariationalGarrote`.
-
-    `keep`, `dtype` and `progress` are as in `VariationalGarrote`, and the other arguments are those of
-    `susie`.
+        effects: how many there may be. Those that the data do not need drop out. None starts with 10, and
+            doubles that for as long as all are needed.
 
     Attributes:
-        coef_, intercept_: the posterior mean.
+        coef_: the posterior mean.
         inclusion_: the probability that some effect is at each feature.
         support_: a mask with the most probable feature of each effect that was found.
-        background_share_: as in `VariationalGarrote`.
-        noise_variance_, prior_variance_: the values used or learnt.
+        noise_variance_: the value used or learnt.
+        prior_variance_: likewise, for each effect. One with 0 is absent.
         path_: the result of `susie`, in NumPy arrays.
 
     >>> import sparsejax as sj
@@ -50,53 +47,56 @@ class SuSiE(WithSets, WithIntervals, Regressor, WithBackground):
     ([262, 315, 348], [262, 315, 348])
     """
 
-    effects: int = 10
+    effects: int | None = None
     _: KW_ONLY
+    polygenic: bool | str = "auto"
     noise_variance: Any = None
     prior_variance: Any = None
-    max_size: int | None = None
-    init: Any = None
     tol: float = 1e-3
     max_steps: int = 500
 
-    def _plan(self, dataset: Dataset) -> Plan:
+    def _solver(self) -> Susie:
         for name in ("noise_variance", "prior_variance"):
             require(name, getattr(self, name), lambda v: np.isfinite(v) & (v > 0), "Pass a positive number.")
-        limits = self.max_size, self.init, self.tol, self.max_steps
-        solver = Susie(None, *limits, self.effects, self.noise_variance, self.prior_variance)
-        return Plan(solver)
+        first = 10 if self.init is None else self.init.prior_variance.shape[-1]
+        effects, grows = (first, self.init is None) if self.effects is None else (self.effects, False)
+        return Susie(None, *self._limits, effects, self.noise_variance, self.prior_variance, grows)
 
-    def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
-        reporting.warn_unfinished(fits, self.tol, self.max_steps)
-        return super()._choose(fits, data, rule)
+    def _jobs(self, data: Data) -> list[Job]:
+        if data.design.reach:
+            given = [
+                name
+                for name in ("keep", "init", "noise_variance", "prior_variance")
+                if np.size(vars(self)[name]) and vars(self)[name] is not None
+            ]
+            if given := given + ["polygenic"] * (self.polygenic is True):
+                raise ValueError(
+                    f"Each locus of a genome is fitted on its own. Drop {given[0]}, or pass one locus."
+                )
+            self._loci = Loci(self._solver())
+            return [Job(self._loci, np.arange(1))]
+        return background_jobs(self._solver(), data, self.polygenic)[0]
 
-    def _present(self, point: Any) -> dict[str, Any]:
-        return super()._present(point) | {
-            "noise_variance_": point.noise_variance,
-            "prior_variance_": point.prior_variance,
-        }
-
-    def _remember(self, point: Any, data: Data) -> dict[str, Any]:
+    def _describe(self, point: Any, data: Data) -> dict[str, Any]:
+        if isinstance(point, LociPath):
+            found = self._loci.rankings
+            return {
+                "support_": leads(found, np.asarray(point.inclusion[0]), self.max_size)[None],
+                "_sets": [found],
+            }
         sets, kept = [], []
         for target, batch, problem in each_problem(data):
             effects = point.effect_inclusion[target, point.prior_variance[target] > 0]
             sets.append([rank(batch.design, problem, probability) for probability in effects])
             kept.append(kept_posterior(problem, data.shape[1]))
-        support = list(map(self._leads, sets, point.inclusion))
-        for leads in support:
-            leads[data.kept] = True
+        support = [leads(*own, self.max_size) for own in zip(sets, point.inclusion, strict=True)]
+        for mask in support:
+            mask[data.kept] = True
         return {"support_": np.array(support), "_sets": sets, "_kept": kept}
 
-    def _leads(self, rankings: list[Ranking], inclusion: np.ndarray) -> np.ndarray:
-        """(D,) the most probable feature of each effect that has a credible set, or is probably there."""
-        leads = {members[0] for members, _ in pure_sets(rankings, 0.95, 0.5)}
-        leads |= {
-            ranking["members"][0] for ranking in rankings if (inclusion[ranking["members"][:1]] > 0.5).any()
-        }
-        surest = sorted(leads, key=lambda feature: -inclusion[feature])[: self.max_size]
-        return np.isin(np.arange(len(inclusion)), surest)
-
     def _quantiles(self, target: int, shares: np.ndarray) -> np.ndarray:
+        if isinstance(self.path_, LociPath):
+            raise ValueError("A fit of a whole genome keeps no intervals. Fit the locus on its own.")
         point, generator = self._path_of(target), np.random.default_rng(1)
         members, values = (
             np.zeros((DRAWS, len(point.prior_variance)), int),

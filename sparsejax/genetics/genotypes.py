@@ -11,11 +11,12 @@ from jax.sharding import NamedSharding
 from sparsejax.core.designs.base import Design, Source
 from sparsejax.core.designs.packed import CALLS, DOSAGES, Coding
 from sparsejax.core.designs.sharded import Layout
+from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.memory import aligned_empty, require_memory
 from sparsejax.data.columns import by_name
 from sparsejax.data.rows import heading, is_default
 from sparsejax.data.tables import Table, as_array, column_labels, index_of
-from sparsejax.genetics import covariates, structure
+from sparsejax.genetics import covariates, packing, structure
 from sparsejax.genetics.labels import (
     UNKNOWN,
     Labels,
@@ -30,8 +31,6 @@ from sparsejax.genetics.quality import variant_statistics
 
 if TYPE_CHECKING:
     import pandas as pd
-
-BAND = 2**23  # Calls that the host unpacks at a time.
 
 
 @jax.tree_util.register_pytree_node_class
@@ -163,20 +162,12 @@ class Genotypes(Source):
 
         The sizes need not divide evenly. Covariates are not split. With several hosts, each makes this call.
         """
-        if not isinstance(sharding, NamedSharding) or len(sharding.spec) > 2:
-            raise TypeError(
-                f"sharding is {sharding!r}. Pass jax.NamedSharding(mesh, jax.P(None, axis)) to split the "
-                "variants, or with jax.P(axis) to split the samples."
-            )
-        layout, calls = Layout.of(sharding), self._on_host()
-        block = -(-np.array(calls.shape) // layout.counts[::-1])
+        layout, calls = packing.layout_of(sharding), self._on_host()
+        block = packing.blocks(calls.shape, layout)[0]
         require_memory(block.prod(), np.uint8, "Each shard of the calls", "Use a mesh of more devices.")
-
-        def shard(index: Any) -> np.ndarray:
-            return np.pad(calls[index], [(0, short) for short in block - calls[index].shape])
-
-        shape = tuple((block * layout.counts[::-1]).tolist())
-        placed = jax.make_array_from_callback(shape, NamedSharding(layout.mesh, layout.transposed()), shard)
+        placed = packing.on_mesh(
+            layout, block, lambda at: pad_to(calls[at[0] :, at[1] :][: block[0], : block[1]], tuple(block))
+        )
         return self._replace(_calls=placed, _layout=layout)
 
     def __getitem__(self, key: Any) -> "Genotypes":
@@ -203,7 +194,7 @@ class Genotypes(Source):
             calls = np.take(
                 calls, columns, 0, aligned_empty((len(columns), calls.shape[1]), np.uint8), "clip"
             )
-            has_missing = any(map(CALLS.any_missing, np.array_split(calls, 1 + calls.size // BAND)))
+            has_missing = any(map(CALLS.any_missing, np.array_split(calls, 1 + calls.size // packing.BAND)))
             return self._replace(_calls=calls, _labels=labels, _has_missing=has_missing, _layout=None)
         subset = from_bands(
             labels, lambda band: self._coding.unpack(calls[columns[band]], len(self)).take(rows, axis=1)
@@ -313,27 +304,13 @@ def make_labels(shape: tuple[int, int], variants: Any, samples: Any) -> Labels:
     return Labels(variant_table(variants, shape[1]), sample_table(samples, shape[0]), (), samples is not None)
 
 
-def from_bands(labels: Labels, read: Callable[[slice], np.ndarray]) -> Genotypes:
-    """Pack what `read` gives, as (variants, samples), for one band of variants after another.
-
-    Whole numbers take two bits. At the first value that is not one, it starts again with a byte for each.
-    """
-    samples, variants = len(labels.samples["iid"]), len(labels.variants["id"])
-    what, remedy = f"Packing {samples:,} samples × {variants:,} variants", "Take one chromosome at a time."
-    for coding in (CALLS, DOSAGES):
-        shape = (variants, -(-samples // coding.per_byte))
-        require_memory(shape[0] * shape[1], np.uint8, what, remedy, host=True)
-        calls, has_missing, size = aligned_empty(shape, np.uint8), False, max(1, BAND // samples)
-        for start in range(0, variants, size):
-            band = slice(start, min(start + size, variants))
-            values = read(band)
-            if coding == CALLS and values.dtype.kind == "f" and (values != np.rint(values)).any():
-                break
-            calls[band] = coding.pack(values)
-            has_missing = has_missing or coding.any_missing(calls[band])
-        else:
-            break
-    return Genotypes.tree_unflatten((labels, has_missing, coding, None), (calls, np.zeros((samples, 0))))
+def from_bands(
+    labels: Labels, read: Callable[[slice], np.ndarray], sharding: NamedSharding | None = None
+) -> Genotypes:
+    """Genotypes of what `read` gives, as (variants, samples), for one band of variants after another."""
+    samples, layout = len(labels.samples["iid"]), None if sharding is None else packing.layout_of(sharding)
+    calls, has_missing, coding = packing.pack_bands(read, len(labels.variants["id"]), samples, layout)
+    return Genotypes.tree_unflatten((labels, has_missing, coding, layout), (calls, np.zeros((samples, 0))))
 
 
 def _checked(calls: np.ndarray, offset: int) -> np.ndarray:

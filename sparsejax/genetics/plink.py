@@ -28,7 +28,9 @@ class FileSet(NamedTuple):
     samples: Table
 
 
-def read_plink(prefix: Prefix | Sequence[Prefix], samples: Any = None, variants: Any = None) -> Genotypes:
+def read_plink(
+    prefix: Prefix | Sequence[Prefix], samples: Any = None, variants: Any = None, *, sharding: Any = None
+) -> Genotypes:
     """Read a PLINK 1 or 2 data set, a band of variants at a time, so that it is never expanded.
 
     The counted allele is a .bim's first (A1), or a .pvar's ALT. Dosages are kept to within 1/254. Ids,
@@ -41,6 +43,8 @@ def read_plink(prefix: Prefix | Sequence[Prefix], samples: Any = None, variants:
             has both. A list of them, such as one for each chromosome, gives their variants side by side.
         samples, variants: which to read, and in what order: ids, a mask, positions or a slice. By default,
             all.
+        sharding: as for `Genotypes.shard`. With several hosts each makes this call, and reads only the
+            variants that its own devices hold.
     """
     try:
         import pgenlib
@@ -80,7 +84,7 @@ def read_plink(prefix: Prefix | Sequence[Prefix], samples: Any = None, variants:
             values = parts[0] if len(parts) == 1 else np.concatenate(parts)
             return values if np.array_equal(wanted, rows) else values.take(order, axis=1)
 
-        return from_bands(labels, read)
+        return from_bands(labels, read, sharding)
 
 
 def _read_tables(prefix: Path) -> FileSet:

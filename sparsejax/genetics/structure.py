@@ -9,12 +9,12 @@ import numpy as np
 
 from sparsejax.core.arguments import check_count
 from sparsejax.core.designs.packed import Coding
-from sparsejax.core.device.buckets import round_up
+from sparsejax.core.designs.placing import place
+from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.device.tuning import beside
+from sparsejax.core.device.hardware import beside
 from sparsejax.core.lanes import take
-from sparsejax.core.preparing import prepare
-from sparsejax.core.problem import Problem
+from sparsejax.core.problem import Problem, make_problems
 from sparsejax.core.spectrum import leading_eigenpairs, relate
 from sparsejax.genetics.chromosomes import is_autosome, respell
 from sparsejax.genetics.quality import count_calls
@@ -68,17 +68,19 @@ def principal_components(
             f"variants, not {count}. Ask for fewer{', or pass prune=False' * pruned}."
         )
     G = G._without_covariates() if used.all() else G[:, used]._without_covariates()
-    data = prepare(G, np.zeros(len(G), np.float32), None, None, True, np.float32)
-    with beside(data.design):
-        batch = data.batch()
-        means = batch.first.mean + np.asarray(data.origin)
-        scale = (np.sqrt(np.maximum(means * (1 - means / 2), 0)) * batch.first.free).astype(np.float32)
-        problem = batch.first._replace(scale=jax.device_put(scale))
-        steps = int(np.clip(STEP_BUDGET // batch.design.entries, FEWEST_STEPS, MOST_STEPS))
-        times = functools.partial(relate, batch.design, problem)
+    design, origin = place(G, np.float32, np.ones(len(G), int), pad=True)
+    with beside(design):
+        weights = pad_to(np.ones((1, len(G)), np.float32), design.shape[:1])
+        problems = make_problems(design, 0 * weights, weights, np.zeros(0, np.int32), True)
+        design, problem = design.with_common_mean(problems.mean), take(jax.device_get(problems), 0)
+        means = problem.mean + np.asarray(origin)
+        scale = (np.sqrt(np.maximum(means * (1 - means / 2), 0)) * problem.free).astype(np.float32)
+        problem = problem._replace(scale=jax.device_put(scale))
+        steps = int(np.clip(STEP_BUDGET // design.entries, FEWEST_STEPS, MOST_STEPS))
+        times = functools.partial(relate, design, problem)
         values, vectors = leading_eigenpairs(times, problem, count, round_up(count + 6, 32, 8), steps, 1e-4)
         vectors *= np.sign(vectors[np.arange(count), np.abs(vectors).argmax(axis=1)])[:, None]
-        products = np.asarray(_correlate(problem, batch.design, vectors.astype(np.float32)))
+        products = np.asarray(_correlate(problem, design, vectors.astype(np.float32)))
     loadings = products / np.where(scale > 0, scale, np.inf) / (values.clip(1e-6)[:, None] * np.sqrt(len(G)))
     projection = {
         "names": [f"PC{k + 1}" for k in range(count)],

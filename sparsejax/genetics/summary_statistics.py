@@ -9,25 +9,30 @@ from sparsejax.data.columns import by_name
 from sparsejax.data.rows import is_default
 from sparsejax.data.summary import Summary, stand_in
 from sparsejax.data.tables import as_array, as_pandas, column_labels, index_of, is_frame
+from sparsejax.genetics import mismatch
 from sparsejax.genetics.labels import Labels, variant_table
 
-SHRINKAGES = np.append(0, np.geomspace(1e-6, 0.9, 120))  # Of the correlations towards 0.
-ROUNDING = 1e-6  # Of an eigenvalue over the largest, and of y's variance.
+ROUNDING = 1e-6  # Of an eigenvalue over the largest.
 
 
 class SummaryStatistics(Summary):
     """A stand-in for X and y, which any squared-error method takes as X, with y=None.
 
     The coefficients are in standard deviations of y for one of each variant. If the correlations are the
-    study's own, the answers are those for its standardised data. If they cannot have given these z scores, as
-    those of a reference panel may not, they are shrunk towards 0 by a `shrinkage` that allows it. An
-    error names any variants whose z scores fit far better with the other sign.
+    study's own, the answers are those for its standardised data. A reference panel's differ by chance, and
+    that counts as more noise. An error names any variants whose z scores fit far better with the other sign.
 
     Args:
         z: (D,) each variant's marginal t or z score.
         correlation: (D, D), of the same counted alleles. It may be singular, or slightly indefinite.
         n_samples: the size of the study.
         variants: as for `Genotypes`. By default, the labels of z or of a frame of correlations.
+        reference_size: how many people the correlations come from. `n_samples` says that they are the study's
+            own. None finds out from how well they fit z.
+
+    Attributes:
+        shrinkage: the share of a panel's variance that was left out, being too faint to trust; or, for a
+            panel too small to span z, that was spread evenly. It is 0 for the study's own correlations.
 
     >>> import sparsejax as sj
     >>> R = [[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]]
@@ -36,12 +41,18 @@ class SummaryStatistics(Summary):
     ['rs1']
     """
 
-    def __init__(self, z: Any, correlation: Any, n_samples: float, variants: Any = None) -> None:
+    def __init__(
+        self,
+        z: Any,
+        correlation: Any,
+        n_samples: float,
+        variants: Any = None,
+        *,
+        reference_size: float | None = None,
+    ) -> None:
         z, correlation, ids = _aligned(z, correlation, variants)
-        if not (isinstance(n_samples, numbers.Real) and 3 <= float(n_samples) < np.inf):
-            raise ValueError(
-                f"n_samples is {n_samples!r}. Pass the size of the study, one number of at least 3."
-            )
+        check_people("n_samples", n_samples)
+        check_people("reference_size", n_samples if reference_size is None else reference_size)
         table = variant_table(ids, len(z))
         self._labels, self._samples = Labels(table, {}, (), False), float(n_samples)
         self._names = None if ids is None else table["id"]
@@ -54,16 +65,35 @@ class SummaryStatistics(Summary):
             )
         # Negative eigenvalues show how much is rounding. Tight linkage gives tiny ones that are real.
         noise = np.clip(-2 * values[0], 1e-9 * values[-1], ROUNDING * values[-1])
+        spanned = values > max(noise, -2 * values[0])
         values = np.where(values > noise, values, 0)
         marginal = z / np.sqrt(z**2 + self._samples - 2)
-        _check_signs(marginal * np.sqrt(self._samples), values, vectors, table["id"])
-        self.shrinkage = _shrinkage(values, marginal @ vectors, self._samples)
-        values = (1 - self.shrinkage) * values + self.shrinkage
-        self._table = stand_in(values[values > 0], vectors[:, values > 0], marginal, self._samples)
+        scores = marginal * np.sqrt(self._samples)
+        _check_fit(scores, correlation, (vectors * np.sqrt(values))[:, values > 0], table["id"])
+        if reference_size is None:
+            foreign = mismatch.is_foreign(scores, values, vectors, correlation, self._samples)
+        else:
+            foreign = reference_size != n_samples
+        more, self.shrinkage = 0.0, 0.0
+        if foreign:
+            values, self.shrinkage, people = mismatch.trusted(
+                values, scores @ vectors[:, ~spanned], reference_size
+            )
+        values, vectors = values[values > 0], vectors[:, values > 0]
+        if foreign:
+            more = _panel_noise(
+                scores @ vectors / np.sqrt(values), (vectors * np.sqrt(values)).T, self._samples, people
+            )
+        self._table = stand_in(values, vectors, marginal, self._samples, more)
         self.shape = len(self._table), len(z)
 
     def __repr__(self) -> str:
         return f"SummaryStatistics({self._samples:g} samples, {self.shape[1]} variants)"
+
+
+def check_people(name: str, size: Any) -> None:
+    if not (isinstance(size, numbers.Real) and 3 <= float(size) < np.inf):
+        raise ValueError(f"{name} is {size!r}. Pass a number of people, which is at least 3.")
 
 
 def _aligned(z: Any, correlation: Any, variants: Any) -> tuple[np.ndarray, np.ndarray, Any]:
@@ -110,39 +140,29 @@ def _check_values(z: np.ndarray, correlation: np.ndarray, ids: np.ndarray) -> No
             )
 
 
-def _shrinkage(values: np.ndarray, rotated: np.ndarray, samples: float) -> float:
-    """0 if that leaves y some variance. Otherwise the likeliest of those that do, were z all noise.
-
-    The least of them would leave y no noise at all, and a sparse fit would take the mismatch for effects.
-    """
-    shrunk = (1 - SHRINKAGES[:, None]) * values + SHRINKAGES[:, None]
-    shrunk = np.where(values > 0, shrunk, np.maximum(shrunk, ROUNDING * values[-1]))
-    explained = np.sum(rotated**2 / shrunk, axis=1)  # It is not monotone in the shrinkage.
-    if (works := explained <= 1 + 100 * ROUNDING).any():
-        misfit = np.log(shrunk).sum(axis=1) + len(values) * np.log(np.maximum(explained, 1 / samples))
-        return 0.0 if works[0] else float(SHRINKAGES[np.argmin(np.where(works, misfit, np.inf))])
-    raise ValueError(
-        f"With these correlations the z scores explain {explained.min():.2g} times the variance of y. Check "
-        "n_samples and the alleles, or use a larger reference panel."
-    )
+def _panel_noise(white: np.ndarray, rows: np.ndarray, samples: float, size: float | None) -> float:
+    """What the panel adds to the noise variance. With no size, the clear effects' residual says."""
+    residual = mismatch.unexplained(rows, white)
+    if (explained := (white @ white - residual @ residual) / samples) > 1.2:
+        raise ValueError(
+            f"With these correlations the z scores explain {explained:.2g} times the variance of y. Check "
+            "n_samples and the alleles, or use a larger reference panel."
+        )
+    more = mismatch.panel_noise(white, size) if size else max(np.mean(residual**2) - max(1 - explained, 0), 0)
+    # With about as many variants as samples, the noise along these rows would be all that y has.
+    return more + max(white @ white - samples, 0) / samples + min(len(white) / samples, 1)
 
 
-def _check_signs(z: np.ndarray, values: np.ndarray, vectors: np.ndarray, ids: np.ndarray) -> None:
-    """Predict each z from the others, under the least shrinkage at which most such predictions are good."""
-    squares, rotated = vectors**2, z @ vectors
-    for shrinkage in np.geomspace(1e-3, 0.5, 10):
-        inverse = 1 / ((1 - shrinkage) * values + shrinkage)
-        precision = squares @ inverse
-        surprise = vectors @ (inverse * rotated) / np.sqrt(precision)
-        if np.median(np.abs(surprise)) < 1 or len(z) < 20:
-            break
-    flipped = np.abs(surprise - 2 * z * np.sqrt(precision))
-    # A true effect is a surprise too, but one that the other sign would not cure.
-    suspects = np.flatnonzero((np.abs(surprise) > 4.5) & (flipped < np.abs(surprise) / 3) & (np.abs(z) > 2))
-    if len(suspects):
-        suspects = suspects[np.argsort(flipped[suspects] ** 2 - surprise[suspects] ** 2)]
+def _check_fit(z: np.ndarray, correlation: np.ndarray, factor: np.ndarray, ids: np.ndarray) -> None:
+    if mismatch.is_squared(z, correlation):
+        raise ValueError(
+            "correlation is never negative, and its square roots fit z far better. Pass r, with its signs, "
+            "and not r²."
+        )
+    if len(suspects := np.flatnonzero(mismatch.contrary_signs(z, factor))):
+        suspects = suspects[np.argsort(-np.abs(z[suspects]))]
         raise ValueError(
             f"The z scores of {len(suspects)} variants contradict the correlations, and would fit them with "
             f"the other sign: {', '.join(map(repr, ids[suspects[:10]]))}. Check that both count the same "
-            "allele, or drop those variants."
+            "allele, and that the correlations are r and not r²; or drop those variants."
         )

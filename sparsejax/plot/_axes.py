@@ -33,6 +33,16 @@ def open_axes(view: View, ax: "Axes | None") -> "Axes":
     return ax
 
 
+def legend(ax: "Axes", *entries: Any, **options: Any) -> None:
+    """Beside the axes if the figure makes room for it, and otherwise inside, where it covers no neighbour."""
+    if not ax.figure.get_constrained_layout():
+        ax.legend(*entries, loc="best", fontsize="x-small", **options)
+    else:
+        ax.legend(
+            *entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", **options
+        )
+
+
 def along_grid(view: View, ax: "Axes | None", usable: Any = True) -> tuple["Axes", np.ndarray, np.ndarray]:
     """Axes that run from sparse to dense, the rows of the path to draw in order, and their places."""
     if len(view.path.coef) == 1:

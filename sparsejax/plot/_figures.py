@@ -6,7 +6,7 @@ import numpy as np
 
 from sparsejax.core.result import Path
 from sparsejax.core.status import Status
-from sparsejax.plot._axes import along_features, along_grid, open_axes, spaced
+from sparsejax.plot._axes import along_features, along_grid, legend, open_axes, spaced
 from sparsejax.plot._view import View, position
 from sparsejax.solvers.fused_lasso import FusedLassoPath
 from sparsejax.tuning.selection import choose
@@ -52,7 +52,7 @@ def scores(fit: Any, ax: "Axes | None" = None, *, target: Any = None) -> "Axes":
     values, errors = view.fitted("scores_"), view.fitted("scores_se_")
     if values is not None:
         rule, scoring = getattr(fit, "select_", fit.select), getattr(fit.scoring, "__name__", fit.scoring)
-        held_out = "held-out " + (fit._family.error_name if scoring is None else f"− {scoring}")
+        held_out = "held-out " + (fit._loss.error_name if scoring is None else f"− {scoring}")
         label = {"cv": held_out, "cv_1se": held_out, "evidence": "− log evidence"}.get(rule, rule.upper())
     elif view.path is None or not (isinstance(fit, Path) or hasattr(fit, "_tuned")):
         raise ValueError(f"{view.kind} has no scores. Use sj.plot.inclusion.")
@@ -70,7 +70,9 @@ def scores(fit: Any, ax: "Axes | None" = None, *, target: Any = None) -> "Axes":
     if errors is not None and errors[rows].any():
         ax.fill_between(grid, values[rows] - errors[rows], values[rows] + errors[rows], alpha=0.2, lw=0)
         best = values[rows].argmin()
-        near = choose(values[rows], errors[rows], fit._denser * grid, one_standard_error=True)
+        near = choose(
+            values[rows], errors[rows], (-1 if fit._tuned == "alpha" else 1) * grid, one_standard_error=True
+        )
         for point, name, colour in ((best, "best", "C1"), (near, "within one standard error", "C2")):
             ax.axvline(grid[point], color=colour, linestyle=":", label=name, zorder=1)
         ax.legend(frameon=False, fontsize="small")
@@ -117,9 +119,7 @@ def inclusion(
             }
             ax.scatter(place[members], values[members], label=f"set {number} ({len(members)})", **ring)
         if 0 < len(view.sets) < _NAMED:
-            ax.legend(
-                title="95% sets", loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
-            )
+            legend(ax, title="95% sets")
     shown, threshold = np.flatnonzero(np.isfinite(place)), getattr(fit, "threshold", 0.5)
     place, band, values = place[shown], band[shown], values[shown]
     across = (place - place.min()) / (np.ptp(place) or 1)
@@ -176,7 +176,7 @@ def _traces(view: View, values: np.ndarray, label: str, ax: "Axes | None") -> "A
         for k, name in enumerate(names)
     ]
     if lines:  # Given the handles, a legend keeps names that start with an underscore.
-        ax.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+        legend(ax, lines, names)
     ax.set_ylabel(label)
     return ax
 
@@ -198,6 +198,6 @@ def _profiles(view: View, ax: "Axes | None") -> "Axes":
     if view.names is not None:
         ticks = range(0, len(view.names), -(-len(view.names) // 20))
         ax.set_xticks(ticks, [view.name(j) for j in ticks], rotation=90)
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
+    legend(ax)
     ax.set(xlabel="feature", ylabel="coefficient")
     return ax

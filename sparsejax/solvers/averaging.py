@@ -12,17 +12,18 @@ from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.compiling import end_rehearsal, kernel
-from sparsejax.core.lanes import stage, take
-from sparsejax.core.result import Path, finish, result
+from sparsejax.core.driver import one_at_a_time
+from sparsejax.core.lanes import take
+from sparsejax.core.result import Path, at_floor, finish, result
+from sparsejax.core.solver import Wrapper
 from sparsejax.core.stages import Stages, rising
 from sparsejax.core.status import Status
-from sparsejax.engines.mean_field.path import STAGE
 from sparsejax.engines.posterior import enumeration
 from sparsejax.engines.posterior.em import em_posterior
 from sparsejax.engines.posterior.local_search import search_locally
 from sparsejax.engines.posterior.setting import Posterior, Setting, make_settings
 from sparsejax.solvers.evidence import check_one_prior
-from sparsejax.solvers.spike_slab import PairedMeanField
+from sparsejax.solvers.mean_field import STAGE
 
 AUTO_LIMIT = 20  # Enumerating this many columns takes about as long as compiling the other methods.
 
@@ -41,6 +42,9 @@ class AveragedPath(Path):
         change: (L,), how far one change could still raise the log posterior of `map_support`.
     """
 
+    _grid, _measure = "gammas", "change"
+    _attributes = ("inclusion", "map_support", "noise_variance", "slab_variance")
+
     gammas: Array
     inclusion: Array
     map_support: Array
@@ -49,26 +53,25 @@ class AveragedPath(Path):
     log_evidence: Array
     change: Array
 
+    @property
+    def _log_evidence(self) -> Array:
+        return self.log_evidence
+
 
 @dataclasses.dataclass(frozen=True)
-class Averaging:
-    """A `core.batch.Solver` for concrete arrays."""
+class Averaging(Wrapper):
+    """It needs concrete arrays. `inner` is `PairedMeanField`, which holds the options that all share."""
 
     method: str
     g: Any
-    mean_field: PairedMeanField  # Holds the options that the methods share.
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, ("auto", "exact", "mean_field", "em", "sample"))
-        check_one_prior(self.mean_field.slab_variance, self.g)
+        check_one_prior(self.inner.slab_variance, self.g)
         if self.method == "mean_field" and self.g is not None:
             raise ValueError("Mean field has no g-prior. Drop g, or pass method='exact' or 'em'.")
-        if self.method != "mean_field" and self.mean_field.init is not None:
+        if self.method != "mean_field" and self.inner.init is not None:
             raise ValueError("Only mean field starts from init. Drop it, or pass method='mean_field'.")
-
-    @property
-    def pads_grid(self) -> bool:
-        return self.mean_field.pads_grid
 
     def method_for(self, data: Data) -> str:
         if self.method != "auto":
@@ -78,9 +81,6 @@ class Averaging:
             return "exact" if candidates <= enumeration.LIMIT else "em"
         return "exact" if candidates <= AUTO_LIMIT else "mean_field"
 
-    def grid(self, batch: Batch) -> Any:
-        return self.mean_field.grid(batch)
-
     def stages(self, grid: np.ndarray, data: Data) -> Stages:
         """Enumeration and EM do most of their work once for all γ. No default expects over half of all."""
         return rising(grid, STAGE if self.method_for(data) == "mean_field" else grid.shape[1], 0)
@@ -88,19 +88,16 @@ class Averaging:
     def solve(self, batch: Batch, grid: Any) -> Path:
         method = self.method_for(batch.data)
         if method == "mean_field":
-            return self.mean_field.solve(batch, grid)
+            return self.inner.solve(batch, grid)
         end_rehearsal()  # These methods size their work by the data.
         grid = np.where(np.isinf(grid), grid[:, :1], grid)  # They cannot skip a point of padding.
         find = enumeration.enumerate_posterior if method == "exact" else em_posterior
-        settings, found = self._settings(batch), []
-        for index, gammas in enumerate(np.asarray(grid)):
-            with stage(index / len(grid), (index + 1) / len(grid)):
-                found.append(find(batch.design, take(settings, index), gammas))
-
-        def stack(*fields: np.ndarray) -> np.ndarray:
-            return np.array(fields, batch.design.dtype if fields[0].dtype.kind == "f" else None)
-
-        return _finish(settings, grid, jax.tree.map(stack, *found), max_size=self.mean_field.max_size)
+        settings = self._settings(batch)
+        found = one_at_a_time(lambda i: take(find(batch.design, take(settings, i), grid[i]), None), len(grid))
+        found = jax.tree.map(
+            lambda field: field.astype(grid.dtype) if field.dtype.kind == "f" else field, found
+        )
+        return _finish(settings, grid, found, max_size=self.inner.max_size)
 
     def best_models(
         self, data: Data, gammas: np.ndarray, slab_variance: np.ndarray, inclusion: np.ndarray
@@ -120,8 +117,15 @@ class Averaging:
         return np.stack(models) | np.isin(np.arange(data.shape[1]), data.kept)
 
     def _settings(self, batch: Batch) -> Setting:
-        shared = self.mean_field
-        return make_settings(batch, shared.slab_variance, self.g, shared.noise_variance, shared.gamma_offset)
+        shared = self.inner
+        return make_settings(
+            batch,
+            shared.slab_variance,
+            self.g,
+            shared.noise_variance,
+            shared.gamma_offset,
+            shared.standardize,
+        )
 
 
 @kernel(static=("max_size",))
@@ -131,6 +135,7 @@ def _finish(settings: Setting, gammas: Array, posteriors: Posterior, max_size: i
         status = jnp.where(
             problem.valid & jnp.isfinite(posterior.score), posterior.status, Status.INVALID_INPUT
         )
+        status = at_floor(problem, status, posterior.noise < 2 * setting.evidence.floor)
         more = {
             "noise_variance": posterior.noise * problem.target_scale**2,
             "slab_variance": setting.slab.to_variance(posterior.width) * (setting.evidence.g == 0),

@@ -9,15 +9,21 @@ import jax
 import numpy as np
 
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.families.working import Working
 from sparsejax.core.lanes import take
 from sparsejax.core.problem import Problem
 from sparsejax.engines.background import two_classes
 from sparsejax.engines.background.kinship import EXACT_SIDE, Kinship, Spectrum, spectrum_of, with_gram
 from sparsejax.engines.background.likelihood import Likelihood, by_eigenvalues, by_quadrature
 from sparsejax.engines.background.whitening import white_lengths, white_problem, whiten
-from sparsejax.engines.mean_field.fixed_point import EFFECT_SCALE
-from sparsejax.engines.posterior.stepwise import Evidence, LeastSquares, extend, least_squares, stepwise
+from sparsejax.engines.posterior.stepwise import (
+    Evidence,
+    LeastSquares,
+    clear_effects,
+    least_squares,
+    stepwise,
+)
+from sparsejax.losses.datafit import EFFECT_SCALE
+from sparsejax.losses.working import Working
 
 SCREENING_STEPS, ESTIMATING_STEPS = 12, 40  # Of Lanczos, each a product with K.
 RULED_OUT = 10.0  # A rise in the deviance.
@@ -71,8 +77,7 @@ class Backgrounds:
         design, problem, evidence = batch.design, batch.first, Evidence.of(batch.first, self.offset)
         if not self._has_candidates(problem):
             return Screening(NONE, False, False)
-        empty = least_squares(design, problem, NONE)
-        clear = extend(design, problem, empty, evidence, float(np.log(problem.free.sum())))
+        clear = clear_effects(design, problem, evidence)
         if _is_exact(clear, evidence):
             return Screening(clear.members, False, True)
         if self._decomposes:
@@ -114,7 +119,7 @@ class Backgrounds:
             return
         noise = likelihood.terms(ratio)[0] * evidence.samples / likelihood.degrees
         share, working = ratio * noise / max(1, (1 + ratio) * noise), None
-        if not self.data.family.quadratic:  # A line through 0s and 1s has the log-odds' slope times σ².
+        if not self.data.loss.quadratic:  # A line through 0s and 1s has the log-odds' slope times σ².
             variance = min(ratio / (noise * float(problem.target_scale) ** 2), EFFECT_SCALE**2)
             working = two_classes.approximate(self.data, target, self._kinship, large.members, variance)
             ratio = variance * working.curvature
@@ -134,7 +139,7 @@ class Backgrounds:
                 white = self._whiten(data.batch(np.array([own])), ratio, thorough=True)
             else:
                 white = self._whiten(data.batch(np.array([own]), rows), ratio, like=self.whitened(target))
-            data = dataclasses.replace(self.data, design=white.design, family=data.family)
+            data = dataclasses.replace(self.data, design=white.design, loss=data.loss)
             return Batch(data, white.problems, np.array([target]), carried={})
 
         return self._held(self._whitened, (target, b"" if rows is None else rows.tobytes()), make)

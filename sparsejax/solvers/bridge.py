@@ -16,21 +16,22 @@ from sparsejax.core.arguments import Matrix, on_host
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.fitting import fit_path
+from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import drive, select, stage
 from sparsejax.core.linalg import divide
-from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import RUNNING, Status
-from sparsejax.engines.convex.dispatch import solve_dense_path, solve_path
-from sparsejax.engines.convex.penalties import ElasticNet
-from sparsejax.engines.convex.solver import GRID_POINTS, ConvexSolver, falling_grid
-from sparsejax.engines.convex.squared import SquaredLoss
-from sparsejax.engines.convex.structured import Power
-from sparsejax.engines.convex.task import SHARP_STEPS, Limits, Task, penalized_task
+from sparsejax.engines.convex.path import solve_path
+from sparsejax.engines.convex.stopping import PATIENCE
+from sparsejax.engines.convex.task import Limits, Task, make_task
 from sparsejax.engines.convex.window import Record, empty_record
 from sparsejax.engines.direct.optimum import ridge_optimum
+from sparsejax.losses.datafit import LeastSquares
+from sparsejax.penalties.elastic_net import ElasticNet
+from sparsejax.penalties.power import Power
+from sparsejax.solvers.convex import GRID_POINTS, ConvexSolver, any_grid, falling_grid, limits_of
 from sparsejax.solvers.lasso import LassoPath, LassoSolver
+from sparsejax.solvers.preparing import prepare
 from sparsejax.solvers.ridge import RidgeSolver
 
 
@@ -77,8 +78,8 @@ class Bridge(ConvexSolver):
 
     q: float
 
-    def default_grid(self, design: Design, tasks: Task) -> Array:
-        return _default_alphas(design, tasks)
+    def default_grid(self, batch: Batch) -> Array:
+        return _default_alphas(batch.design, self.tasks(batch, any_grid(batch)))
 
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
         if self.q != 2:
@@ -91,7 +92,7 @@ class Bridge(ConvexSolver):
 
     def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
         if self.q > 1:
-            return solve_dense_path(batch.design, tasks, start, sparse=False)
+            return super().run(batch, tasks, start)
         return drive(functools.partial(_reweight, batch.design, tasks), _begin(tasks, start)).record
 
     def optimum(self, batch: Batch, grid: Any) -> Any:
@@ -101,16 +102,16 @@ class Bridge(ConvexSolver):
 
     def tasks(self, batch: Batch, grid: Any) -> Task:
         # A support above the cap may still shrink, so the cap is applied only at the end.
-        limits = self.limits(batch)._replace(max_size=None)
-        return _pose(batch.problems, grid, np.asarray(self.q, batch.design.dtype), limits)
+        limits = limits_of(batch, self.tol, self.max_steps, None)
+        return _make_tasks(batch.problems, grid, np.asarray(self.q, batch.design.dtype), limits)
 
 
 @kernel()
-@functools.partial(jax.vmap, in_axes=(0, 0, None, None))
-def _pose(problem: Problem, alphas: Array, q: Array, limits: Limits) -> Task:
+@functools.partial(jax.vmap, in_axes=(0, 0, None, 0))
+def _make_tasks(problem: Problem, alphas: Array, q: Array, limits: Limits) -> Task:
     unit = jnp.where(problem.target_scale > 0, problem.target_scale, 1)
     weight = problem.free * (unit / jnp.where(problem.free, problem.scale, 1)) ** q / unit / unit
-    return penalized_task(problem, SquaredLoss(), Power(weight[:, None], q), alphas, limits)
+    return make_task(problem, LeastSquares(), Power(weight[:, None], q), alphas, limits)
 
 
 def _entry(q: Array) -> Array:
@@ -121,7 +122,7 @@ def _entry(q: Array) -> Array:
 @kernel()
 @functools.partial(jax.vmap, in_axes=(None, 0))
 def _default_alphas(design: Design, task: Task) -> Array:
-    problem, (weight, q) = task.problem, task.penalty
+    problem, weight, q = task.problem, task.penalty.weight, task.penalty.q
     correlation = jnp.abs(problem.correlate(design, problem.target))
     strength = jnp.where(correlation > 0, correlation, 1) ** (2 - q) * (correlation > 0)
     grid = falling_grid(problem, jnp.max(divide(strength, weight[:, 0])))
@@ -163,19 +164,19 @@ def _linearize(task: Task, state: _Reweighting) -> tuple[Task, Array]:
     It admits those that would be selected on their own, and the second lifts them to the least size that
     such a feature has. With orthogonal columns, the path is then the global minimum.
     """
-    (weight, q), size = task.penalty, jnp.abs(state.record.coef.T)
-    price = jnp.where(weight > 0, task.levels * weight, 1)
+    weight, q, size = task.penalty.weight, task.penalty.q, jnp.abs(state.record.coef.T)
+    price = jnp.where(weight > 0, task.alphas * weight, 1)
     least = jnp.where(state.rounds < 2, (2 * (1 - q) * price) ** (1 / (2 - q)), 0)
     slope = jnp.where(
         size > 0, q * price * jnp.maximum(size, least) ** (q - 1), (price / _entry(q)) ** (1 / (2 - q))
     )
     bound = jnp.where((weight > 0) & ((size > 0) | (state.rounds == 0)), jnp.inf, jnp.zeros_like(size))
-    penalty = ElasticNet(slope / task.levels, jnp.zeros_like(weight), -bound, bound, jnp.bool_(False))
-    limits = task.limits._replace(sharp=task.limits.sharp & (state.record.steps.max() < SHARP_STEPS))
+    penalty = ElasticNet(slope / task.alphas, jnp.zeros_like(weight), -bound, bound, jnp.bool_(False))
+    limits = task.limits._replace(
+        differentiated=task.limits.differentiated & (state.record.steps.max() < PATIENCE)
+    )
     start = state.record.coef * divide(task.problem.target_scale, task.problem.scale)
-    return dataclasses.replace(task, penalty=penalty, skip=state.finished, limits=limits), start[
-        jnp.argsort(task.order)
-    ]
+    return task._replace(penalty=penalty, skip=state.finished, limits=limits), start[jnp.argsort(task.order)]
 
 
 @kernel()

@@ -13,52 +13,42 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sparsejax.core.batch import Batch, Data
+from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.dense import Dense
 from sparsejax.core.device.buckets import round_up
-from sparsejax.core.device.compiling import end_rehearsal, kernel
-from sparsejax.core.lanes import stage, take
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.driver import one_at_a_time
+from sparsejax.core.lanes import take
 from sparsejax.core.linalg import norm
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path
-from sparsejax.core.stages import Stages
+from sparsejax.core.solver import Wrapper
 from sparsejax.engines.posterior.stepwise import correlations, least_squares
 
 FEWEST, PER_EFFECT = 1024, 8
 
 
 @dataclasses.dataclass(frozen=True)
-class OnCandidates:
-    """A `core.batch.Solver` for one target. Each fold has its own candidates. Other effects are 0."""
+class OnCandidates(Wrapper):
+    """A `MeanField` solver on one target. Each fold has its own candidates, and other effects are 0."""
 
-    solver: Any  # A `MeanField`.
     large: np.ndarray  # The features that are known to have an effect.
 
-    def grid(self, batch: Batch) -> Any:
-        return self.solver.grid(batch)
-
-    def stages(self, grid: np.ndarray, data: Data) -> Stages:
-        return self.solver.stages(grid, data)
-
     def solve(self, batch: Batch, grid: Any) -> Path:
-        end_rehearsal()
-        paths = []
-        for position, values in enumerate(np.asarray(grid)):
-            with stage(position / len(grid), (position + 1) / len(grid)):
-                paths.append(self._solve_one(batch, position, values[None]))
-        return jax.tree.map(lambda *fields: np.concatenate(fields), *paths)
+        grid = np.asarray(grid)
+        return one_at_a_time(
+            lambda position: self._solve_one(batch, position, grid[position, None]), len(grid)
+        )
 
     def _solve_one(self, batch: Batch, position: int, grid: np.ndarray) -> Path:
-        offset = batch.per_feature("gamma_offset", self.solver.gamma_offset, 0)
+        offset = batch.data.per_feature("gamma_offset", self.inner.gamma_offset, 0)
         carried, key = {} if batch.carried is None else batch.carried, f"candidates {position}"
         if key not in carried:
             problem = take(jax.device_get(batch.problems), position)
             candidates = _choose(batch.design, problem, self.large, offset)
             passed_over = int(problem.free.sum() - problem.free[candidates].sum())
-            solver = dataclasses.replace(
-                self.solver, gamma_offset=offset[candidates], passed_over=passed_over
-            )
+            solver = dataclasses.replace(self.inner, gamma_offset=offset[candidates], passed_over=passed_over)
             carried[key] = candidates, solver, _narrow(batch, problem, candidates)
         candidates, solver, narrow = carried[key]
 

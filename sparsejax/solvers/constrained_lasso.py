@@ -11,21 +11,22 @@ from jax.typing import ArrayLike
 from sparsejax.core.arguments import Matrix
 from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.fitting import fit_path
+from sparsejax.core.driver import fit_path
 from sparsejax.core.linalg import divide
-from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.engines.convex.optimum import Constrained
-from sparsejax.engines.convex.penalties import L1Ball
-from sparsejax.engines.convex.solver import ConvexSolver
-from sparsejax.engines.convex.squared import SquaredLoss
 from sparsejax.engines.convex.task import Limits, Task, make_task
+from sparsejax.losses.datafit import LeastSquares
+from sparsejax.penalties.l1_ball import L1Ball
+from sparsejax.solvers.convex import ConvexSolver, limits_of
+from sparsejax.solvers.preparing import prepare
 
 
 @result
 class ConstrainedLassoPath(Path):
     """A `Path` with `bounds` (L,), and the `gap` and `steps` of a `LassoPath`."""
+
+    _grid, _measure = "bounds", "gap"
 
     bounds: Array
     gap: Array
@@ -69,20 +70,17 @@ class ConstrainedLasso(ConvexSolver):
         return ConstrainedLassoPath(**self.fields(batch, grid), bounds=grid)
 
     def tasks(self, batch: Batch, grid: Any) -> Task:
-        return _pose(batch.problems, grid, self.limits(batch))
+        # Inside a wide ball the objective may reach 0, so that no gap is small beside it.
+        return _make_tasks(
+            batch.problems, grid, limits_of(batch, self.tol, self.max_steps, self.max_size, slack=1e30)
+        )
 
     def unpenalized_columns(self, tasks: Task) -> None:
         return None
 
-    def optimum(self, batch: Batch, grid: Any) -> Constrained:
-        return Constrained(*super().optimum(batch, grid))
-
 
 @kernel()
-def _pose(problems: Problem, grid: Array, limits: Limits) -> Task:
-    def pose(problem: Problem, bounds: Array) -> Task:
-        ball = L1Ball(divide(problem.target_scale, problem.scale)[:, None])
-        skip = ~(problem.valid & (bounds >= 0))
-        return make_task(problem, SquaredLoss(), ball, bounds, bounds, skip, limits)
-
-    return jax.vmap(pose)(problems, grid)
+@jax.vmap
+def _make_tasks(problem: Problem, bounds: Array, limits: Limits) -> Task:
+    ball = L1Ball(divide(problem.target_scale, problem.scale)[:, None])
+    return make_task(problem, LeastSquares(), ball, bounds, limits, direct=False, denser=1)

@@ -15,11 +15,11 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.compiling import kernel, wait
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root
-from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.slab import make_slab
 from sparsejax.data.tables import as_array, is_traced
 from sparsejax.engines.posterior.evidence import Evidence, make_evidence
+from sparsejax.solvers.preparing import prepare
 
 TRACED_MASK_LIMIT = 1024  # A traced mask may be true anywhere, so it costs as much as the full model.
 CHUNK_ENTRIES = 2**22  # Supports are scored in chunks whose columns hold this many numbers.
@@ -167,7 +167,7 @@ def _score(
         for value in options.values():
             valid &= jnp.isfinite(value) & (value > 0)
         g = options.get("g", absent if "slab_variance" in options else problem.samples)
-        slab = make_slab(problem, options.get("slab_variance", absent))
+        slab = make_slab(problem, options.get("slab_variance", absent), False)
         ridge = divide(slab.ridge, slab.known_width)
         evidence = make_evidence(problem, ridge, g, options.get("noise_variance", absent))
         values, precise = jax.lax.map(

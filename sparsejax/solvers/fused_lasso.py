@@ -11,21 +11,22 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice
-from sparsejax.core.batch import Batch, Data, Iterative
+from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.identity import Identity
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import chunk_entries
-from sparsejax.core.fitting import fit_path
-from sparsejax.core.preparing import prepare
+from sparsejax.core.driver import fit_path
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, finish, result
+from sparsejax.core.solver import Iterative
 from sparsejax.core.stages import Stages, falling
 from sparsejax.data.tables import as_array
-from sparsejax.engines.convex.solver import may_hold_zero
-from sparsejax.engines.convex.task import Limits
-from sparsejax.engines.convex.window import MARGIN, Record
+from sparsejax.engines.convex.stopping import MARGIN
+from sparsejax.engines.convex.window import Record
 from sparsejax.engines.fused import regression, signal
 from sparsejax.engines.fused.optimum import Runs, make_runs
+from sparsejax.solvers.convex import limits_of, may_hold_zero
+from sparsejax.solvers.preparing import prepare
 
 GRID_POINTS = 50
 GRID_DEPTH = 1e-3  # The last default alpha over the first.
@@ -42,6 +43,8 @@ class FusedLassoPath(Path):
         gap: (L,) the duality gap, over the objective of the empty model. With no L1 term that model is flat.
         steps: (L,) gradient steps, each of two products with X. A point that is found exactly takes none.
     """
+
+    _grid, _measure, _attributes = "alphas", "gap", ("steps",)
 
     alphas: Array
     gap: Array
@@ -112,7 +115,7 @@ def prepare_signal(y: Any, sample_weight: Any, keep: Any, dtype: Any = None) -> 
 
 @dataclasses.dataclass(frozen=True)
 class Fused(Iterative):
-    """The fused lasso as a `core.batch.Solver`."""
+    """The fused lasso as a solver."""
 
     l1_weight: Any
 
@@ -122,7 +125,7 @@ class Fused(Iterative):
         engine, depth = (
             (signal, SIGNAL_GRID_DEPTH) if isinstance(batch.design, Identity) else (regression, GRID_DEPTH)
         )
-        return _default_alphas(engine.pose(batch, self._l1_weight(batch)).alpha_max, depth)
+        return _default_alphas(engine.set_up(batch, self._l1_weight(batch)).alpha_max, depth)
 
     def stages(self, grid: np.ndarray, data: Data) -> Stages:
         return falling(grid, GRID_POINTS)  # A homotopy would have to start again at each stage.
@@ -131,9 +134,9 @@ class Fused(Iterative):
         l1_weight = self._l1_weight(batch)
         start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
         if isinstance(batch.design, Identity):
-            solved = signal.solve(batch, signal.pose(batch, l1_weight), grid, self.tol)
+            solved = signal.solve(batch, signal.set_up(batch, l1_weight), grid, self.tol)
         else:
-            limits = Limits(self.tol / MARGIN, self.max_steps, None, batch.sharp)
+            limits = limits_of(batch, self.tol / MARGIN, self.max_steps, None)
             solved = regression.solve(batch, l1_weight, grid, start, limits, may_hold_zero(self.given_grid))
         return _finish(*solved, grid, self.max_size)
 

@@ -1,5 +1,6 @@
 """The Variational Garrote (Kappen and Gómez, Machine Learning 96, 2014)."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -15,13 +16,14 @@ from sparsejax.core.arguments import Matrix, check_choice
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.fitting import fit_path
+from sparsejax.core.driver import fit_path
 from sparsejax.core.linalg import epsilon
-from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.core.stages import Stages, rising
-from sparsejax.engines.mean_field.path import STAGE, MeanField, densest_gamma, make_model
+from sparsejax.losses.rowwise import Squared
+from sparsejax.solvers.mean_field import STAGE, MeanField, densest_gamma, make_model
+from sparsejax.solvers.preparing import prepare
 
 GRID_POINTS = 50
 HIGHEST = 3.0  # Every switch is then on, and the fit is least squares.
@@ -39,6 +41,8 @@ class GarrotePath(Path):
         change: (L,), what was compared with `tol`.
         steps: (L,) steps taken, each of two products with X.
     """
+
+    _grid, _measure, _attributes = "gammas", "change", ("steps", "inclusion")
 
     gammas: Array
     inclusion: Array
@@ -101,7 +105,7 @@ def garrote_path(
 
 
 class Garrote(MeanField):
-    """The garrote as a `core.batch.Solver`."""
+    """The garrote as a solver."""
 
     points_held = 4 * STAGE  # Two states for each point of a stage, and two fields of its result.
 
@@ -117,6 +121,13 @@ class Garrote(MeanField):
 
     def solve(self, batch: Batch, grid: Any) -> GarrotePath:
         return GarrotePath(**self.fields(batch, grid))
+
+    def selections(self, batch: Batch) -> np.ndarray:
+        """One problem's, at the γ where useless features begin to pay. Least squares stands for any loss."""
+        batch = dataclasses.replace(batch, data=dataclasses.replace(batch.data, loss=Squared()))
+        gamma = np.full((1, 1), -np.log1p(batch.first.free.sum()), batch.design.dtype)
+        path = jax.device_get(dataclasses.replace(self, init=None, max_size=None).solve(batch, gamma))
+        return np.flatnonzero(path.support[0, 0] & batch.first.free & path.converged[0, 0])
 
 
 @kernel()

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +12,17 @@ from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice, check_count
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.fitting import fit_path
-from sparsejax.core.preparing import prepare
-from sparsejax.core.problem import Problem, support_limit
+from sparsejax.core.driver import fit_path
+from sparsejax.core.problem import support_limits
 from sparsejax.core.result import Path, result
+from sparsejax.core.solver import Solver
 from sparsejax.core.stages import Stages
 from sparsejax.core.status import Status
-from sparsejax.engines.subsets.greedy_scoring import METHODS, GreedyRule, fits
 from sparsejax.engines.subsets.optimum import Refit
 from sparsejax.engines.subsets.path import Outcome, describe, explore, largest_size, size_limit
+from sparsejax.engines.subsets.rules import METHODS, GreedyRule, fits
+from sparsejax.solvers.preparing import prepare
 
 
 @result
@@ -33,6 +33,8 @@ class GreedyPath(Path):
         size: (L,) how many features were selected. Kept columns do not count.
         rss: (L,) the weighted residual sum of squares.
     """
+
+    _attributes: ClassVar[tuple[str, ...]] = ("size",)
 
     size: Array
     rss: Array
@@ -90,26 +92,34 @@ def forward_path(
     return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
 
 
-class SubsetSolver:
+class SubsetSolver(Solver):
     """What the solvers of a `GreedyPath` have in common."""
+
+    matrix_free = True
 
     def optimum(self, batch: Batch, grid: Any) -> Refit:
         return Refit(batch.problems)
 
-    def degrees(self, batch: Batch, path: GreedyPath) -> Array:
+    def degrees(self, batch: Batch, path: GreedyPath) -> np.ndarray:
         """Each point's size, or NaN, which no criterion accepts, if the point is close to interpolating.
 
         A criterion's own limit comes from the sum of the weights, which repeated rows inflate.
         """
-        return _degrees(batch.design, batch.problems, path.size)
+        return np.where(
+            np.asarray(path.size) <= np.asarray(support_limits(batch.design, batch.problems))[:, None],
+            path.size,
+            np.nan,
+        )
 
 
 @dataclasses.dataclass(frozen=True)
 class Greedy(SubsetSolver):
-    """Any greedy method as a `core.batch.Solver` whose grid is of sizes.
+    """Any greedy method as a solver whose grid is of sizes.
 
     SBR may pass through a size several times, and gives the best subset that it saw there.
     """
+
+    denser = 1
 
     method: str
     sizes: np.ndarray | None  # By default, all of them.
@@ -171,9 +181,3 @@ def _by_rss(rule: GreedyRule, outcome: Outcome) -> GreedyPath:
     missed = jnp.where(outcome.finished, Status.MAX_SIZE, Status.MAX_STEPS)
     status = jnp.where(fits(outcome.log.rss, rule.max_rss), Status.CONVERGED, missed)
     return GreedyPath(**describe(rule.problem, outcome.log, jnp.zeros(1, jnp.int32), status))
-
-
-@kernel()
-def _degrees(design: Design, problems: Problem, size: Array) -> Array:
-    limit = jax.vmap(support_limit, (None, 0))(design, problems)
-    return jnp.where(size <= limit[:, None], size, jnp.nan)

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from jax import Array
+import jax
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix
-from sparsejax.core.fitting import fit_path
-from sparsejax.core.preparing import prepare
-from sparsejax.data.tables import is_traced
+from sparsejax.core.batch import Data
+from sparsejax.core.driver import fit_path
+from sparsejax.core.loss import Loss
+from sparsejax.penalties.options import PenaltyOptions, group_leaders
 from sparsejax.solvers.lasso import LassoPath, LassoSolver
+from sparsejax.solvers.overlap import Copies, lists_columns
+from sparsejax.solvers.preparing import prepare
 
 
 def group_lasso_path(
@@ -28,17 +30,25 @@ def group_lasso_path(
     init: LassoPath | None = None,
     tol: float = 1e-4,
     max_steps: int = 10_000,
-    loss: str = "squared",
+    loss: str | Loss = "squared",
     l1_share: ArrayLike = 0.0,
     offset: ArrayLike | None = None,
     event: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    positive: bool = False,
+    strata: Any = None,
+    entry: ArrayLike | None = None,
 ) -> LassoPath:
     """Select whole groups of columns: minimise RSS / 2N + α Σ_g √|g| ‖β_g‖ at every α.
 
     Args:
         feature_groups: (D,) each column's group. Any labels will do, in any order; under `jit` they are
-            static. A kept column leaves its group, and does not count in |g|.
-        max_size: a cap on the number of features, not of groups.
+            static. A kept column leaves its group, and does not count in |g|. Or a list of lists of
+            columns, which may overlap: each group then has its own copy of a shared column, whose
+            coefficient is the sum over the copies. A column in no list is a group by itself.
+        penalty_factor: (D,), the same for the columns of a group, whose penalty it multiplies. A column with
+            0 or inf leaves its group, to be unpenalised or excluded. None is all ones.
+        max_size: a cap on the number of features, not of groups. Every copy counts.
         l1_share: from 0 to 1. The penalty is this share of Σ |β_j|, and the rest of the groups'. Above 0 it
             is the sparse group lasso, which also selects within a group.
 
@@ -50,28 +60,22 @@ def group_lasso_path(
     >>> [round(float(slope), 2) for slope in path.coef[0]]
     [2.4, 3.2, 0.0]
     """
-    data = prepare(X, y, sample_weight, keep, fit_intercept, loss=loss, offset=offset, event=event)
-    leaders = group_leaders(data.by_feature("feature_groups", feature_groups))
-    limits = max_size, init, tol, max_steps
-    solver = LassoSolver(alphas, *limits, standardize=standardize, leaders=leaders, l1_share=l1_share)
-    return fit_path(solver, solver.adapt(data))
+    observed: dict[str, Any] = {"offset": offset, "event": event, "strata": strata, "entry": entry}
+    data = prepare(X, y, sample_weight, keep, fit_intercept, loss=loss, **observed)
 
+    def fit(data: Data, labels: Any, factor: Any, init: LassoPath | None) -> LassoPath:
+        options = PenaltyOptions(
+            penalty_factor=factor,
+            standardize=standardize,
+            positive=positive,
+            leaders=group_leaders(labels),
+            l1_share=l1_share,
+        )
+        return fit_path(LassoSolver(alphas, max_size, init, tol, max_steps, options), data)
 
-def group_leaders(feature_groups: Any) -> np.ndarray:
-    """For each column, the first one that has the same label."""
-    if is_traced(feature_groups):
-        raise TypeError("feature_groups is traced. Close over it, or pass it as a tuple in static_argnames.")
-    first: dict[Any, int] = {}
-    try:
-        labels = list(np.asarray(feature_groups) if isinstance(feature_groups, Array) else feature_groups)
-        labels = [None if label is np.ma.masked else label for label in labels]
-        leaders = [first.setdefault(label, column) for column, label in enumerate(labels)]
-    except TypeError:
-        raise TypeError(
-            "feature_groups must be one label for each column, such as [0, 0, 1] or ['a', 'a', 'b'], "
-            "and not lists of columns."
-        ) from None
-    for label, column in first.items():
-        if label is None or not isinstance(label == label, bool | np.bool_) or label != label:
-            raise ValueError(f"feature_groups is missing at column {column}. Give it a label of its own.")
-    return np.array(leaders, np.int32)
+    if not lists_columns(feature_groups):
+        return fit(data, data.by_feature("feature_groups", feature_groups), penalty_factor, init)
+    copies = Copies.of(feature_groups, data.names, data.shape[1])
+    factor = None if penalty_factor is None else data.by_feature("penalty_factor", penalty_factor)
+    path = fit(copies.data(data), copies.labels, copies.option("penalty_factor", factor), copies.start(init))
+    return jax.device_put(copies.result(path))

@@ -10,19 +10,18 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_count, key_words
-from sparsejax.core.batch import Batch, MonteCarlo
+from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import require_memory
-from sparsejax.core.fitting import fit_path
+from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import take
-from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
-from sparsejax.core.result import Path, finish, result
+from sparsejax.core.result import Path, at_floor, finish, result
+from sparsejax.core.solver import MonteCarlo
 from sparsejax.core.status import Status
 from sparsejax.engines.posterior.diagnostics import diagnose
-from sparsejax.engines.posterior.horseshoe import Draws, column_units, sample
-
-DISAGREEMENT = 1.1  # An R-hat above this is no solution.
+from sparsejax.engines.posterior.horseshoe import Draws, column_units, is_capped, sample
+from sparsejax.solvers.preparing import prepare
 
 
 @result
@@ -36,6 +35,8 @@ class HorseshoePath(Path):
         r_hat, effective_size: (1, D), each coefficient's split R-hat and effective number of draws.
         noise_variance: (1,) the posterior mean of σ², in the units of y squared.
     """
+
+    _measure, _attributes = "r_hat", ("r_hat", "effective_size", "noise_variance")
 
     r_hat: Array
     effective_size: Array
@@ -66,7 +67,7 @@ def sample_horseshoe(
 
     Args:
         key: a JAX random key.
-        chains: how many run, as lanes.
+        chains: how many run side by side.
         draws: for each chain, after a warm-up of half as many and at least 250.
 
     The other arguments are those of `garrote_path`.
@@ -82,7 +83,9 @@ def sample_horseshoe(
 
 
 class HorseshoeSampler(MonteCarlo):
-    """The horseshoe as a `core.batch.Solver`."""
+    """The horseshoe as a solver."""
+
+    disagreement = 1.1  # In R-hat.
 
     def solve(self, batch: Batch, grid: Any) -> HorseshoePath:
         check_count("chains", self.chains, 1)
@@ -102,6 +105,7 @@ class HorseshoeSampler(MonteCarlo):
 @kernel()
 def _finish(problems: Problem, key: Array, draws: Draws) -> HorseshoePath:
     def point(problem: Problem, coef: Array, noise: Array) -> HorseshoePath:
+        capped = is_capped(coef, noise)
         coef *= column_units(problem)
         # Given the others, the intercept and the kept columns are least squares plus noise.
         normal = jax.random.normal(
@@ -112,8 +116,11 @@ def _finish(problems: Problem, key: Array, draws: Draws) -> HorseshoePath:
         error = normal * jnp.sqrt(noise / problem.samples)[..., None] * problem.target_scale
         own = problem._replace(target_loadings=problem.target_loadings + error).restore(coef)[0]
         r_hat, effective_size = diagnose(own)
-        status = jnp.where(jnp.all(r_hat <= DISAGREEMENT), Status.CONVERGED, Status.MAX_STEPS)
+        status = jnp.where(
+            jnp.all(r_hat <= HorseshoeSampler.disagreement), Status.CONVERGED, Status.MAX_STEPS
+        )
         status = jnp.where(jnp.isfinite(own).all(), status, Status.ILL_CONDITIONED)
+        status = at_floor(problem, status, capped)
         status = jnp.where(problem.valid, status, Status.INVALID_INPUT)
         more = {"r_hat": r_hat, "effective_size": effective_size, "_draws": own}
         more["noise_variance"] = noise.mean() * problem.target_scale**2

@@ -1,33 +1,43 @@
 """The lasso and the elastic net, for every loss."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, check_choice, shaped
+from sparsejax.core.arguments import Matrix, check_choice
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.fitting import fit_path
-from sparsejax.core.preparing import prepare
+from sparsejax.core.driver import fit_path
+from sparsejax.core.loss import Loss, Outcome
+from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.data.tables import as_array, is_traced
-from sparsejax.engines.convex.dispatch import solve_dense_path, solve_path
-from sparsejax.engines.convex.posing import Bounds, Groups, Shrinkage, pose_tasks
-from sparsejax.engines.convex.solver import ConvexSolver, any_grid, engine_design
-from sparsejax.engines.convex.task import Task
+from sparsejax.data.tables import is_traced
+from sparsejax.engines.convex.path import solve_path
+from sparsejax.engines.convex.task import Limits, Task, make_task
 from sparsejax.engines.convex.window import Record
+from sparsejax.losses.datafit import datafit_of
+from sparsejax.losses.huber import Huber
+from sparsejax.penalties.concave import ConcavePenalty, as_shape
+from sparsejax.penalties.options import PenaltyArrays, PenaltyOptions, make_penalty
+from sparsejax.solvers.convex import ConvexSolver, any_grid, default_alphas, limits_of
+from sparsejax.solvers.preparing import prepare
+from sparsejax.solvers.refit import penalized, ranks_and_traces
+from sparsejax.solvers.threshold import with_threshold
 
+LARGEST_COUNTED = 1024  # A larger support is taken to have as many degrees of freedom as features.
 TRACED_UNPENALIZED = 16
 
 
 @result
 class LassoPath(Path):
-    """A `Path` whose points carry their certificates.
+    """A `Path` whose points carry their duality gaps.
 
     Attributes:
         alphas: (L,).
@@ -35,6 +45,8 @@ class LassoPath(Path):
             unpenalised column. The objective is within that much of its minimum.
         steps: (L,) sweeps or proximal steps taken.
     """
+
+    _grid, _measure, _attributes = "alphas", "gap", ("steps",)
 
     alphas: Array
     gap: Array
@@ -50,7 +62,7 @@ def lasso_path(
     penalty_factor: ArrayLike | None = None,
     positive: bool = False,
     standardize: bool = False,
-    loss: str = "squared",
+    loss: str | Loss = "squared",
     solver: str = "auto",
     sample_weight: ArrayLike | None = None,
     keep: Sequence[int] | None = None,
@@ -61,10 +73,14 @@ def lasso_path(
     max_steps: int = 10_000,
     offset: ArrayLike | None = None,
     event: ArrayLike | None = None,
+    strata: Any = None,
+    entry: ArrayLike | None = None,
     lower: ArrayLike | None = None,
     upper: ArrayLike | None = None,
+    penalty: str | ConcavePenalty = "l1",
+    concavity: ArrayLike | None = None,
 ) -> LassoPath:
-    """Fit the lasso or the elastic net at every α, with a certificate for each.
+    """Fit the lasso or the elastic net at every α, with the duality gap of each.
 
     With f the penalty factors, each point minimises
 
@@ -83,6 +99,8 @@ def lasso_path(
         loss: "squared", or a mean negative log-likelihood in place of RSS / 2N. For "logistic", y is 0 or 1,
             or a proportion. For "poisson" it is a count. For "cox" it is a time, and there is no intercept.
             For "multinomial" it is (N, K) indicators or counts, and |β_j| is the 2-norm over the K classes.
+            "multitask" is likewise the RSS of K targets that share a support. "huber", or a `Huber` with a
+            threshold of your own, resists outliers in y.
         solver: "cd" (coordinate descent), "proximal" (matrix products only) or "auto".
         sample_weight: (N,) or (N, T) frequency weights. Where a weight is 0, y may be NaN.
         keep: indices of columns that are always in the model and never penalised.
@@ -91,158 +109,138 @@ def lasso_path(
         init: an earlier result of the same shapes to start from.
         tol: bound on `gap`.
         max_steps: a point that needs more steps gets `Status.MAX_STEPS`.
-        offset: (N,), added to the linear predictor; (N, K) for "multinomial".
+        offset: (N,), added to the linear predictor; (N, K) for "multinomial" and "multitask".
         event: (N,) for "cox": true where the time is the event's, and false where it is censored.
+        strata: (N,) for "cox": labels of groups that each have their own baseline hazard. By default, one.
+        entry: (N,) for "cox": the time after which each row is at risk. By default, from the start.
         lower, upper: bounds on the coefficients, scalars or (D,), with 0 between them. Kept columns are
             exempt.
+        penalty: "l1"; or "mcp", "scad" or a `ConcavePenalty` to take the place of α |β_j|. Those are not
+            convex, and each point is then a stationary point.
+        concavity: "mcp" and "scad" leave a coefficient unshrunk past this multiple of α. None is 3 for "mcp"
+            and 3.7 for "scad", on a likelihood's coefficients times its curvature at the empty model.
 
     >>> import sparsejax as sj
     >>> path = sj.lasso_path([[0], [2], [4], [6]], [1, 5, 9, 13], [10, 0.5])
     >>> [round(float(slope), 2) for slope in path.coef[:, 0]]
     [0.0, 1.9]
     """
-    options = (l1_ratio, penalty_factor, positive, standardize, solver, lower, upper)
-    method = LassoSolver(alphas, max_size, init, tol, max_steps, *options)
-    data = prepare(X, y, sample_weight, keep, fit_intercept, loss=loss, offset=offset, event=event)
-    return fit_path(method, method.adapt(data))
+    options = PenaltyOptions(
+        l1_ratio=l1_ratio,
+        penalty_factor=penalty_factor,
+        standardize=standardize,
+        positive=positive,
+        lower=lower,
+        upper=upper,
+        shape=as_shape(penalty, concavity),
+    )
+    observed: dict[str, Any] = {"offset": offset, "event": event, "strata": strata, "entry": entry}
+    data = prepare(X, y, sample_weight, keep, fit_intercept, loss=loss, **observed)
+    return fit_path(LassoSolver(alphas, max_size, init, tol, max_steps, options, solver), data)
 
 
 @dataclasses.dataclass(frozen=True)
 class LassoSolver(ConvexSolver):
-    """The lasso, or with `leaders` the group lasso, for data that have been through `adapt`."""
+    """Any loss, with any penalty that `PenaltyOptions` describes."""
 
-    l1_ratio: Any = 1.0
-    penalty_factor: Any = None
-    positive: bool = False
-    standardize: bool = False
-    solver: str = "auto"
-    lower: Any = None
-    upper: Any = None
-    leaders: np.ndarray | None = None  # The first column of each column's group.
-    l1_share: Any = 0.0
+    penalty: PenaltyOptions = dataclasses.field(default_factory=PenaltyOptions)
+    method: str = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("positive", self.positive, (True, False))
-        check_choice("standardize", self.standardize, (True, False))
-        check_choice("solver", self.solver, ("auto", "cd", "proximal"))
-        for name, zero in {"l1_ratio": "ridge", "l1_share": "group lasso"}.items():
-            share = shaped(name, getattr(self, name), np.float32, ())
-            if not is_traced(share) and not 0 <= float(share) <= 1:
-                raise ValueError(
-                    f"{name} is {getattr(self, name)}. Pass a number from 0 ({zero}) to 1 (lasso)."
-                )
-
-    @property
-    def bounded(self) -> bool:
-        return bool(self.positive) or self.lower is not None or self.upper is not None
+        check_choice("solver", self.method, ("auto", "cd", "proximal"))
 
     def adapt(self, data: Data) -> Data:
-        """Check the options against the data, and count the unpenalised columns among the kept ones."""
-        self._check_structure(data)
-        if self.penalty_factor is None or self.bounded:
+        if data.loss.has_outputs and not data.outputs:
+            raise ValueError("y has one axis, but this loss fits several outputs. Pass (samples, outputs).")
+        self.penalty.check(data, self.method)
+        data = self._with_unpenalized(data)
+        if not isinstance(data.loss, Huber):
             return data
-        factor = data.by_feature("penalty_factor", self.penalty_factor)
-        factor = shaped("penalty_factor", factor, data.design.dtype, data.shape[1:])
+        options = PenaltyOptions(standardize=True, shape=as_shape("mcp", None))
+        if self.penalty.penalty_factor is not None:  # Of the factors, only those that exclude apply.
+            factor = data.per_feature("penalty_factor", self.penalty.penalty_factor, 1)
+            where = jnp.where if is_traced(factor) else np.where
+            options = options._replace(penalty_factor=where(factor == np.inf, np.inf, 1.0))
+        return with_threshold(
+            data, lambda alphas, init: LassoSolver(alphas, None, init, self.tol, self.max_steps, options)
+        )
+
+    def _with_unpenalized(self, data: Data) -> Data:
+        """Unpenalised columns are counted among the kept ones."""
+        if self.penalty.penalty_factor is None or self.penalty.bounded:
+            return data
+        factor = data.per_feature("penalty_factor", self.penalty.penalty_factor, 1)
         if not is_traced(factor):
             return dataclasses.replace(
                 data, kept=np.union1d(data.kept, np.flatnonzero(np.asarray(factor) == 0))
             )
         # Any more than this many are left to the solver, which is right but slower.
-        size = min(len(factor), TRACED_UNPENALIZED)
-        zeros = jnp.flatnonzero(factor == 0, size=size, fill_value=data.design.shape[1])
+        zeros = jnp.flatnonzero(
+            factor == 0, size=min(len(factor), TRACED_UNPENALIZED), fill_value=len(factor)
+        )
         return dataclasses.replace(data, kept=jnp.concatenate([data.kept, zeros]))
 
-    def grid(self, batch: Batch) -> Any:
-        if self.given_grid is not None:
-            return super().grid(batch)
-        # No α empties a ridge fit. As in glmnet, its path starts where that of l1_ratio = 0.001 would.
-        return self.default_grid(
-            engine_design(batch), self.tasks(batch, any_grid(batch), least_l1_ratio=1e-3)
+    def tasks(self, batch: Batch, grid: Any, least_l1_ratio: float = 0) -> Task:
+        data, limits = batch.data, limits_of(batch, self.tol, self.max_steps, self.max_size)
+        direct = data.loss.quadratic and not self.penalty.bounded
+        arrays = self.penalty.arrays(data, least_l1_ratio)
+        return _make_tasks(
+            batch.problems, batch.targets, data.loss, batch.outcome, arrays, grid, limits, direct
         )
+
+    def default_grid(self, batch: Batch) -> Array:
+        # No α empties a ridge fit. As in glmnet, its path starts where that of l1_ratio = 0.001 would.
+        return default_alphas(batch.design, self.tasks(batch, any_grid(batch), least_l1_ratio=1e-3))
+
+    def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
+        stacked = batch.stacked and not batch.differentiated
+        return solve_path(batch.design, tasks, start, self.method, batch.same_rows, stacked)
 
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
         fields = self.fields(batch, grid)
-        if self.lower is not None or self.upper is not None:
-            fields["coef"] = _within(fields["coef"], self._bounds(batch), batch.problems.scale)
+        if self.penalty.lower is not None or self.penalty.upper is not None:
+            fields["coef"] = _within(
+                fields["coef"], self.penalty.arrays(batch.data).bounds, batch.problems.scale
+            )
         return LassoPath(**fields, alphas=grid)
 
-    def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
-        quadratic, design = batch.data.family.quadratic, engine_design(batch)
-        if self.leaders is not None or batch.data.classes:
-            return solve_dense_path(design, tasks, start, sparse=True)
-        may_try = self.solver == "auto" and quadratic and batch.stacked and not batch.sharp
-        return solve_path(design, tasks, start, may_try, batch.same_rows)
-
     def unpenalized_columns(self, tasks: Task) -> Array | None:
-        if self.bounded or not tasks.loss.shares_gram:
-            return None
-        return tasks.penalty.upper if self.leaders is None else tasks.problem.scale
+        return tasks.problem.scale if tasks.datafit.quadratic and not self.penalty.bounded else None
 
-    def tasks(self, batch: Batch, grid: Any, least_l1_ratio: float = 0) -> Task:
-        data, dtype = batch.data, batch.design.dtype
-        grouped = self.leaders is not None or data.family.has_classes
-        ratio = shaped("l1_ratio", self.l1_ratio, dtype, ()).clip(least_l1_ratio or -1)
-        shrinkage = Shrinkage(
-            factor=batch.per_feature("penalty_factor", self.penalty_factor, 1),
-            l1_ratio=None if grouped and _is(1, ratio) else ratio,
-            standardize=bool(self.standardize),
-            direct=data.family.quadratic and not self.bounded,
-        )
-        outcome = None if data.family.quadratic else data.outcome(batch.targets)
-        structure = self._groups(data) if grouped else self._bounds(batch)
-        # "proximal" is the faster on a CPU at every shape, and launches fewer kernels on an accelerator.
-        method = "proximal" if self.solver == "auto" else self.solver
-        return pose_tasks(
-            batch.problems, data.family, outcome, grid, shrinkage, structure, self.limits(batch), method
-        )
-
-    def _bounds(self, batch: Batch) -> Bounds:
-        def each(name: str, value: Any, default: float) -> Any:
-            if value is not None and not isinstance(value, Mapping) and np.ndim(value) == 0:
-                value = as_array(name, value) * np.ones(batch.data.shape[1], np.float32)
-            return batch.per_feature(name, value, default)
-
-        lower, upper = each("lower", self.lower, -np.inf), each("upper", self.upper, np.inf)
-        if not is_traced((lower, upper)) and not (np.all(lower <= 0) and np.all(upper >= 0)):
-            raise ValueError(
-                "The bounds must allow 0. Pass a lower of at most 0, and an upper of at least 0."
-            )
-        return Bounds(lower.clip(0) if self.positive else lower, upper)
-
-    def _groups(self, data: Data) -> Groups:
-        """A column of padding is alone in its group, as is every column if there are only classes."""
-        given = np.zeros(0, np.int32) if self.leaders is None else self.leaders
-        leaders = np.append(given, np.arange(len(given), data.design.shape[1], dtype=np.int32))
-        counted = leaders if self.leaders is None else np.delete(leaders, data.kept)
-        share = shaped("l1_share", self.l1_share, data.design.dtype, ())
-        return Groups(
-            leaders, np.bincount(counted, minlength=len(leaders))[leaders], None if _is(0, share) else share
-        )
-
-    def _check_structure(self, data: Data) -> None:
-        if self.leaders is not None and len(self.leaders) != data.shape[1]:
-            raise ValueError(
-                f"feature_groups has {len(self.leaders)} labels, but X has {data.shape[1]} columns. "
-                "Pass one label for each column."
-            )
-        if self.leaders is not None and self.penalty_factor is not None:
-            raise ValueError("A group has one penalty, so penalty_factor cannot apply. Drop it, or use keep.")
-        if (self.leaders is not None or data.classes) and (self.bounded or self.solver == "cd"):
-            raise ValueError(
-                "The penalty on a group, or on a feature's classes, takes no bounds and no coordinate "
-                "descent. Drop lower, upper, positive and solver='cd'."
-            )
-        if data.classes and not _is(0, self.l1_share):
-            raise ValueError("A multinomial feature is in or out for all classes. Drop l1_share.")
-
-
-def _is(number: float, value: Any) -> bool:
-    """Whether a value is known to be that number."""
-    return not is_traced(value) and bool(np.asarray(value) == number)
+    def degrees(self, batch: Batch, path: LassoPath, blends: Any = 0) -> Any:
+        """The rank of each support, or for the elastic net the trace of its hat matrix, or a blend."""
+        support, samples = penalized(batch, path.support), np.asarray(batch.problems.samples)[:, None]
+        sizes = support.sum(axis=2)
+        if batch.data.outputs:  # A feature's coefficients for the classes sum to 0.
+            return sizes * (batch.data.outputs[0] - (batch.data.loss.observes == "classes"))
+        counted = sizes <= LARGEST_COUNTED
+        if self.penalty.l1_ratio == 1 and support.shape[2] > samples.min() / 2:
+            counted &= sizes <= 3 * samples / np.log(samples + 1)  # Far past what a criterion may choose.
+        ridge = np.asarray(self.tasks(batch, path.alphas).penalty.l2)[..., 0]
+        rank, trace = ranks_and_traces(batch, support & counted[..., None], ridge, np.asarray(path.alphas))
+        return np.where(counted, blends * rank + (1 - blends) * trace, sizes)
 
 
 @kernel()
-def _within(coef: Array, bounds: Bounds, scale: Array) -> Array:
+@functools.partial(jax.vmap, in_axes=(0, 0, None, Outcome(0), None, 0, 0, None))
+def _make_tasks(
+    problem: Problem,
+    target: Array,
+    loss: Loss,
+    outcome: Outcome,
+    options: PenaltyArrays,
+    alphas: Array,
+    limits: Limits,
+    direct: bool,
+) -> Task:
+    datafit, problem = datafit_of(loss.of_target(target), problem, outcome)
+    problem, penalty = make_penalty(problem, options, loss.has_outputs, datafit.null_curvature(problem))
+    return make_task(problem, datafit, penalty, alphas, limits, direct)
+
+
+@kernel()
+@functools.partial(jax.vmap, in_axes=(0, None, 0))
+def _within(coef: Array, bounds: tuple[Array, Array], scale: Array) -> Array:
     """Undo any rounding past a bound, which the change of units may have caused."""
-    return jnp.where(scale[:, None] > 0, jnp.clip(coef, *bounds), coef)
+    return jnp.where(scale > 0, jnp.clip(coef, *bounds), coef)

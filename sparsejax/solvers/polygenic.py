@@ -1,51 +1,90 @@
 """Any squared-error solver, on a background of small effects. It needs concrete arrays."""
 
+import collections
 import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 
+from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.device.compiling import end_rehearsal
-from sparsejax.core.lanes import stage
+from sparsejax.core.driver import Job, one_at_a_time
 from sparsejax.core.result import Path
+from sparsejax.core.solver import Wrapper
 from sparsejax.core.stages import Stages
 from sparsejax.engines.background.whitening import add_background
-from sparsejax.engines.mean_field.path import MeanField
+from sparsejax.engines.mean_field.grid import SMALL_DESIGN
 from sparsejax.solvers.background import Backgrounds
 from sparsejax.solvers.candidates import OnCandidates
+from sparsejax.solvers.garrote import Garrote
+
+LARGE_DESIGN, MANY_FEATURES = (
+    2**26,
+    8192,
+)  # From here on, tuning a garrote on all columns takes tens of seconds.
 
 
 @dataclasses.dataclass(frozen=True)
-class Polygenic:
-    """A `core.batch.Solver` whose `coef` holds both parts. Its other fields are the large effects'."""
+class Polygenic(Wrapper):
+    """Its result's `coef` holds both parts, and the other fields are the large effects'."""
 
-    large: Any
     backgrounds: Backgrounds
-
-    def grid(self, batch: Batch) -> Any:
-        return self.large.grid(batch)
 
     def stages(self, grid: np.ndarray, data: Data) -> Stages:
         # Beside a background the loss is nearly flat in γ, and every other value will do.
-        return self.large.stages(grid[:, 1::2] if isinstance(self.large, MeanField) else grid, data)
+        return self.inner.stages(grid[:, 1::2] if isinstance(self.inner, Garrote) else grid, data)
 
     def solve(self, batch: Batch, grid: Any) -> Path:
-        end_rehearsal()
-        paths = []
-        for position, target in enumerate(batch.targets.tolist()):
-            white = self.backgrounds.whitened(target, batch.row_weights[position])
+        def solve_one(position: int) -> Path:
+            target, solver = int(batch.targets[position]), self.inner
+            white, background = (
+                self.backgrounds.whitened(target, batch.row_weights[position]),
+                self.backgrounds.found[target],
+            )
             white = white if batch.carried is not None else dataclasses.replace(white, carried=None)
-            solver, background = self.large, self.backgrounds.found[target]
-            if isinstance(solver, MeanField):
-                solver = OnCandidates(solver, background.large)
-            with stage(position / len(grid), (position + 1) / len(grid)):
-                path = jax.device_get(solver.solve(white, np.asarray(grid)[position, None]))
+            solver = OnCandidates(solver, background.large) if isinstance(solver, Garrote) else solver
+            path = jax.device_get(solver.solve(white, np.asarray(grid)[position, None]))
             coef, intercept = jax.device_get(add_background(white.design, path.coef))
             shares = np.full_like(intercept, background.share)
-            paths.append(dataclasses.replace(path, coef=coef, intercept=intercept, _background=shares))
-        return jax.tree.map(lambda *fields: np.concatenate(fields), *paths)
+            return dataclasses.replace(path, coef=coef, intercept=intercept, _background=shares)
 
-    def degrees(self, batch: Batch, path: Any) -> Any:
-        return self.large.degrees(batch, path)
+        return one_at_a_time(solve_one, len(grid))
+
+
+def background_jobs(
+    solver: Any, data: Data, polygenic: bool | str, gamma_offset: Any = None
+) -> tuple[list[Job], Backgrounds | None]:
+    """Which targets an estimator fits on a background, given its `polygenic`; and those backgrounds."""
+    check_choice("polygenic", polygenic, ("auto", True, False))
+    if not data.design.has_columns and polygenic != "auto" and polygenic:
+        raise ValueError("A background reads the columns of X, and this is a large operator. Drop polygenic.")
+    if not (polygenic and data.design.has_columns):
+        return [Job(solver, np.arange(len(data.y)))], None
+    backgrounds = Backgrounds(data, data.per_feature("gamma_offset", gamma_offset, 0))
+    always, jobs, together = polygenic != "auto", [], collections.defaultdict(list)
+    garrote, without_restarts = isinstance(solver, Garrote), solver
+    if garrote and data.design.entries > SMALL_DESIGN:  # Restarts only find models with very many features.
+        without_restarts = dataclasses.replace(solver, restarts=False)
+    use_candidates = garrote and solver.given_grid is None and solver.init is None
+    use_candidates &= data.design.entries >= LARGE_DESIGN and data.shape[1] >= MANY_FEATURES
+    # An earlier result holds the small effects too, and so is no start for the large ones.
+    without_init = (
+        without_restarts
+        if getattr(without_restarts, "init", None) is None
+        else dataclasses.replace(without_restarts, init=None)
+    )
+    for target in range(len(data.y)):
+        screening = None if always else backgrounds.screen(target)
+        if screening is None or screening.suggests_background:
+            backgrounds.learn(target, always, solver.selections if garrote else None)
+        mostly_noise = screening is not None and screening.is_mostly_noise
+        if target in backgrounds.found:
+            jobs.append(Job(Polygenic(without_init, backgrounds), np.array([target])))
+        elif screening is not None and mostly_noise and use_candidates:
+            jobs.append(Job(OnCandidates(without_restarts, screening.clear), np.array([target])))
+        else:
+            together[mostly_noise and without_restarts is not solver].append(target)
+    return jobs + [
+        Job(without_restarts if key else solver, np.array(targets)) for key, targets in together.items()
+    ], backgrounds

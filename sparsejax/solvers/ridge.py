@@ -15,15 +15,16 @@ from sparsejax.core.arguments import Matrix, check_choice, check_count
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import require_memory
-from sparsejax.core.fitting import fit_path
+from sparsejax.core.driver import fit_path
 from sparsejax.core.linalg import divide
-from sparsejax.core.preparing import prepare
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, finish, result
+from sparsejax.core.solver import Solver
 from sparsejax.core.stages import Stages, falling
 from sparsejax.core.status import Status
 from sparsejax.engines.direct.least_squares import Ridge, Solution, solve_ridge
 from sparsejax.engines.direct.optimum import Primal, ridge_optimum
+from sparsejax.solvers.preparing import prepare
 
 GRID_POINTS = 100
 
@@ -36,6 +37,8 @@ class RidgePath(Path):
         alphas: (L,).
         degrees_of_freedom: (L,) the trace of the hat matrix, not counting the intercept and kept columns.
     """
+
+    _grid = "alphas"
 
     alphas: Array
     degrees_of_freedom: Array
@@ -72,8 +75,8 @@ def ridge_path(
 
 
 @dataclasses.dataclass(frozen=True)
-class RidgeSolver:
-    """Ridge regression as a `core.batch.Solver`."""
+class RidgeSolver(Solver):
+    """Ridge regression as a solver."""
 
     alphas: Any
     standardize: bool
@@ -103,7 +106,7 @@ class RidgeSolver:
             f"Ridge regression on {rows:,} × {features:,} values",
             "Use the lasso with a small l1_ratio, which expands only the columns in use.",
         )
-        ridges = _pose(batch.problems, grid, bool(self.standardize))
+        ridges = _make_ridges(batch.problems, grid, bool(self.standardize))
         return _finish(ridges, solve_ridge(batch.design, ridges), grid, self.max_size)
 
     def optimum(self, batch: Batch, grid: Any) -> Primal:
@@ -129,12 +132,12 @@ def _default_alphas(problem: Problem, standardize: bool) -> Array:
 
 @kernel()
 @functools.partial(jax.vmap, in_axes=(0, 0, None))
-def _pose(problem: Problem, alphas: Array, standardize: bool) -> Ridge:
+def _make_ridges(problem: Problem, alphas: Array, standardize: bool) -> Ridge:
     valid = problem.valid & jnp.isfinite(alphas) & (alphas >= 0)
     lengths = _lengths(problem, standardize)
     unit = jnp.max(lengths)
-    levels = jnp.where(valid, divide(divide(alphas / problem.samples, unit), unit), 1)
-    return Ridge(problem, divide(lengths, unit), jnp.minimum(levels, jnp.finfo(unit.dtype).max / 4), valid)
+    plain = jnp.where(valid, divide(divide(alphas / problem.samples, unit), unit), 1)
+    return Ridge(problem, divide(lengths, unit), jnp.minimum(plain, jnp.finfo(unit.dtype).max / 4), valid)
 
 
 @kernel(static=("max_size",))

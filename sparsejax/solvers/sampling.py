@@ -10,20 +10,19 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_count, key_words
-from sparsejax.core.batch import Batch, MonteCarlo
+from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.fitting import fit_path
+from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import divide
-from sparsejax.core.preparing import prepare
-from sparsejax.core.result import Path, finish, result
+from sparsejax.core.result import Path, at_floor, finish, result
+from sparsejax.core.solver import MonteCarlo
 from sparsejax.core.status import Status
-from sparsejax.engines.posterior.chains import EPOCH, Chains, Plan, inclusion_and_error, run_chains
+from sparsejax.engines.posterior.chains import EPOCH, Chains, Request, inclusion_and_error, run_chains
 from sparsejax.engines.posterior.setting import Setting, make_settings
 from sparsejax.engines.posterior.tempered_gibbs import States, Sums
 from sparsejax.solvers.evidence import check_one_prior
-
-DISAGREEMENT = 0.05  # A Monte Carlo error above this is no solution.
+from sparsejax.solvers.preparing import prepare
 
 
 @result
@@ -41,6 +40,8 @@ class SampledPath(Path):
         steps: (1,) draws of each chain, after warm-up.
     """
 
+    _grid, _measure = "gammas", "inclusion_se"
+    _attributes = ("steps", "inclusion", "inclusion_se", "noise_variance", "slab_variance")
     _not_by_feature = ("intercept", "_weights", "_members", "_means", "_sds")
 
     gammas: Array
@@ -72,6 +73,7 @@ def sample_spike_slab(
     keep: Sequence[int] | None = None,
     fit_intercept: bool = True,
     max_size: int | None = None,
+    standardize: bool = False,
 ) -> SampledPath:
     """Sample the spike-and-slab posterior by tempered Gibbs steps. It has no derivatives.
 
@@ -93,14 +95,25 @@ def sample_spike_slab(
     [True, False, False, True]
     """
     solver = Sampler(
-        key_words(key), chains, draws, gamma, slab_variance, g, noise_variance, gamma_offset, max_size
+        key_words(key),
+        chains,
+        draws,
+        gamma,
+        slab_variance,
+        g,
+        noise_variance,
+        gamma_offset,
+        max_size,
+        standardize,
     )
     return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
 
 
 @dataclasses.dataclass(frozen=True)
 class Sampler(MonteCarlo):
-    """The sampler as a `core.batch.Solver`."""
+    """The sampler as a solver."""
+
+    disagreement = 0.05  # In `inclusion_se`.
 
     gamma: Any
     slab_variance: Any
@@ -108,6 +121,7 @@ class Sampler(MonteCarlo):
     noise_variance: Any
     gamma_offset: Any
     max_size: int | None
+    standardize: bool = False
 
     def __post_init__(self) -> None:
         check_one_prior(self.slab_variance, self.g)
@@ -118,31 +132,34 @@ class Sampler(MonteCarlo):
 
     def solve(self, batch: Batch, grid: Any) -> SampledPath:
         batch.require_room(10 * self.chains)
-        settings = make_settings(batch, self.slab_variance, self.g, self.noise_variance, self.gamma_offset)
+        settings = make_settings(
+            batch, self.slab_variance, self.g, self.noise_variance, self.gamma_offset, self.standardize
+        )
         gammas = batch.per_target("gamma", 0 if self.gamma is None else self.gamma)
-        plan = Plan(settings, gammas, self.gamma is None, self.draws or 0, self.key)
-        return _finish(plan, run_chains(batch.design, plan, int(self.chains)), self.max_size)
+        request = Request(settings, gammas, self.gamma is None, self.draws or 0, self.key)
+        return _finish(request, run_chains(batch.design, request, int(self.chains)), self.max_size)
 
 
 @kernel(static=("max_size",))
-def _finish(plan: Plan, chains: Chains, max_size: int | None) -> SampledPath:
+def _finish(request: Request, chains: Chains, max_size: int | None) -> SampledPath:
     def point(
         setting: Setting, gamma: Array, sums: Sums, states: States, width: Array, epochs: Array
     ) -> SampledPath:
         problem, (inclusion, error) = setting.problem, inclusion_and_error(sums)
         means = jax.tree.map(lambda field: divide(field.sum(axis=0), sums.weight.sum()), sums)
-        status = jnp.where(error.max() > DISAGREEMENT, Status.MAX_STEPS, Status.CONVERGED)
+        status = jnp.where(error.max() > Sampler.disagreement, Status.MAX_STEPS, Status.CONVERGED)
+        status = at_floor(problem, status, means.noise < 2 * setting.evidence.floor)
         status = jnp.where(means.full > 0.01, Status.TOO_DENSE, status)
         status = jnp.where(problem.valid & jnp.isfinite(gamma), status, Status.INVALID_INPUT)
         rate = jnp.log((1 + means.size) / jnp.maximum(2 * problem.free.sum() - means.size, 1))
         states = jax.tree.map(lambda field: lax.collapse(field, 0, 3), states)
         units = divide(problem.target_scale, problem.scale)[states.members]
         more = {
-            "gammas": jnp.where(plan.learns_rate, rate, gamma),
+            "gammas": jnp.where(request.learns_rate, rate, gamma),
             "inclusion_se": error,
             "noise_variance": means.noise * problem.target_scale**2,
             "slab_variance": setting.slab.to_variance(width) * (setting.evidence.g == 0),
-            "steps": jnp.where(plan.draws > 0, plan.draws, EPOCH * epochs),
+            "steps": jnp.where(request.draws > 0, request.draws, EPOCH * epochs),
             "_weights": states.weight,
             "_members": states.members,
             "_means": states.mean * units,
@@ -152,5 +169,5 @@ def _finish(plan: Plan, chains: Chains, max_size: int | None) -> SampledPath:
         return SampledPath(**finish(problem, coef, status, max_size, inclusion, **more))
 
     return jax.vmap(point)(
-        plan.settings, plan.gammas, chains.sums, chains.states, chains.width, chains.epochs
+        request.settings, request.gammas, chains.sums, chains.states, chains.width, chains.epochs
     )

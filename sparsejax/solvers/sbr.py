@@ -6,19 +6,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_count
 from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.fitting import fit_path
-from sparsejax.core.preparing import prepare
+from sparsejax.core.driver import fit_path
 from sparsejax.core.result import result
 from sparsejax.core.status import Status
-from sparsejax.engines.subsets.greedy_scoring import GreedyRule
 from sparsejax.engines.subsets.path import Outcome, describe, explore, price_of, size_limit
+from sparsejax.engines.subsets.rules import GreedyRule
 from sparsejax.solvers.greedy import Greedy, GreedyPath, SubsetSolver
+from sparsejax.solvers.preparing import prepare
 
 
 @result
@@ -28,6 +29,8 @@ class SBRPath(GreedyPath):
     Attributes:
         alphas: (L,) the penalty for each selected feature.
     """
+
+    _grid = "alphas"
 
     alphas: Array
 
@@ -69,7 +72,7 @@ def sbr_path(
 
 @dataclasses.dataclass(frozen=True)
 class SBR(SubsetSolver):
-    """SBR as a `core.batch.Solver`. Its default grid is of sizes: only the search can find the penalties."""
+    """SBR as a solver. Its default grid is of sizes: only the search can find the penalties."""
 
     alphas: Any
     max_size: int | None
@@ -82,6 +85,10 @@ class SBR(SubsetSolver):
         if self.alphas is None:
             return Greedy("sbr", None, self.max_size, None).grid(batch)
         return batch.per_point("alphas", self.alphas)
+
+    def grid_ends(self, batch: Batch) -> np.ndarray:
+        """From the penalty at which no feature pays."""
+        return np.asarray(batch.problems.target_scale, float)[:, None] ** 2 / 2 * np.array([1, 1e-4])
 
     def solve(self, batch: Batch, grid: Any) -> SBRPath:
         limit = size_limit(batch, self.max_size)

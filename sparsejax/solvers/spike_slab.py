@@ -11,14 +11,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix
+from sparsejax.core.arguments import Matrix, check_choice
 from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.fitting import fit_path
-from sparsejax.core.preparing import prepare
+from sparsejax.core.driver import fit_path
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.engines.mean_field.path import MeanField, SlabOption
+from sparsejax.solvers.mean_field import MeanField, SlabOption
+from sparsejax.solvers.preparing import prepare
 
 GRID_POINTS = 20
 
@@ -37,6 +37,9 @@ class SpikeSlabPath(Path):
         steps: (L,) steps taken, each of two products with X.
     """
 
+    _grid, _measure = "gammas", "change"
+    _attributes = ("steps", "inclusion", "noise_variance", "slab_variance")
+
     gammas: Array
     inclusion: Array
     noise_variance: Array
@@ -44,6 +47,10 @@ class SpikeSlabPath(Path):
     elbo: Array
     change: Array
     steps: Array
+
+    @property
+    def _log_evidence(self) -> Array:
+        return self.elbo
 
 
 def spike_slab_path(
@@ -61,6 +68,7 @@ def spike_slab_path(
     init: SpikeSlabPath | None = None,
     tol: float = 1e-3,
     max_steps: int = 2000,
+    standardize: bool = False,
 ) -> SpikeSlabPath:
     """Approximate the spike-and-slab posterior at every γ, as one batched computation.
 
@@ -71,7 +79,7 @@ def spike_slab_path(
         logit inclusion_j = γ + ½ ln(t_j / σ²σ_w²) + μ_j² / 2t_j.
 
     Args:
-        X: (N, D). All columns share one slab, so their units should be comparable.
+        X: (N, D). All columns share one slab, so give them comparable units or `standardize`.
         y: (N,), or (N, T) for T separate problems.
         gammas: a scalar, (L,) or (T, L); more negative is sparser. By default, 20 from sparse to dense.
         noise_variance: σ², a scalar or (T,), held fixed. By default it is learnt at each point.
@@ -84,6 +92,7 @@ def spike_slab_path(
         init: an earlier result of the same shapes. Each point then starts from its own row of it alone.
         tol: bound on the undamped change in `inclusion`, and in each μ measured in standard errors.
         max_steps: a point that needs more steps gets `Status.MAX_STEPS`.
+        standardize: whether the slab is on the effect of one standard deviation of each column.
 
     >>> import sparsejax as sj
     >>> X, y, coef = sj.datasets.make_regression(100, 500, effects=3, seed=0)
@@ -92,16 +101,17 @@ def spike_slab_path(
     True
     """
     solver = PairedMeanField(
-        gammas, max_size, init, tol, max_steps, noise_variance, gamma_offset, slab_variance
+        gammas, max_size, init, tol, max_steps, noise_variance, gamma_offset, slab_variance, standardize
     )
     return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
 
 
 @dataclasses.dataclass(frozen=True)
 class PairedMeanField(MeanField):
-    """Paired mean field as a `core.batch.Solver`."""
+    """Paired mean field as a solver."""
 
     slab_variance: Any
+    standardize: bool
 
     def grid(self, batch: Batch) -> Any:
         if self.given_grid is not None:
@@ -112,9 +122,10 @@ class PairedMeanField(MeanField):
         return SpikeSlabPath(**self.fields(batch, grid))
 
     def slab(self, batch: Batch) -> SlabOption:
+        check_choice("standardize", self.standardize, (True, False))
         learnt = self.slab_variance is None
         variance = batch.per_target("slab_variance", 0 if learnt else self.slab_variance)
-        return SlabOption(variance, np.full(len(variance), learnt))
+        return SlabOption(variance, np.full(len(variance), learnt), np.full(len(variance), self.standardize))
 
 
 @kernel()

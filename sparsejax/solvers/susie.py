@@ -11,21 +11,23 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_count
-from sparsejax.core.batch import Batch, Iterative, OnePoint
+from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.fitting import fit_path
+from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import take
-from sparsejax.core.linalg import divide, root
-from sparsejax.core.preparing import prepare
+from sparsejax.core.linalg import divide, epsilon, root
 from sparsejax.core.problem import Problem
-from sparsejax.core.result import Path, finish, result
+from sparsejax.core.result import Path, at_floor, finish, result
+from sparsejax.core.solver import Iterative
 from sparsejax.engines.posterior.single_effects import (
     BestEffects,
     Fit,
     SumOfEffects,
     describe_effects,
     solve_effects,
+    uses_all,
 )
+from sparsejax.solvers.preparing import prepare
 
 
 @result
@@ -43,6 +45,7 @@ class SusiePath(Path):
         steps: (1,) sweeps over the effects.
     """
 
+    _measure, _attributes = "change", ("steps", "inclusion", "noise_variance", "prior_variance")
     _not_by_feature = ("intercept", "prior_variance")
 
     inclusion: Array
@@ -94,12 +97,15 @@ def susie(
 
 
 @dataclasses.dataclass(frozen=True)
-class Susie(OnePoint, Iterative):
-    """SuSiE as a `core.batch.Solver`."""
+class Susie(Iterative):
+    """SuSiE as a solver."""
 
     effects: int
     noise_variance: Any
     prior_variance: Any
+    grows: bool = (
+        False  # Whether `effects` doubles for as long as all are needed. That takes concrete arrays.
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,19 +121,26 @@ class Susie(OnePoint, Iterative):
             )
             start = math.prod(parts)[:, 0]  # type: ignore[index]
         fits = solve_effects(batch.design, models, start, int(self.effects), self.tol, self.max_steps)
-        return _finish(models.problem, fits, self.max_size)
+        path = _finish(models.problem, fits, self.max_size)
+        if (
+            self.grows
+            and 2 * self.effects <= min(2 * batch.data.shape[1], batch.data.shape[0])
+            and uses_all(models, fits)
+        ):
+            return dataclasses.replace(self, effects=2 * self.effects).solve(batch, grid)
+        return path
 
     def optimum(self, batch: Batch, grid: Any) -> BestEffects:
         given = {"noise_variance": self.noise_variance, "prior_variance": self.prior_variance}
         variances = (
             None if value is None else batch.per_target(name, value) for name, value in given.items()
         )
-        return BestEffects(_pose(batch.problems, *variances))
+        return BestEffects(_make_models(batch.problems, *variances))
 
 
 @kernel()
 @jax.vmap
-def _pose(problem: Problem, noise: Array | None, prior: Array | None) -> SumOfEffects:
+def _make_models(problem: Problem, noise: Array | None, prior: Array | None) -> SumOfEffects:
     valid, variances = problem.valid, list[Array]()
     for given in (noise, prior):
         usable = given is None or jnp.isfinite(given) & (given > 0)
@@ -143,7 +156,9 @@ def _finish(problems: Problem, fits: Fit, max_size: int | None) -> SusiePath:
             "change": fit.change,
             "steps": fit.steps,
         }
-        coef, status, more = take((fit.effects.coef.sum(axis=0), fit.status, more), None)
+        # The noise variance is a difference of sums near 1, so it loses digits well before its floor.
+        status = at_floor(problem, fit.status, fit.noise < 300 * epsilon(fit.noise))
+        coef, status, more = take((fit.effects.coef.sum(axis=0), status, more), None)
         return SusiePath(**finish(problem, coef, status, max_size, **more))
 
     return jax.vmap(point)(problems, fits)

@@ -3,24 +3,15 @@
 import numpy as np
 from scipy.special import gammaln
 
-from sparsejax.core.batch import Data
-from sparsejax.core.device.buckets import pad_to, round_up
-from sparsejax.core.families.base import Family
-from sparsejax.core.problem import plain_columns
-from sparsejax.tuning.cross_validation import Fits
+from sparsejax.core.loss import Loss
 
 CRITERIA = ("aic", "bic", "ebic", "mdl")
 
 
-def criteria_of(family: Family) -> tuple[str, ...]:
-    """gMDL is for Gaussian noise alone."""
-    return CRITERIA if family.quadratic else CRITERIA[:-1]
-
-
 def criterion(
     name: str,
-    family: Family,
-    loss: np.ndarray,
+    loss: Loss,
+    error: np.ndarray,
     degrees: np.ndarray,
     *,
     null_loss: np.ndarray,
@@ -32,8 +23,8 @@ def criterion(
     """Score each point, with infinity for those too large to be eligible. The arrays broadcast.
 
     Args:
-        name: one of `criteria_of(family)`.
-        loss: the mean of the family's `error`.
+        name: one of `CRITERIA`; "mdl" is for the squared loss.
+        error: the mean of the loss's `error`.
         degrees: k, not counting the intercept and kept columns.
         null_loss: the mean squared error of the empty model.
         count: N.
@@ -44,12 +35,12 @@ def criterion(
     k = np.minimum(degrees, features)
     subsets = gammaln(features + 1) - gammaln(k + 1) - gammaln(features - k + 1)
     null_loss = np.where(null_loss > 0, null_loss, 1)
-    loss = np.maximum(loss, (100 * rounding) ** 2 * null_loss)
+    error = np.maximum(error, (100 * rounding) ** 2 * null_loss)
     if name == "mdl":
-        scores = _description_length(loss, null_loss, k, count) + subsets
+        scores = _description_length(error, null_loss, k, count) + subsets
     else:
         price = 2 if name == "aic" else np.log(count)
-        scores = family.deviance(loss, count) + price * (k + unpenalized) + 2 * subsets * (name == "ebic")
+        scores = loss.deviance(error, count) + price * (k + unpenalized) + 2 * subsets * (name == "ebic")
     # Every criterion falls without bound as k nears N.
     limit = np.where(features > count / 2, count / np.log(np.maximum(count, 3)), np.inf)
     return np.where((k <= limit) & ((k + unpenalized < count) | (k == 0)), scores, np.inf)
@@ -64,22 +55,3 @@ def _description_length(
         noise = count * loss / (count - k)
         fitted = count / 2 * np.log(noise) + k / 2 * np.log(count * (null_loss - loss) / (k * noise))
     return np.where(informative, fitted + np.log(count), count / 2 * np.log(null_loss) + np.log(count) / 2)
-
-
-def refit_supports(fits: Fits, data: Data) -> Fits:
-    """For a method with no degrees of freedom: the loss and rank of least squares on each support."""
-    loss, degrees = np.zeros(fits.grid.shape), np.zeros(fits.grid.shape)
-    for target, supports in enumerate(fits.path.support):
-        batch = data.batch(fits.targets[target, None])
-        problem = batch.first
-        distinct, which = np.unique(supports & problem.free[: data.shape[1]], axis=0, return_inverse=True)
-        used = np.flatnonzero(distinct.any(axis=0))
-        columns = np.asarray(
-            plain_columns(batch.design, problem, pad_to(used, (round_up(len(used), 1, 32),))), float
-        )
-        for row, support in enumerate(distinct):
-            own = columns[: len(used)][support[used]].T
-            coef, _, rank, _ = np.linalg.lstsq(own, problem.target, 100 * np.finfo(data.design.dtype).eps)
-            at = target, which.ravel() == row
-            loss[at], degrees[at] = np.sum((problem.target - own @ coef) ** 2) * fits.null_loss[target], rank
-    return fits._replace(loss=loss[:, None], degrees=degrees)

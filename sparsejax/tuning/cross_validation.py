@@ -1,7 +1,5 @@
-"""Fitting the full data and every fold as lanes of one batch, for any solver."""
+"""Fitting all rows and every fold as problems of one batch, and scoring them, for any solver."""
 
-import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,28 +7,26 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from sparsejax.core.batch import Batch, Data, Solver, rehearsal_key, solve_padded, trim
+from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.buckets import pad_to, round_up
-from sparsejax.core.device.compiling import kernel, rehearse, wait
-from sparsejax.core.device.memory import chunk_entries, require_memory
-from sparsejax.core.device.tuning import tuning
-from sparsejax.core.families.base import Outcome
-from sparsejax.core.lanes import chunks, stage, take
+from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.hardware import hardware
+from sparsejax.core.driver import Run, concatenate, fetch
+from sparsejax.core.lanes import take
 from sparsejax.core.linalg import matmul, strongest
-from sparsejax.core.stages import Stages
+from sparsejax.core.loss import Outcome
 from sparsejax.core.status import Status
+from sparsejax.solvers.refit import penalized, ranks_and_traces, refit
 from sparsejax.tuning.folds import Folds
 
-POINTS = 100  # What a chunk of problems reckons with, unless the solver says that it holds fewer.
-FEWEST_POINTS = 20  # A solver's own state takes the memory of about this many.
 FEW_COLUMNS = 2048
 POINT_AXES = {"path": 1, "grid": 1, "degrees": 1, "status": 2, "distance": 2, "loss": 2, "loss_variance": 2}
 
 
 # From an outcome, L models' linear predictors, and the weights of other rows that they have seen and of the
-# rows to score, to the scores (L,) and their variances over those rows. `Family.held_out` is one.
-Judge = Callable[[Outcome, np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+# rows to score, to the scores (L,) and their variances over those rows. `Loss.held_out` is one.
+Scorer = Callable[[Outcome, np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Fits(NamedTuple):
@@ -94,82 +90,34 @@ def splits_of(data: Data, folds: Folds | None) -> Splits:
     return splits
 
 
-def problems_per_chunk(data: Data, points: int) -> int:
-    """If a solver is given this many points at a time."""
-    entries = max(FEWEST_POINTS, points) * sum(data.design.shape) * math.prod(data.classes)
-    return chunk_entries(data.design) // entries
+def fit_and_score(
+    runs: list[Run], grid: np.ndarray, splits: Splits, scorer: Scorer | None, degrees: bool, strict: bool
+) -> Fits | None:
+    """The fits at `grid` (T, L), of runs that have each target's splits in turn. See `walk.fit_targets`."""
+    described, scored, points = [], [], grid.shape[1]
+    for run in runs:
+        batch, (owner, fold) = run.batch, np.divmod(run.chunk, len(splits.train))
+        judged = path = run.solve(grid[owner])
+        if strict and _lacks_digits(batch, path.status):
+            return None
+        counts = run.solver.degrees(batch, path) if degrees else None
+        if degrees and counts is None:
+            support = penalized(batch, path.support) & (path.status <= Status.MAX_STEPS)[..., None]
+            judged, zeros = refit(batch, support), np.zeros(support.shape[::2], batch.design.dtype)
+            counts = ranks_and_traces(batch, support, zeros, np.zeros(path.status.shape, zeros.dtype))[0]
+        train, test = take(splits, fold)
+        *losses, weight = _score(batch, judged, train * (fold > 0)[:, None], test, scorer)
+        distance = np.asarray(getattr(path, path._measure)) if path._measure else np.zeros(path.status.shape)
+        distance = distance.max(axis=tuple(range(2, distance.ndim)))
+        scored.append((*take((path.status, distance, *losses), np.s_[:, :points]), weight))
+        if len(full := run.returned):
+            described.append(_describe(batch, path, full, grid[owner[full]], counts))
+        del path, judged  # Or they would stay in memory through the next chunk's solve.
 
+    def by_target(field: np.ndarray) -> np.ndarray:
+        return field[: runs[0].total].reshape(len(grid), -1, *field.shape[1:])
 
-class Group:
-    """Some targets, each on all rows and on each fold, in chunks of at most `room` problems.
-
-    Folds share the full data's grid and nothing else. If the grid is `staged`, each chunk's solver carries
-    what it has found from one call of `fit` to the next.
-    """
-
-    def __init__(
-        self,
-        solver: Solver,
-        data: Data,
-        targets: np.ndarray,
-        splits: Splits,
-        room: int,
-        stages_of: Callable[[np.ndarray], Stages],
-        staged: bool,
-    ) -> None:
-        self.solver, self.splits = solver, splits
-        self.owner, self.fold = np.divmod(np.arange(len(targets) * len(splits.train)), len(splits.train))
-        self.chunks = list(chunks(len(self.fold), room))
-
-        def batch_of(chunk: np.ndarray) -> Batch:
-            batch = data.batch(targets[self.owner[chunk]], splits.train[self.fold[chunk]])
-            return dataclasses.replace(batch, carried={} if staged else None)
-
-        def first_kernels() -> None:
-            batch = batch_of(self.chunks[0][0])
-            stages = stages_of(np.asarray(solver.grid(batch)))
-            path, _ = solve_padded(solver, batch, stages.values[:, : stages.ends[0]])
-            _predict(batch.design, batch.problems.mean, path.coef, path.intercept)
-
-        rehearse((*rehearsal_key(solver, data, len(self.fold)), staged), first_kernels)
-        self.batches = [batch_of(chunk) for chunk, _ in self.chunks]
-        self.full = [
-            (self.fold[chunk] == 0) & (np.arange(len(chunk)) < count) for chunk, count in self.chunks
-        ]
-
-    @property
-    def precise(self) -> bool:
-        """Whether the dtype has enough digits to pose every problem."""
-        return all(np.asarray(batch.problems.precise).all() for batch in self.batches)
-
-    def grid(self) -> np.ndarray:
-        """(T, L) the solver's grid for each target, on all rows."""
-        pairs = zip(self.batches, self.full, strict=True)
-        return np.concatenate(
-            [np.asarray(self.solver.grid(batch))[full] for batch, full in pairs if full.any()]
-        )
-
-    def fit(self, grid: np.ndarray, judge: Judge, degrees: bool, strict: bool) -> Fits | None:
-        """The fits at `grid` (T, L). If `strict`, they are None once the dtype proves to lack digits."""
-        full_fits, scored, count = [], [], len(self.fold)
-        for (chunk, _), batch, full in zip(self.chunks, self.batches, self.full, strict=True):
-            with stage(chunk[0] / count, (chunk[-1] + 1) / count):
-                path, points = wait(solve_padded(self.solver, batch, grid[self.owner[chunk]]))
-            path = dataclasses.replace(path, status=batch.checked(path.status))
-            if strict and _lacks_digits(batch, path.status):
-                return None
-            distance = np.asarray(getattr(path, "gap", getattr(path, "change", 0 * path.status)))
-            train, test = take(self.splits, self.fold[chunk])
-            *losses, weight = _score(batch, path, train * (self.fold[chunk] > 0)[:, None], test, judge)
-            scored.append((*take((path.status, distance, *losses), np.s_[:, :points]), weight))
-            if full.any():
-                full_fits.append(_describe(self.solver, batch, path, grid[self.owner[chunk]], full, degrees))
-            del path  # Or it would stay in memory through the next chunk's solve.
-
-        def by_target(*parts: np.ndarray) -> np.ndarray:
-            return np.concatenate(parts)[:count].reshape(len(grid), -1, *parts[0].shape[1:])
-
-        return Fits(*jax.tree.map(concatenate, *full_fits), *jax.tree.map(by_target, *scored))
+    return Fits(*concatenate(described), *map(by_target, concatenate(scored)))
 
 
 def held_out_scores(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
@@ -199,69 +147,46 @@ def eligible(fits: Fits) -> Any:
     return np.isin(fits.status, [Status.CONVERGED, Status.MAX_STEPS, Status.ILL_CONDITIONED]).all(axis=1)
 
 
-def concatenate(*parts: np.ndarray) -> np.ndarray:
-    """A sampler's record of its states is as wide as its largest, which may differ between chunks."""
-    widest = max(part.shape[-1] for part in parts)
-    return np.concatenate([pad_to(part, (widest,)) if part.ndim > 2 else part for part in parts])
-
-
 def _lacks_digits(batch: Batch, status: np.ndarray) -> bool:
-    """Where kept columns explain nearly all of another, rounding may also be what kept a point from `tol`.
+    """Rounding may be what kept a point from `tol`: in a likelihood, or if kept columns all but span one.
 
     A value may also be out of the dtype's range, or else estimators would have refused it.
     """
     if not np.asarray(batch.problems.valid).all():
         return True
     scale, spread = jax.device_get((batch.problems.scale, batch.problems.spread))
-    cancels = ((scale > 0) & (scale < 0.03 * spread)).any()
+    cancels = ((scale > 0) & (scale < 0.03 * spread)).any() or not batch.data.loss.quadratic
     return Status.ILL_CONDITIONED in status or bool(cancels and Status.MAX_STEPS in status)
 
 
-def require_room_for_results(data: Data, points: int) -> None:
-    targets, features = len(data.y), data.shape[1]
-    require_memory(
-        2 * targets * points * features,  # The chunks, and their concatenation.
-        data.design.dtype,
-        f"Keeping {targets:,} × {points:,} models (targets × points) over {features:,} features",
-        "Pass a shorter grid, or fewer targets at a time.",
-        host=True,
+def _describe(batch: Batch, path: Any, full: np.ndarray, grid: np.ndarray, degrees: Any) -> tuple[Any, ...]:
+    """The first fields of `Fits`, for the problems at `full`."""
+    problems, points = batch.problems, grid.shape[1]
+    spread, scale, target_scale = (
+        np.asarray(x)[full] for x in (problems.spread, problems.scale, problems.target_scale)
+    )
+    return (
+        batch.targets[full],
+        fetch(batch, path, full, points),
+        grid,
+        batch.column_means()[full],
+        spread[:, : batch.data.shape[1]],
+        np.count_nonzero(scale, axis=1),
+        target_scale.astype(np.float64) ** 2,
+        None if degrees is None else np.asarray(degrees)[full, :points],
     )
 
 
-def _describe(solver: Any, batch: Batch, path: Any, grid: np.ndarray, full: np.ndarray, degrees: bool) -> Any:
-    """The first fields of `Fits`, for the problems that are `full`."""
-    problems, data = batch.problems, batch.data
-    counts = np.asarray(solver.degrees(batch, path))[:, : grid.shape[1]] if degrees else None
-    fields = (grid, problems.spread, problems.scale, problems.target_scale, counts)
-    grid, spread, scale, target_scale, counts = jax.tree.map(lambda x: np.asarray(x)[full], fields)
-    path = _fetch(path, np.flatnonzero(full))
-    # In float64, since the origins of a float32 fit may be far larger than its intercept's precision.
-    # Unlike `@`, einsum converts the coefficients a few at a time.
-    shift = np.einsum("...d,d->...", path.coef, np.asarray(data.origin, np.float64))
-    intercept = path.intercept + (data.y_origin[batch.targets[full]] - shift.T).T
-    intercept = np.zeros_like(intercept) if data.family.has_events else intercept
-    path = trim(dataclasses.replace(path, intercept=intercept), (len(grid), grid.shape[1], data.shape[1]))
-    null_loss = target_scale.astype(np.float64) ** 2
-    mean, spread = batch.column_means()[full], spread[:, : data.shape[1]]
-    return batch.targets[full], path, grid, mean, spread, np.count_nonzero(scale, axis=1), null_loss, counts
-
-
-def _fetch(path: Any, index: np.ndarray) -> Any:
-    """Some problems' results in NumPy. The coefficients of the others, the folds, never leave the device."""
-    if not tuning().shares_memory and len(index) < len(path.coef):
-        path, index = _take(path, pad_to(index, (round_up(len(index), 1),))), np.arange(len(index))
-    return take(jax.device_get(path), index)
-
-
-_take = kernel()(take)
+def predict(batch: Batch, path: Any) -> np.ndarray:
+    """(P, L, *outputs, N) the linear predictors, without any offset."""
+    return np.asarray(_predict(batch.design, batch.problems.mean, path.coef, path.intercept))
 
 
 def _score(
-    batch: Batch, path: Any, seen: np.ndarray, scored: np.ndarray, judge: Judge
+    batch: Batch, path: Any, seen: np.ndarray, scored: np.ndarray, scorer: Scorer | None
 ) -> tuple[np.ndarray, ...]:
     data, results = batch.data, []
-    predictions = np.asarray(_predict(batch.design, batch.problems.mean, path.coef, path.intercept))
-    for target, linear, *rows in zip(batch.targets, predictions, seen, scored, strict=True):
+    for target, linear, *rows in zip(batch.targets, predict(batch, path), seen, scored, strict=True):
         weights = data.weights[target].astype(np.float64) * rows
         counts = weights.any(axis=0)
         outcome = jax.tree.map(
@@ -270,7 +195,8 @@ def _score(
         # A row that counts and has overflowed is as wrong as can be.
         linear = np.nan_to_num(linear[..., counts], nan=np.finfo(linear.dtype).max).astype(np.float64)
         linear += 0 if outcome.offset is None else outcome.offset
-        results.append((*judge(outcome, linear, *weights[:, counts]), weights[1].sum()))
+        score = scorer or data.loss.of_target(target).held_out
+        results.append((*score(outcome, linear, *weights[:, counts]), weights[1].sum()))
     return tuple(map(np.array, zip(*results, strict=True)))
 
 
@@ -286,7 +212,8 @@ def _predict(design: Design, mean: Array, coef: Array, intercept: Array) -> Arra
         members = strongest(used, FEW_COLUMNS)
         return matmul(coef[..., members], design.columns(members, mean))
 
-    if design.entries < tuning().wide_block_entries or design.shape[1] < 16 * FEW_COLUMNS:
+    large = design.entries >= hardware().wide_block_entries and design.shape[1] >= 16 * FEW_COLUMNS
+    if not (large and design.has_columns):
         return from_all() + intercept[..., None]
     used = (coef != 0).reshape(len(coef), -1, coef.shape[-1]).any(axis=1)
     sparse = used.sum(axis=1).max() <= FEW_COLUMNS

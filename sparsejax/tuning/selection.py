@@ -1,9 +1,83 @@
 """Picking one point of a scored path, and telling whether the path has gone far enough."""
 
+from typing import NamedTuple
+
 import numpy as np
+
+from sparsejax.core.batch import Data
+from sparsejax.core.loss import Loss
+from sparsejax.core.solver import Solver
+from sparsejax.core.stages import Stages
+from sparsejax.core.status import why_no_solution
+from sparsejax.solvers.greedy import GreedyPath
+from sparsejax.tuning.criteria import criterion
+from sparsejax.tuning.cross_validation import Fits, Scorer, eligible, held_out_margins, held_out_scores
+from sparsejax.tuning.folds import Folds
+
+CROSS_VALIDATION = ("cv", "cv_1se")
+CLIMB = 12  # Points.
+SEPARATED = 0.1  # Of the empty model's loss.
 
 TIE = 1e-6
 FLAT = 0.01  # Of a standard error.
+
+
+class Choice(NamedTuple):
+    """For T targets."""
+
+    fits: Fits  # Of the best `variant` alone.
+    variant: np.ndarray
+    point: np.ndarray
+    scores: np.ndarray | None = None
+    errors: np.ndarray | None = None
+    at_end: bool = (
+        False  # Whether any is at the dense end of what could be chosen, so a better may lie beyond.
+    )
+
+
+class Selection(NamedTuple):
+    """How a point is chosen."""
+
+    rule: str | None = None  # None if there is only one.
+    staged: bool = False  # Whether the grid is the solver's default, so that the scores say how far it goes.
+    folds: Folds | None = None
+    scorer: Scorer | None = None  # By default, the loss's.
+
+    def scores(self, fits: Fits, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's score (T, L), infinite if it cannot be chosen, and the score's standard error."""
+        if self.folds is not None:
+            scores, errors = held_out_scores(fits)
+        else:
+            scores = (
+                -fits.path._log_evidence
+                if self.rule == "evidence"
+                else _criterion(str(self.rule), fits, data)
+            )
+            errors = np.zeros_like(scores)
+        return np.where(eligible(fits), scores, np.inf), errors
+
+    def scores_and_margins(self, fits: Fits, data: Data) -> tuple[np.ndarray, np.ndarray]:
+        """The second is by how much a score must exceed each to be clearly worse."""
+        scores = self.scores(fits, data)[0]
+        if (
+            self.folds is None or self.scorer
+        ):  # Accuracy moves in jumps, so like a criterion it has never turned.
+            return scores, np.zeros_like(scores)
+        return scores, held_out_margins(fits)
+
+    def choose(self, fits: Fits, data: Data, solver: Solver) -> Choice:
+        if self.rule is None:
+            return Choice(fits, *np.zeros((2, len(fits.grid)), int))
+        variant = np.argmin(self.scores(fits, data)[0], axis=1) % solver.variants
+        fits = fits.at_points(variant[:, None] + np.arange(0, fits.grid.shape[1], solver.variants))
+        (scores, errors), density = self.scores(fits, data), solver.denser * fits.grid
+        if len(hopeless := np.flatnonzero(~np.isfinite(scores).any(axis=1))):
+            reason = why_no_solution(fits.status[hopeless[0]]) or "all are too dense to be scored"
+            raise ValueError(f"No point of the path can be chosen: {reason}.")
+        index = np.array(
+            [choose(*rows, self.rule == "cv_1se") for rows in zip(scores, errors, density, strict=True)]
+        )
+        return Choice(fits, variant, index, scores, errors, any(map(_is_densest, index, scores, density)))
 
 
 def choose(scores: np.ndarray, errors: np.ndarray, density: np.ndarray, one_standard_error: bool) -> int:
@@ -20,10 +94,20 @@ def choose(scores: np.ndarray, errors: np.ndarray, density: np.ndarray, one_stan
     return int(np.argmin(np.where(scores <= bar, density, np.inf)))
 
 
-def is_densest(choice: int, scores: np.ndarray, density: np.ndarray) -> bool:
-    """Whether the choice is at the dense end of what could be chosen, so that a better one may lie beyond."""
+def _is_densest(choice: int, scores: np.ndarray, density: np.ndarray) -> bool:
     candidates = density[np.isfinite(scores)]
     return bool(candidates.min() < density[choice] == candidates.max())
+
+
+def goes_on(stages: Stages, loss: Loss, scores: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """(T,) whether each target needs another stage, given the scores of its points so far."""
+    points = scores.shape[1]
+    if loss.observes in ("proportions", "classes", "times"):
+        # Once held-out rows are all but perfectly ordered, a longer grid would only inflate the coefficients.
+        margins = np.where((margins > 0) & (scores < SEPARATED * scores[:, :1]), np.inf, margins)
+    turned = has_turned(scores, margins, max(2, stages.planned // 25))
+    turned = (turned | (has_climbed(scores, margins, CLIMB) & (points >= CLIMB))) & (points >= stages.fewest)
+    return ~turned & ((points < stages.planned) | is_falling(scores, margins, max(2, stages.planned // 10)))
 
 
 def has_turned(scores: np.ndarray, margins: np.ndarray, count: int) -> np.ndarray:
@@ -51,3 +135,26 @@ def is_falling(scores: np.ndarray, margins: np.ndarray, count: int) -> np.ndarra
     last, before = scores[:, -count:].min(axis=1), scores[:, -2 * count : -count].min(axis=1, initial=np.inf)
     noticed = np.maximum(FLAT * margins[:, -count:].min(axis=1), TIE * np.abs(np.nan_to_num(last)))
     return last < before - noticed
+
+
+def _criterion(rule: str, fits: Fits, data: Data) -> np.ndarray:
+    assert fits.degrees is not None
+    error, null_loss = fits.loss[:, 0], fits.null_loss[:, None]
+    if fits.path._background is not None and isinstance(
+        fits.path, GreedyPath
+    ):  # The background is not a fit.
+        error = np.asarray(fits.path.rss) / fits.weight[:, :1]
+        null_loss = error.max(axis=1, keepdims=True)
+    if data.loss.has_straight_parts:  # Outliers may make the squared error of any size.
+        null_loss = error[:, :1]
+    return criterion(
+        rule,
+        data.loss,
+        error,
+        fits.degrees,
+        null_loss=null_loss,
+        count=fits.weight[:, :1] * (data.outputs[0] if data.outputs and data.loss.additive else 1),
+        features=fits.free[:, None],
+        unpenalized=len(data.kept) + (data.fit_intercept and data.loss.has_intercept),
+        rounding=float(np.finfo(data.design.dtype).eps),
+    )

@@ -110,6 +110,12 @@ PATHS = {
         lambda given: {"lower": -given["share"], "upper": given["factors"]},
     ),
     "sparse group": _call(_grouped, lambda levels: [levels], lambda given: {"l1_share": given["share"]}),
+    "mcp": _call(
+        functools.partial(sj.lasso_path, penalty="mcp"),
+        lambda levels: [levels],
+        lambda given: {"concavity": 4 * given["share"], "penalty_factor": given["factors"]},
+    ),
+    "huber": _call(functools.partial(sj.lasso_path, loss="huber"), lambda levels: [levels / 10]),
     "logistic garrote": _call(_cases, lambda levels: [-levels], functools.partial(_offsets, price=1.25)),
 }
 # By default one method for each of the three kernels is tested, and `make thorough` tests the rest.
@@ -130,14 +136,47 @@ ESTIMATORS = {
     "exact": sj.SpikeSlab("exact", -2.0, g=40),
     "susie": sj.SuSiE(3),
     "em": sj.SpikeSlab("em", -2.0, g=40),
+    "poisson": sj.PoissonLasso(0.1, standardize=True, tol=1e-5),
+    "cox": sj.CoxLasso(0.05, standardize=True, tol=1e-5),
+    "multinomial": sj.LogisticLasso(0.05, standardize=True, tol=1e-5),
+    "mcp": sj.Lasso(0.1, penalty="mcp", standardize=True, tol=1e-5),
+    "huber": sj.Lasso(0.1, loss="huber", standardize=True, tol=1e-5),
+    "logistic garrote": sj.LogisticGarrote(-3.0),
+    "sampler": sj.SpikeSlab("sample", -2.0),
+    "horseshoe": sj.Horseshoe(),
+    "shrinkage": sj.AdaptiveShrinkage(),
+    "probit": sj.AdaptiveShrinkageClassifier(),
+    "multitask": sj.MultiTaskLasso(0.1, standardize=True, tol=1e-5),
 }
+SAMPLERS = ("sampler", "horseshoe", "shrinkage", "probit")
+CLASSIFIERS = ("logistic", "multinomial", "logistic garrote", "probit")
+OTHER_LOSSES = (*CLASSIFIERS, "poisson", "cox", "multitask")
+EVERY_ESTIMATOR = quick(ESTIMATORS, "lasso", "garrote", "greedy", "ridge", "logistic", "susie")
+
+
+def outcome(name, y):
+    """Numbers as the kind of y that an estimator takes, row by row."""
+    if name not in OTHER_LOSSES:
+        return y
+    y = np.nan_to_num(np.asarray(y, float)).clip(-20, 20)
+    if name == "multitask":
+        return np.c_[y, 1 - 2 * y]
+    if name == "cox":
+        return np.rec.fromarrays([np.floor(7 * y) % 5 > 0, 20 - y], names="event,time")
+    return {"poisson": np.exp(y / 3).round(), "multinomial": 10 + np.digitize(y, [-1, 1])}.get(name, y > 0)
 
 
 def exact(name):
     """The path function, at a tolerance that leaves little but rounding."""
     tol = 1e-9 if name in ("garrote", "spike and slab", "susie", "logistic garrote") else 1e-12
     if not jax.config.jax_enable_x64:
-        tol = 1e-3 if tol > 1e-12 else 1e-5 if name in ("logistic", "fused", "poisson", "cox") else 1e-6
+        tol = (
+            1e-3
+            if tol > 1e-12
+            else 1e-5
+            if name in ("logistic", "fused", "poisson", "cox", "huber")
+            else 1e-6
+        )
     return functools.partial(PATHS[name], **{} if name in DIRECT else {"tol": tol})
 
 

@@ -10,15 +10,15 @@ from benchmarks.accelerator import PATHS, problem
 from benchmarks.accelerator.costs import costs
 from benchmarks.accelerator.counting import count
 from benchmarks.lasso_peers import Task, worst_gap
-from sparsejax.core import preparing
-from sparsejax.core.device import memory, tuning
+from sparsejax.core.device import hardware, memory
+from sparsejax.solvers import preparing
 
 
 @pytest.fixture
 def accelerator(monkeypatch):
     """Its record, for which a small X counts as large."""
     monkeypatch.setitem(
-        tuning.RECORDS, "gpu", tuning.ACCELERATOR._replace(cached_entries=100, dense_block=400)
+        hardware.RECORDS, "gpu", hardware.ACCELERATOR._replace(cached_entries=100, dense_block=400)
     )
     monkeypatch.setenv("SPARSEJAX_TUNING", "gpu")
 
@@ -40,7 +40,11 @@ def named_loops():
 def test_syncs_passes_and_idle_lanes(optimized, named_loops, name, rows, syncs, passes):
     X, y = problem(rows, 10 * rows)
     run = count(lambda: PATHS[name](X, y), X.size)
-    assert 0 < costs(run, jax.devices()[0]).syncs <= syncs
+    cost = costs(run, jax.devices()[0])
+    assert 0 < cost.syncs <= syncs
+    assert (
+        0 < cost.reordered <= run.total("pass") * X.size / 2
+    )  # Sorts and scatters cost less than the products.
     assert 0 < run.total("pass") <= passes
     assert 0 <= run.idle_share < 0.3
 

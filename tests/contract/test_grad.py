@@ -47,7 +47,8 @@ def test_every_field_in_every_input(x64, name):
     assert found.converged.all()
     assert found.support[-1].sum() > 1
     gradient = check_derivatives(lambda given: answers(path(given)), given)
-    assert np.abs(gradient["weights" if name == "cox" else "y"]).min() > 0  # Of times, only the order counts.
+    # Of times only the order counts, and of outliers only the side.
+    assert np.abs(gradient["weights" if name in ("cox", "huber") else "y"]).min() > 0
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,8 @@ ONLY = {
     "poisson": ["small", "sparse"],
     "cox": ["small", "packed by both"],
     "bounded": ["small"],
+    "mcp": ["small"],
+    "huber": ["small", "packed"],
     "sparse group": ["small", "packed"],
     "logistic garrote": ["small", "packed"],
 }

@@ -13,7 +13,7 @@ CALLS = random_calls(40, 12)
 Y = impute(CALLS)[:, [2, 9]] @ [2, -1] + np.random.default_rng(0).normal(0, 0.1, 40)
 
 
-def main(address, rank, form):
+def main(address, rank, form, prefix):
     jax.distributed.initialize(
         address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
     )
@@ -23,12 +23,14 @@ def main(address, rank, form):
         X, y = jax.make_array_from_process_local_data(jax.NamedSharding(mesh, jax.P("hosts")), mine)
         stored = X
     else:
-        X = sj.Genotypes(CALLS).shard(jax.NamedSharding(mesh, jax.P(None, "hosts")))
+        X = sj.read_plink(prefix, sharding=jax.NamedSharding(mesh, jax.P(None, "hosts")))
         stored, y = X._calls, Y
     model = sj.GreedySubset("forward").fit(X, y)
+    if form == "packed":
+        np.testing.assert_allclose(sj.AdaptiveShrinkage().fit(X, y).coef_, model.coef_, atol=0.05)
     held = sum(shard.data.size for shard in stored.addressable_shards) / stored.size
     print(json.dumps({"held": held, "coef": model.coef_.tolist(), "fitted": model.predict(X).tolist()}))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+    main(sys.argv[1], int(sys.argv[2]), *sys.argv[3:])

@@ -23,6 +23,7 @@ def test_a_lasso_that_builds_its_matrices_in_blocks_is_well_typed_on_a_mesh(loss
     assert jax.eval_shape(functools.partial(sj.lasso_path, loss=loss), X, Y).coef.shape == (100, features)
 
 
+@pytest.mark.thorough
 def test_genotypes_are_an_argument_of_jit_and_the_result_predicts_missing_calls():
     G = convert("packed", CALLS, AGE)
     path = jax.jit(sj.ridge_path)(G, Y, 10.0)

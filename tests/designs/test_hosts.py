@@ -13,6 +13,7 @@ import pytest
 
 from tests.designs.kinds import impute
 from tests.designs.on_two_hosts import CALLS, Y
+from tests.genotypes.files import write_plink
 from tests.support import quick
 
 SETTINGS = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
@@ -20,7 +21,8 @@ FORMS = quick(["dense", "packed"], "dense")
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_process_holds_half_of_x_and_gets_the_whole_fit(form):
+@pytest.mark.thorough
+def test_each_process_holds_half_of_x_and_gets_the_whole_fit(form, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -28,7 +30,9 @@ def test_each_process_holds_half_of_x_and_gets_the_whole_fit(form):
     with contextlib.ExitStack() as stack:
         processes = []
         for rank in "01":
-            command = [sys.executable, "-m", "tests.designs.on_two_hosts", address, rank, form]
+            # Each has a file that is wrong wherever the other's variants are.
+            prefix = write_plink(tmp_path / rank, np.where(np.arange(12) // 6 == int(rank), CALLS, 2))
+            command = [sys.executable, "-m", "tests.designs.on_two_hosts", address, rank, form, prefix]
             processes.append(
                 stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, **options))
             )

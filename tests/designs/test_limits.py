@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
+from jax.experimental import sparse
 
 import sparsejax as sj
 from sparsejax.core.device import memory
@@ -14,7 +15,9 @@ def test_a_sparse_matrix_too_large_to_expand_is_fitted_and_keeps_the_digits_of_a
     rows, features = 100_000, 100_001  # 40 GB as dense float32.
     generator = np.random.default_rng(0)
     date = 20_260_000 + generator.integers(0, 30, rows).astype(float)
-    rare = scipy.sparse.random_array((rows, features - 1), density=1e-5, rng=0, format="csc")
+    rare = scipy.sparse.random_array(
+        (rows, features - 1), density=1e-5, random_state=np.random.default_rng(0), format="csc"
+    )
     X = scipy.sparse.hstack([rare, date[:, None]], format="csr")
     column = np.argmax(np.diff(rare.indptr))
     y = 50 * rare[:, [column]].toarray()[:, 0] + 0.1 * (date - 20_260_000)
@@ -54,3 +57,12 @@ def test_requests_beyond_a_small_machine_are_refused_before_any_solving(monkeypa
         sj.Lasso(alphas=grid, select="bic").fit(G, y)
     with pytest.raises(MemoryError, match=r"Ridge regression on 400 × 500 .* Use the lasso"):
         sj.ridge_path(G, y, 1.0)
+
+
+def test_a_sparse_matrix_of_jax_is_fitted():
+    X, y, _ = sj.datasets.make_regression(40, 6, effects=2)
+    X = np.float32(X * (X > 0))
+    expected = sj.Lasso(0.1).fit(X, y).predict(X)
+    for matrix in (sparse.BCOO.fromdense(X, nse=200), sparse.BCSR.fromdense(X)):
+        np.testing.assert_allclose(sj.Lasso(0.1).fit(matrix, y).predict(matrix), expected, atol=1e-4)
+        np.testing.assert_allclose(sj.lasso_path(matrix, y, 0.1).predict(X)[0], expected, atol=0.01)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import sparsejax as sj
 from sparsejax.core.designs.packed import CALLS, Packed
 from sparsejax.core.designs.placing import place
-from sparsejax.core.device.tuning import CPU, tuning
+from sparsejax.core.device.hardware import CPU, hardware
 from tests.designs.kinds import SPLITS, convert, impute, random_calls, sharding
 
 SHARDED = [*(f"dense by {split}" for split in SPLITS), "packed by samples", "packed by features"]
@@ -77,7 +77,7 @@ def test_packed(seed, missing):
 
 def test_packed_in_several_blocks_of_which_the_last_overlaps(x64):
     calls = random_calls(2**14 + 3, 150)
-    assert 150 % Packed(CALLS.pack(calls.T), np.zeros(150), True)._block_size or tuning() is not CPU
+    assert 150 % Packed(CALLS.pack(calls.T), np.zeros(150), True)._block_size or hardware() is not CPU
     check_operations(sj.Genotypes(calls), with_training_means(calls), np.float64)
 
 
@@ -86,7 +86,7 @@ def test_packed_in_several_blocks_of_which_the_last_overlaps(x64):
     [("csr", (40, 30), 0.2), ("coo", (900, 300), 0.15), ("csc", (5, 4), 0.0)],
 )
 def test_sparse(form, shape, density):
-    X = scipy.sparse.random_array(shape, density=density, rng=0).toarray()
+    X = scipy.sparse.random_array(shape, density=density, random_state=np.random.default_rng(0)).toarray()
     if density:
         X[:, 1], X[:, 2], X[3] = 2e7 + np.arange(len(X)), 0, X[3] + 1
     sparse = scipy.sparse.coo_array(X).asformat(form)
@@ -133,7 +133,9 @@ def test_packed_products_and_their_gradients_never_expand_the_matrix():
 
     shapes = [((4, variants), np.float32), ((variants, rows // 4), np.uint8), ((variants,), np.float32)]
     program = jax.jit(jax.grad(loss)).lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile()
-    assert program.memory_analysis().temp_size_in_bytes < 4 * rows * variants / (40 if tuning() is CPU else 2)
+    assert program.memory_analysis().temp_size_in_bytes < 4 * rows * variants / (
+        40 if hardware() is CPU else 2
+    )
 
 
 @pytest.mark.parametrize(("split", "axes"), [("samples", "Explicit"), ("features", "Auto")])

@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sparsejax as sj
-from sparsejax.engines.fused import total_variation
-from sparsejax.solvers import fused_lasso
+from sparsejax.penalties import total_variation
+from sparsejax.solvers.fused_lasso import SIGNAL_COPIES
 from tests.fused_lasso import reference
+from tests.support import retune
 
 
 @pytest.mark.parametrize("cpu", [True, False], ids=["sweep", "bisect"])
@@ -113,7 +114,7 @@ def test_bad_arguments(y, options, message):
 
 @pytest.mark.parametrize("at_once", [0, 2])
 def test_signals_that_take_turns_keep_their_own_options(at_once, monkeypatch, x64):
-    monkeypatch.setattr(fused_lasso, "chunk_entries", lambda _: at_once * fused_lasso.SIGNAL_COPIES * 20)
+    retune(monkeypatch, chunk_entries=at_once * SIGNAL_COPIES * 20)
     generator = np.random.default_rng(0)
     y, weights = generator.normal(size=(20, 5)), generator.uniform(0.5, 2, (20, 5))
     alphas = generator.uniform(0.01, 0.1, (5, 2))

@@ -7,13 +7,13 @@ from numpy.testing import assert_allclose
 
 import sparsejax as sj
 from sparsejax.core.lanes import take
-from sparsejax.core.preparing import prepare
-from sparsejax.engines.mean_field.fixed_point import Variances, evaluate
 from sparsejax.engines.mean_field.grid import STEPS_PER_BLOCK
-from sparsejax.engines.mean_field.path import SlabOption, make_model
+from sparsejax.engines.mean_field.model import Variances, evaluate
 from sparsejax.engines.mean_field.restricted import descend_on_working_set
 from sparsejax.engines.mean_field.starts import find_starts
 from sparsejax.engines.subsets import search
+from sparsejax.solvers.mean_field import SlabOption, make_model
+from sparsejax.solvers.preparing import prepare
 from tests.designs.kinds import convert, random_calls
 from tests.garrote.test_path import assert_fixed_points
 from tests.support import quick, retune
@@ -21,6 +21,7 @@ from tests.support import quick, retune
 X, Y, _ = sj.datasets.make_regression(80, 8200, effects=4)
 
 
+@pytest.mark.thorough
 def test_slow_lanes_on_a_wide_x_end_at_fixed_points():
     path = sj.garrote_path(X, Y, np.linspace(-8.7, -7.2, 4), tol=1e-4)
     assert np.sum(path.converged & (path.steps > STEPS_PER_BLOCK)) >= 2

@@ -50,6 +50,7 @@ def fit(X, y, gamma=-2, **options):
         (stack(H), stack(Y - 10), {"fit_intercept": False}, [3, 1, 0], 0),
     ],
 )
+@pytest.mark.thorough
 def test_noise_free_answers(X, y, options, coef, intercept):
     model = fit(X, y, **options)
     assert_allclose(model.coef_, coef, atol=1e-4)
@@ -85,6 +86,7 @@ def test_groups_stay_together():
     )
 
 
+@pytest.mark.thorough
 def test_a_single_hold_out_split():
     split = np.arange(70), np.arange(70, 100)
     model = fit(X, y, None, cv=[split], tol=1e-8)
@@ -96,6 +98,7 @@ def test_a_single_hold_out_split():
 
 
 @pytest.mark.parametrize("keep", [None, [2]])
+@pytest.mark.thorough
 def test_a_column_that_is_constant_in_one_fold(keep):
     rare = X.copy()
     rare[:, 2] = 0.1 + (np.arange(100) == 4)
@@ -104,6 +107,7 @@ def test_a_column_that_is_constant_in_one_fold(keep):
     assert model.support_[coef != 0].all()
 
 
+@pytest.mark.thorough
 def test_many_targets_are_tuned_apart_in_chunks(monkeypatch):
     retune(monkeypatch, chunk_entries=6 * 100 * (256 + 32))
     targets = pd.DataFrame({"height": y, "flat": 7.0, "weight": np.where(np.arange(100) < 10, np.nan, -y)})

@@ -43,6 +43,7 @@ def assert_fixed_points(X, y, path, tol, offset=0, noise_variance=None):
         assert abs(residual.mean()) < 1e-4 * y.std()
 
 
+@pytest.mark.thorough
 def test_agrees_with_the_published_algorithm(dtype):
     X, y, coef = small()
     path = sj.garrote_path(X.astype(dtype), y.astype(dtype), GAMMAS, tol=1e-5)

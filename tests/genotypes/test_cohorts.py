@@ -78,6 +78,7 @@ def test_a_path_refuses_other_columns(model):
                 path.predict(other)
 
 
+@pytest.mark.thorough
 def test_a_model_projects_any_cohort_onto_its_own_components():
     study, cohort = G[:200].with_components(2), G[200:]
     assert_allclose(np.asarray(study)[:, -2:], G[:200].principal_components(2), atol=1e-3)

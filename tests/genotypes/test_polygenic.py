@@ -37,6 +37,7 @@ def mixed_model(large):
     return fit(minimize_scalar(lambda ratio: fit(ratio)[0], bounds=(0.01, 50)).x)[1]
 
 
+@pytest.mark.thorough
 def test_greedy_search_gives_the_mixed_model():
     model = sj.GreedySubset(polygenic=True).fit(X, y)
     assert np.flatnonzero(model.support_).tolist() == [7, 150] and len(model.summary()) == 2
@@ -57,6 +58,7 @@ def test_the_plain_call_finds_the_background_and_the_large_effects(method, kind)
 
 
 @pytest.mark.parametrize("model", [sj.SuSiE(), sj.VariationalGarrote(-9.0)], ids=repr)
+@pytest.mark.thorough
 def test_with_those_effects_alone_they_give_the_mixed_model(model):
     assert_allclose(model.fit(X, y).predict(CALLS), mixed_model([7, 150]), atol=0.15)
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sparsejax as sj
+from tests.designs.kinds import impute
 
 
 def summarise(X, y):
@@ -104,3 +105,66 @@ def test_the_tiny_eigenvalues_of_tight_linkage_are_kept():
     r = np.corrcoef(X.T, y)[-1, :-1]
     S = sj.SummaryStatistics(r * np.sqrt(398 / (1 - r**2)), np.corrcoef(X.T), 400)
     np.testing.assert_allclose(sj.SuSiE().fit(S).inclusion_, sj.SuSiE().fit(X, y).inclusion_, atol=1e-5)
+
+
+def locus(top, seed, samples=200_000):
+    """z for one cause at variant 20 of 60, the true correlations, and those of 500 other people."""
+    generator = np.random.default_rng(seed)
+    signs = generator.choice([-1, 1], 60)
+    R = 0.9 ** np.abs(np.subtract.outer(np.arange(60), np.arange(60))) * np.outer(signs, signs)
+    noise = generator.normal(size=(501, 60)) @ np.linalg.cholesky(R).T
+    return top * R[20] + noise[0], R, np.corrcoef(noise[1:].T)
+
+
+@pytest.mark.parametrize("size", [None, 500])
+@pytest.mark.parametrize("model", [sj.SuSiE(), sj.VariationalGarrote(), sj.GreedySubset()], ids=repr)
+def test_a_panel_adds_no_effects_beside_a_strong_one(model, size):
+    found = []
+    for seed in range(10):
+        z, _, panel = locus(45, seed)
+        found.append(
+            np.flatnonzero(model.fit(sj.SummaryStatistics(z, panel, 200_000, reference_size=size)).support_)
+        )
+    assert all(20 in each for each in found) and sum(map(len, found)) <= 11
+
+
+@pytest.mark.parametrize("swapped", [[21], [21, 22, 23, 24], [17, 25]])
+@pytest.mark.parametrize("top", [10, 45])
+def test_contrary_signs_are_refused_alone_or_in_runs(swapped, top):
+    for seed in range(10):
+        z, R, panel = locus(top, seed)
+        sj.SummaryStatistics(z, panel, 200_000)
+        z[swapped] *= -1
+        for correlation in (R, panel):
+            with pytest.raises(ValueError, match=f"other sign: .*'x{swapped[0]}'"):
+                sj.SummaryStatistics(z, correlation, 200_000)
+
+
+@pytest.mark.parametrize("same_signs", [False, True])
+def test_squared_correlations_are_refused(same_signs):
+    for seed in range(10):
+        z, R, panel = locus(45, seed)
+        with pytest.raises(ValueError, match="not r²"):
+            sj.SummaryStatistics(z * np.sign(R[20]) ** same_signs, panel**2, 200_000)
+
+
+def test_a_variant_that_explains_nearly_all_raises_no_alarm():
+    X, _, _ = sj.datasets.make_regression(2000, 60, correlation=0.9)
+    y = X[:, 20] + 0.1 * np.random.default_rng(5).normal(size=2000)
+    S = sj.SummaryStatistics(*summarise(X, y))
+    assert S.shrinkage == 0 and np.flatnonzero(sj.SuSiE().fit(S).support_).tolist() == [20]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("size", [None, 500])
+def test_real_variants_with_no_effect_give_no_score(size, data_folder, optimized):
+    with np.load(data_folder / "hapmap3_chr2.npz") as stored:
+        X = impute(stored["X"][:, :500])
+    generator = np.random.default_rng(0)
+    order = generator.permutation(len(X))
+    study, panel = X[order[500:]][generator.integers(0, len(X) - 500, 20_000)], X[order[:500]]
+    z = summarise(study, generator.normal(size=20_000))[0]
+    S = sj.SummaryStatistics(z, np.corrcoef(panel.T), 20_000, reference_size=size)
+    assert sj.Lasso().fit(S).support_.sum() <= 1
+    for model in (sj.Ridge(), sj.AdaptiveShrinkage()):
+        assert model.fit(S).predict(study / study.std(axis=0)).var() < 0.002

@@ -71,6 +71,7 @@ def test_forward_selection_matches_leaps(data_folder, name):
     assert_allclose(path.rss, [expected["null_rss"], *(m["rss"] for m in expected["forward"])], rtol=1e-10)
 
 
+@pytest.mark.thorough
 def test_float32_makes_the_moves_of_float64_on_genotypes(data_folder):
     with np.load(data_folder / "hapmap3_chr2.npz") as stored:
         X = np.where(stored["X"] < 0, 1, stored["X"])

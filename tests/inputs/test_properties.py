@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import sparsejax as sj
-from tests.contract.methods import ESTIMATORS
+from tests.contract.methods import ESTIMATORS, OTHER_LOSSES, SAMPLERS, outcome
 from tests.designs.kinds import random_calls
 from tests.support import DENSEST, quick
 
@@ -24,13 +24,15 @@ X = np.float32(RNG.normal(size=(ROWS, 6)) * 64).round() / 64  # A shift of up to
 Y = np.float32(X[:, :3] @ [2, -1.5, 1] + RNG.normal(size=ROWS))
 FRAME = pd.DataFrame(X, columns=NAMES)
 
-METHODS = quick(ESTIMATORS, "lasso", "garrote", "greedy", "ridge")
+# Those whose answers have no Monte Carlo error. `tests.contract.test_invariance` has the samplers too.
+EXACT = [name for name in ESTIMATORS if name not in SAMPLERS]
+METHODS = quick(EXACT, "lasso", "garrote", "greedy", "ridge")
 few = settings(max_examples=6)
 
 
 def fit(method, X, y=Y, weights=None, **options):
     model = clone(ESTIMATORS[method]).set_params(**options)
-    return model.fit(X, y > 0 if method == "logistic" else y, weights)
+    return model.fit(X, outcome(method, y), weights)
 
 
 def linear(model, X):
@@ -66,10 +68,10 @@ def spell(values, missing, how):
     return table.astype("Float64") if how == "nullable" else table
 
 
-@pytest.mark.parametrize("method", ESTIMATORS)
+@pytest.mark.parametrize("method", [name for name in ESTIMATORS if name != "cox"])
 @given(st.sampled_from(["masked", "NaT", "NA", "None", "nullable", "polars"]), st.integers(0, ROWS - 1))
 def test_a_missing_value_is_seen_however_it_is_spelled(method, how, row):
-    given = {"X": X, "y": np.sign(Y), "sample_weight": np.ones(ROWS)}
+    given = {"X": X, "y": 1.0 * (Y > 0), "sample_weight": np.ones(ROWS)}
     for name, values in given.items():
         missing = np.zeros(values.shape, bool)
         missing[row] = True
@@ -88,7 +90,7 @@ def test_rows_of_weight_0_have_no_effect(method, rows, filler):
     assert_allclose(linear(model, X / 1024), linear(expected, X / 1024), atol=0.03)
 
 
-@pytest.mark.parametrize("method", quick(sorted(ESTIMATORS.keys() - {"logistic"}), "ridge"))
+@pytest.mark.parametrize("method", quick([name for name in EXACT if name not in OTHER_LOSSES], "ridge"))
 @few
 @given(st.sets(st.integers(0, ROWS - 1), min_size=1, max_size=25), st.sampled_from([1e15, 1e9]))
 def test_rows_that_count_only_for_another_target_have_no_effect(method, rows, filler):
@@ -119,10 +121,10 @@ def test_an_offset_behind_kept_columns_costs_no_digits(method, power, split):
     first = np.arange(ROWS) % 2 if split else np.ones(ROWS)
     plain, shifted = (np.float32(np.c_[first, 1 - first, X[:, :4] + offset]) for offset in (0, 2**power))
     expected, model = (fit(method, X, keep=[0, 1], fit_intercept=False) for X in (plain, shifted))
-    assert_allclose(model.coef_[2:], expected.coef_[2:], atol=0.01)
+    assert_allclose(model.coef_[..., 2:], expected.coef_[..., 2:], atol=0.01)
 
 
-@pytest.mark.parametrize("method", [m for m in METHODS if m.values[0] not in ("fused", "mean field")])
+@pytest.mark.parametrize("method", [m for m in METHODS if m.values[0] != "fused"])
 @few
 @given(st.lists(st.integers(-12, 12), min_size=6, max_size=6))
 def test_the_scales_of_columns_cost_no_digits(method, powers):

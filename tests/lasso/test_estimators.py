@@ -110,6 +110,7 @@ def test_points_over_the_cap_in_any_fold_cannot_be_chosen():
     assert 0 < model.support_.sum() <= 4
 
 
+@pytest.mark.thorough
 def test_relaxed_lasso():
     fixed = sj.Lasso(0.3, relax=True).fit(X, y)
     refit = linear_model.LinearRegression().fit(X[:, fixed.support_], y)
@@ -169,6 +170,7 @@ def test_new_estimators_of_one_shape_do_not_compile():
     assert not seen
 
 
+@pytest.mark.thorough
 def test_logistic_lasso():
     labels = pd.Series(np.where(y > np.median(y), "control", "case"))
     model = sj.LogisticLasso(tol=1e-10).fit(X, labels)
@@ -186,6 +188,7 @@ def test_logistic_lasso():
     assert_allclose(model.scores_.min(), np.mean(losses), rtol=1e-6)
 
 
+@pytest.mark.thorough
 def test_logistic_lasso_without_a_penalty():
     labels = y > np.median(y)
     model = sj.LogisticLasso(0, keep=[0], tol=1e-10).fit(X[:, :5], labels)

@@ -14,6 +14,7 @@ from tests.support import quick
 
 @pytest.mark.parametrize("solver", ["cd", "proximal"])
 @pytest.mark.parametrize("name", ["prostate", "diabetes64", "leukemia72_binomial"])
+@pytest.mark.thorough
 def test_matches_glmnet(x64, data_folder, name, solver):
     with np.load(data_folder / f"{name.split('_')[0]}.npz") as file:
         stored = dict(file)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.metrics import log_loss, mean_poisson_deviance, roc_auc_score
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, PredefinedSplit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sparsejax as sj
@@ -60,12 +60,14 @@ def test_counts_are_tuned_by_deviance():
     assert_allclose(model.predict(X, offset=0) * np.exp(OFFSET), model.predict(X, offset=OFFSET))
 
 
-def test_times_are_tuned_by_the_partial_likelihood_of_all_rows_less_the_training_rows():
+def test_times_are_tuned_by_the_partial_deviance_of_all_rows_less_the_training_rows():
+    def deviance(risk, rows):
+        ties = np.unique(TIME[rows][EVENT[rows] > 0], return_counts=True)[1]
+        return -ties @ np.log(ties) - partial_likelihood(TIME[rows], EVENT[rows], risk[rows])
+
     def loss(fit, train, test):
         risk = fit.predict(X)
-        return (
-            partial_likelihood(TIME[train], EVENT[train], risk[train]) - partial_likelihood(TIME, EVENT, risk)
-        ) / 40
+        return (deviance(risk, slice(None)) - deviance(risk, train)) / 40
 
     model = sj.CoxLasso(**TUNED).fit(X, SURVIVAL[["time", "event"]])
     assert_allclose(model.scores_, by_hand(sj.CoxLasso, SURVIVAL, loss), rtol=1e-4)
@@ -76,6 +78,14 @@ def test_times_are_tuned_by_the_partial_likelihood_of_all_rows_less_the_training
     assert_allclose(
         model.set_params(scoring="concordance").fit(X, SURVIVAL).scores_, -concordances, atol=2e-3
     )
+
+
+def test_weighted_times_with_ties_have_the_scores_and_errors_of_glmnet():
+    weights, folds = 1 + np.arange(120) % 3 / 2, PredefinedSplit(np.arange(120) % 5)
+    model = sj.CoxLasso(alphas=[0.3, 0.15, 0.05, 0.01], cv=folds, tol=1e-9).fit(X, SURVIVAL, weights)
+    # cv.glmnet 5.0's cvm and cvsd, with standardize = FALSE and cox.ties = "breslow".
+    assert_allclose(2 * model.scores_, [3.76228, 3.55046, 3.31696, 3.38051], rtol=1e-3)
+    assert_allclose(2 * model.scores_se_, [0.15312, 0.12384, 0.12932, 0.1436], rtol=1e-2)
 
 
 def test_cox_predictions_are_scikit_survivals():
@@ -94,6 +104,7 @@ def test_cox_predictions_are_scikit_survivals():
     assert (model.predict_survival(X[:5], [0]) == 1).all()
 
 
+@pytest.mark.thorough
 def test_several_classes():
     model = sj.LogisticLasso(**TUNED).fit(X, NAMES)
     expected = by_hand(

@@ -39,6 +39,7 @@ def assert_optimal(gradient, coef, alpha, atol, groups=None, share=0.0, ratio=1.
 
 
 @pytest.mark.parametrize("name", ["insurance_poisson", "glass_multinomial", "pbc_cox", "prostate_bounds"])
+@pytest.mark.thorough
 def test_glmnet(x64, data_folder, name):
     answer = json.loads((data_folder / f"reference/glmnet_{name}.json").read_text())
     data = dict(np.load(data_folder / f"{name.split('_')[0]}.npz"))
@@ -69,6 +70,7 @@ def test_a_default_float32_path_is_optimal_and_starts_at_the_edge(loss):
 @pytest.mark.parametrize("loss", ["poisson", "multinomial", "cox"])
 @settings(max_examples=4)
 @given(st.integers(0, 99))
+@pytest.mark.thorough
 def test_a_weight_repeats_a_row_and_a_kept_column_is_free(loss, seed):
     weights = np.random.default_rng(seed).integers(0, 3, 120)
     rows, options = (
@@ -172,6 +174,7 @@ def test_values_out_of_range_are_refused_or_under_a_trace_a_status(loss, change)
     assert (path.status == sj.Status.INVALID_INPUT).all() and not path.coef.any() and not path.intercept.any()
 
 
+@pytest.mark.thorough
 def test_perfectly_ordered_times_give_no_nan_and_no_false_certificate():
     time = np.argsort(np.argsort(-X[:, 0])).astype(float)
     path = jax.device_get(sj.lasso_path(X, time, loss="cox", event=np.ones(120, bool)))

@@ -62,7 +62,7 @@ def test_exact_across_many_blocks():
 def test_exact_learns_the_best_slab_on_its_ladder_and_evidence_picks_gamma():
     model = sj.SpikeSlab(select="evidence").fit(X, y)
     slabs = model.slab_variance_ * np.array([1, 3, 1 / 3])
-    here, *others = (posterior(X, y, model.gamma_, slab_variance=slab) for slab in slabs)
+    here, *others = (posterior(X / X.std(axis=0), y, model.gamma_, slab_variance=slab) for slab in slabs)
     assert model.method_ == "exact" and here[3] > max(other[3] for other in others)
     assert_allclose(model.inclusion_, here[0])
     assert_allclose(model.scores_.min(), -here[3])

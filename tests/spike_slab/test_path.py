@@ -75,7 +75,8 @@ def test_float32_with_the_default_grid_under_jit_and_vmap():
     targets = np.stack([y, X @ coef, np.full(100, 7.0), y * np.nan])
     path = jax.device_get(jax.jit(jax.vmap(sj.spike_slab_path, (None, 0)))(X, targets))
     assert path.coef.dtype == np.float32 and path.coef.shape == (4, 20, 400)
-    assert path.converged[:3].all() and (path.status[3] == sj.Status.INVALID_INPUT).all()
+    assert (path.status[1] == sj.Status.ILL_CONDITIONED).all()  # It has no noise, which float32 cannot tell.
+    assert path.converged[[0, 2]].all() and (path.status[3] == sj.Status.INVALID_INPUT).all()
     assert all(np.isfinite(field[:3]).all() for field in jax.tree.leaves(path))
     # One useless feature raises this draw's exact evidence too, and the best ELBO gives it even odds.
     assert_array_equal(path.inclusion[0, path.elbo[0].argmax()] > 0.9, coef != 0)

@@ -22,6 +22,7 @@ def select(method="greedy", max_size=4, **options):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.thorough
 def test_false_selections_stay_within_the_bound(method):
     false, found = [], []
     for seed in range(20):
@@ -57,6 +58,7 @@ def test_frequencies_are_those_of_a_loop_over_scikit_learn():
     assert np.abs(difference).sum() <= 0.6
 
 
+@pytest.mark.thorough
 def test_chunks_and_targets_do_not_change_the_answer(monkeypatch):
     targets = np.column_stack([y, np.full(120, 7), X[:, 5] + 0.1 * y])
     retune(monkeypatch, chunk_entries=10 * 100 * (256 + 32))
@@ -70,6 +72,7 @@ def test_chunks_and_targets_do_not_change_the_answer(monkeypatch):
     np.testing.assert_array_equal(select().fit(X, y).inclusion_, model.inclusion_[0])
 
 
+@pytest.mark.thorough
 def test_the_stable_set_is_refitted_and_reported_by_name():
     frame = pd.DataFrame(X + 100).add_prefix("gene").assign(gene0=1.0)
     weights = np.tile([1, 2, 0, 1], 30)
@@ -99,6 +102,7 @@ def test_a_given_grid_may_be_in_any_order():
     assert down.sum() == pytest.approx(4) and (down == up).all()
 
 
+@pytest.mark.thorough
 def test_excluded_features_do_not_count_towards_the_bound():
     model = select(sj.Lasso(penalty_factor=np.repeat([1, np.inf], 16))).fit(X, y)
     assert model.false_selection_bound_ == pytest.approx(5) and not model.inclusion_[16:].any()

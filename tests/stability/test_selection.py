@@ -23,7 +23,7 @@ def test_halves_are_equal_and_complementary(labels, grouped, seed):
 
 @given(st.integers(20, 10**6), st.floats(0.55, 1))
 def test_the_default_size_is_the_largest_with_a_bound_of_one(features, threshold):
-    size = stability.default_size(features, 10**6, threshold)
+    size = stability.size_for_one_error(features, threshold)
     bounds = [stability.false_selection_bound(q, features, threshold) for q in (size, size + 1)]
     assert bounds[0] <= 1 + 1e-9 and bounds[1] > 1
 

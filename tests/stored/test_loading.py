@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-import sparsejax as sj
-
 FILES = sorted(Path(__file__).parent.glob("*.pickle"))
 
 
@@ -31,7 +29,3 @@ def test_stored_fits_predict_as_they_did(file):
             path = getattr(fit, "path_", None)
         if path is not None:
             assert all(hasattr(path, field.name) for field in dataclasses.fields(path)), name
-
-
-def test_a_function_that_moved_is_found_under_its_old_name():
-    assert pickle.loads(b"csparsejax.datasets.plink\nread_plink\n.") is sj.read_plink

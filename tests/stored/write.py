@@ -36,9 +36,14 @@ def everything():
         "susie": (sj.SuSiE(3), X, y),
         "sampled": (sj.SpikeSlab("sample", -1.0, chains=4, draws=500), X, y),
         "horseshoe": (sj.Horseshoe(chains=2, draws=200), X, y),
+        "shrinkage": (sj.AdaptiveShrinkage(), cohort, y),
+        "probit": (sj.AdaptiveShrinkageClassifier(), X, y > y.mean()),
         "polygenic": (sj.VariationalGarrote(-3.0, polygenic=True), cohort, y),
         "logistic garrote": (sj.LogisticGarrote(-2.0), X, y > y.mean()),
         "classes": (sj.LogisticLasso(0.05), X, np.array(list("abc"))[y.argsort().argsort() // 8]),
+        "huber": (sj.Lasso(0.3, loss="huber"), X, y),
+        "mcp": (sj.Lasso(0.3, penalty="mcp"), X, y),
+        "multitask": (sj.MultiTaskLasso(0.3), X, np.c_[y, y**2]),
         "poisson": (sj.PoissonLasso(0.3), X, (y**2 / 20).round()),
         "cox": (sj.CoxLasso(0.1), X, np.rec.fromarrays([y > 2, y**2], names="event,time")),
         "categories": (sj.Ridge(1.0), records, y),
@@ -49,6 +54,8 @@ def everything():
         ),
     }
     stored = {name: (model.fit(X, y), X) for name, (model, X, y) in fits.items()}
+    stratified = sj.CoxLasso(0.1, ties="efron").fit(*fits["cox"][1:], strata=records["site"], entry=y**2 / 2)
+    stored["cox with strata"] = stratified, X
     stored |= {
         f"{name} path": (path(given), np.eye(24) if name == "signal" else X) for name, path in PATHS.items()
     }

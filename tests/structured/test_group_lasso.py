@@ -83,7 +83,7 @@ def test_a_kept_column_leaves_its_group_and_a_constant_one_stays_zero():
     ("groups", "error", "message"),
     [
         ([0, 1], ValueError, "has 2 labels, but X has 3 columns"),
-        ([[0, 1], [2]], TypeError, "not lists of columns"),
+        ([[0, 1], [3]], ValueError, "from 0 to 2"),
         (3, TypeError, "one label for each column"),
         ([0, np.nan, 1], ValueError, "missing at column 1"),
         (["a", "a", pd.NA], ValueError, "missing at column 2"),

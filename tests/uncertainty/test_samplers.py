@@ -28,6 +28,7 @@ KEY = np.array([0, 1], np.uint32)
     [{"g": 100.0}, {"slab_variance": 0.5}, {"slab_variance": 1.0, "noise_variance": 1.0}, {}],
     ids=str,
 )
+@pytest.mark.thorough
 def test_correlated_features_with_a_duplicate(prior):
     X, y, _ = sj.datasets.make_regression(
         100, 18, effects=[0, 0, 1] + [0] * 11 + [-1, 0, 0, 0], correlation=0.95
@@ -74,7 +75,7 @@ def test_chains_that_disagree_warn():
     X, y, _ = sj.datasets.make_regression(100, 18, effects=3, correlation=0.99)
     with pytest.warns(ConvergenceWarning, match="The chains disagree: inclusion_se_"):
         sj.SpikeSlab("sample", draws=2).fit(X, y)
-    with pytest.warns(ConvergenceWarning, match="The chains disagree: R-hat"):
+    with pytest.warns(ConvergenceWarning, match="The chains disagree: r_hat_"):
         sj.Horseshoe(draws=8).fit(X, y)
 
 

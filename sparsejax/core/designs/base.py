@@ -36,6 +36,16 @@ class Design(abc.ABC):
         """Whether it is of a kind that may have missing entries, so that a prediction needs the means."""
         return False
 
+    @property
+    def has_columns(self) -> bool:
+        """Whether a column costs far less than a product, as working sets and samplers need."""
+        return True
+
+    @property
+    def reach(self) -> int | None:
+        """Columns that are this far apart are orthogonal, if any are known to be."""
+        return None
+
     def laid_out(self) -> "Design":
         """The design for a solver's many products, if making it has been put off."""
         return self
@@ -43,6 +53,13 @@ class Design(abc.ABC):
     def with_common_mean(self, means: Array) -> "Design":
         """The design for problems whose `means` (P, D) are all alike, if it can gain from knowing so."""
         return self
+
+    def brief_columns(self, index: Array, mean: Array) -> tuple["Design | None", Array]:
+        """A design of the columns at `index` (B,) and its `mean`, if one is quicker than `columns`.
+
+        It need not be right for columns that are always kept.
+        """
+        return None, mean[index]
 
     @abc.abstractmethod
     def multiply(self, coef: Array, mean: Array) -> Array:
@@ -78,6 +95,8 @@ class Divisible(Design):
 
 class Source(People, abc.ABC):
     """A public kind of X that makes its own design. Users see this class's methods, so they are private."""
+
+    _has_alleles = True
 
     @property
     @abc.abstractmethod

@@ -15,8 +15,8 @@ from jax.typing import DTypeLike
 from sparsejax.core.designs.base import Design, Divisible
 from sparsejax.core.device.buckets import SMALL, pad_to
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.device.memory import aligned_empty
-from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import once
 from sparsejax.core.linalg import apply_rows, banded_root, banded_squares, inner, map_blocks, matmul, norm
 from sparsejax.data.tables import is_traced
@@ -77,7 +77,7 @@ class RowMajor(Design):
         return self.matrix.dtype
 
     def laid_out(self) -> Design:
-        if not tuning().shares_memory:
+        if not hardware().shares_memory:
             return self
         return Dense((self.matrix if self.origin is None else self.matrix - self.origin).T)
 
@@ -106,7 +106,7 @@ class RowMajor(Design):
 
     @property
     def _band(self) -> int:
-        return min(len(self.matrix), max(1, tuning().dense_block // self.shape[1]))
+        return min(len(self.matrix), max(1, hardware().dense_block // self.shape[1]))
 
     def _sum(self, term: Callable[[Array, Array], Array], vectors: Array) -> Array:
         """The sum over bands of rows of `term(vectors, rows)`, which is linear in the vectors (..., N)."""
@@ -132,7 +132,7 @@ def _moments(transposed: Array, weights: Array) -> tuple[Array, Array]:
         sums = jnp.stack([inner(squares, weights) for squares in banded_squares(block)], axis=-1)
         return inner(block, weights), banded_root(sums)
 
-    return map_blocks(of_block, transposed, max(1, tuning().dense_block // len(weights)))
+    return map_blocks(of_block, transposed, max(1, hardware().dense_block // len(weights)))
 
 
 @jax.custom_jvp
@@ -144,7 +144,7 @@ def _quick_moments(transposed: Array, weights: Array) -> tuple[Array, Array]:
         squares = jnp.where(block != 0, jnp.maximum(block**2, least), 0)
         return inner(block, weights), jnp.sqrt(inner(squares, weights))
 
-    mean, magnitude = map_blocks(of_block, transposed, max(1, tuning().dense_block // len(weights)))
+    mean, magnitude = map_blocks(of_block, transposed, max(1, hardware().dense_block // len(weights)))
     in_range = (magnitude == 0) | ((magnitude > least**0.3) & (magnitude < jnp.inf))
     return once(~in_range.all(), lambda: _moments(transposed, weights), (mean, magnitude))
 
@@ -164,9 +164,9 @@ def dense_design(
     before any rounding to `dtype`. With no anchors the origin is zero. Rows that are `absent` from every
     fit need not be in the range of `dtype`.
     """
-    as_it_stands = not tuning().shares_memory and X.size >= tuning().cached_entries
+    as_it_stands = not hardware().shares_memory and X.size >= hardware().cached_entries
     # A small X may be one of a stack, each of which is best copied in its turn, within the cache.
-    put_off = tuning().shares_memory and is_traced(X) and X.size < tuning().cached_entries
+    put_off = hardware().shares_memory and is_traced(X) and X.size < hardware().cached_entries
     if isinstance(X, Array) and X.dtype == dtype and (as_it_stands or put_off):
         return _in_place(X, anchors)
     if isinstance(X, Array) or isinstance(anchors, Array):

@@ -17,8 +17,9 @@ import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design, Divisible
-from sparsejax.core.device.tuning import tuning
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.linalg import divide, inner, matmul, root
+from sparsejax.core.pytree import static
 
 Planes = list[Array]  # Of calls, plane k holds the samples k, k + 4, k + 8 and so on.
 
@@ -83,9 +84,9 @@ class Packed(Divisible):
 
     calls: Array  # (D, N / 4) bytes, or (D, N) of dosages.
     origin: Array  # (D,)
-    has_missing: bool = dataclasses.field(metadata={"static": True})
-    coding: Coding = dataclasses.field(default=CALLS, metadata={"static": True})
-    one_mean: bool = dataclasses.field(default=False, metadata={"static": True})
+    has_missing: bool = static()
+    coding: Coding = static(CALLS)
+    one_mean: bool = static(False)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -137,7 +138,7 @@ class Packed(Divisible):
     def _block_size(self) -> int:
         """On a CPU, a decoded plane of this many variants stays in the cache."""
         rows, features = self.shape
-        return min(features, max(16, tuning().packed_block // rows))
+        return min(features, max(16, hardware().packed_block // rows))
 
     def _split(self, vectors: Array) -> Planes:
         return [vectors[..., k :: self.coding.per_byte] for k in range(self.coding.per_byte)]
@@ -203,8 +204,8 @@ class Cohort(Design):
     calls: Design  # Zeros after the last variant.
     covariates: Design | None
     variants: Any  # Not static, so that cohorts of nearly the same shape share their programs.
-    samples: int = dataclasses.field(metadata={"static": True})
-    features: int = dataclasses.field(metadata={"static": True})
+    samples: int = static()
+    features: int = static()
     means: Array | None = None  # (P, D), all alike. If given, they replace the operations' `mean`.
 
     @property
@@ -220,6 +221,15 @@ class Cohort(Design):
         calls = jax.tree.map(tell, self.calls, is_leaf=lambda node: isinstance(node, Packed))
         unchanged = len({jax.tree.structure(calls), jax.tree.structure(self.calls)}) == 1
         return self if unchanged else dataclasses.replace(self, calls=calls, means=means)
+
+    def brief_columns(self, index: Array, mean: Array) -> tuple[Design | None, Array]:
+        """They stay packed, since decoding into the order of the samples is several times slower."""
+        if not isinstance(calls := self.calls, Packed):
+            return None, mean[index]
+        own = jnp.minimum(index, calls.shape[1] - 1)
+        calls = dataclasses.replace(calls, calls=calls.calls[own], origin=calls.origin[own])
+        means = None if self.means is None else self.means[:1, index]
+        return Cohort(calls, None, len(index), self.samples, len(index), means), mean[index]
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -9,9 +9,12 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
+from sparsejax.core.arguments import on_host
 from sparsejax.core.designs.base import Design, Source
+from sparsejax.core.designs.blocks import BlockDiagonal
 from sparsejax.core.designs.dense import anchor_rows, dense_design
 from sparsejax.core.designs.identity import Identity
+from sparsejax.core.designs.operator import Operator
 from sparsejax.core.designs.sharded import layout_of, shard_dense
 from sparsejax.core.designs.sparse import sparse_design
 from sparsejax.core.device.buckets import SMALL, padded_shape, padded_side
@@ -27,7 +30,7 @@ def as_matrix(X: Any) -> Any:
     if scipy.sparse.issparse(X):
         as_array("X", np.zeros(0, X.dtype))
         return X
-    return X if isinstance(X, Design | Source) else as_array("X", X)
+    return X if isinstance(X, Design | Source | Operator) else as_array("X", X)
 
 
 def place(X: Any, dtype: Any, uses: Any | None, pad: bool = False) -> tuple[Design, Any]:
@@ -37,8 +40,12 @@ def place(X: Any, dtype: Any, uses: Any | None, pad: bool = False) -> tuple[Desi
     design may have more rows and columns than X. Those columns are zeros, and the rows must get no weight.
     """
     shape = padded_shape(*X.shape) if pad else X.shape
+    X = X._as_matrix(dtype) if isinstance(X, Operator) else X
     if isinstance(X, Identity) and pad:
         X = Identity(padded_side(X.size), X.dtype)
+    if isinstance(X, BlockDiagonal):
+        own = X._replace(transposed=X.transposed.astype(dtype, copy=False), origin=X.origin.astype(dtype))
+        return jax.device_put(own), X.origin
     if isinstance(X, Design):
         return X, np.zeros(X.shape[1], dtype)
     if isinstance(X, Source):
@@ -68,10 +75,14 @@ def product(X: Any, coef: Any, fill: Any | None) -> Any:
 
     NumPy coefficients are an estimator's, and may be float64, which JAX would round outside `enable_x64`.
     """
-    on_host = isinstance(coef, np.ndarray) and not isinstance(X, Array) and not is_traced(X)
+    in_numpy = isinstance(coef, np.ndarray) and not isinstance(X, Array) and not is_traced(X)
     if isinstance(X, Source):
-        return X._product(coef, fill, on_host)
-    if on_host:
+        return X._product(coef, fill, in_numpy)
+    if isinstance(X, Operator):
+        with jax.enable_x64(jax.enable_x64.value or X.dtype == np.float64):
+            linear = multiply(X._design, coef, None)
+        return on_host(linear) if in_numpy else linear
+    if in_numpy:
         flat = coef.reshape(-1, coef.shape[-1])
         return (X @ flat.T).T.reshape(*coef.shape[:-1], X.shape[0])
     if scipy.sparse.issparse(X) or layout_of(X):

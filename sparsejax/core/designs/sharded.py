@@ -18,6 +18,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from sparsejax.core.designs.base import Design, Divisible
 from sparsejax.core.designs.dense import Dense, median_row
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.pytree import static
 
 Axes = tuple[str, ...]
 
@@ -72,7 +73,7 @@ class Sharded(Design):
     """A design whose arrays, each (D,) or (D, N), are split as `layout` says."""
 
     whole: Divisible
-    layout: Layout = dataclasses.field(metadata={"static": True})
+    layout: Layout = static()
 
     @property
     def shape(self) -> tuple[int, int]:

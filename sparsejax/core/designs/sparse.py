@@ -17,8 +17,9 @@ from jax import Array, lax
 from sparsejax.core.arguments import cast
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to, round_up
-from sparsejax.core.device.tuning import tuning
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.linalg import banded_root, banded_squares
+from sparsejax.core.pytree import static
 
 WIDEST = 256
 
@@ -58,8 +59,8 @@ class Sparse(Design):
     by_column: Strips
     by_row: Strips
     first_strip: Array  # (D + 1,) where each column starts in `by_column`, counting through the blocks.
-    rows: int = dataclasses.field(metadata={"static": True})
-    longest: int = dataclasses.field(metadata={"static": True})  # No column has more strips.
+    rows: int = static()
+    longest: int = static()  # No column has more strips.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -130,7 +131,7 @@ def _cut(X: Any, dtype: Any) -> tuple[Strips, Any]:
     counts = -(-lengths // width)
     first = np.append(0, np.cumsum(counts))
     strips = round_up(first[-1], 3, 2**13 // width)  # So that similar matrices share their programs.
-    size = min(strips, tuning().sparse_block // width)
+    size = min(strips, hardware().sparse_block // width)
     shape = (-(-strips // size), size, width)
 
     line, position, value = np.zeros(shape[:2], np.int32), np.zeros(shape, np.int32), np.zeros(shape, dtype)

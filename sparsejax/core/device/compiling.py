@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from sparsejax.core.device import programs
+from sparsejax.core.device.hardware import Hardware, device, hardware
 from sparsejax.core.device.programs import Program
-from sparsejax.core.device.tuning import Tuning, device, tuning
 from sparsejax.data.tables import is_traced
 
 Result = TypeVar("Result")
@@ -92,7 +92,7 @@ def kernel(
         title = f"{function.__module__}.{function.__qualname__}"
 
         @functools.cache
-        def nested(record: Tuning) -> Any:
+        def nested(record: Hardware) -> Any:
             # JAX keeps traces by function, and a trace reads the record: so each record has its own.
             own = functools.wraps(function)(lambda *args: function(*args))
             return jax.jit(own, static_argnames=static)
@@ -101,7 +101,7 @@ def kernel(
         def call(*args: Any, **kwargs: Any) -> Any:
             given = dict(zip(names, (*args, *(kwargs[name] for name in names[len(args) :])), strict=True))
             if tracing() or _jit_is_disabled():
-                return nested(tuning())(*given.values())
+                return nested(hardware())(*given.values())
             fixed = {name: given.pop(name) for name in static}
             leaves, structure = jax.tree.flatten(given)
 
@@ -133,8 +133,8 @@ def kernel(
 
 
 def _options(scatters: bool) -> dict[str, Any]:
-    if tuning().compiler_options:
-        return dict(tuning().compiler_options)
+    if hardware().compiler_options:
+        return dict(hardware().compiler_options)
     if jax.config.read("jax_disable_most_optimizations"):
         return _CPU_OPTIONS | {"xla_backend_optimization_level": 0}
     # LLVM's higher levels take longer to compile these loops, and run them no faster.
@@ -148,7 +148,7 @@ def _run(call: tuple[Any, ...], jitted: Callable[[list[Any]], Any], leaves: list
         own = leaf.aval if hasattr(leaf, "committed") else jax.typeof(leaf)  # The first is ten times quicker.
         types.append((own.shape, own.dtype, own.weak_type))
         elsewhere |= getattr(leaf, "committed", False) and leaf.sharding.device_set != {here}
-    settings = (tuning(), jax.enable_x64.value, jax.config.read("jax_disable_most_optimizations"))
+    settings = (hardware(), jax.enable_x64.value, jax.config.read("jax_disable_most_optimizations"))
     key, found = (*call, *settings, here, *types), list[Any]()
     if elsewhere:
         end_rehearsal()  # Only JAX's own `jit` knows how arrays move over a mesh.
@@ -158,7 +158,8 @@ def _run(call: tuple[Any, ...], jitted: Callable[[list[Any]], Any], leaves: list
 
     def make(load: bool = True) -> Program:
         shapes = [jax.ShapeDtypeStruct(shape, dtype, weak_type=weak) for shape, dtype, weak in types]
-        description = repr((call, settings, types))
+        description: str | None = repr((call, settings, types))
+        description = description if _is_ours(call[-1]) else None
         return programs.make_program(description, lambda: (jitted(found).trace(*shapes), found[0]), load)
 
     program = programs.remembered(key, make)
@@ -168,6 +169,14 @@ def _run(call: tuple[Any, ...], jitted: Callable[[list[Any]], Any], leaves: list
         programs.forget(key)
         program = programs.remembered(key, lambda: make(load=False))
     return program.structure.unflatten(program.executable.result()(*leaves))
+
+
+def _is_ours(structure: Any) -> bool:
+    """Whether it holds no class or function of a user's, whose source the cache would not notice changing."""
+    kind, static = structure.node_data() or (tuple, None)
+    functions = isinstance(static, tuple) and any(inspect.isroutine(value) for value in static)
+    known = kind.__module__.partition(".")[0] in ("builtins", "sparsejax") and not functions
+    return known and all(map(_is_ours, structure.children()))
 
 
 def _stand_in(shape: tuple[int, ...], dtype: Any, weak_type: bool) -> Any:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
-from sparsejax.core.device.tuning import device, tuning
+from sparsejax.core.device.hardware import device, hardware
 
 
 @functools.cache
@@ -53,7 +53,7 @@ def held_bytes(arrays: Any) -> int:
 def chunk_entries(design: Any) -> int:
     """How large the main array of a chunk of problems may be. A solver holds up to a dozen such."""
     room = (device_bytes() - held_bytes(design)) / (12 * design.dtype.itemsize)
-    return int(max(1, min(tuning().chunk_entries, room)))
+    return int(max(1, min(hardware().chunk_entries, room)))
 
 
 def require_memory(entries: float, dtype: DTypeLike, what: str, remedy: str, host: bool = False) -> None:

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from sparsejax.core.device import cache
-from sparsejax.core.device.tuning import device
+from sparsejax.core.device.hardware import device
 
 try:
     from jax.experimental import serialize_executable
@@ -59,11 +59,11 @@ def forget(key: Hashable | None = None) -> None:
             _programs.pop(each, None)
 
 
-def make_program(description: str, trace: Callable[[], tuple[Any, Any]], load: bool = True) -> Program:
+def make_program(description: str | None, trace: Callable[[], tuple[Any, Any]], load: bool = True) -> Program:
     """Load the program so described, or else compile what `trace` gives with the structure of its result."""
     chosen, x64 = device(), jax.enable_x64.value
-    description = f"{chosen!r} {chosen.device_kind} {chosen.client.platform_version} {description}"
-    file = None if serialize_executable is None else cache.file_for(description)
+    where = f"{chosen!r} {chosen.device_kind} {chosen.client.platform_version}"
+    file = cache.file_for(f"{where} {description}") if serialize_executable and description else None
 
     def in_thread(work: Callable[[], Any]) -> Future[Any]:
         return _submit(_threads, jax.enable_x64(x64)(work))
@@ -72,11 +72,11 @@ def make_program(description: str, trace: Callable[[], tuple[Any, Any]], load: b
         structure, results, serialized = entry
         if b"lapack_" in serialized[0]:  # JAX binds LAPACK only when it first lowers a call of it.
             jax.jit(jax.lax.linalg.cholesky).lower(np.ones((1, 1), np.float32))
-        where = {"backend": chosen.client, "execution_devices": [chosen]}
+        target = {"backend": chosen.client, "execution_devices": [chosen]}
         return Program(
             structure,
             results,
-            in_thread(lambda: serialize_executable.deserialize_and_load(*serialized, **where)),
+            in_thread(lambda: serialize_executable.deserialize_and_load(*serialized, **target)),
         )
 
     traced, structure = trace()

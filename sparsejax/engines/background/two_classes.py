@@ -4,11 +4,11 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from sparsejax.core.batch import Data
-from sparsejax.core.families.working import Working, working_problem
 from sparsejax.core.problem import Problem
 from sparsejax.engines.background.kinship import Kinship, kinship_times
-from sparsejax.engines.mean_field.fixed_point import EFFECT_SCALE
 from sparsejax.engines.posterior.stepwise import columns_of
+from sparsejax.losses.datafit import EFFECT_SCALE
+from sparsejax.losses.working import Working, working_problem
 
 NEWTON_STEPS, TOLERANCE = 12, 0.02  # The second is in log-odds.
 

@@ -1,9 +1,9 @@
-"""The engine of the lasso family. Its kernels are `coordinate_descent`, `admm` and `proximal_gradient`.
+"""The engine of the lasso family: a loss and a penalty, minimised along a grid of α.
 
-`solver` is the way in. A `window` of lanes slides along the grid, and each of its `rounds` ends with a
-certificate on all features. In between, a loss (`squared` or `newton`) improves the lanes on a working set
-with a `gram` matrix, by minimising a `quadratic`. Supports larger than N take `proximal_gradient` steps
-instead.
+`path` has the one loop. A `window` of lanes slides along the grid in rounds. Each round improves the lanes on
+a working set, by `gram_rounds` or by `gradient_rounds`, and ends with one pass over X, from which `stopping`
+judges them. Lanes that make too little progress also take Newton steps on their `support`.
 
-Arrays here are feature-major, (features, lanes), which is the faster layout for products with a Gram matrix.
+Arrays here are (features, lanes), which is the faster layout for products with a Gram matrix. If the loss has
+K outputs they are (features, K, lanes).
 """

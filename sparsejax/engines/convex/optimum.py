@@ -1,72 +1,75 @@
 """What a penalised or constrained fit minimises on its support, for `core.derivatives` to differentiate."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from sparsejax.core.derivatives import Optimum
 from sparsejax.core.designs.base import Design
-from sparsejax.core.linalg import apply_rows, divide, inner
+from sparsejax.core.linalg import apply_rows, inner
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path
+from sparsejax.losses.datafit import Datafit
 
 
-class Penalized(NamedTuple):
-    """A loss plus a penalty. The unknowns are the plain coefficients, and then the loss's intercepts."""
+class Penalized(Optimum):
+    """The unknowns are the plain coefficients and then the intercepts, for each output in turn."""
 
     problem: Problem
-    loss: Any  # `SquaredLoss` or `NewtonLoss`.
-    penalty: Any  # A `Penalty`.
+    datafit: Datafit
+    penalty: Any
     gram: Array | None = None  # If it is given, the energy has the right Hessian and nothing more.
 
-    def locate(self, design: Design, point: Path, level: Array) -> tuple[Array, Array]:
-        problem, coef = self.problem, self.problem.standardize(point.coef.ravel())
-        constant = jnp.repeat(point.intercept, len(problem.root_weight) // point.intercept.size)
-        intercepts = inner(point.coef.ravel(), problem.loadings) + inner(
-            problem.basis, problem.root_weight * constant
-        )
-        freedom = self.penalty.freedom(coef[:, None], level)[:, 0] * problem.free
-        # The squared loss's intercepts are projected out. Dependent kept columns have none.
-        intercept_freedom = (not self.loss.shares_gram) * jnp.any(problem.basis != 0, axis=1)
-        return jnp.concatenate([coef, intercepts]), jnp.concatenate(
-            [freedom, intercept_freedom.astype(coef.dtype)]
-        )
+    @property
+    def is_sparse(self) -> bool:
+        return self.datafit.quadratic or not self.datafit.loss.has_outputs
 
-    def energy(self, design: Design, unknowns: Array, level: Array) -> Array:
-        coef, intercepts = self._split(unknowns, level)
+    def locate(self, design: Design, point: Path, alpha: Array) -> tuple[Array, Array]:
+        problem, coef = self.problem, self.problem.standardize(point.coef)
+        constant = point.intercept[..., None] * inner(problem.basis, problem.root_weight)
+        intercepts = (inner(point.coef, problem.loadings) + constant) / jnp.where(
+            problem.target_scale > 0, problem.target_scale, 1
+        )
+        scaling = (
+            jnp.broadcast_to(self.penalty.scaling(coef.T[..., None], alpha)[..., 0].T, coef.shape)
+            * problem.free
+        )
+        # The intercepts of least squares are projected out. Dependent kept columns have none.
+        fitted = jnp.zeros_like(intercepts) + (not self.datafit.quadratic) * jnp.any(
+            problem.basis != 0, axis=1
+        )
+        return jnp.concatenate([coef, intercepts], -1).ravel(), jnp.concatenate([scaling, fitted], -1).ravel()
+
+    def energy(self, design: Design, unknowns: Array, alpha: Array) -> Array:
+        problem, (coef, intercepts) = self.problem, self._split(unknowns, alpha)
         if self.gram is None:
-            loss = self.loss.value(self.problem, self.problem.multiply(design, coef), intercepts)
+            loss = self.datafit.value(
+                problem, self.datafit.linear(problem, problem.multiply(design, coef), intercepts)
+            )
         else:
             loss = _half_form(self.gram, coef)
-        return loss + self.penalty.value(coef[:, None], level)[0]
+        return loss + self.penalty.value(coef.T[..., None], alpha)[0]
 
-    def fields(self, design: Design, unknowns: Array, level: Array) -> dict[str, Array]:
-        coef, intercepts = self._split(unknowns, level)
-        coef, intercept = self.loss.with_intercepts(self.problem, intercepts).restore(coef)
+    def fields(self, design: Design, unknowns: Array, alpha: Array) -> dict[str, Array]:
+        coef, intercepts = self._split(unknowns, alpha)
+        coef, intercept = self.datafit.with_intercepts(self.problem, intercepts).restore(coef)
         return {"coef": coef, "intercept": intercept}
 
     def restrict(self, design: Design, members: Array) -> tuple[Design, Self]:
         columns, problem = self.problem.restrict(design, members)
         optimum = self._replace(problem=problem, penalty=self.penalty.restrict(members))
-        if not self.loss.shares_gram:
+        if not self.datafit.quadratic:
             return columns, optimum
         plain = problem.columns(columns, jnp.arange(len(members)))
         return columns, optimum._replace(gram=inner(plain, plain))
 
-    def _split(self, unknowns: Array, level: Array) -> tuple[Array, Array]:
-        coef, intercepts = jnp.split(unknowns, [len(self.problem.scale)])
-        return self.penalty.pin(coef[:, None])[:, 0] if hasattr(self.penalty, "pin") else coef, intercepts
-
-
-class Constrained(Penalized):
-    """Least squares in an `L1Ball`. Where the bound binds, the coefficients are projected on its face."""
-
-    def _split(self, unknowns: Array, level: Array) -> tuple[Array, Array]:
-        coef, intercepts = super()._split(unknowns, level)
-        normal = self.penalty.weight[:, 0] * jnp.sign(coef)
-        room = jnp.where(self.penalty.binds(coef[:, None], level)[0], level - inner(normal, coef), 0)
-        return coef + normal * divide(room, inner(normal, normal)), intercepts
+    def _split(self, unknowns: Array, alpha: Array) -> tuple[Array, Array]:
+        features = len(self.problem.scale)
+        unknowns = unknowns if self.is_sparse else unknowns.reshape(-1, features + len(self.problem.basis))
+        coef, intercepts = jnp.split(unknowns, [features], axis=-1)
+        return self.penalty.constrain(coef.T[..., None], alpha)[..., 0].T, intercepts
 
 
 @jax.custom_jvp

@@ -1,34 +1,31 @@
 """Minimising a penalised quadratic on a working set, for all lanes at once.
 
-Two kernels share this loop, which refreshes the gradient and tests the gap after each chunk of steps: "cd" is
-`coordinate_descent`, with momentum for as long as that helps, and "proximal" is `admm`.
+This loop refreshes the gradient and tests the gap after each chunk of steps. The steps are those of
+`kernels.admm`, or of `kernels.coordinate_descent` with momentum for as long as that helps.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.linalg import matmul
-from sparsejax.engines.convex.admm import admm_steps
-from sparsejax.engines.convex.coordinate_descent import sweeps
-from sparsejax.engines.convex.penalties import ElasticNet, Penalty
+from sparsejax.engines.convex.stopping import squared_gap
+from sparsejax.kernels.admm import admm_steps
+from sparsejax.kernels.coordinate_descent import cyclic_sweeps, parallel_sweeps
 
-CHUNK = {"cd": 5, "proximal": 10}
+ADMM_CHUNK, SWEEP_CHUNK = 10, 5
 MOMENTUM = 0.5
-LEAPS = (0, 2, 8, 32, 256)
+EXTRAPOLATIONS = (0, 2, 8, 32, 256)  # Multiples of the last chunk's move.
 
 
 class Quadratic(NamedTuple):
-    gram: Array  # (K, K)
+    gram: Any  # (K, K)
     inverse: Array | None  # None chooses coordinate descent.
-    penalty: Penalty
-    level: Array  # (lanes,)
-
-    @property
-    def chunk(self) -> int:
-        return CHUNK["cd" if self.inverse is None else "proximal"]
+    penalty: Any
+    alpha: Array  # (lanes,)
 
 
 class Iterate(NamedTuple):
@@ -47,38 +44,35 @@ class _Loop(NamedTuple):
     steps: Array
 
 
-def squared_gap(penalty: Penalty, level: Array, coef: Array, gradient: Array, loss: Array) -> Array:
-    """The duality gap of half the RSS plus the penalty, in a form that is free of cancellation."""
-    scale, share = penalty.duality(coef, gradient, level)
-    return (1 - scale) ** 2 * jnp.maximum(loss, 0) + share
-
-
 def minimize(
     quadratic: Quadratic, start: Iterate, target: Array, max_steps: Array | int
 ) -> tuple[Iterate, Array]:
     """Iterate until every lane's gap on the working set is below its `target`. Also returns the steps."""
-    gram, inverse, penalty, level = quadratic
+    gram, inverse, penalty, alpha = quadratic
+    chunk = SWEEP_CHUNK if inverse is None else ADMM_CHUNK
 
     def run_chunk(loop: _Loop) -> _Loop:
-        old = _leap(quadratic, loop)
+        old = _extrapolate(quadratic, loop)
+        convex, dual = penalty.near(old.coef, alpha), old.dual
         if inverse is None:
-            assert isinstance(penalty, ElasticNet)
-            coef = sweeps(gram, penalty, level, old.coef, old.gradient, loop.momentum, quadratic.chunk)
-            dual = old.dual
+            sweeps = cyclic_sweeps if hardware().scalar_loops else parallel_sweeps
+            coef = sweeps(gram, convex, alpha, old.coef, old.gradient, loop.momentum, chunk)
         else:
-            coef, dual = admm_steps(inverse, penalty, level, *old[:3], quadratic.chunk)
+            coef, dual = admm_steps(inverse, convex, alpha, *old[:3], chunk)
         move = coef - old.coef
         response = matmul(gram, move)
         fall = jnp.sum(move * (old.gradient - response / 2), axis=0)
         new = Iterate(coef, old.gradient - response, dual, old.loss - fall)
-        unfinished = jnp.any(squared_gap(penalty, level, coef, new.gradient, new.loss) > target)
+        unfinished = jnp.any(squared_gap(penalty, alpha, coef, new.gradient, new.loss) > target)
         momentum = (
-            loop.momentum * (fall > penalty.rise(old.coef, move, level)) if inverse is None else loop.momentum
+            loop.momentum * (fall > penalty.increase(old.coef, move, alpha))
+            if inverse is None
+            else loop.momentum
         )
-        return _Loop(new, move, response, momentum, unfinished, loop.steps + quadratic.chunk)
+        return _Loop(new, move, response, momentum, unfinished, loop.steps + chunk)
 
     still = jnp.zeros_like(start.coef)
-    loop = _Loop(start, still, still, jnp.full_like(level, MOMENTUM), jnp.bool_(True), jnp.int32(0))
+    loop = _Loop(start, still, still, jnp.full_like(alpha, MOMENTUM), jnp.bool_(True), jnp.int32(0))
     loop = lax.while_loop(lambda loop: loop.unfinished & (loop.steps < max_steps), run_chunk, loop)
     return loop.iterate, loop.steps
 
@@ -101,18 +95,23 @@ def minimize_together(
         lambda field: field[0] if field.ndim == 2 else merge(field[:, None] if field.ndim == 1 else field),
         quadratic.penalty,
     )
-    quadratic = quadratic._replace(penalty=penalty, level=merge(quadratic.level))
+    quadratic = quadratic._replace(penalty=penalty, alpha=merge(quadratic.alpha))
     iterate, steps = minimize(quadratic, jax.tree.map(merge, start), merge(target), max_steps.min())
     return jax.tree.map(split, iterate), jnp.full(problems, steps)
 
 
-def _leap(quadratic: Quadratic, loop: _Loop) -> Iterate:
+def _extrapolate(quadratic: Quadratic, loop: _Loop) -> Iterate:
     """Go on along the last chunk's move as far as pays. This disposes of a nearly flat direction at once."""
     (coef, gradient, dual, loss), move, response = loop[:3]
-    leaps = jnp.array(LEAPS, coef.dtype)[:, None]
+    lengths = jnp.array(EXTRAPOLATIONS, coef.dtype)[:, None]
     slope, curvature = jnp.sum(move * gradient, axis=0), jnp.sum(move * response, axis=0)
-    rises = jax.vmap(lambda leap: quadratic.penalty.rise(coef, leap * move, quadratic.level))(leaps)
-    leap = leaps[jnp.argmax(leaps * (slope - leaps / 2 * curvature) - rises, axis=0), 0]
+    increases = jax.vmap(lambda length: quadratic.penalty.increase(coef, length * move, quadratic.alpha))(
+        lengths
+    )
+    length = lengths[jnp.argmax(lengths * (slope - lengths / 2 * curvature) - increases, axis=0), 0]
     return Iterate(
-        coef + leap * move, gradient - leap * response, dual, loss - leap * (slope - leap / 2 * curvature)
+        coef + length * move,
+        gradient - length * response,
+        dual,
+        loss - length * (slope - length / 2 * curvature),
     )

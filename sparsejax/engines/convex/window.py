@@ -1,135 +1,169 @@
 """A window of lanes that slides along the grid, from sparse to dense, and the record of finished points."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from sparsejax.core.designs.base import Design
 from sparsejax.core.lanes import next_lanes, select
-from sparsejax.core.linalg import epsilon
 from sparsejax.core.status import RUNNING, Status
+from sparsejax.engines.convex.stopping import MARGIN, Certificate, goal, separates, verdict
 from sparsejax.engines.convex.task import Task
+from sparsejax.engines.direct.least_squares import Solution
 
-MARGIN = 0.85  # Points finish this far inside `tol`, so that a gap recomputed in float64 still meets it.
+REDUCTION = 0.003  # How far a round on a partial working set need bring a lane's gap down.
+
+
+class Answer(NamedTuple):
+    """Where a round's steps left W lanes."""
+
+    coef: Array  # (D, *outputs, W)
+    fitted: Any  # (W, *outputs, N) X @ coef, unless the whole Gram matrix is known.
+    intercepts: Array  # (1 + kept, *outputs, W)
+    steps: Array
 
 
 class Window(NamedTuple):
-    """W lanes, and what the last pass over X said of them."""
+    """W lanes at the start of a round."""
 
-    position: Array  # (W,) each lane's place in `levels`; L for an idle lane.
+    position: Array  # (W,) each lane's place in `alphas`; L for an idle lane.
     source: Array  # (W,) the lane of the last round that each one continues.
-    level: Array  # (W,)
-    coef: Array  # (D, W)
-    gradient: Array  # (D, W)
-    fitted: Array | None  # (W, N) X @ coef, if the loss needs it.
-    intercepts: Array  # (1 + kept, W)
-    loss: Array  # (W,)
-    gap: Array  # (W,) not yet divided by the empty model's loss.
-    age: Array  # The most steps that any lane has taken.
-    claim: Array  # (D,) each feature's claim to a place in the working set: above 1, it needs one.
-    used: Array  # (D,) whether some lane has it in its support.
-
-
-class Trial(NamedTuple):
-    """The lanes after a round on the working set."""
-
-    coef: Array  # (K, W)
-    dual: Array  # (K, W)
+    alpha: Array  # (W,)
+    coef: Array
+    fitted: Array | None  # Only a likelihood needs it.
     intercepts: Array
-    steps: Array
+    certificate: Certificate
+    age: Array  # The most steps that any lane has taken.
+    score: Array  # (D,) each feature's rank for the working set: above 1, it needs a place.
+    used: Array  # (D,) whether some lane has it in its support.
 
 
 class Record(NamedTuple):
     """Every point of the path."""
 
-    coef: Array  # (L, D)
-    intercepts: Array  # (L, 1 + kept)
-    gap: Array
+    coef: Array  # (L, *outputs, D)
+    intercepts: Array  # (L, *outputs, 1 + kept)
+    gap: Array  # Over the empty model's objective.
     steps: Array
     status: Array
 
 
 def empty_record(task: Task) -> Record:
-    points, zeros = len(task.levels), jnp.zeros_like(task.levels)
+    intercepts = jnp.broadcast_to(task.null_intercepts, (len(task.alphas), *task.null_intercepts.shape))
+    coef = jnp.zeros((*intercepts.shape[:-1], len(task.problem.scale)), intercepts.dtype)
     status = jnp.where(task.skip, Status.INVALID_INPUT, RUNNING).astype(jnp.int32)
-    coef, intercepts = (
-        jnp.zeros((points, len(task.problem.scale)), zeros.dtype),
-        jnp.tile(task.null_intercepts, (points, 1)),
+    return Record(coef, intercepts, jnp.full_like(task.alphas, jnp.inf), jnp.zeros_like(status), status)
+
+
+def open_window(design: Design, task: Task, start: Array | None, width: int) -> tuple[Window, Record, Answer]:
+    """The lanes before any step. A `start` (L, *outputs, D) gives each point a lane, unless L is 1."""
+    record, problem, points = empty_record(task), task.problem, len(task.alphas)
+    width = points if start is not None and len(start) == points else min(points, width)
+    zeros = functools.partial(jnp.zeros, dtype=design.dtype)
+    position, intercepts = _assign(record, width), record.intercepts[:width]
+    coef, fitted = record.coef[:width].T, zeros((*intercepts.shape[:-1], design.shape[0]))
+    if start is not None:
+        first = problem.standardize(start)[task.order if len(start) > 1 else slice(1)].T
+        first = task.penalty.prox(jnp.where(jnp.isfinite(first), first, 0), task.alphas[: len(start)], 0.0)
+        coef, fitted = coef + first, fitted + problem.multiply(design, first.T)
+        if not task.datafit.quadratic:
+            intercepts = jax.vmap(task.datafit.best_intercepts, (None, 0))(problem, fitted)
+    window = Window(
+        position=position,
+        source=jnp.zeros_like(position),
+        alpha=task.alphas[position],
+        coef=coef,
+        fitted=None if task.datafit.quadratic else fitted,
+        intercepts=intercepts.T,
+        certificate=Certificate(zeros(coef.shape), *[zeros(width)] * 4),
+        age=jnp.int32(0),
+        score=zeros(len(coef)),
+        used=jnp.zeros(len(coef), bool),
     )
-    return Record(coef, intercepts, zeros + jnp.inf, jnp.zeros_like(status), status)
+    return window, record, Answer(coef, fitted, window.intercepts, jnp.int32(0))
 
 
-def hidden_gap(coef: Array) -> Array:
-    """What rounding may hide of the squared loss's gap. Without it a lucky round would pass for a proof.
-
-    The target and the columns have unit length, so only columns that cancel make `coef` longer than 1. The
-    gradient's error grows with that length, and the gap's is ‖coef‖₁ times the gradient's.
-    """
-    cancellation = jnp.maximum(jnp.sqrt(jnp.sum(coef**2, axis=0)) - 1, 0)
-    return 2 * epsilon(coef) * cancellation * jnp.sum(jnp.abs(coef), axis=0)
+def round_target(task: Task, window: Window, partial: bool) -> Array:
+    """(W,) the gap at which each lane may end this round."""
+    target = MARGIN / 2 * goal(task, window.certificate.objective, window.age) * task.null_loss
+    if partial:  # The working set may still lack features, so check on them before a lane has spent much.
+        target = jnp.maximum(target, REDUCTION * window.certificate.gap)
+    return jnp.where(window.position < len(task.alphas), target, jnp.inf)
 
 
-def record_round(task: Task, record: Record, window: Window, steps: Array) -> Record:
-    """Write the window's lanes down, with the verdict of their certificates."""
-    points = jnp.arange(len(task.levels))
-    held = points[:, None] == window.position
-    lane, touched = jnp.argmax(held, axis=1), record.status == RUNNING
-    touched &= window.position[lane] == points
-    gap, steps = jnp.maximum(window.gap[lane], 0) / task.null_loss, record.steps + steps
-    status = jnp.where(steps >= task.limits.max_steps, Status.MAX_STEPS, RUNNING)
-    if task.loss.shares_gram:  # More steps cannot help a point whose gap is mostly rounding.
-        floor = hidden_gap(window.coef)[lane] / task.null_loss
-        hopeless = (gap <= 5 * floor) & ((floor > MARGIN * task.limits.tol) | (status != RUNNING))
-        status = jnp.where(hopeless, Status.ILL_CONDITIONED, status)
-    status = jnp.where(gap <= MARGIN * task.limits.goal(steps, gap.dtype), Status.CONVERGED, status).astype(
-        jnp.int32
-    )
-    intercepts, gap, steps, status = select(
-        touched, (window.intercepts.T[lane], gap, steps, status), record[1:]
-    )
+def record_round(
+    task: Task, record: Record, position: Array, answer: Answer, certificate: Certificate
+) -> Record:
+    """Write down the lanes at `position` (W,), with their statuses."""
+    points = jnp.arange(len(task.alphas))
+    lane = jnp.argmax(points[:, None] == position, axis=1)
+    touched = (record.status == RUNNING) & (position[lane] == points)
+    gap, steps = jnp.maximum(certificate.gap[lane], 0), record.steps + answer.steps
+    status = verdict(task, certificate.objective[lane], gap, certificate.rounding[lane], steps)
+    if task.datafit.can_separate:
+        separated = separates(task, task.alphas[position], answer.coef, certificate.loss)[lane]
+        status = jnp.where(separated, Status.TOO_DENSE, status).astype(jnp.int32)
+    found = answer.intercepts.T[lane], gap / task.null_loss, steps, status
+    intercepts, gap, steps, status = select(touched, found, record[1:])
 
+    if task.datafit.can_separate:
+        beyond = jnp.cumsum(status == Status.TOO_DENSE) > 0
+        status = jnp.where(beyond & (status == RUNNING), Status.TOO_DENSE, status).astype(jnp.int32)
     if task.limits.max_size is not None:
         # A support may shrink again along a path, but not from far past the cap.
-        hopeless = jnp.count_nonzero(window.coef, axis=0)[lane] > 1.25 * task.limits.max_size + 4
+        hopeless = jnp.sum(_over_outputs(answer.coef != 0), axis=0)[lane] > 1.25 * task.limits.max_size + 4
         beyond = points > jnp.min(jnp.where(touched & hopeless & (status != RUNNING), points, len(points)))
         status = jnp.where(beyond & (status == RUNNING), Status.MAX_SIZE, status).astype(jnp.int32)
-    return Record(record.coef.at[window.position].set(window.coef.T), intercepts, gap, steps, status)
+    return Record(record.coef.at[position].set(answer.coef.T), intercepts, gap, steps, status)
 
 
-def assign(record: Record, width: int) -> Array:
+def slide(task: Task, record: Record, window: Window, answer: Answer, certificate: Certificate) -> Window:
+    """Move the lanes on to the unfinished points. A new point starts where the densest lane stands."""
+    points, width = len(task.order), len(window.position)
+    position = _assign(record, width)
+    busy, source = position < points, jnp.arange(width, dtype=jnp.int32)
+    if width < points:
+        behind = (window.position < points) & (window.position <= position[:, None])
+        source = jnp.maximum(jnp.sum(behind, axis=1, dtype=jnp.int32) - 1, 0)
+    alpha = jnp.where(busy, task.alphas[position], window.alpha[source])
+    coef, intercepts, certificate = jax.tree.map(
+        lambda field: field[..., source], (answer.coef, answer.intercepts, certificate)
+    )
+    gap = jnp.where(window.position[source] == position, certificate.gap, task.null_loss)
+    violation = task.penalty.violation(coef, certificate.gradient, alpha)
+    score = jnp.where(coef != 0, 1 + jnp.abs(violation - 1), violation)
+    return Window(
+        position=position,
+        source=source,
+        alpha=alpha,
+        coef=coef,
+        fitted=None if window.fitted is None or answer.fitted is None else answer.fitted[source],
+        intercepts=intercepts,
+        certificate=certificate._replace(gap=jnp.where(busy, gap, jnp.inf)),
+        age=jnp.max(jnp.where(busy, record.steps[position], 0)),
+        score=jnp.max(_over_outputs(jnp.where(busy, score, 0)), axis=1),
+        used=jnp.any(_over_outputs((coef != 0) & busy), axis=1),
+    )
+
+
+def _assign(record: Record, width: int) -> Array:
     """Positions (W,) for the lanes: the first unfinished points. With a lane for every point, none moves."""
-    points = len(record.status)
-    finished = record.status != RUNNING
+    points, finished = len(record.status), record.status != RUNNING
     position = jnp.arange(points, dtype=jnp.int32) if width == points else next_lanes(finished, width)[0]
     return jnp.where(finished[position], points, position)
 
 
-def slide(task: Task, record: Record, window: Window) -> Window:
-    """Move the lanes on to the unfinished points. A new point starts where the densest lane stands."""
-    points, width = len(task.order), len(window.position)
-    position = assign(record, width)
-    busy = position < points
-    source = jnp.arange(width, dtype=jnp.int32)
-    if width < points:
-        behind = (window.position < points) & (window.position <= position[:, None])
-        source = jnp.maximum(jnp.sum(behind, axis=1, dtype=jnp.int32) - 1, 0)
-    level = jnp.where(busy, task.levels[position], window.level[source])
-    coef, gradient = window.coef[:, source], window.gradient[:, source]
+def _over_outputs(values: Array) -> Array:
+    return values.max(axis=tuple(range(1, values.ndim - 1)))
 
-    violation = task.penalty.violation(coef, gradient, level)
-    claim = jnp.where(coef != 0, 1 + jnp.abs(violation - 1), violation)
-    gap = jnp.where(window.position[source] == position, window.gap[source], task.null_loss)
-    return Window(
-        position=position,
-        source=source,
-        level=level,
-        coef=coef,
-        gradient=gradient,
-        fitted=None if window.fitted is None else window.fitted[source],
-        intercepts=window.intercepts[:, source],
-        loss=window.loss[source],
-        gap=jnp.where(busy, gap, jnp.inf),
-        age=jnp.max(jnp.where(busy, record.steps[position], 0)),
-        claim=jnp.max(jnp.where(busy, claim, 0), axis=1),
-        used=jnp.any((coef != 0) & busy, axis=1),
+
+def with_least_squares(points: Array, solution: Solution, record: Record) -> Record:
+    """One problem's record, with a direct solution at the `points` (L,) that are marked."""
+    return record._replace(
+        coef=jnp.where(points[:, None], solution.coef, record.coef),
+        gap=jnp.where(points, 0, record.gap),
+        status=jnp.where(points, solution.status, record.status),
     )

@@ -18,7 +18,7 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import fallbacks, kernel
-from sparsejax.core.device.tuning import tuning
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import drive, next_lanes, once, put, select, take
 from sparsejax.core.linalg import divide, epsilon, factorize, inner, matmul, norm, root
 from sparsejax.core.problem import Problem
@@ -54,7 +54,9 @@ class _State(NamedTuple):
 def solve_ridge(design: Design, ridges: Ridge) -> Solution:
     """Solve P problems."""
     rows, features = design.shape
-    methods = ["gram"] * (min(rows, features) > tuning().largest_svd) + ["svd"] + ["qr"] * (features <= rows)
+    methods = (
+        ["gram"] * (min(rows, features) > hardware().largest_svd) + ["svd"] + ["qr"] * (features <= rows)
+    )
     return _solve(design, ridges, methods)
 
 

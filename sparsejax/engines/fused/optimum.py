@@ -1,22 +1,21 @@
 """What the fused lasso minimises with its runs held fixed, for `core.derivatives` to differentiate."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from sparsejax.core.derivatives import Optimum
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.identity import Identity
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.linalg import divide, root
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path
-from sparsejax.engines.fused.chain import Chain, make_chain
-from sparsejax.engines.fused.total_variation import jumps
+from sparsejax.penalties.chain import Chain, make_chain
+from sparsejax.penalties.total_variation import jumps
 
 
-class Runs(NamedTuple):
+class Runs(Optimum):
     """The unknowns are the coefficients in the order of the chain. The first of each run moves all of it."""
 
     problem: Problem

@@ -15,8 +15,8 @@ from sparsejax.core.linalg import divide, epsilon
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 from sparsejax.engines.convex.window import Record
-from sparsejax.engines.fused.chain import Chain, dual_norm, make_chain
-from sparsejax.engines.fused.total_variation import accumulate, denoise, jumps, previous, refit, shrink
+from sparsejax.penalties.chain import Chain, dual_norm, make_chain
+from sparsejax.penalties.total_variation import accumulate, denoise, jumps, previous, refit, shrink
 
 
 class Signal(NamedTuple):
@@ -43,9 +43,9 @@ class Points(NamedTuple):
     finished: Array  # (L,)
 
 
-def pose(batch: Batch, l1_weight: Any) -> Signal:
+def set_up(batch: Batch, l1_weight: Any) -> Signal:
     """Each problem's signal. y is read as given, since the problem's own copy is rounded by scaling."""
-    return _pose(batch.problems, batch.data.y[batch.targets], l1_weight)
+    return _set_up(batch.problems, batch.data.y[batch.targets], l1_weight)
 
 
 def solve(batch: Batch, signals: Signal, alphas: Any, tol: Any) -> tuple[Problem, Record]:
@@ -59,7 +59,7 @@ def solve(batch: Batch, signals: Signal, alphas: Any, tol: Any) -> tuple[Problem
 
 @kernel()
 @jax.vmap
-def _pose(problem: Problem, y: Array, l1_weight: Array) -> Signal:
+def _set_up(problem: Problem, y: Array, l1_weight: Array) -> Signal:
     chain = make_chain(problem, l1_weight)
     y = jnp.where(chain.present, y[chain.order], 0)
     weights = chain.present * (problem.root_weight[chain.order] / problem.root_weight.max()) ** 2

@@ -1,4 +1,4 @@
-"""L-BFGS on the free energy, which drives `fixed_point.evaluate` to a fixed point in few steps.
+"""L-BFGS on the free energy, which drives `model.evaluate` to a fixed point in few steps.
 
 The update that the equations ask of w is minus the gradient in the metric d(m w)/dw, so the quasi-Newton
 steps are taken in that metric.
@@ -13,7 +13,7 @@ from jax import Array
 from sparsejax.core.designs.base import Design
 from sparsejax.core.lanes import select
 from sparsejax.core.linalg import divide, epsilon, inner, matmul
-from sparsejax.engines.mean_field.fixed_point import Model, Point, Variances, evaluate
+from sparsejax.engines.mean_field.model import Model, Point, Variances, evaluate
 
 MEMORY = 8
 FORGETTING = 0.3  # How far each step pulls the ceiling down to the free energy.

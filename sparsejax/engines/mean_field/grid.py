@@ -15,12 +15,12 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, tracing
-from sparsejax.core.device.tuning import tuning
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import block_width, lane_block, next_lanes, once, put, select, take
 from sparsejax.core.status import RUNNING, Status
 from sparsejax.core.working_set import grow
 from sparsejax.engines.mean_field.descent import Descent, begin_descent, descend
-from sparsejax.engines.mean_field.fixed_point import Model, Point, Variances, undamped_change
+from sparsejax.engines.mean_field.model import Model, Point, Variances, undamped_change
 from sparsejax.engines.mean_field.restricted import capacities, descend_on_working_set, pays, room_wanted
 
 STEPS_PER_BLOCK = 16
@@ -75,10 +75,10 @@ def waiting_lanes(effect: Array, variances: Variances, valid: Array) -> Lanes:
 
 def solve_grid(design: Design, grid: Grid, lanes: Lanes, adopts: np.ndarray) -> Lanes:
     """Take the running lanes to fixed points. Only those marked in `adopts` (L,) take on others' states."""
-    problems, (each, cached, most) = len(lanes.steps), tuning().mean_field_lanes
+    problems, (each, cached, most) = len(lanes.steps), hardware().mean_field_lanes
     # A wider block pays once X is too large for the cache, if many problems fill it or X is huge.
-    width = min(max(problems, cached), most) if design.entries >= tuning().cached_entries else cached
-    wide = design.entries >= tuning().wide_block_entries
+    width = min(max(problems, cached), most) if design.entries >= hardware().cached_entries else cached
+    wide = design.entries >= hardware().wide_block_entries
     width = min(lanes.steps.size, width, width if wide else each * problems)
     narrows = design.entries > SMALL_DESIGN and not tracing()
 
@@ -105,7 +105,7 @@ def _advance(design: Design, grid: Grid, pool: _Pool, narrows: Array, width: int
     # a block then meet in later ones. Next comes the densest γ, whose neighbours need about as many steps.
     index = next_lanes(pool.finished, width, jnp.arcsinh(grid.gammas) + 100 * (pool.running.steps == 0))
     # With this few still running, the block gives way to waiting lanes or to a narrower block.
-    few = width // tuning().narrowing * (narrows | (jnp.sum(~pool.finished) > width))
+    few = width // hardware().narrowing * (narrows | (jnp.sum(~pool.finished) > width))
     lanes, demand = _run_block(design, grid, index, take(pool.running, index), few, capacity)
     running = put(pool.running, index, lanes)
     pool = pool._replace(running=running, finished=running.status != RUNNING)

@@ -1,14 +1,15 @@
 """Between a mean-field state and the fields of a result, both ways, and the derivatives of a fixed point."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from sparsejax.core.derivatives import Optimum
 from sparsejax.core.designs.base import Design
 from sparsejax.core.linalg import divide, epsilon, root
-from sparsejax.engines.mean_field.fixed_point import Model, Variances, evaluate
+from sparsejax.engines.mean_field.model import Model, Variances, evaluate
 
 
 def from_result(
@@ -42,8 +43,8 @@ def scalar_fields(model: Model, variances: Variances, free_energy: Array) -> dic
     return fields | {"elbo": elbo, "slab_variance": model.slab.to_variance(variances.width)}
 
 
-class FixedPoint(NamedTuple):
-    """The free energy as a `core.derivatives.Optimum`. The unknowns are w and the variances' logarithms."""
+class FixedPoint(Optimum):
+    """The free energy. The unknowns are w and the variances' logarithms."""
 
     model: Model  # At γ = 0.
 

@@ -12,12 +12,12 @@ from jax import Array
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import tracing
-from sparsejax.core.device.tuning import tuning
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import block
 from sparsejax.core.linalg import strongest
 from sparsejax.core.working_set import ladder
 from sparsejax.engines.mean_field.descent import Descent, begin_descent, descend
-from sparsejax.engines.mean_field.fixed_point import Model, Point, Variances, undamped_change
+from sparsejax.engines.mean_field.model import Model, Point, Variances, undamped_change
 
 SMALLEST, LARGEST = 512, 4096
 MAX_STEPS = 64
@@ -34,7 +34,8 @@ def capacities(design: Design) -> list[int]:
 
 def pays(design: Design, lanes: int) -> bool:
     """Whether a working set saves time in a block of this many lanes."""
-    return design.entries >= tuning().working_set_saving * min(lanes, 4) * SMALLEST * design.shape[0]
+    saving = hardware().working_set_saving * min(lanes, 4)
+    return design.has_columns and design.entries >= saving * SMALLEST * design.shape[0]
 
 
 def room_wanted(model: Model, point: Point) -> Array:
@@ -71,10 +72,8 @@ def _restrict(
     held = point.fitted - problem.multiply(columns, (inclusion * point.effect)[members])
     loss = model.likelihood
     if loss is not None:
-        loss = loss._replace(
-            offset=loss.linear(problem, problem.target_scale * held, 0 * problem.target_loadings)
-        )
-    errors = inclusion * (model.stiffness(point.variances) - inclusion) * point.effect**2
+        loss = loss._replace(offset=loss.linear(problem, problem.target_scale * held))
+    errors = inclusion * (model.squared_length(point.variances) - inclusion) * point.effect**2
     slab = model.slab
     if slab is not None:
         slab = slab._replace(ridge=slab.ridge[members], known_width=point.variances.width)

@@ -18,10 +18,10 @@ from sparsejax.core.linalg import epsilon
 from sparsejax.core.problem import Problem
 from sparsejax.core.working_set import ladder
 from sparsejax.data.tables import is_traced
-from sparsejax.engines.mean_field.fixed_point import Model
-from sparsejax.engines.subsets.basis import Choice, Subset
-from sparsejax.engines.subsets.greedy_scoring import best_candidate, gains, losses
+from sparsejax.engines.mean_field.model import Model
 from sparsejax.engines.subsets.search import Log, Search, search_subsets
+from sparsejax.kernels.greedy import best_candidate, rss_decrease, rss_increase
+from sparsejax.kernels.subset import Choice, Subset
 
 FEWEST_SLOTS, MOST_SLOTS = 128, 800  # Larger models grow from the largest start.
 PATIENCE = 8
@@ -37,7 +37,7 @@ class Starts(NamedTuple):
         """The size of the best subset at prior log-odds `gamma`."""
         return jnp.argmin(self.energy - gamma * jnp.arange(len(self.energy)))
 
-    def doubt(self, model: Model, size: Array, gamma: Array) -> Array:
+    def change_bound(self, model: Model, size: Array, gamma: Array) -> Array:
         """A bound on the change that the garrote's equations ask of that subset's least-squares fit.
 
         No one switch lowers the free energy further than the best subset of the next size, up or down,
@@ -84,7 +84,7 @@ class Floating(NamedTuple):
         return jnp.full(rows, jnp.inf, self.gamma.dtype)
 
     def scores(self, subset: Subset, candidates: Array) -> Array:
-        fall = self._misfit(subset.rss) - self._misfit(subset.rss - gains(subset))
+        fall = self._misfit(subset.rss) - self._misfit(subset.rss - rss_decrease(subset))
         return jnp.where(subset.addable, fall + self.model.prior[candidates], -jnp.inf)
 
     def choose(self, search: Search, made: Array, candidates: Array) -> tuple[Choice, Array, Array]:
@@ -94,7 +94,7 @@ class Floating(NamedTuple):
         row = jnp.where(here < search.memory[size], size, len(search.memory))
         energy = search.memory.at[row].set(here)
 
-        removals = self._misfit(subset.rss + losses(subset)) + offsets - offsets.sum()
+        removals = self._misfit(subset.rss + rss_increase(subset)) + offsets - offsets.sum()
         removals = jnp.where(subset.filled, removals, jnp.inf)
         remove = jnp.min(removals) < energy[size - 1] - 0.01
         # Features often pay only together, so look well past the best size so far.

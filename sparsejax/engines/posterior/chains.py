@@ -14,7 +14,7 @@ from jax import Array
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, tracing
-from sparsejax.core.lanes import put, select, stage, take
+from sparsejax.core.lanes import put, report, select, stage, take
 from sparsejax.core.linalg import divide, root
 from sparsejax.core.slab import LADDER_RATIO, NARROWEST, Slab
 from sparsejax.core.working_set import grow, ladder
@@ -30,7 +30,7 @@ FEWEST_SLOTS, TRACED_SLOTS, MOST_SLOTS = 16, 64, 1024
 GOALS = ((2000, 0.004), (8000, 0.01), (40_000, 1.0))
 
 
-class Plan(NamedTuple):
+class Request(NamedTuple):
     """What P problems' chains are asked to do."""
 
     settings: Setting
@@ -50,24 +50,26 @@ class Chains(NamedTuple):
     epochs: Array  # (P,) that counted, or minus those of warm-up that are left.
     finished: Array  # (P,)
     demand: Array
+    progress: Array  # The share of its draws that each has made, as far as can be foreseen.
 
 
-def run_chains(design: Design, plan: Plan, count: int) -> Chains:
+def run_chains(design: Design, request: Request, count: int) -> Chains:
     most = min(MOST_SLOTS, *design.shape)
     capacities = [min(TRACED_SLOTS, most)] if tracing() else ladder(FEWEST_SLOTS, most)
 
     def advance(capacity: int, chains: Chains) -> Chains:
-        rules, idle = _rules(plan, chains)
+        rules, idle = _rules(request, chains)
+        report(chains.progress)
         with stage(0, 0):
             walks = search_subsets(design, rules, capacity, 1, capacity + EPOCH, idle).memory
-        return _absorb(plan, chains, walks, capacity == capacities[-1])
+        return _absorb(request, chains, walks, capacity == capacities[-1])
 
     def widen(capacity: int, chains: Chains) -> Chains:
         return (
             chains if capacity == capacities[0] else chains._replace(states=_widen(chains.states, capacity))
         )
 
-    return grow(advance, _init(plan, count, capacities[0]), capacities, lambda _: 1, widen)
+    return grow(advance, _init(request, count, capacities[0]), capacities, lambda _: 1, widen)
 
 
 def inclusion_and_error(sums: Sums) -> tuple[Array, Array]:
@@ -79,8 +81,8 @@ def inclusion_and_error(sums: Sums) -> tuple[Array, Array]:
 
 
 @kernel(static=("count", "capacity"))
-def _init(plan: Plan, count: int, capacity: int) -> Chains:
-    problem, slab = plan.settings.problem, plan.settings.slab
+def _init(request: Request, count: int, capacity: int) -> Chains:
+    problem, slab = request.settings.problem, request.settings.slab
     problems, features = problem.scale.shape
 
     def zeros(*shape: int, dtype: Any = problem.scale.dtype) -> Array:
@@ -93,8 +95,9 @@ def _init(plan: Plan, count: int, capacity: int) -> Chains:
         states=States(zeros(*rows[:2]), zeros(*rows, dtype=jnp.int32), zeros(*rows), zeros(*rows)),
         width=slab.width_for(problem.samples),  # At first it holds as much information as one row.
         epochs=jnp.full(problems, -WARM_UP, jnp.int32),
-        finished=~(problem.valid & jnp.isfinite(plan.gammas)),
+        finished=~(problem.valid & jnp.isfinite(request.gammas)),
         demand=jnp.int32(0),
+        progress=jnp.zeros(problems, problem.scale.dtype),
     )
 
 
@@ -105,26 +108,26 @@ def _widen(states: States, capacity: int) -> States:
 
 
 @kernel()
-def _rules(plan: Plan, chains: Chains) -> tuple[TemperedGibbs, Array]:
+def _rules(request: Request, chains: Chains) -> tuple[TemperedGibbs, Array]:
     """A lane for each chain, and which are idle. A problem's random numbers do not depend on the others."""
     (problems, count, _), dtype = chains.inside.shape, chains.width.dtype
     owner, chain = np.divmod(np.arange(problems * count), count)
-    key = jax.random.wrap_key_data(plan.key, impl="threefry2x32")
+    key = jax.random.wrap_key_data(request.key, impl="threefry2x32")
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, chains.epochs + WARM_UP)
     uniform = jax.vmap(lambda key: jax.random.uniform(key, (count, EPOCH, 2), jnp.float32))(keys)
-    left = jnp.where((plan.draws > 0) & (chains.epochs >= 0), plan.draws - EPOCH * chains.epochs, EPOCH)
+    left = jnp.where((request.draws > 0) & (chains.epochs >= 0), request.draws - EPOCH * chains.epochs, EPOCH)
     settings, gammas, width, length, idle = take(
-        (plan.settings, plan.gammas, chains.width, jnp.minimum(left, EPOCH), chains.finished), owner
+        (request.settings, request.gammas, chains.width, jnp.minimum(left, EPOCH), chains.finished), owner
     )
     local = LocalSearch(settings, gammas, width, chains.inside[owner, chain].astype(dtype), None)
     blank = jax.tree.map(jnp.zeros_like, take(chains.states, (owner, chain, 0)))
     return TemperedGibbs(
-        local, jnp.full(len(owner), plan.learns_rate), length, uniform[owner, chain], blank
+        local, jnp.full(len(owner), request.learns_rate), length, uniform[owner, chain], blank
     ), idle
 
 
 @kernel(donate=("chains",))
-def _absorb(plan: Plan, chains: Chains, walks: Walk, last: bool) -> Chains:
+def _absorb(request: Request, chains: Chains, walks: Walk, last: bool) -> Chains:
     """An epoch in which a chain ran out of slots is run again with more, unless these are the `last`."""
     walks = jax.tree.map(lambda field: field.reshape(*chains.inside.shape[:2], *field.shape[1:]), walks)
     crowded = (walks.largest.max(axis=1) >= chains.states.mean.shape[-1]) & jnp.logical_not(last)
@@ -137,11 +140,13 @@ def _absorb(plan: Plan, chains: Chains, walks: Walk, last: bool) -> Chains:
         rung = NARROWEST * LADDER_RATIO ** jnp.round(jnp.log(wanted / NARROWEST) / math.log(LADDER_RATIO))
         width = jnp.where(old.epochs < 0, slab.width_for(rung), old.width)
         draws, error = EPOCH * (old.epochs + 1), inclusion_and_error(sums)[1].max()
-        met = jnp.stack([(draws >= least) & (error <= most) for least, most in GOALS]).any()
-        finished = jnp.where(plan.draws > 0, draws >= plan.draws, met)
-        new = Chains(walk.inside, sums, states, width, old.epochs + 1, finished, old.demand)
+        # The error falls as one over the root of the draws.
+        needed = jnp.stack([jnp.fmax(least, draws * (error / most) ** 2) for least, most in GOALS]).min()
+        needed = jnp.where(request.draws > 0, request.draws, needed)
+        progress = jnp.minimum((draws + EPOCH * WARM_UP) / (needed + EPOCH * WARM_UP), 1).astype(error.dtype)
+        new = Chains(walk.inside, sums, states, width, old.epochs + 1, draws >= needed, old.demand, progress)
         return select(old.finished | crowded, old, new)
 
     demands = walks.largest.max(axis=1)
-    chains = jax.vmap(absorb)(plan.settings.slab, chains._replace(demand=demands), walks, crowded)
+    chains = jax.vmap(absorb)(request.settings.slab, chains._replace(demand=demands), walks, crowded)
     return chains._replace(demand=jnp.max(jnp.where(chains.finished, -1, demands)))

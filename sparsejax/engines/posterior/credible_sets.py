@@ -3,6 +3,10 @@
 A `Ranking` holds enough to cut the set at any coverage, and to judge its purity, without X.
 """
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import scipy.sparse
 from jax import Array
@@ -24,6 +28,11 @@ Ranking = dict[str, np.ndarray]
 
 def rank(design: Design, problem: Problem, probability: np.ndarray) -> Ranking:
     """The ranking of an effect whose position has this `probability` (D,)."""
+    return rank_by(functools.partial(_correlations, design, problem), probability)
+
+
+def rank_by(correlations: Callable[[np.ndarray, np.ndarray], Any], probability: np.ndarray) -> Ranking:
+    """The same, given a function from two sets of features to their correlations."""
     likely = np.flatnonzero(probability > NEGLIGIBLE / len(probability))
     members = likely[np.argsort(-probability[likely], kind="stable")[:MOST_MEMBERS]]
     covered = np.cumsum(probability[members], dtype=float)
@@ -31,7 +40,7 @@ def rank(design: Design, problem: Problem, probability: np.ndarray) -> Ranking:
     purity, first = np.ones(len(members), np.float32), pad_to(members[:BATCH], (BATCH,))
     for start in range(0, len(members) * (len(members) > 1), BATCH):
         batch = members[start : start + BATCH]
-        correlation = np.abs(_correlations(design, problem, pad_to(batch, (BATCH,)), first))[: len(batch)]
+        correlation = np.abs(correlations(pad_to(batch, (BATCH,)), first))[: len(batch)]
         earlier = np.arange(BATCH) < start + np.arange(len(batch))[:, None]
         purity[start : start + BATCH] = correlation.min(axis=1, where=earlier, initial=1)
         if purity.min() < UNRELATED:
@@ -57,6 +66,15 @@ def pure_sets(
         if len(members) == size and ranking["purity"][size - 1] >= min_correlation - 1e-5:
             found.setdefault(frozenset(members), (members, ranking["probability"][:size]))
     return list(found.values())
+
+
+def leads(rankings: list[Ranking], inclusion: np.ndarray, most: int | None = None) -> np.ndarray:
+    """(D,) a mask of the best feature of each effect that has a credible set, or is probably there."""
+    found = {members[0] for members, _ in pure_sets(rankings, 0.95, 0.5)}
+    found |= {
+        ranking["members"][0] for ranking in rankings if (inclusion[ranking["members"][:1]] > 0.5).any()
+    }
+    return np.isin(np.arange(len(inclusion)), sorted(found, key=lambda feature: -inclusion[feature])[:most])
 
 
 def exclusive_probabilities(members: np.ndarray, weights: np.ndarray, features: int) -> list[np.ndarray]:

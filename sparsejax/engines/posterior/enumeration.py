@@ -17,7 +17,7 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.device.tuning import tuning
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import select
 from sparsejax.core.linalg import epsilon, inner, matmul
 from sparsejax.core.problem import plain_columns
@@ -112,11 +112,11 @@ def _tally_subsets(gram: np.ndarray, evidence: Evidence, offset: Any) -> Tally:
         evidence: whose `ridge` is that of these k columns.
         offset: (k,) prior log-odds.
     """
-    levels, count = tuning().enumerated_levels, len(offset)
+    levels, count = hardware().enumerated_levels, len(offset)
     padding = (LIMIT - count, 0)
     ridge: Any = np.pad(evidence.ridge, padding)
     evidence = evidence._replace(ridge=ridge)
-    table = np.pad(gram, padding) + np.diag(np.append(evidence.ridge, 0))
+    table = np.pad(gram, padding) + np.diag(np.append(evidence.ridge, [0]))
     offset = np.pad(offset, padding, constant_values=-np.inf)
 
     rows, sums = np.zeros(LIMIT + 1), np.zeros((LIMIT + 1, LIMIT))

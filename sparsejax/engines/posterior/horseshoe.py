@@ -11,6 +11,7 @@ A tall X is first reduced to its triangular factor, so M never has more than min
 """
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import chex
@@ -22,6 +23,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import drive, put, select
 from sparsejax.core.linalg import divide, epsilon, factorize, inner, matmul
 from sparsejax.core.problem import Problem
@@ -29,6 +31,10 @@ from sparsejax.core.problem import Problem
 PROPOSAL = 0.8  # The standard deviation of a step in ln τ².
 LOCAL_UPDATES = 3  # They cost little, and the auxiliaries make each a short step.
 LEAST_WARM_UP = 250
+BAND = 128  # Rows of M that are computed together.
+WIDEST = (
+    0.01  # A prior variance, times N rounding units. Under more, the identity in M would be lost to rounding.
+)
 BLOCK_WORK, LONGEST_BLOCK = 2**34, 250  # Multiplications, and draws, after which Ctrl-C is heard.
 
 
@@ -62,6 +68,11 @@ def sample(design: Design, problems: Problem, key: Array, chains: int, draws: in
     blocks = -(-(warm_up + draws) // length)
     reduced, state = _init(design, problems, chains, draws, blocks)
     return drive(lambda state: _advance(reduced, key, state, length), state)
+
+
+def is_capped(coef: Array, noise: Array) -> Array:
+    """Whether the cap on a prior's width has added over 1% to the noise variance of these draws."""
+    return jnp.mean(jnp.sum(coef**2, axis=-1)) * epsilon(noise) / WIDEST > 0.01 * noise.mean()
 
 
 def column_units(problem: Problem) -> Array:
@@ -116,10 +127,9 @@ def _draw(
 ) -> tuple[Scales, tuple[Array, Array]]:
     (columns, target, samples, degrees), (normal, exponential, gamma) = problem, randomness
     chex.assert_shape(columns, (len(scales.local), len(target)))
-    # Under a wider prior the identity in M would be lost to rounding. Such an effect is not shrunk anyway.
-    widest = 0.01 / (epsilon(target) * samples)
+    widest = WIDEST / (epsilon(target) * samples)
     local = jnp.minimum(scales.local, widest / scales.shared)
-    gram = matmul(columns.T * local, columns)
+    gram = _lower_gram(columns.T * jnp.sqrt(local))
 
     def factor(shared: Array) -> tuple[Array, Array, Array, Array]:
         lower, error = factorize(_whiten, jnp.eye(len(gram), dtype=gram.dtype) + shared * gram, target)
@@ -143,6 +153,15 @@ def _draw(
         local = jnp.clip((first / (1 + 1 / local) + effect**2 / (2 * shared)) / (second + 1e-12), 1e-12, 1e24)
     new = select(jnp.isfinite(effect).all(), Scales(shared, local), Scales(shared / 2, scales.local / 2))
     return new, (jnp.sqrt(noise) * effect, noise)
+
+
+def _lower_gram(rows: Array) -> Array:
+    """Their inner products, less most of those above the diagonal: a Cholesky factor reads none."""
+    if len(rows) < 2 * BAND or not hardware().scalar_loops:
+        return inner(rows, rows)
+    ends = [*range(BAND, len(rows), BAND), len(rows)]
+    bands = (inner(rows[start:end], rows[:end]) for start, end in itertools.pairwise([0, *ends]))
+    return jnp.vstack([jnp.pad(band, ((0, 0), (0, len(rows) - band.shape[1]))) for band in bands])
 
 
 def _whiten(covariance: Array, target: Array) -> tuple[Array, Array]:

@@ -18,9 +18,9 @@ from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 from sparsejax.engines.posterior.evidence import Evidence
 from sparsejax.engines.posterior.setting import Setting
-from sparsejax.engines.subsets.basis import Choice, Subset
-from sparsejax.engines.subsets.greedy_scoring import gains, losses
 from sparsejax.engines.subsets.search import Search, search_subsets
+from sparsejax.kernels.greedy import rss_decrease, rss_increase
+from sparsejax.kernels.subset import Choice, Subset
 
 LEAST_CAPACITY = 32
 MOVES_PER_SLOT = 8  # Every move raises the score, so only rounding could make a search this long.
@@ -72,7 +72,7 @@ class LocalSearch(NamedTuple):
 
     def flips(self, subset: Subset, least_pivot: Array | float = 0) -> Flips:
         evidence, inside = self.evidence, jnp.zeros_like(self.problem.free).at[subset.members].set(True)
-        rise = (-gains(subset)).at[subset.members].set(losses(subset))
+        rise = (-rss_decrease(subset)).at[subset.members].set(rss_increase(subset))
         pivots = subset.remaining.at[subset.members].set(divide(1.0, jnp.sum(subset.dual**2, axis=1)))
         sign = jnp.where(inside, -1, 1)
         price = sign * evidence.price(pivots * (pivots > least_pivot), evidence.ridge)

@@ -47,22 +47,25 @@ class Posterior(NamedTuple):
 
 
 def make_settings(
-    batch: Batch, slab_variance: Any, g: Any, noise_variance: Any, gamma_offset: Any
+    batch: Batch, slab_variance: Any, g: Any, noise_variance: Any, gamma_offset: Any, standardize: bool
 ) -> Setting:
     """A `Setting` for each problem, with a leading axis P: in NumPy arrays, unless they are traced."""
     named = {"slab_variance": slab_variance, "g": g, "noise_variance": noise_variance}
     options = [batch.per_target(name, 0 if value is None else value) for name, value in named.items()]
-    offset = batch.per_feature("gamma_offset", gamma_offset, 0)
+    offset = batch.data.per_feature("gamma_offset", gamma_offset, 0)
     learnt = [value is None for value in named.values()]
-    return jax.tree.map(on_host, _settings(batch.design, offset, learnt, batch.problems, *options))
+    return jax.tree.map(
+        on_host, _settings(batch.design, offset, learnt, bool(standardize), batch.problems, *options)
+    )
 
 
 @kernel()
-@functools.partial(jax.vmap, in_axes=(None, None, None, 0, 0, 0, 0))
+@functools.partial(jax.vmap, in_axes=(None, None, None, None, 0, 0, 0, 0))
 def _settings(
     design: Design,
     offset: Array,
     learnt: list[bool],
+    standardize: bool,
     problem: Problem,
     slab_variance: Array,
     g: Array,
@@ -72,7 +75,7 @@ def _settings(
     usable = jnp.all(jnp.array(learnt) | (jnp.isfinite(options) & (options > 0))) & jnp.isfinite(offset).all()
     slab_variance, g, noise_variance = jnp.where(usable, options, 0)
     problem, offset = problem._replace(valid=problem.valid & usable), jnp.where(usable, offset, 0)
-    slab = make_slab(problem, slab_variance)
+    slab = make_slab(problem, slab_variance, standardize)
     evidence = make_evidence(problem, slab.ridge, g, noise_variance)
     # The interpolating models are the largest, and the only ones that would cost more to hold than X.
     limit = jnp.minimum(support_limit(design, problem), problem.free.sum())

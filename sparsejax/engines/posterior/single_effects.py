@@ -14,9 +14,11 @@ from typing import Any, NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.arguments import on_host
+from sparsejax.core.derivatives import Optimum
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import block, block_width, drive, next_lanes, once, over_problems, put, select, take
@@ -129,6 +131,12 @@ def solve_effects(
     return drive(advance, fits)
 
 
+def uses_all(models: SumOfEffects, fits: Fit) -> bool:
+    """Whether some problem has no effect to spare: each of its own is at least two standard errors wide."""
+    prior, noise, samples = jax.device_get((fits.effects.prior, fits.noise, models.problem.samples))
+    return bool(np.any(prior.min(axis=1) * samples > 4 * noise))
+
+
 @kernel(static=("count",))
 def _init(design: Design, models: SumOfEffects, starts: Array | None, count: int) -> tuple[Array, Fit]:
     def init(model: SumOfEffects, start: Array | None) -> tuple[Array, Fit]:
@@ -239,12 +247,12 @@ def describe_effects(problem: Problem, effects: Effect, fitted: Array, noise: Ar
     }
 
 
-class BestEffects(NamedTuple):
-    """Minus the ELBO as a `core.derivatives.Optimum`. The unknowns are every b̂, every ln v, and ln σ²."""
+class BestEffects(Optimum):
+    """Minus the ELBO. The unknowns are every b̂, every ln v, and ln σ²."""
 
     model: SumOfEffects
 
-    def locate(self, design: Design, point: Any, level: Array) -> tuple[Array, Array]:
+    def locate(self, design: Design, point: Any, parameter: Array) -> tuple[Array, Array]:
         problem = self.model.problem
         prior, noise = (
             divide(variance, problem.target_scale**2)
@@ -262,10 +270,10 @@ class BestEffects(NamedTuple):
         logs = jnp.append(jnp.log(prior), jnp.log(noise) - ~learnt).clip(-1e4)
         return jnp.append(estimate, logs), divide(1.0, root(jnp.append(curvature, of_logs / 2)))
 
-    def energy(self, design: Design, unknowns: Array, level: Array) -> Array:
+    def energy(self, design: Design, unknowns: Array, parameter: Array) -> Array:
         return -elbo(self.model.problem, *self._state(design, unknowns))
 
-    def fields(self, design: Design, unknowns: Array, level: Array) -> dict[str, Array]:
+    def fields(self, design: Design, unknowns: Array, parameter: Array) -> dict[str, Array]:
         # One more update gives derivatives to the positions that are too improbable to be unknowns.
         problem, (effects, fitted, noise) = self.model.problem, self._state(design, unknowns)
         estimate = problem.correlate(design, problem.target - fitted.sum(axis=0) + fitted)

@@ -15,7 +15,7 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.problem import Problem, plain_columns
 from sparsejax.core.spectrum import LANES, in_blocks
-from sparsejax.engines.subsets.basis import least_remaining
+from sparsejax.kernels.subset import least_remaining
 
 POOL = 128  # Candidates that share one pass over X.
 
@@ -155,6 +155,13 @@ def stepwise(design: Design, problem: Problem, evidence: Evidence, start: np.nda
     """From the features at `start`: backwards, forwards, and backwards again."""
     fit = eliminate(least_squares(design, problem, start), evidence)
     return eliminate(extend(design, problem, fit, evidence), evidence)
+
+
+def clear_effects(design: Design, problem: Problem, evidence: Evidence | None = None) -> LeastSquares:
+    """The features whose odds are D to 1, added one by one."""
+    evidence = evidence or Evidence.of(problem, np.zeros(len(problem.scale)))
+    empty = least_squares(design, problem, np.zeros(0, int))
+    return extend(design, problem, empty, evidence, float(np.log(problem.free.sum() or 1)))
 
 
 def _forward(

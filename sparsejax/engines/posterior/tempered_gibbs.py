@@ -20,8 +20,8 @@ from sparsejax.core.lanes import put
 from sparsejax.core.linalg import divide, root
 from sparsejax.core.problem import Problem
 from sparsejax.engines.posterior.local_search import LocalSearch
-from sparsejax.engines.subsets.basis import Choice, Subset, least_remaining
 from sparsejax.engines.subsets.search import Search
+from sparsejax.kernels.subset import Choice, Subset, least_remaining
 
 EXPLORATION = 5.0  # ε
 STRIDE = 7  # Between recorded states. It is odd, since each move changes the size by one.

@@ -1,1 +1,1 @@
-"""The search over subsets of columns. Its kernel is `greedy_scoring`, and `search` runs it."""
+"""The search over subsets of columns. Its kernel is `kernels.greedy`, and `search` runs it."""

@@ -16,15 +16,15 @@ from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import SMALL, padded_points
 from sparsejax.core.device.compiling import fallbacks, kernel
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.device.memory import chunk_entries
-from sparsejax.core.device.tuning import tuning
 from sparsejax.core.lanes import chunk_size, drive, next_lanes, put, stage, take
 from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import finish
 from sparsejax.core.status import Status
 from sparsejax.core.working_set import ladder
-from sparsejax.engines.subsets.greedy_scoring import GreedyRule, Prices
+from sparsejax.engines.subsets.rules import GreedyRule, Prices
 from sparsejax.engines.subsets.search import Log, Search, empty_log, search_subsets
 
 DEFAULT_SIZE = 100
@@ -56,13 +56,13 @@ def explore(
     batch: Batch, method: str, max_size: int, *, max_rss: Any = None, alphas: Any = None
 ) -> tuple[GreedyRule, Outcome]:
     """Search every problem up to `max_size`, or until it meets `max_rss` (P,) or solves `alphas` (P, L)."""
-    design, count, most = batch.design, len(batch.targets), tuning().search_lanes
+    design, count, most = batch.design, len(batch.targets), hardware().search_lanes
     slots = min(max(padded_points(max_size), FEWEST_SLOTS), *design.shape)
     if design.shape == SMALL:
         slots = min(SMALL)  # They all share one program, whatever their size.
     max_moves = slots * (MOVES_PER_SLOT if method == "sbr" else 1)
     rows = 1 if max_rss is not None else max_moves + 1
-    valid, rules, outcome = _pose(
+    valid, rules, outcome = _make_rules(
         design, batch.problems, min(max_size, slots), max_rss, alphas, method, rows, slots
     )
     rules = dataclasses.replace(rules, problem=batch.problems._replace(valid=valid))
@@ -110,7 +110,7 @@ def describe(problem: Problem, log: Log, rows: Array, status: Array) -> dict[str
 
 
 @kernel(static=("method", "rows", "slots"))
-def _pose(
+def _make_rules(
     design: Design,
     problems: Problem,
     max_size: int,

@@ -16,11 +16,11 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.device.tuning import tuning
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import block, block_width, drive, lane_block, next_lanes, put, take
 from sparsejax.core.linalg import inner, strongest
 from sparsejax.core.problem import Problem
-from sparsejax.engines.subsets.basis import Choice, Move, Subset, aim, apply, cosines, empty_subset
+from sparsejax.kernels.subset import Choice, Move, Subset, aim, apply, cosines, empty_subset
 
 POOL = 512
 VECTORS_PER_PASS = 72  # From here on a pass is limited by arithmetic, and planning saves nothing.
@@ -55,7 +55,7 @@ class Rule(Protocol):
 
     @property
     def ridge(self) -> Array | None:
-        """As in `basis`. A search with one makes no plans."""
+        """As in `kernels.subset`. A search with one makes no plans."""
 
     def begin(self, rows: int) -> Any:
         """The memory, before the empty subset has been seen."""
@@ -75,9 +75,11 @@ def search_subsets(
 ) -> Search:
     """Follow each rule that is not `idle` until it ends, outgrows `capacity` or makes `max_moves`."""
     searches = _init(design, rules, idle, capacity, rows)
-    lanes, large = len(searches.moves), design.entries >= tuning().cached_entries
-    length = min(tuning().plan_length, VECTORS_PER_PASS // lanes, capacity)
-    planning = large and design.shape[1] >= 4 * POOL and length >= 4 and rules.ridge is None
+    lanes, large = len(searches.moves), design.entries >= hardware().cached_entries
+    length = min(hardware().plan_length, VECTORS_PER_PASS // lanes, capacity)
+    planning = (
+        large and design.has_columns and design.shape[1] >= 4 * POOL and length >= 4 and rules.ridge is None
+    )
 
     def advance(searches: Search) -> Search:
         if planning:

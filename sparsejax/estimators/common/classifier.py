@@ -5,54 +5,53 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 
-from sparsejax.core.batch import Data
+from sparsejax.core.loss import Loss
 from sparsejax.data import outcomes
 from sparsejax.data.dataset import Dataset
-from sparsejax.estimators.common.solved import Plan
-from sparsejax.estimators.common.tuned import PathEstimator
-from sparsejax.tuning.cross_validation import Fits
+from sparsejax.estimators.common.cohorts import OnGenotypes
+from sparsejax.losses import LOSSES
 from sparsejax.tuning.folds import Folds
-from sparsejax.tuning.walk import Scores
-
-SEPARATED = 0.1  # Of the empty model's log-loss.
 
 
-class Classifier(ClassifierMixin, PathEstimator):
-    """Inside a fit, y is each row's position in `classes_`."""
+class Classifier(OnGenotypes, ClassifierMixin):
+    """It goes with an `Estimator`. Inside a fit, y is each row's position in `classes_`."""
 
     _outcome = outcomes.CLASSES
     _most_classes: ClassVar[float] = np.inf
 
     @property
-    def _loss(self) -> str:  # type: ignore[override]
-        return "multinomial" if len(getattr(self, "classes_", ())) > 2 else "logistic"
+    def _loss(self) -> Loss:
+        return LOSSES["multinomial" if len(getattr(self, "classes_", ())) > 2 else "logistic"]
 
-    def decision_function(self, X: Any, *, absent: str = "error") -> np.ndarray:
+    def decision_function(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
         """The log-odds of `classes_[1]` for each row, or (rows, K) scores for more than two classes."""
-        return self._linear_predictor(X, absent)
+        return self._linear_predictor(X, absent, offset)
 
-    def predict_proba(self, X: Any, *, absent: str = "error") -> np.ndarray:
+    def predict_proba(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
         """(rows, K) probabilities, in the order of `classes_`."""
-        return self._probabilities(self._linear_predictor(X, absent))
+        return self._probabilities(self._linear_predictor(X, absent, offset))
 
-    def predict(self, X: Any, *, absent: str = "error") -> np.ndarray:
+    def predict(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
         """The likeliest label of each row. `absent` is as for a regressor."""
-        linear = self._linear_predictor(X, absent)
+        linear = self._linear_predictor(X, absent, offset)
         return self.classes_[linear.argmax(axis=1) if linear.ndim == 2 else (linear > 0).astype(int)]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The accuracy on these rows. y and the weights are read as in `fit`."""
-        dataset, described = self._scored(X, y, sample_weight)
+        dataset, described = self._scored(X, y, sample_weight, offset)
         rows = dataset.counted
         labels = described["classes_"][dataset.y[rows].astype(int)].tolist()
         return float(
-            accuracy_score(labels, self.predict(dataset.X)[rows], sample_weight=dataset.weights[rows])
+            accuracy_score(
+                labels,
+                self.predict(dataset.X, offset=dataset.offset)[rows],
+                sample_weight=dataset.weights[rows],
+            )
         )
 
     def summary(self) -> pd.DataFrame:
@@ -70,14 +69,10 @@ class Classifier(ClassifierMixin, PathEstimator):
         )
 
     def _probabilities(self, linear: np.ndarray) -> np.ndarray:
-        return self._family.mean(linear if linear.ndim == 2 else np.outer(linear, [-1, 1]))
+        return self._loss.mean(linear if linear.ndim == 2 else np.outer(linear, [-1, 1]))
 
     def _row_labels(self) -> tuple[str, Any]:
         return "class", self.classes_
-
-    def _decoded(self, dataset: Dataset) -> Dataset:
-        indicators = np.eye(len(self.classes_))
-        return dataset._replace(y=indicators[dataset.y.astype(int)]) if self._family.has_classes else dataset
 
     def _check_outcome(self, dataset: Dataset) -> None:
         classes = self.classes_
@@ -95,24 +90,11 @@ class Classifier(ClassifierMixin, PathEstimator):
             raise ValueError(f"y holds only one class, {classes[0]!r}. Pass rows of both classes.")
         labels, weights = dataset.y[dataset.counted].astype(int), dataset.weights[dataset.counted]
         sizes = np.bincount(labels, np.maximum(weights, 1))
-        if getattr(self, self._tuned) is None and sizes.min() < 2:
+        if self._given is None and sizes.min() < 2:
             raise ValueError(
                 f"y has one row of the class {classes.tolist()[sizes.argmin()]!r}, and whatever sets that "
                 f"row apart would be selected. Merge or drop that class, or give {self._tuned}."
             )
-
-    def _guide(self, plan: Plan, data: Data) -> Scores | None:
-        """Once held-out classes are all but separated, a longer grid would only inflate the coefficients."""
-        if (guide := super()._guide(plan, data)) is None or plan.folds is None or plan.judge:
-            return guide
-        shares = np.average(data.outcome(0).y, -1, data.weights[0])
-        entropy = entr(shares if data.classes else [shares, 1 - shares]).sum()
-
-        def scores(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
-            losses, margins = guide(fits)
-            return losses, np.where(losses < SEPARATED * entropy, np.inf, margins)
-
-        return scores
 
     def _folds(self, dataset: Dataset) -> Folds:
         with warnings.catch_warnings():

@@ -4,10 +4,49 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.genetics import covariates, scoring
 from sparsejax.genetics.genotypes import Genotypes
 from sparsejax.genetics.matching import why_unmatched
+
+
+class OnGenotypes:
+    """What a model can do once it has been fitted on genotypes."""
+
+    def write_scores(self: Any, file: Any) -> None:
+        """Write every variant's coefficient, for `plink2 --score file 1 2 header-read cols=+scoresums`.
+
+        The columns are the id, the counted allele, and the coefficient for each target or class; for T of
+        those, add `--score-col-nums 3-{2 + T}`. The intercept and any covariates are not in the file.
+        """
+        check_is_fitted(self)
+        weights = weights_of(self)
+        names = self._row_labels()[1] if self.coef_.ndim == 2 else ["coef"]
+        scoring.write_scores(
+            file, weights, [f"coef_{row}" for row in range(len(weights.coef))] if names is None else names
+        )
+
+    def match(self: Any, G: Genotypes) -> pd.DataFrame:
+        """What `predict` would make of each fitted variant in these genotypes.
+
+        Beside each variant are `selected`, its `column` in G, or −1, and its `match`: "same", "swapped" (the
+        other allele is counted), "flipped" (the other strand), "flipped and swapped", "absent", "other
+        alleles", "other chromosome", "strand unknown" or "ambiguous".
+        """
+        check_is_fitted(self)
+        weights = weights_of(self)
+        if not isinstance(G, Genotypes):
+            raise TypeError(f"G is a {type(G).__name__}. Pass sj.Genotypes, which name their variants.")
+        matches = scoring.match_cohort(G, weights)
+        return variant_frame(self, np.arange(len(matches.place))).assign(
+            selected=_selected(self), match=matches.verdict, column=np.where(matches.found, matches.place, -1)
+        )
+
+    @property
+    def variants_(self: Any) -> pd.DataFrame:
+        """After a fit on genotypes, each coefficient's variant. The frame is not part of a pickle."""
+        return variant_frame(self, np.arange(len(self.feature_names_in_)))
 
 
 def remember(G: Any) -> dict[str, Any]:
@@ -45,16 +84,6 @@ def selected_columns(model: Any, G: Genotypes) -> np.ndarray:
     if (selected & ~matches.found).any():
         raise ValueError(why_unmatched(weights.variants, G._labels.variants, matches, selected * 1.0))
     return matches.place[selected]
-
-
-def match_table(model: Any, G: Genotypes) -> pd.DataFrame:
-    weights = weights_of(model)
-    if not isinstance(G, Genotypes):
-        raise TypeError(f"G is a {type(G).__name__}. Pass sj.Genotypes, which name their variants.")
-    matches = scoring.match_cohort(G, weights)
-    return variant_frame(model, np.arange(len(matches.place))).assign(
-        selected=_selected(model), match=matches.verdict, column=np.where(matches.found, matches.place, -1)
-    )
 
 
 def weights_of(model: Any) -> scoring.Weights:

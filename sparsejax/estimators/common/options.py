@@ -29,6 +29,8 @@ GRIDS = ("alphas", "gammas")  # As frames, these have a row for each target.
 def with_options_matched(estimator: Any, dataset: Dataset, names: Any, levels: dict[int, np.ndarray]) -> Any:
     """A copy whose options go by position. `names` are those of the columns before `levels` encoded them."""
     method = copy.copy(estimator)
+    for name in vars(method).pop("_fitted", ()):
+        vars(method).pop(name, None)
     if levels:
         _spread_over_indicators(method, names, levels)
     axes: list[tuple[Any, ...]] = [(PER_FEATURE, dataset.names, dataset.X.shape[1], "X")]

@@ -1,49 +1,146 @@
-"""What the estimators with a penalty α on the size of the coefficients share."""
+"""The options of the lasso family, which are the same under every loss."""
 
 import copy
-import numbers
+import dataclasses
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
+from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
+from sparsejax.core.solver import Solver
 from sparsejax.data.dataset import Dataset
 from sparsejax.data.values import require
-from sparsejax.estimators.common.base import options
-from sparsejax.estimators.common.tuned import PathEstimator
-from sparsejax.tuning.cross_validation import Fits
+from sparsejax.estimators.common.model import options
+from sparsejax.estimators.common.tuned import Iterating, is_count
+from sparsejax.penalties.concave import as_shape
+from sparsejax.penalties.options import PenaltyOptions, fix_only_signs, group_leaders
+from sparsejax.solvers.lasso import LassoSolver
+from sparsejax.solvers.overlap import Copies, lists_columns
+from sparsejax.solvers.relaxed_lasso import BLENDS, RelaxedLasso
+from sparsejax.tuning.criteria import CRITERIA
 
 
 @options
-class PenalizedEstimator(PathEstimator):
-    _tuned = "alpha"
-    _denser = -1
+class LassoOptions(Iterating, BaseEstimator):
+    """They go with a `TunedEstimator`."""
 
+    _rules: ClassVar[tuple[str, ...]] = CRITERIA
+    _copies = None  # A draft's, if its groups are lists of columns.
+
+    feature_groups: Any = dataclasses.field(default=None, kw_only=True)
+    alpha: Any = None
     _: KW_ONLY
+    l1_ratio: float = 1.0
+    relax: bool = False
     alphas: Any = None
     standardize: bool | None = None
+    penalty: Any = "l1"
+    concavity: float | None = None
+    penalty_factor: Any = None
+    l1_share: float = 0.0
+    positive: bool = False
+    lower: Any = None
+    upper: Any = None
+    solver: str = "auto"
 
-    def _alphas(self, grid: np.ndarray | None) -> Any:
-        for name in ("alpha", "alphas"):
-            require(
-                name,
-                getattr(self, name),
-                lambda a: np.isfinite(a) & (a >= 0),
-                "Pass finite values of 0 or more.",
+    def _draft(self, X: Any, y: Any, sample_weight: Any, **by_row: Any) -> Any:
+        """Groups that are lists of columns become labels on `Copies`, which the draft then goes by."""
+        if not lists_columns(groups := self.feature_groups):
+            return super()._draft(X, y, sample_weight, **by_row)
+        unlisted = copy.copy(self)
+        unlisted.feature_groups = "listed"  # A scalar, so that it is not matched to the columns.
+        draft, dataset, described = unlisted._draft(X, y, sample_weight, **by_row)
+        if "_levels" in described:
+            raise ValueError(
+                "feature_groups lists columns, but X has text columns, which become several. Encode them "
+                "with pandas.get_dummies, or pass a label for each column."
             )
-        return self.alphas if grid is None else grid
+        draft._copies = copies = Copies.of(groups, dataset.names, dataset.X.shape[1])
+        draft.feature_groups, draft.init = copies.labels, copies.start(draft.init)
+        for name in ("penalty_factor", "lower", "upper"):
+            setattr(draft, name, copies.option(name, getattr(draft, name)))
+        if not fix_only_signs(draft.lower, draft.upper) and len(copies.source) > copies.features:
+            raise ValueError(
+                "Where groups overlap, a coefficient is a sum over its groups, and bounds can only fix its "
+                "sign. Pass a lower of 0 or -inf, and an upper of 0 or inf."
+            )
+        return draft, dataset, described | {"_copies": copies}
 
-    def _standardizes(self) -> bool:
-        """By default, if the penalty is learnt. One that is given keeps scikit-learn's meaning."""
-        if self.standardize is not None:
-            return self.standardize
-        return self.alpha is None and (self.alphas is None or isinstance(self.alphas, numbers.Integral))
+    def _to_device(self, dataset: Dataset, dtype: np.dtype) -> Data:
+        data = super()._to_device(dataset, dtype)
+        return data if self._copies is None else self._copies.data(data)
 
-    def _draft(self, *arguments: Any) -> tuple[Self, Dataset, dict[str, Any]]:
-        settled = copy.copy(self)
-        settled.standardize = self._standardizes()  # Before a number of points becomes a grid.
-        return super(PenalizedEstimator, settled)._draft(*arguments)
+    def _store(self, X: Any, fitted: dict[str, Any]) -> Any:
+        if (copies := fitted.pop("_copies", None)) is not None:
+            fitted |= {
+                name: copies.summed(fitted[name])
+                for name in {"coef_", "support_", "_unbounded"} & set(fitted)
+            }
+            fitted |= {name: fitted[name][:, : copies.features] for name in ("_spread", "_fill")}
+            fitted["path_"] = copies.result(fitted["path_"])
+            del fitted["_group_labels"]
+        return super()._store(X, fitted)
 
-    def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
-        return super()._choose(fits, data, rule) | {"standardize_": self.standardize}
+    def _solver(self) -> Solver:
+        check_alphas(self)
+        check_choice("relax", self.relax, (True, False))
+        require("penalty_factor", self.penalty_factor, lambda f: f >= 0, "Pass factors from 0 to inf.")
+        require("lower", self.lower, lambda bound: bound <= 0, "Pass bounds of at most 0.")
+        require("upper", self.upper, lambda bound: bound >= 0, "Pass bounds of at least 0.")
+        penalty = PenaltyOptions(
+            l1_ratio=self.l1_ratio,
+            penalty_factor=self.penalty_factor,
+            standardize=standardizes(self),
+            positive=self.positive,
+            lower=self.lower,
+            upper=self.upper,
+            leaders=None if self.feature_groups is None else group_leaders(self.feature_groups),
+            l1_share=self.l1_share,
+            shape=as_shape(self.penalty, self.concavity),
+        )
+        if self.feature_groups is not None and self.select in CRITERIA and self.alpha is None:
+            raise ValueError(
+                f"select is {self.select!r}, but the criteria are not defined for groups. Pass 'cv' or "
+                "'cv_1se'."
+            )
+        if self.relax and penalty.bounded:
+            raise ValueError(
+                "relax refits with no penalty, which may undo positive or a bound. Set only one of them."
+            )
+        lasso = LassoSolver(self._grid, *self._limits, penalty, self.solver)
+        return RelaxedLasso(lasso, self._blends) if self.relax else lasso
+
+    @property
+    def _blends(self) -> tuple[float, ...]:
+        return (0.0,) if not self.relax else BLENDS if self.alpha is None else (1.0,)
+
+    def _describe(self, point: Any, data: Data) -> dict[str, Any]:
+        fitted = {"standardize_": standardizes(self), "relaxation_": np.array(self._blends)[self._variant]}
+        return (
+            fitted
+            if self.feature_groups is None
+            else fitted | {"_group_labels": np.fromiter(self.feature_groups, object)}
+        )
+
+    def _summary_columns(self) -> dict[str, np.ndarray]:
+        return {"group": self._group_labels} if hasattr(self, "_group_labels") else {}
+
+
+def check_alphas(estimator: Any) -> None:
+    for name in ("alpha", "alphas"):
+        require(
+            name,
+            getattr(estimator, name),
+            lambda a: np.isfinite(a) & (a >= 0),
+            "Pass finite values of 0 or more.",
+        )
+
+
+def standardizes(estimator: Any) -> bool:
+    """By default, if the penalty is learnt. One that is given keeps scikit-learn's meaning."""
+    if estimator.standardize is not None:
+        return estimator.standardize
+    return estimator.alpha is None and (estimator.alphas is None or is_count(estimator.alphas))

@@ -5,7 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from sparsejax.core.device.tuning import tuning
+from sparsejax.core.designs.operator import Operator
+from sparsejax.core.device.hardware import hardware
 
 
 def holds_exactly(X: Any) -> bool:
@@ -27,8 +28,10 @@ def dtypes_to_try(X: Any, override: Any, tight: bool = False) -> list[np.dtype]:
 
     It may do for what it holds exactly. Where float64 is slow it may for anything, unless `tol` is `tight`.
     """
+    if override is None and isinstance(X, Operator) and not X._is_small:
+        return [X.dtype]
     if override is None:
-        single = holds_exactly(X) or not (tuning().fast_float64 or tight)
+        single = holds_exactly(X) or not (hardware().fast_float64 or tight)
         return [np.dtype(np.float32)] * single + [np.dtype(np.float64)]
     if not any(override == dtype for dtype in (np.dtype(np.float32), np.dtype(np.float64))):
         raise ValueError(f"dtype is {override!r}. Pass 'float32', 'float64' or None.")

@@ -1,4 +1,4 @@
-"""A scikit-learn scorer as the judge of cross-validation, on predictions that the batch has already made."""
+"""A scikit-learn scorer for cross-validation, on predictions that the batch has already made."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_clas
 from sklearn.metrics import get_scorer
 
 from sparsejax.core.arguments import check_choice
-from sparsejax.core.families.base import Outcome
 from sparsejax.core.lanes import take
-from sparsejax.tuning.cross_validation import Judge
+from sparsejax.core.loss import Outcome
+from sparsejax.tuning.cross_validation import Scorer
 
 
 class _Regression(RegressorMixin, BaseEstimator):
@@ -19,7 +19,7 @@ class _Regression(RegressorMixin, BaseEstimator):
         self.model = model
 
     def predict(self, linear: np.ndarray) -> np.ndarray:
-        return self.model._family.mean(linear)
+        return self.model._loss.mean(linear)
 
 
 class _Classification(ClassifierMixin, BaseEstimator):
@@ -36,14 +36,14 @@ class _Classification(ClassifierMixin, BaseEstimator):
         return self.classes_[self.predict_proba(linear).argmax(axis=1)]
 
 
-def scorer_judge(model: Any, scoring: Any) -> Judge:
+def make_scorer(model: Any, scoring: Any) -> Scorer:
     """Minus the score, so that lower is better. A single split has no standard error."""
-    if model._family.has_events:
+    if survival := model._loss.observes == "times":
         check_choice("scoring", scoring, ("concordance",))
-    scorer = _concordance_scorer if model._family.has_events else get_scorer(scoring)
+    scorer = _concordance_scorer if survival else get_scorer(scoring)
     stand_in = (_Classification if is_classifier(model) else _Regression)(model)
 
-    def judge(outcome: Outcome, linear: np.ndarray, seen: np.ndarray, scored: np.ndarray) -> Any:
+    def score(outcome: Outcome, linear: np.ndarray, seen: np.ndarray, scored: np.ndarray) -> Any:
         rows, zeros = scored > 0, np.zeros(len(linear))
         if not (seen.any() and rows.any()):  # The full data's own score is never used.
             return zeros, zeros
@@ -52,8 +52,8 @@ def scorer_judge(model: Any, scoring: Any) -> Judge:
             truth = model.classes_[
                 outcome.y.argmax(axis=0) if outcome.y.ndim == 2 else outcome.y.round().astype(int)
             ]
-        elif not model._family.has_events:
-            truth = outcome.y
+        elif not survival:
+            truth = outcome.y.T
         weights = {} if np.ptp(scored[rows]) == 0 else {"sample_weight": scored[rows]}
         scores = np.array([scorer(stand_in, point[..., rows].T, truth, **weights) for point in linear], float)
         if np.isnan(scores).all():
@@ -62,18 +62,26 @@ def scorer_judge(model: Any, scoring: Any) -> Judge:
             )
         return -np.where(np.isnan(scores), np.nanmin(scores), scores), zeros
 
-    return judge
+    return score
 
 
 def _concordance_scorer(_: Any, linear: np.ndarray, outcome: Outcome, sample_weight: Any = None) -> float:
-    return concordance(outcome.y, outcome.event, linear, sample_weight)
+    return concordance(outcome, linear, sample_weight)
 
 
-def concordance(time: np.ndarray, event: np.ndarray, risk: np.ndarray, weights: np.ndarray | None) -> float:
-    """Harrell's C: of the pairs whose order is known, the share whose earlier event had the higher risk."""
+def concordance(outcome: Outcome, risk: np.ndarray, weights: np.ndarray | None) -> float:
+    """Harrell's C: of the pairs whose order is known, the share whose earlier event had the higher risk.
+
+    The other row of a pair must be in the same stratum, and have entered before that event.
+    """
+    time, event = outcome.y, outcome.event
     weights, totals = np.ones(len(time)) if weights is None else weights, np.zeros(2)
     events = np.flatnonzero(event)
     for rows in np.array_split(events[:, None], 1 + len(events) * len(time) // 2**22):
         pairs = weights[rows] * weights * ((time > time[rows]) | ((time == time[rows]) & (event == 0)))
+        if outcome.strata is not None:
+            pairs *= outcome.strata == outcome.strata[rows]
+        if outcome.entry is not None:
+            pairs *= outcome.entry < time[rows]
         totals += np.sum(pairs * (1 + np.sign(risk[rows] - risk)) / 2), pairs.sum()
     return float(totals[0] / totals[1]) if totals[1] else np.nan

@@ -13,9 +13,8 @@ import numpy as np
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.placing import gather_columns
 from sparsejax.core.device.buckets import pad_to, round_up
-from sparsejax.core.fitting import fit_path
+from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import take
-from sparsejax.core.preparing import to_device
 from sparsejax.data.dataset import Dataset
 from sparsejax.engines.posterior.credible_sets import Ranking, exclusive_probabilities, rank
 from sparsejax.estimators.common.uncertainty import (
@@ -23,6 +22,7 @@ from sparsejax.estimators.common.uncertainty import (
     each_problem,
     sparse_quantiles,
 )
+from sparsejax.solvers.preparing import to_device
 from sparsejax.solvers.sampling import Sampler
 
 REDUCED_CHAINS, REDUCED_DRAWS = 16, 3500
@@ -50,7 +50,7 @@ def sampled_quantiles(
     )
 
 
-def reduce(data: Data, gamma_offset: Any) -> list[dict[str, Any]]:
+def reduce(data: Data, gamma_offset: Any, standardize: bool) -> list[dict[str, Any]]:
     """For each target, the triangular factor of the columns that vary, the intercept and y."""
     reduced = []
     for target, batch, problem in each_problem(data):
@@ -59,12 +59,22 @@ def reduce(data: Data, gamma_offset: Any) -> list[dict[str, Any]]:
             gather_columns(batch.design, pad_to(used, (round_up(len(used), 1, 32),)), problem.mean)
         )
         weights = data.weights[target].astype(np.float64)
-        table = np.vstack([columns[: len(used)], np.full(len(weights), data.fit_intercept), data.y[target]])
+        units = np.where(standardize & (problem.spread > 0), problem.spread, 1)[used].astype(float)
+        table = np.vstack(
+            [columns[: len(used)] / units[:, None], np.full(len(weights), data.fit_intercept), data.y[target]]
+        )
         factor = np.linalg.qr((table[:, weights > 0] * np.sqrt(weights[weights > 0])).T, mode="r")
-        offset = np.append(batch.per_feature("gamma_offset", gamma_offset, 0)[used], 0)
+        offset = np.append(batch.data.per_feature("gamma_offset", gamma_offset, 0)[used], [0])
         keep = np.append(np.flatnonzero(np.isin(used, data.kept)), len(used))
         reduced.append(
-            {"factor": factor, "samples": weights.sum(), "used": used, "keep": keep, "offset": offset}
+            {
+                "factor": factor,
+                "samples": weights.sum(),
+                "used": used,
+                "keep": keep,
+                "offset": offset,
+                "units": units,
+            }
         )
     return reduced
 

@@ -1,43 +1,34 @@
 """An estimator that fits a path, on all rows and on folds, and chooses a point of it."""
 
-import abc
 import numbers
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-import jax
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.exceptions import ConvergenceWarning
 
 from sparsejax.core.arguments import check_choice
-from sparsejax.core.batch import Data, Solver
-from sparsejax.core.device.tuning import beside
+from sparsejax.core.batch import Data
+from sparsejax.core.driver import Job
+from sparsejax.core.solver import Solver
 from sparsejax.data.dataset import Dataset
-from sparsejax.data.summary import Summary
 from sparsejax.data.values import require
 from sparsejax.estimators.common import reporting
-from sparsejax.estimators.common.base import options
-from sparsejax.estimators.common.options import GRIDS
-from sparsejax.estimators.common.scoring import scorer_judge
-from sparsejax.estimators.common.solved import Plan, SolverEstimator
-from sparsejax.tuning.criteria import CRITERIA, criteria_of, criterion, refit_supports
-from sparsejax.tuning.cross_validation import Fits, eligible, held_out_margins, held_out_scores
+from sparsejax.estimators.common.estimator import Estimator
+from sparsejax.estimators.common.model import options
+from sparsejax.estimators.common.scoring import make_scorer
+from sparsejax.tuning.cross_validation import Fits
 from sparsejax.tuning.folds import Folds, make_folds
-from sparsejax.tuning.selection import choose, is_densest
-from sparsejax.tuning.walk import Scores
-
-CROSS_VALIDATION = ("cv", "cv_1se")
+from sparsejax.tuning.selection import CROSS_VALIDATION, Selection
 
 
 @options
-class PathEstimator(SolverEstimator):
-    """A subclass names its tuning parameter, lists any further options, and makes its solver."""
+class TunedEstimator(Estimator):
+    """A subclass names its tuning parameter, and hands `_grid` to its solver."""
 
-    _tuned: ClassVar[str]  # The parameter that is chosen when it is None.
-    _denser: ClassVar[int]  # 1 if a larger value of it gives a denser model, else -1.
-    _has_degrees: ClassVar[bool] = False  # Whether its solver counts degrees of freedom, for the criteria.
-    _more_rules: ClassVar[tuple[str, ...]] = ()
+    _tuned: ClassVar[str] = "alpha"  # The option that is chosen when it is None. Its plural is the grid.
+    _rules: ClassVar[tuple[str, ...]] = ()  # What `select` may be, beside cross-validation.
+    _spaced = None  # A draft's grid, if that was asked for by its length.
 
     _: KW_ONLY
     select: str = "cv"
@@ -46,145 +37,105 @@ class PathEstimator(SolverEstimator):
     max_size: int | None = None
     scoring: Any = None
 
-    @abc.abstractmethod
-    def _solver(self, grid: np.ndarray | None) -> Solver:
-        """Check the options' values and set up the solver. `grid` is the tuning value given, as one point."""
+    @property
+    def _given(self) -> Any:
+        return getattr(self, self._tuned)
 
-    def _plan(self, dataset: Dataset) -> Plan:
-        criteria = criteria_of(self._family) if self._has_degrees else ()
-        check_choice("select", self.select, CROSS_VALIDATION + criteria + self._more_rules)
-        value = getattr(self, self._tuned)
-        rule = self.select if value is None else None
-        solver = self._solver(None if value is None else self._one_point(value, dataset.y.shape[1:]))
-        if rule in CROSS_VALIDATION and isinstance(dataset.X, Summary):
-            rule = "ebic"  # There are no rows to hold out.
+    @property
+    def _choices(self) -> Any:
+        """The option that holds the values to choose among, or how many."""
+        return getattr(self, f"{self._tuned}s", None)
+
+    @property
+    def _grid(self) -> Any:
+        """The values to fit, or None for the default ones."""
+        if self._given is not None:
+            return np.asarray(self._given)[..., None]
+        return self._spaced if is_count(self._choices) else self._choices
+
+    def _solver_for(self, data: Data) -> Solver:
+        """A grid that is asked for by its length runs between the ends of the default one."""
+        if self._given is None and is_count(self._choices):
+            self._spaced = None
+            ends = self._solver().grid_ends(data.batch())
+            spacing: Any = np.geomspace if (ends.prod(axis=1) > 0).all() else np.linspace
+            self._spaced = spacing(*ends.T, int(self._choices), axis=1).reshape(*data.target_shape, -1)
+        return self._solver()
+
+    def _jobs(self, data: Data) -> list[Job]:
+        return [Job(self._solver_for(data), np.arange(len(data.y)))]
+
+    def _selection(self, dataset: Dataset) -> Selection:
+        # MDL is derived for Gaussian noise.
+        rules = [rule for rule in self._rules if rule != "mdl" or self._loss.quadratic]
+        check_choice("select", self.select, (*CROSS_VALIDATION, *rules))
+        self._solver()  # Making it checks the other options.
+        if self._given is not None:
+            require(self._tuned, self._given, np.isfinite, "Pass a finite number, or None to have it chosen.")
+            if np.shape(self._given) not in ((), () if self._loss.has_outputs else dataset.y.shape[1:]):
+                raise ValueError(
+                    f"{self._tuned} has shape {np.shape(self._given)}. Pass one number, or one for each "
+                    "target; to choose among several, leave it None and pass them as the grid."
+                )
+            return Selection()
+
+        warm = getattr(self, "init", None) is not None
+        rule = self.select if dataset.has_rows or self.select not in CROSS_VALIDATION else "ebic"
+        staged = self._choices is None and not warm
         if rule not in CROSS_VALIDATION:
-            if self.scoring is not None and rule is not None:
+            if self.scoring is not None:
                 raise ValueError(
                     f"scoring needs held-out rows, and {rule!r} has none. Drop it, or use select='cv' on "
                     "rows."
                 )
-            return Plan(solver, rule, degrees=rule in CRITERIA and self._has_degrees)
-        if getattr(self, "init", None) is not None:
+            return Selection(rule, staged)
+        if warm:
             raise ValueError(f"init has seen the held-out rows. Drop it, or give {self._tuned} as well.")
-        judge = None if self.scoring is None else scorer_judge(self, self.scoring)
-        return Plan(solver, rule, self._folds(dataset), judge)
-
-    @property
-    def _has_default_grid(self) -> bool:
-        return all(getattr(self, name, None) is None for name in ("alphas", "gammas", "init"))
-
-    def _guide(self, plan: Plan, data: Data) -> Scores | None:
-        if (rule := plan.rule) is None or not self._has_default_grid:
-            return None
-
-        def scores(fits: Fits) -> tuple[np.ndarray, np.ndarray]:
-            # A scorer such as accuracy moves in jumps, so like a criterion it is never said to have turned.
-            scores, smooth = self._scores(fits, data, rule)[0], rule in CROSS_VALIDATION and not plan.judge
-            return scores, held_out_margins(fits) if smooth else np.zeros_like(scores)
-
-        return scores
+        scorer = None if self.scoring is None else make_scorer(self, self.scoring)
+        return Selection(rule, staged, self._folds(dataset), scorer)
 
     def _folds(self, dataset: Dataset) -> Folds:
         return make_folds(self.cv, dataset, self.random_state, is_classifier(self))
 
-    def _draft(self, *arguments: Any) -> tuple[Self, Dataset, dict[str, Any]]:
-        """A grid that is given as a number of points runs between the ends of the default one."""
-        method, dataset, fitted = super()._draft(*arguments)
-        for name in GRIDS:
-            count = getattr(method, name, None)
-            if isinstance(count, numbers.Integral) and int(count) > 0:
-                setattr(method, name, None)
-                dtype = method._dtypes(dataset.X)[0]
-                with jax.enable_x64(dtype == np.float64), beside(dataset.X):
-                    ends = method._default_grid(method._prepare(dataset, dtype))[:, [0, -1]]
-                spacing: Any = np.geomspace if (ends.prod(axis=1) > 0).all() else np.linspace
-                setattr(method, name, spacing(*ends.T, int(count), axis=1).reshape(*dataset.y.shape[1:], -1))
-        return method, dataset, fitted
-
-    def _default_grid(self, data: Data) -> np.ndarray:
-        """(T, L)"""
-        return np.asarray(self._solver(None).grid(data.batch()), float)
-
-    def _one_point(self, value: Any, target_shape: tuple[int, ...]) -> np.ndarray:
-        require(self._tuned, value, np.isfinite, "Pass a finite number, or None to have it chosen.")
-        if np.shape(value) not in ((), target_shape):
-            raise ValueError(
-                f"{self._tuned} has shape {np.shape(value)}. Pass one number, or one for each target; "
-                "to choose among several, leave it None and pass them as the grid."
+    def _choose(
+        self, fits: Fits, data: Data, selection: Selection
+    ) -> tuple[Fits, np.ndarray, dict[str, Any]]:
+        if selection.rule is None:
+            reporting.warn_of_no_solution(fits.status, f" at this {self._tuned}")
+        choice = selection.choose(fits, data, self._solver())
+        if choice.at_end and not selection.staged:
+            reporting.warn(
+                f"select={selection.rule!r} chose the densest eligible point of the path, so a denser model "
+                "may be better still. Look at scores_, and pass a grid that goes further if they still "
+                "fall."
             )
-        return np.asarray(value)[..., None]
-
-    def _scores(self, fits: Fits, data: Data, rule: str) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's score (T, L), infinite if it cannot be chosen, and the score's standard error."""
-        if rule in CROSS_VALIDATION:
-            scores, errors = held_out_scores(fits)
-        else:
-            fits = fits if self._has_degrees else refit_supports(fits, data)
-            assert fits.degrees is not None
-            loss, null_loss = fits.loss[:, 0], fits.null_loss[:, None]
-            if fits.path._background is not None and hasattr(
-                fits.path, "rss"
-            ):  # The background is not a fit.
-                loss = fits.path.rss / fits.weight[:, :1]
-                null_loss = loss.max(axis=1, keepdims=True)
-            scores = criterion(
-                rule,
-                self._family,
-                loss,
-                fits.degrees,
-                null_loss=null_loss,
-                count=fits.weight[:, :1],
-                features=fits.free[:, None],
-                unpenalized=len(data.kept) + (data.fit_intercept and not data.family.has_events),
-                rounding=float(np.finfo(data.design.dtype).eps),
-            )
-            errors = np.zeros_like(scores)
-        return np.where(eligible(fits), scores, np.inf), errors
-
-    def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
-        """The fitted attributes, after any warnings about them."""
-        reporting.warn_imprecise(fits.status, data.design.dtype)
-        scores = errors = None
-        choices = np.zeros(len(fits.grid), int)
-        if rule is not None:
-            scores, errors = self._scores(fits, data, rule)
-            density = self._denser * fits.grid
-            for target, row in enumerate(scores):
-                if not np.isfinite(row).any():
-                    reason = (
-                        reporting.why_no_solution(fits.status[target]) or "all are too dense to be scored"
-                    )
-                    raise ValueError(f"No point of the path can be chosen: {reason}.")
-                choices[target] = choose(row, errors[target], density[target], rule == "cv_1se")
-            if not self._has_default_grid and any(map(is_densest, choices, scores, density)):
-                reporting.warn(
-                    f"select={rule!r} chose the densest eligible point of the path, so a denser model may "
-                    "be better still. Look at scores_, and pass a grid that goes further if they still fall."
-                )
-        elif flaw := reporting.why_no_solution(fits.status):
-            reporting.warn(f"The fit at this {self._tuned} is not a solution: {flaw}.", ConvergenceWarning)
-
-        chosen = {
-            f"{self._tuned}_": fits.grid[np.arange(len(choices)), choices],
-            "scores_": scores,
-            "scores_se_": errors,
-        }
-        return self._attributes(fits, data, choices, chosen) | {"select_": rule}
+        self._variant = choice.variant
+        return (
+            choice.fits,
+            choice.point,
+            {
+                f"{self._tuned}_": choice.fits.grid[np.arange(len(choice.point)), choice.point],
+                "scores_": choice.scores,
+                "scores_se_": choice.errors,
+                "select_": selection.rule,
+            },
+        )
 
 
 @options
-class IterativeEstimator(PathEstimator):
-    """One whose solver is `Iterative`."""
+class Iterating:
+    """The options of an `Iterative` solver."""
 
     _: KW_ONLY
+    max_size: int | None = None
     init: Any = None
     tol: float = 1e-4
     max_steps: int = 10_000
 
+    @property
     def _limits(self) -> tuple[int | None, Any, float, int]:
         return self.max_size, self.init, self.tol, self.max_steps
 
-    def _choose(self, fits: Fits, data: Data, rule: str | None) -> dict[str, Any]:
-        reporting.warn_unfinished(fits, self.tol, self.max_steps)
-        return super()._choose(fits, data, rule)
+
+def is_count(grid: Any) -> bool:
+    return isinstance(grid, numbers.Integral) and int(grid) > 0

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,7 +20,6 @@ from sparsejax.engines.posterior.credible_sets import (
     pure_sets,
     size_at,
 )
-from sparsejax.estimators.common.base import LinearModel
 
 DRAWS = 10_000  # From which a mixture's quantiles are read.
 
@@ -49,7 +49,7 @@ def _check_share(name: str, value: Any, zero: bool = False) -> None:
         )
 
 
-class WithSets(LinearModel):
+class WithSets(BaseEstimator):
     """A model that stores `_sets`: for each target, a `Ranking` for each effect."""
 
     def credible_sets(self, coverage: float = 0.95, min_correlation: float = 0.5) -> pd.DataFrame:
@@ -80,6 +80,7 @@ class WithSets(LinearModel):
     def _summary_columns(self) -> dict[str, np.ndarray]:
         """`set_size` is that of the 95% set in which a feature is most probable, pure or not.
 
+        For variants, `set_span` is the distance from its first position to its last.
         It takes the effect to exist. For a point estimate, `effect_probability` is the chance that it does.
         """
         if not hasattr(self, "_sets"):
@@ -88,18 +89,26 @@ class WithSets(LinearModel):
             np.ones((len(self._sets), self.coef_.shape[-1]), int),
             np.zeros(np.atleast_2d(self.coef_).shape),
         )
+        columns: dict[str, Any] = (
+            {"effect_probability": self._existence} if hasattr(self, "_existence") else {}
+        )
+        positions = np.zeros(sizes.shape[1], int)
+        if hasattr(self, "_variants"):
+            positions[: len(self._variants["position"])] = self._variants["position"]
+        spans = np.zeros_like(sizes)
         for target, rankings in enumerate(self._sets):
-            for ranking in rankings:
+            for ranking in filter(lambda ranking: len(ranking["members"]), rankings):
                 better = ranking["probability"] > best[target, ranking["members"]]
-                at = target, ranking["members"][better]
-                size = size_at(ranking, 0.95 * ranking["probability"].sum())
+                at, size = (
+                    (target, ranking["members"][better]),
+                    size_at(ranking, 0.95 * ranking["probability"].sum()),
+                )
                 sizes[at], best[at] = size, ranking["probability"][better]
-        return ({"effect_probability": self._existence} if hasattr(self, "_existence") else {}) | {
-            "set_size": sizes
-        }
+                spans[at] = np.ptp(positions[ranking["members"][:size]])
+        return columns | {"set_size": sizes} | ({"set_span": spans} if hasattr(self, "_variants") else {})
 
 
-class WithIntervals(LinearModel):
+class WithIntervals(BaseEstimator):
     def intervals(self, level: float = 0.95) -> pd.DataFrame:
         """Each coefficient's central posterior interval: a row for each feature, with `lower` and `upper`.
 

@@ -1,0 +1,127 @@
+"""All that differs between a CPU and an accelerator. No other module asks what the device is.
+
+A CPU pays for operations and for leaving its cache. An accelerator pays for sequential steps. The CPU's
+values were measured on two cores with the benchmarks; the accelerator's are reasoned, and untimed.
+"""
+
+import contextlib
+import os
+from typing import Any, NamedTuple
+
+import jax
+
+
+class Hardware(NamedTuple):
+    """Sizes are in entries of a matrix, unless they say otherwise."""
+
+    cached_entries: int  # An X of this size no longer fits in the cache.
+    dense_block: int  # What a pass over each kind of X holds at a time.
+    packed_block: int
+    sparse_block: int
+    window: int  # Points of a convex path that work together.
+    gradient_window: int  # The same for proximal gradient steps, which gain more from a near start.
+    mean_field_lanes: tuple[int, int, int]  # In a block: for each problem, if X is cached, and at most.
+    wide_block_entries: int  # From an X of this size, even one problem's lanes fill the wider block.
+    working_set_saving: float  # How many times cheaper a mean-field step must be on a working set.
+    narrowing: int  # A block gives way to one this many times narrower once the busy lanes fit in that.
+    search_lanes: int  # Subset searches in a chunk.
+    plan_length: int  # Moves of a subset search that share one pass over X.
+    gibbs_block: int  # Features that a sampler draws together.
+    enumerated_levels: int  # Two to this many subsets are scored at once.
+    derivative_points: int  # Points whose derivatives are solved for together.
+    problems_in_turns: bool  # Whether problems work one at a time, so that each stays in the cache.
+    large_operand_first: bool  # Whether that order of a product is worth transposing its result.
+    plain_vector_products: bool  # Whether a product with a vector leaves its precision to a CPU's default.
+    scalar_loops: bool  # Whether a loop of tiny steps is cheap. If not, it gives way to a parallel form.
+    steps_per_test: int  # A loop looks this often whether it is done. An accelerator must ask the host.
+    chunk_entries: int  # The coefficients of the problems that are fitted together, if memory allows.
+    largest_svd: int  # Beyond this side, ridge first tries the eigenvectors of the Gram matrix.
+    shares_memory: bool  # Whether its arrays are the host's. If not, X is never transposed or copied on it.
+    fast_float64: bool  # If not, estimators do what they can in float32.
+    compiler_options: tuple[tuple[str, Any], ...]
+
+
+CPU = Hardware(
+    cached_entries=2**22,
+    dense_block=2**18,
+    packed_block=2**20,
+    sparse_block=2**14,
+    window=16,  # Their pass over X costs twice one lane's.
+    gradient_window=8,
+    mean_field_lanes=(4, 8, 64),  # Four cost little more than one, and more idle behind the slowest.
+    wide_block_entries=2**26,
+    working_set_saving=8,  # For each of up to four lanes: they share a pass over X, but not a working set.
+    narrowing=4,
+    search_lanes=256,  # Enough for efficient products, and few enough to stay in the cache.
+    plan_length=24,  # Two dozen vectors cost little more than a few.
+    gibbs_block=256,
+    enumerated_levels=11,
+    derivative_points=16,  # Sparse points need far fewer columns and steps than dense ones.
+    problems_in_turns=True,
+    large_operand_first=True,  # The second is repacked at every call.
+    plain_vector_products=jax.__version_info__ >= (0, 11),  # In 0.12, `HIGHEST` makes them ten times slower.
+    scalar_loops=True,
+    steps_per_test=1,
+    chunk_entries=2**26,
+    largest_svd=1024,  # An SVD then takes seconds, and cannot be interrupted.
+    shares_memory=True,
+    fast_float64=True,
+    compiler_options=(),
+)
+ACCELERATOR = Hardware(
+    cached_entries=2**22,
+    dense_block=2**26,
+    packed_block=2**26,
+    sparse_block=2**22,
+    window=32,  # Up to here a pass over X is limited by memory, and more lanes cost nothing.
+    gradient_window=32,
+    mean_field_lanes=(4, 16, 256),
+    wide_block_entries=2**22,
+    working_set_saving=float("inf"),  # Its lanes take their steps one after another.
+    narrowing=2,
+    search_lanes=2**20,
+    plan_length=1,
+    gibbs_block=2048,
+    enumerated_levels=18,
+    derivative_points=2**20,
+    problems_in_turns=False,
+    large_operand_first=False,
+    plain_vector_products=False,
+    scalar_loops=False,
+    steps_per_test=4,
+    chunk_entries=2**29,
+    largest_svd=32,
+    shares_memory=False,
+    fast_float64=False,
+    compiler_options=(
+        ("xla_gpu_autotune_level", 0),  # The autotuner tries each product on a copy of its operands.
+        ("xla_gpu_enable_triton_gemm", False),  # Its kernels need that tuning, and cuBLAS's do not.
+        # `xla_gpu_exclude_nondeterministic_ops` is left off. It sorts all that a scatter writes, and in JAX
+        # 0.10 it sends a dropped index into the next lane.
+    ),
+)
+RECORDS = {"cpu": CPU, "gpu": ACCELERATOR}
+
+
+def device() -> Any:
+    """Where kernels run: JAX's default device, which `beside` moves to the data."""
+    chosen = jax.default_device.value
+    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
+
+
+def hardware() -> Hardware:
+    """The record of the device in use, unless `SPARSEJAX_TUNING` names another."""
+    name = os.environ.get("SPARSEJAX_TUNING") or ("cpu" if device().platform == "cpu" else "gpu")
+    if name not in RECORDS:
+        raise ValueError(f"SPARSEJAX_TUNING is {name!r}. Set it to cpu or gpu, or unset it.")
+    return RECORDS[name]
+
+
+def beside(arrays: Any) -> contextlib.AbstractContextManager[Any]:
+    """Run on a device that holds these arrays, if the default one does not."""
+    for leaf in jax.tree.leaves(arrays):
+        if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer):
+            holders = leaf.sharding.addressable_devices
+            if device() not in holders:
+                return jax.default_device(next(iter(holders)))
+    return contextlib.nullcontext()

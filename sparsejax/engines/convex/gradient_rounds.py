@@ -1,0 +1,200 @@
+"""Rounds of `kernels.fista`, with no Gram matrix: for several outputs, concave penalties and large supports.
+
+Past 2N features a product with the Gram matrix costs more than two with the columns. So each round gathers
+the columns of its working set afresh, and the last and largest working set is X itself.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.hardware import hardware
+from sparsejax.core.lanes import over_problems
+from sparsejax.core.linalg import apply_rows, divide, fill_blocks, inner, matmul, strongest
+from sparsejax.core.working_set import ladder
+from sparsejax.engines.convex.stopping import squared_gap
+from sparsejax.engines.convex.task import Task
+from sparsejax.engines.convex.window import Answer, Window, round_target
+from sparsejax.kernels import fista
+from sparsejax.penalties.base import Penalty
+
+SMALLEST = 1024  # Coefficients in a working set.
+MANY_OUTPUTS = 8  # Fewer lanes then fill a product, and start so near their answers that short rounds do.
+
+
+class Columns(NamedTuple):
+    multiply: Callable[[Array], Array]  # From (K, *outputs, W) to (W, *outputs, N),
+    correlate: Callable[[Array], Array]  # and back.
+    penalty: Penalty
+
+
+class Buffers(NamedTuple):
+    """A working set's columns both ways round, so that each product has its large operand first.
+
+    Rounds write over them, since fresh memory of this size costs as much as ten steps.
+    """
+
+    rows: Array  # (K, N)
+    columns: Array  # (N, K)
+
+
+class LastRound(NamedTuple):
+    position: Array
+    coef: Array
+    motion: fista.Motion
+    buffers: Buffers | None = None
+
+
+class GradientRounds(NamedTuple):
+    """What `path.follow` asks of a kind of round. They carry the `LastRound`."""
+
+    capacities: tuple[int, ...]
+    width: int
+    steps: int = 5 * fista.CHUNK
+
+    @classmethod
+    def of(cls, design: Design, tasks: Task, sparse: bool) -> Self:
+        outputs, features = math.prod(tasks.null_intercepts.shape[1:-1]), design.shape[1]
+        capacities = tuple(ladder(max(SMALLEST // outputs, 128) if sparse else features, features))
+        if outputs >= MANY_OUTPUTS:
+            return cls(capacities, hardware().gradient_window // 2, 2 * fista.CHUNK)
+        return cls(capacities, hardware().gradient_window)
+
+    def spare(self, capacity: int) -> int:
+        return capacity // 16
+
+    def whole_gram(self, last: LastRound) -> None:
+        return None
+
+    def init(self, design: Design, tasks: Task, windows: Window) -> LastRound:
+        return LastRound(windows.position, jnp.zeros_like(windows.coef), jax.vmap(fista.init)(windows.coef))
+
+    def widen(self, design: Design, tasks: Task, last: LastRound, capacity: int) -> LastRound:
+        needed = capacity < design.shape[1] and hardware().large_operand_first
+        return last._replace(buffers=_buffers(design, len(tasks.alphas), capacity) if needed else None)
+
+    def work(
+        self, design: Design, tasks: Task, windows: Window, last: LastRound, capacity: int
+    ) -> tuple[Answer, LastRound]:
+        return _work(design, tasks, windows, last, self.steps, capacity)
+
+
+@kernel(static=("problems", "capacity"))
+def _buffers(design: Design, problems: int, capacity: int) -> Buffers:
+    sides = capacity, design.shape[0]
+    return Buffers(*(jnp.zeros((problems, *shape), design.dtype) for shape in (sides, sides[::-1])))
+
+
+@kernel(static=("capacity",), donate=("lasts",))
+def _work(
+    design: Design, tasks: Task, windows: Window, lasts: LastRound, steps: int, capacity: int
+) -> tuple[Answer, LastRound]:
+    def work(task: Task, window: Window, last: LastRound) -> tuple[Answer, LastRound]:
+        problem, (coef, motion) = task.problem, _resume(task, window, last)
+        if capacity == design.shape[1]:
+            columns = Columns(
+                lambda coef: problem.multiply(design, coef.T),
+                lambda residual: problem.correlate(design, problem.project(residual)).T,
+                task.penalty,
+            )
+            answer, motion = _descend(task, window, columns, coef, motion, steps)
+            return answer, LastRound(window.position, answer.coef, motion)
+
+        members = strongest(jnp.where(window.used, jnp.inf, window.score), capacity)
+        columns, buffers = _gather(design, task, members, last.buffers)
+        motion = motion._replace(velocity=motion.velocity[members])
+        answer, motion = _descend(task, window, columns, coef[members], motion, steps)
+        coef, velocity = (jnp.zeros_like(coef).at[members].set(x) for x in (answer.coef, motion.velocity))
+        return answer._replace(coef=coef), LastRound(
+            window.position, coef, motion._replace(velocity=velocity), buffers
+        )
+
+    return over_problems(work)(tasks, windows, lasts)
+
+
+def _resume(task: Task, window: Window, last: LastRound) -> tuple[Array, fista.Motion]:
+    """A lane goes on as it was. A new one starts at rest, on the line through the last round's two ends."""
+    same, alphas = last.position[window.source] == window.position, task.alphas[last.position]
+    motion = jax.tree.map(lambda field: field[..., window.source], last.motion)
+    reach = divide(window.alpha - alphas[window.source], alphas[window.source] - alphas[0]).clip(0, 1)
+    trend = jnp.where(
+        (window.coef != 0) & (last.position[0] < len(task.alphas)), window.coef - last.coef[..., :1], 0
+    )
+    return window.coef + reach * trend, motion._replace(age=same * motion.age)
+
+
+def _gather(
+    design: Design, task: Task, members: Array, buffers: Buffers | None
+) -> tuple[Columns, Buffers | None]:
+    def read(index: Array) -> Array:
+        return task.problem.columns(design, index)
+
+    rows = read(members) if buffers is None else fill_blocks(buffers.rows, read, members, 128)
+    if buffers is not None:  # Transposing is quickest a cache line at a time.
+        buffers = Buffers(rows, fill_blocks(buffers.columns, jnp.transpose, rows, 16, axis=1))
+
+    def multiply(coef: Array) -> Array:
+        lanes = coef.reshape(len(rows), -1).T
+        fitted = matmul(lanes, rows) if buffers is None else apply_rows(buffers.columns, lanes)
+        return fitted.reshape(*coef.shape[1:], -1).swapaxes(0, -2)
+
+    return Columns(
+        multiply, lambda vectors: _correlate(rows, vectors), task.penalty.restrict(members)
+    ), buffers
+
+
+def _correlate(rows: Array, vectors: Array) -> Array:
+    return inner(rows, vectors.swapaxes(0, -2))
+
+
+def _descend(
+    task: Task, window: Window, columns: Columns, coef: Array, motion: fista.Motion, steps: int
+) -> tuple[Answer, fista.Motion]:
+    """One round. A likelihood's intercepts are further unknowns, on columns that have no penalty."""
+    (multiply, correlate, penalty), problem, datafit = columns, task.problem, task.datafit
+    budget, count = jnp.minimum(steps, task.limits.max_steps - window.age), len(coef)
+
+    def prox(point: Array, step: Array, ahead: Array, number: Array) -> Array:
+        shrunk = penalty.near(ahead[:count], window.alpha, number).prox(point[:count], window.alpha, step)
+        return jnp.concatenate([shrunk, point[count:]])
+
+    def residual(fitted: Array) -> Array:
+        return datafit.residual(problem, datafit.linear(problem, fitted))
+
+    if datafit.quadratic:
+        # With every column in hand, the gap seen here is the one that is checked, and needs less to spare.
+        whole = count == len(window.coef)
+        enough = round_target(task, window, partial=not whole) * (1.9 if whole else 1)
+
+        def unfinished(coef: Array, fitted: Array) -> Array:
+            gap = squared_gap(
+                penalty, window.alpha, coef, correlate(residual(fitted)), datafit.value(problem, fitted)
+            )
+            return jnp.any(gap > enough)
+
+        objective = fista.Objective(multiply, correlate, residual, True, prox, unfinished)
+        coef, motion, taken = fista.accelerate(objective, coef, motion, budget)
+        return Answer(coef, multiply(coef), window.intercepts, taken), motion
+
+    objective = fista.Objective(
+        multiply=lambda unknowns: multiply(unknowns[:count]) + matmul(unknowns[count:].T, problem.basis),
+        correlate=lambda residual: jnp.concatenate(
+            [correlate(residual), _correlate(problem.basis, residual)]
+        ),
+        residual=residual,
+        quadratic=False,
+        prox=prox,
+        unfinished=lambda *_: jnp.bool_(True),  # Its gap is left to the check that ends the round.
+    )
+    motion = motion._replace(velocity=jnp.concatenate([motion.velocity, 0 * window.intercepts]))
+    unknowns, motion, taken = fista.accelerate(
+        objective, jnp.concatenate([coef, window.intercepts]), motion, budget
+    )
+    coef, intercepts = jnp.split(unknowns, [count])
+    return Answer(coef, multiply(coef), intercepts, taken), motion._replace(velocity=motion.velocity[:count])

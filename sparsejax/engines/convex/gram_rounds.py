@@ -1,0 +1,211 @@
+"""Rounds on a working set with a Gram matrix: bring violators in, and minimise there."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.hardware import hardware
+from sparsejax.core.lanes import over_problems, take
+from sparsejax.core.linalg import matmul
+from sparsejax.data.tables import is_traced
+from sparsejax.engines.convex import working_set
+from sparsejax.engines.convex.proximal_newton import newton_steps
+from sparsejax.engines.convex.quadratic import Iterate, Quadratic, minimize, minimize_together
+from sparsejax.engines.convex.task import Task
+from sparsejax.engines.convex.window import Answer, Window, round_target
+from sparsejax.engines.convex.working_set import WHOLE, WorkingSet
+from sparsejax.penalties.base import Penalty
+
+SWAPS_PER_ROUND = 2
+ADMM_STEPS, SWEEPS = 40, 10  # In a round: about what its other work costs.
+LONG_ROUND = 500
+LONGEST_ROUND = 2**33  # Entries of the Gram matrix read: a few seconds, after which Ctrl-C is heard.
+CHEAP_CHECK = 64  # Steps. A dearer check is put off until the lanes may be finished.
+MANY = 16  # Problems.
+TINY = 64  # Features, whose Gram matrices all fit in the cache together.
+PATIENCE = 5  # Rounds, after which a lane's rounds grow with its age.
+
+
+class Group(NamedTuple):
+    """Consecutive problems that work in step."""
+
+    working: WorkingSet  # One for each, or one that all share.
+    dual: Array  # (problems, K, W)
+
+
+class GramRounds(NamedTuple):
+    """What `path.follow` asks of a kind of round. They carry a list of `Group`s."""
+
+    capacities: tuple[int, ...]
+    width: int
+    admm: bool  # Otherwise coordinate descent, which is the slower at every shape.
+    whole: bool  # Whether the working set is every feature,
+    shared: bool  # and whether all problems have the same one, so that a step is one product.
+    apart: bool  # Whether problems work one at a time, to stay in the cache. They still share checks.
+
+    @classmethod
+    def of(cls, design: Design, tasks: Task, start: Array | None, method: str, shared: bool) -> Self:
+        rows, features = design.shape
+        whole = shared or (tasks.datafit.quadratic and features <= WHOLE)
+        apart = (
+            hardware().problems_in_turns
+            and features > WHOLE
+            and not (whole or is_traced((design, tasks, start)))
+        )
+        sizes = working_set.capacities(rows, features, whole, apart and len(tasks.alphas) >= MANY)
+        return cls(tuple(sizes), hardware().window, method != "cd", whole, shared, apart)
+
+    def spare(self, capacity: int) -> int:
+        return working_set.swap_size(capacity)
+
+    def whole_gram(self, groups: list[Group]) -> Array | None:
+        return groups[0].working.gram if self.whole else None
+
+    def init(self, design: Design, tasks: Task, windows: Window) -> list[Group]:
+        def one(task: Task) -> WorkingSet:
+            if self.whole:
+                return working_set.all_features(design, task.problem, self.capacities[0], self.admm)
+            return working_set.empty(design, self.capacities[0], task.datafit.quadratic, self.admm)
+
+        problems, width = windows.alpha.shape
+        dual = jnp.zeros((problems, self.capacities[0], width), design.dtype)
+        if self.shared:
+            return [Group(take(one(take(tasks, jnp.argmax(tasks.problem.valid))), None), dual)]
+        if self.apart:
+            return [Group(take(one(take(tasks, 0)), None), dual[:1])] * problems
+        return [Group(over_problems(one)(tasks), dual)]
+
+    def widen(self, design: Design, tasks: Task, groups: list[Group], capacity: int) -> list[Group]:
+        return (
+            groups
+            if capacity == self.capacities[0]
+            else [_widen(each, capacity, design.shape[1]) for each in groups]
+        )
+
+    def work(
+        self, design: Design, tasks: Task, windows: Window, groups: list[Group], capacity: int
+    ) -> tuple[Answer, list[Group]]:
+        crowded = capacity == self.capacities[-1] <= design.shape[1] and not self.whole
+        done = [
+            _work(design, tasks, windows, self.admm, crowded, first, each)
+            for first, each in enumerate(groups)
+        ]
+        answers = [answer for answer, _ in done]
+        return _join(answers) if len(answers) > 1 else answers[0], [group for _, group in done]
+
+
+@kernel(static=("capacity", "features"))
+def _widen(group: Group, capacity: int, features: int) -> Group:
+    working = jax.vmap(lambda working: working_set.add_slots(working, capacity, features))(group.working)
+    return Group(working, jnp.pad(group.dual, ((0, 0), (0, capacity - group.dual.shape[1]), (0, 0))))
+
+
+@kernel()
+def _join(answers: list[Answer]) -> Answer:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *answers)
+
+
+@kernel(static=("admm", "crowded"), donate=("group",))
+def _work(
+    design: Design, tasks: Task, windows: Window, admm: bool, crowded: bool, first: int, group: Group
+) -> tuple[Answer, Group]:
+    """One round. Only if the working set may be `crowded` can features in use be left outside it."""
+
+    def work(task: Task, window: Window, working: WorkingSet, dual: Array) -> tuple[Answer, Group]:
+        before, slot = working.members, working_set.slots_of(working, design.shape[1])
+        if working.columns is not None:
+            working, slot = _admit(design, task, window, working, slot)
+        start = _iterate(window, working.members, dual, working.members == before)
+        target, budget = _goals(design, task, window, working, admm)
+        if task.datafit.quadratic:
+            quadratic = Quadratic(
+                working.gram, working.inverse, task.penalty.restrict(working.members), window.alpha
+            )
+            (end, steps), intercepts = minimize(quadratic, start, target, budget), window.intercepts
+        else:
+            end, intercepts, steps = newton_steps(task, working, window, start, target, admm)
+
+        inside = slot < len(dual)
+        coef = jnp.where(inside[:, None], end.coef[slot], window.coef)
+        fitted = None if working.columns is None else matmul(end.coef.T, working.columns)
+        if crowded:
+            spilled = jnp.any(window.used & ~inside)
+            fitted = lax.cond(spilled, lambda: task.problem.multiply(design, coef.T), lambda: fitted)
+        return Answer(coef, fitted, intercepts, steps), Group(working, end.dual)
+
+    if len(group.working.members) < len(group.dual):
+        return _work_together(tasks, windows, group)
+    own = jax.tree.map(
+        lambda field: lax.dynamic_slice_in_dim(field, first, len(group.dual)), (tasks, windows)
+    )
+    if hardware().problems_in_turns and group.working.columns is None and group.dual.shape[1] > TINY:
+        return lax.map(lambda problem: work(*problem), (*own, *group))  # Each then stops when it is done.
+    return over_problems(work)(*own, *group)
+
+
+def _work_together(tasks: Task, windows: Window, group: Group) -> tuple[Answer, Group]:
+    """A round of problems that share the whole Gram matrix."""
+    (members, _, gram, inverse), features = take(group.working, 0), windows.coef.shape[1]
+
+    def begin(task: Task, window: Window, dual: Array) -> tuple[Penalty, Iterate, Array]:
+        start = _iterate(window, members, dual, jnp.ones_like(members, bool))
+        return task.penalty.restrict(members), start, round_target(task, window, partial=False)
+
+    penalty, start, target = jax.vmap(begin)(tasks, windows, group.dual)
+    budget = jnp.minimum(
+        tasks.limits.max_steps - windows.age, min(LONG_ROUND, LONGEST_ROUND // len(members) ** 2)
+    )
+    end, steps = minimize_together(Quadratic(gram, inverse, penalty, windows.alpha), start, target, budget)
+    return Answer(end.coef[:, :features], None, windows.intercepts, steps), group._replace(dual=end.dual)
+
+
+def _iterate(window: Window, members: Array, dual: Array, known: Array) -> Iterate:
+    """The lanes on a working set. Of its `members`, those that are `known` have last round's `dual`."""
+    coef, gradient = (
+        jnp.take(part, members, axis=0, fill_value=0) for part in (window.coef, window.certificate.gradient)
+    )
+    # A feature that is new, as all are in the first round, has no better dual estimate than its gradient.
+    dual = jnp.where(known[:, None] & dual.any(), dual[:, window.source], gradient)
+    return Iterate(coef, gradient, dual, window.certificate.loss)
+
+
+def _admit(
+    design: Design, task: Task, window: Window, working: WorkingSet, slot: Array
+) -> tuple[WorkingSet, Array]:
+    """Swap blocks until the features in use are inside, and for a while longer if violators are not."""
+    capacity = len(working.members)
+    protected = window.used & (window.used.sum() < capacity)
+    priority = jnp.where(protected, jnp.inf, window.score)
+
+    def wanted(state: tuple[WorkingSet, Array, int]) -> Array:
+        _, slot, swaps = state
+        return jnp.any((slot == capacity) & (protected | (window.score > 1) & (swaps < SWAPS_PER_ROUND)))
+
+    def swap(state: tuple[WorkingSet, Array, int]) -> tuple[WorkingSet, Array, int]:
+        working = working_set.swap_block(design, task.problem, state[0], state[1], priority)
+        return working, working_set.slots_of(working, len(slot)), state[2] + 1
+
+    return lax.while_loop(wanted, swap, (working, slot, 0))[:2]
+
+
+def _goals(
+    design: Design, task: Task, window: Window, working: WorkingSet, admm: bool
+) -> tuple[Array, Array]:
+    """The gap (W,) at which the round ends, and the most steps that it may take."""
+    capacity = len(working.members)
+    check_cost = design.entries // capacity**2  # In steps.
+    budget: Array | int = LONG_ROUND
+    if working.columns is not None:
+        budget = max(
+            (ADMM_STEPS if admm else SWEEPS) * (2 if capacity <= WHOLE else 1), min(check_cost, LONG_ROUND)
+        )
+        # On a hard problem a short round is a poor guide to the next working set, and undoes its own work.
+        budget = jnp.where(window.age > PATIENCE * budget, window.age // 2, budget)
+    target = round_target(task, window, partial=working.columns is not None and check_cost < CHEAP_CHECK)
+    return target, jnp.minimum(
+        budget, jnp.minimum(task.limits.max_steps - window.age, LONGEST_ROUND // capacity**2)
+    )

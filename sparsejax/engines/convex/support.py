@@ -1,0 +1,129 @@
+"""Newton's method on the columns in use: to help slow lanes, and to refit a support with no penalty."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import round_up
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.lanes import block, once, select
+from sparsejax.core.linalg import epsilon, inner, matmul, strongest
+from sparsejax.core.problem import Problem
+from sparsejax.core.status import Status
+from sparsejax.data.tables import is_traced
+from sparsejax.engines.convex.task import Task
+from sparsejax.engines.convex.window import Answer, Window
+from sparsejax.kernels import newton
+from sparsejax.losses.datafit import EFFECT_SCALE, Datafit
+from sparsejax.penalties.elastic_net import ElasticNet
+
+SLOW = 400  # Steps.
+MOST_COLUMNS, TRACED_COLUMNS = 512, 128  # A larger support is left to the first-order steps.
+HELPING_STEPS, REFITTING_STEPS = 12, 50
+ROUGH_STEPS, ROUGH_KRYLOV_STEPS = 3, 100  # Above TRACED_COLUMNS, exact steps would cost dozens of rounds.
+KRYLOV_STEPS = 4  # For each unknown. Rounding makes it take more than one.
+
+
+def help_slow_lanes(design: Design, tasks: Task, windows: Window, answers: Answer) -> Answer:
+    """First-order steps crawl where a likelihood weighs rows very unevenly, as when classes separate."""
+    if tasks.datafit.quadratic or not design.has_columns:
+        return answers
+    if is_traced((windows, answers)):
+        capacity = min(TRACED_COLUMNS, design.shape[1])
+        return once(
+            jnp.any(windows.age >= SLOW), lambda: _help(design, tasks, windows, answers, capacity), answers
+        )
+    sizes = np.asarray(windows.used).sum(axis=1)[np.asarray(windows.age) >= SLOW]
+    if not len(sizes) and tasks.datafit.loss.has_straight_parts:
+        sizes = np.zeros(1, int)  # Most such fits need help somewhere, so the first one compiles it for all.
+    if not len(sizes) or sizes.min() > MOST_COLUMNS * 0.75:
+        return answers
+    capacity = min(round_up(sizes.max() * 4 // 3 + 16, 1, 128), MOST_COLUMNS, design.shape[1])
+    return _help(design, tasks, windows, answers, capacity)
+
+
+@kernel(static=("capacity",))
+def _help(design: Design, tasks: Task, windows: Window, answers: Answer, capacity: int) -> Answer:
+    def one(task: Task, window: Window, answer: Answer) -> Answer:
+        used = (answer.coef != 0).reshape(len(answer.coef), -1).any(axis=1)
+        members = strongest(jnp.where(used, jnp.inf, window.score), capacity)
+        columns = jnp.concatenate([task.problem.columns(design, members), task.problem.basis])
+        helped = (window.position < len(task.alphas)) & (window.age >= SLOW) & (used.sum() <= capacity)
+
+        def lane(alpha: Array, helped: Array, unknowns: Array) -> Array:
+            objective = newton.Objective(
+                task.problem, task.datafit, task.penalty.restrict(members), alpha[None], columns, None
+            )
+            count, krylov = HELPING_STEPS, KRYLOV_STEPS * unknowns.size
+            if capacity > TRACED_COLUMNS:
+                count, krylov = ROUGH_STEPS, ROUGH_KRYLOV_STEPS
+            step = functools.partial(newton.step, objective, max_steps=krylov, selects=True)
+            return block(step, newton.init(unknowns), helped * count, lambda state: state.fall > 0).unknowns
+
+        start = jnp.concatenate([answer.coef[members], answer.intercepts]).T
+        coef, intercepts = jnp.split(jax.vmap(lane)(window.alpha, helped, start), [capacity], axis=-1)
+        fitted = select(helped, matmul(coef, columns[:capacity]), answer.fitted)
+        return Answer(
+            answer.coef.at[members].set(coef.T),
+            fitted,
+            intercepts.T,
+            answer.steps + HELPING_STEPS * helped.any(),
+        )
+
+    return lax.map(lambda problem: one(*problem), (tasks, windows, answers))
+
+
+def refit(
+    design: Design,
+    problem: Problem,
+    datafit: Datafit,
+    members: Array,
+    support: Array,
+    start: Array,
+    max_steps: Array | int,
+) -> tuple[Array, Array, Array]:
+    """One problem's unpenalised fits on each `support` (L, K) among `members` (K,). Index D is padding.
+
+    `start` (L, *outputs, D) and the results are plain: the coefficients, the intercepts and the status.
+    Duplicate columns share their move from the start. So that classes which separate have a finite fit, the
+    effects of a likelihood have a weak normal prior.
+    """
+    columns = problem.columns(design, members) * (members < design.shape[1])[:, None]
+    columns, count = jnp.concatenate([columns, problem.basis]), len(members)
+    gram = inner(columns, columns) if datafit.quadratic else None
+    ridge = (problem.units(True) / jnp.where(problem.free, problem.scale, 1))[members] ** 2 / EFFECT_SCALE**2
+    ridge *= (not datafit.quadratic and not datafit.loss.additive) / problem.samples
+
+    def lane(support: Array, start: Array) -> tuple[Array, Array, Array]:
+        bound, zero = jnp.where(support, jnp.inf, 0 * ridge)[:, None], jnp.zeros_like(ridge)[:, None]
+        penalty = ElasticNet(zero, ridge[:, None], -bound, bound, jnp.bool_(True))
+        penalty = jax.tree.map(
+            lambda field: field[:, None] if field.ndim and start.ndim > 1 else field, penalty
+        )
+        objective = newton.Objective(problem, datafit, penalty, jnp.ones(1, ridge.dtype), columns, gram)
+        coef = start[..., members] * support
+        intercepts = (
+            datafit.null(problem)[0]
+            if datafit.quadratic
+            else datafit.best_intercepts(problem, matmul(coef, columns[:count]))
+        )
+        step = functools.partial(newton.step, objective, max_steps=max_steps, selects=False)
+        enough = epsilon(ridge) ** (2 / 3 if datafit.quadratic else 1)
+        end = block(
+            step,
+            newton.init(jnp.concatenate([coef, intercepts], -1)),
+            REFITTING_STEPS,
+            lambda state: state.fall > enough,
+        )
+        coef = jnp.zeros_like(start).at[..., members].set(end.unknowns[..., :count])
+        return (
+            coef,
+            end.unknowns[..., count:],
+            jnp.where(end.fall > enough, Status.MAX_STEPS, Status.CONVERGED),
+        )
+
+    return jax.vmap(lane)(support, start)

@@ -1,0 +1,180 @@
+"""The features that the lanes of a window iterate on, with their Gram matrix and its shifted inverse.
+
+Features come and go a block at a time, so that both matrices are updated and never rebuilt.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import round_up
+from sparsejax.core.device.compiling import tracing
+from sparsejax.core.device.hardware import hardware
+from sparsejax.core.linalg import inner, map_blocks, matmul, strongest
+from sparsejax.core.problem import Problem
+from sparsejax.core.working_set import ladder, largest_support
+from sparsejax.kernels.admm import SHIFT
+from sparsejax.kernels.coordinate_descent import BLOCK
+
+ALIGNMENT = BLOCK  # Every capacity is a multiple of this.
+WHOLE = 512  # With no more features than this, the working set is all of them.
+LARGEST, LARGEST_TRACED = 8192, 6144  # A trace holds memory for the largest, whether it is needed or not.
+
+
+class WorkingSet(NamedTuple):
+    """K slots. An empty one holds the index D and a column of zeros."""
+
+    members: Array  # (K,)
+    columns: Array | None  # (K, N); None if the Gram matrix is the whole problem's.
+    gram: Array | None  # (K, K); None if the loss weights it anew each round.
+    inverse: Array | None  # (K, K) of gram + SHIFT × I; None unless ADMM needs it.
+
+
+def capacities(rows: int, features: int, whole: bool = False, many: bool = False) -> list[int]:
+    """The sizes that a working set grows through. Only `many` problems repay compiling each small one.
+
+    One whose support outgrows the last size is solved a working set at a time.
+    """
+    if whole or features <= WHOLE:
+        step = ALIGNMENT if features <= WHOLE else 128
+        return [-(-features // step) * step]
+    # With few rows a lasso needs far less than `WHOLE`. A trace would compile both, which would not pay.
+    small = [size for size in (128, 256) if rows <= 0.8 * size and not tracing()][:1] or [256] * many
+    enough = round_up(min(largest_support(rows), features), 32, 128)
+    return small + ladder(WHOLE, min(max(enough, WHOLE), LARGEST_TRACED if tracing() else LARGEST))
+
+
+def swap_size(capacity: int) -> int:
+    return 32 if capacity <= 128 else 64 if capacity < 1024 else 128
+
+
+def empty(design: Design, capacity: int, with_gram: bool, with_inverse: bool) -> WorkingSet:
+    square = jnp.zeros((0, 0), design.dtype) if with_gram else None
+    columns = jnp.zeros((0, design.shape[0]), design.dtype)
+    return add_slots(
+        WorkingSet(jnp.zeros(0, jnp.int32), columns, square, square if with_inverse else None),
+        capacity,
+        design.shape[1],
+    )
+
+
+def all_features(design: Design, problem: Problem, capacity: int, with_inverse: bool) -> WorkingSet:
+    """Their Gram matrix is built a block at a time so that X is not copied."""
+    members, features = jnp.arange(capacity, dtype=jnp.int32), design.shape[1]
+    gram = map_blocks(
+        lambda index: problem.correlate(design, problem.columns(design, index)), members[:features], 128
+    )
+    gram = jnp.pad((gram + gram.T) / 2, (0, capacity - features))
+    return WorkingSet(members, None, gram, shifted_inverse(gram) if with_inverse else None)
+
+
+def add_slots(working: WorkingSet, capacity: int, features: int) -> WorkingSet:
+    extra = (0, capacity - len(working.members))
+    members = jnp.pad(working.members, extra, constant_values=features)
+    columns, gram, inverse = working[1:]
+    if inverse is not None:
+        inverse = jnp.pad(inverse, extra) + jnp.diag(
+            jnp.pad(jnp.zeros(len(inverse), inverse.dtype), extra, constant_values=1 / SHIFT)
+        )
+    return WorkingSet(
+        members,
+        None if columns is None else jnp.pad(columns, (extra, (0, 0))),
+        None if gram is None else jnp.pad(gram, extra),
+        inverse,
+    )
+
+
+def slots_of(working: WorkingSet, features: int) -> Array:
+    """(D,) each feature's slot, or K if it has none."""
+    capacity = len(working.members)
+    return (
+        jnp.full(features, capacity, jnp.int32).at[working.members].set(jnp.arange(capacity, dtype=jnp.int32))
+    )
+
+
+def swap_block(
+    design: Design, problem: Problem, working: WorkingSet, slot: Array, priority: Array
+) -> WorkingSet:
+    """Refill the slots of lowest `priority` (D,) with the best features. `slot` is from `slots_of`."""
+    capacity, features = len(working.members), len(priority)
+    size = min(swap_size(capacity), features)
+    slots = strongest(-jnp.take(priority, working.members, fill_value=-1), size)
+    # Scatters are slow to compile, so all but the columns are written by selecting.
+    placement = jnp.arange(capacity)[:, None] == slots
+    rank = jnp.sum(placement * jnp.arange(1, size + 1, dtype=jnp.int32), axis=1) - 1
+    offered = rank >= 0
+    candidates = jnp.where(jnp.take(offered, slot, fill_value=True), priority, -1)
+    entering = strongest(candidates, size)
+    candidates = candidates[entering]
+    members = jnp.where(offered, jnp.where(candidates > 0, entering, features)[rank], working.members)
+    new = problem.columns(design, entering) * (candidates > 0)[:, None]
+
+    assert working.columns is not None
+    columns = working.columns.at[slots].set(new, unique_indices=True, mode="promise_in_bounds")
+    gram, inverse = working.gram, working.inverse
+    if gram is not None:
+        cross = inner(columns, new)
+        gram = jnp.where(offered[:, None], cross.T[rank], jnp.where(offered, cross[:, rank], gram))
+        if inverse is not None:
+            inverse = _replace(inverse, slots, jnp.where(offered[:, None], 0, cross), cross[slots], placement)
+    return WorkingSet(members, columns, gram, inverse)
+
+
+def shifted_inverse(gram: Array) -> Array:
+    """(gram + SHIFT × I)⁻¹, by block Gauss-Jordan elimination."""
+    size = next(size for size in (128, 64, ALIGNMENT) if len(gram) % size == 0)
+    position = jnp.arange(len(gram))
+    identities = (position % size == jnp.arange(size)[:, None]).astype(gram.dtype)
+
+    def eliminate(block: Array, matrix: Array) -> Array:
+        start = block * size
+        rows = lax.dynamic_slice_in_dim(matrix, start, size)
+        pivot = lax.dynamic_slice_in_dim(rows, start, size, axis=1)
+        others = position // size != block
+        rows = jnp.where(others, rows, -identities)
+        return matrix * others * others[:, None] - matmul(rows.T, matmul(_small_inverse(pivot), rows))
+
+    return -lax.fori_loop(
+        0, len(gram) // size, eliminate, gram + SHIFT * jnp.eye(len(gram), dtype=gram.dtype)
+    )
+
+
+def _replace(inverse: Array, slots: Array, outside: Array, inside: Array, placement: Array) -> Array:
+    """The inverse after new columns take `slots` (B,), by a Schur complement each way.
+
+    Their products are `outside` (K, B) with the columns that stay, and `inside` (B, B) with each other.
+    `placement` (K, B) is `slots` as a mask.
+    """
+    leaving = inverse[slots]
+    removal = matmul(_small_inverse(leaving[:, slots]), leaving)
+    fitted = matmul(inverse, outside) - matmul(leaving.T, matmul(removal, outside))
+    addition = _small_inverse(
+        inside + SHIFT * jnp.eye(len(slots), dtype=inside.dtype) - matmul(outside.T, fitted)
+    )
+    fitted -= placement
+    left = jnp.concatenate([fitted, leaving.T], axis=1)
+    return inverse + matmul(left, jnp.concatenate([inner(addition, fitted), -removal]))
+
+
+def _small_inverse(matrix: Array) -> Array:
+    """The inverse of a well-conditioned positive definite block.
+
+    Newton-Schulz needs matrix products only, which a CPU compiles and runs sooner than a factorisation.
+    """
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    if not hardware().scalar_loops:
+        half = lax.linalg.triangular_solve(lax.linalg.cholesky(matrix), identity, left_side=True, lower=True)
+        return matmul(half.T, half)
+
+    def refine(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+        inverse, _, count = state
+        error = identity - matmul(matrix, inverse)
+        return inverse + matmul(inverse, error), jnp.sum(error**2), count + 1
+
+    # Each step squares the error, so the one that sees 1e-3 leaves 1e-6.
+    start = identity * (1.9 / jnp.sum(jnp.abs(matrix), axis=1))
+    unit = jnp.ones((), matrix.dtype)
+    inverse = lax.while_loop(lambda state: (state[1] > 1e-6) & (state[2] < 40), refine, (start, unit, 0))[0]
+    return (inverse + inverse.T) / 2

@@ -1,0 +1,184 @@
+"""What one mean-field lane minimises: the garrote of `kernels.garrote`, alone or with additions.
+
+A slab on w is a ridge λ on each column (`core.slab`), which is one more row for each. Paired mean field is
+the garrote on those longer columns, scaled back to unit length, with γ less ½ ln(1 + 1/λ). The slab's width
+is then one more unknown.
+
+With a `likelihood`, its loss takes the place of ‖r‖² / 2σ² and its gradient that of r / σ², and σ² is held at
+one over its mean curvature (docs/garrote.md derives this).
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.linalg import divide, epsilon
+from sparsejax.core.problem import Problem
+from sparsejax.core.slab import Slab
+from sparsejax.kernels import garrote
+from sparsejax.losses.datafit import EFFECT_SCALE, Likelihood
+
+
+class Variances(NamedTuple):
+    """The scalar unknowns, or one number about each."""
+
+    noise: Array
+    width: Any  # The slab's, if there is one.
+
+
+class Model(NamedTuple):
+    """What one lane minimises."""
+
+    problem: Problem
+    prior: Array  # (D,) log-odds of inclusion.
+    known_noise: Any  # The noise variance, or 0 to learn it.
+    slab: Slab | None
+    error_elsewhere: Array | None = None  # What features left out of a working set add to the error.
+    likelihood: Likelihood | None = None
+
+    def fit(self, design: Design, coef: Array) -> garrote.Fit:
+        """The residual's part in the equations, where m w is `coef`."""
+        problem, datafit, noise = self.problem, self.likelihood, self.known_noise
+        fitted = problem.multiply(design, coef)
+        if datafit is None:
+            residual, rss, shrinkage = problem.target - fitted, jnp.sum((problem.target - fitted) ** 2), 0.0
+        else:
+            own = problem.target_scale * fitted
+            linear = datafit.linear(problem, own, datafit.best_intercepts(problem, own))
+            residual = noise * (problem.target_scale * datafit.residual(problem, linear))
+            shrinkage = coef * (noise * problem.target_scale**2 / (EFFECT_SCALE**2 * problem.samples))
+            rss = 2 * noise * datafit.value(problem, linear) + jnp.sum(shrinkage * coef)
+        correlation = problem.correlate(design, problem.project(residual)) - shrinkage
+        return garrote.Fit(
+            fitted, correlation, rss + (0 if self.error_elsewhere is None else self.error_elsewhere)
+        )
+
+    def with_intercepts(self, design: Design, coef: Array) -> Problem:
+        """The problem whose `restore` gives the unpenalised coefficients that go with `coef` (D,)."""
+        problem, loss = self.problem, self.likelihood
+        if loss is None:
+            return problem
+        fitted = problem.target_scale * problem.multiply(design, coef)
+        return loss.with_intercepts(problem, loss.best_intercepts(problem, fitted))
+
+    def inclusion(self, effect: Array, variances: Variances) -> Array:
+        state = garrote.State(effect * self.squared_length(variances) ** 0.5, variances.noise)
+        return (
+            jax.nn.sigmoid(garrote.log_odds(self.problem, self.net_prior(variances), state))
+            * self.problem.free
+        )
+
+    def ridge(self, variances: Variances) -> Array | float:
+        """λ."""
+        return 0.0 if self.slab is None else self.slab.ridge / variances.width
+
+    def squared_length(self, variances: Variances) -> Array | float:
+        """Of each column with its ridge: 1 + λ."""
+        return 1 + self.ridge(variances)
+
+    def net_prior(self, variances: Variances) -> Array:
+        """The prior log-odds, less the price of the slab's width."""
+        if self.slab is None:
+            return self.prior
+        return self.prior - jnp.log1p(divide(1.0, self.slab.ridge / variances.width)) / 2
+
+    def variances_for(self, error: Array, inclusion: Array, effect: Array, now: Variances) -> Variances:
+        """What the fixed-point equations ask of the variances. The width's is in MacKay's form."""
+        noise = self.noise_for(error)
+        if self.slab is None:
+            return Variances(noise, None)
+        squares = jnp.sum(inclusion * self.slab.ridge * effect**2) * (self.problem.samples / noise)
+        return Variances(
+            noise, self.slab.width_for(divide(squares, jnp.sum(inclusion / self.squared_length(now))))
+        )
+
+    def noise_for(self, error: Array) -> Array:
+        """The best noise variance for an expected squared error."""
+        return jnp.maximum(jnp.where(self.known_noise > 0, self.known_noise, error), self.noise_floor)
+
+    @property
+    def noise_floor(self) -> Array:
+        """It keeps rounding error from being taken for an effect, on data with no noise."""
+        return self.problem.samples * (16 * epsilon(self.problem.samples)) ** 2
+
+    def misfit(self, error: Array, noise: Array) -> Array:
+        return garrote.misfit(self.problem, error, noise)
+
+
+class Point(NamedTuple):
+    """A state, with what one pass over X says about it."""
+
+    effect: Array  # (D,) w.
+    variances: Variances
+    wanted: Variances  # Their undamped update.
+    slopes: Variances  # The derivatives of the free energy in their logarithms, with w held still.
+    fitted: Array  # (N,) X(m w).
+    update: Array  # (D,) the undamped change in w.
+    metric: Array  # (D,) (1 + λ) d(m w)/dw.
+    error: Array  # The expected squared error, ‖r‖² + Σ m (1 − m + λ) w².
+    mass: Array  # Σ m.
+    free_energy: Array
+
+
+def evaluate(design: Design, model: Model, effect: Array, variances: Variances) -> Point:
+    """What the equations ask of w and of the variances, and the free energy where they stand."""
+    problem, noise, fit_of = model.problem, variances.noise, functools.partial(model.fit, design)
+    ridge, squared = model.ridge(variances), model.squared_length(variances)
+    length, precision = squared**0.5, problem.samples / noise
+
+    def with_ridge(scaled: Array) -> garrote.Fit:
+        coef = scaled / length
+        fitted, correlation, rss = fit_of(coef)
+        return garrote.Fit(fitted, (correlation - ridge * coef) / length, rss + jnp.sum(ridge * coef**2))
+
+    state = garrote.State(length * effect, noise)
+    step = garrote.evaluate(
+        fit_of if model.slab is None else with_ridge, problem, model.net_prior(variances), state
+    )
+    # The variances act on the energy directly, and through m while w is off its fixed point.
+    variance, pull, width_slope = (
+        step.switch_variance * state.effect**2,
+        precision * state.effect * step.update,
+        None,
+    )
+    if model.slab is not None:
+        direct, squares = 1 / squared, precision * ridge * effect**2
+        width_slope = (
+            jnp.sum(step.inclusion * (direct - squares) + step.switch_variance * pull * (direct + squares))
+            / 2
+        )
+    return Point(
+        effect=effect,
+        variances=variances,
+        wanted=model.variances_for(step.error, step.inclusion, effect, variances),
+        slopes=Variances(precision / 2 * (noise - step.error + jnp.sum(variance * pull)), width_slope),
+        fitted=step.fit.fitted,
+        update=step.update / length,
+        metric=squared * (step.inclusion + variance * precision),
+        error=step.error,
+        mass=jnp.sum(step.inclusion),
+        free_energy=step.free_energy,
+    )
+
+
+def undamped_change(model: Model, point: Point) -> Array:
+    """The largest change that the fixed-point equations ask of m, w in standard errors, or a log variance.
+
+    The last two count because an inclusion of 0 or 1 hides any error in them. Changes in w at the level
+    of rounding do not count.
+    """
+    rounding = 4 * epsilon(point.update) * (1 + jnp.max(jnp.abs(point.effect)))
+    now, wanted, squared_length = point.variances, point.wanted, model.squared_length(point.variances)
+    update = point.update - jnp.clip(point.update, -rounding / squared_length, rounding / squared_length)
+    inclusion = model.inclusion(point.effect + update, wanted) - model.inclusion(point.effect, now)
+    standard_errors = jnp.abs(update) * jnp.sqrt(squared_length * model.problem.samples / wanted.noise)
+    drift = jax.tree.map(lambda new, old: jnp.abs(jnp.log(new / old)), wanted, now)
+    if drift.width is not None:  # The width of an empty slab does not matter.
+        drift = drift._replace(noise=jnp.maximum(drift.noise, drift.width * jnp.minimum(point.mass, 1)))
+    change = jnp.max(jnp.maximum(jnp.abs(inclusion), standard_errors))
+    change = jnp.maximum(change, drift.noise - rounding / jnp.sqrt(wanted.noise))
+    return jnp.where(jnp.isfinite(point.free_energy), change, jnp.inf)

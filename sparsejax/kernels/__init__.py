@@ -1,0 +1,1 @@
+"""The algorithms, each beside its equations. The loops that run them over lanes are in `engines`."""

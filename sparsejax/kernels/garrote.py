@@ -1,0 +1,77 @@
+"""The Variational Garrote's fixed-point equations (Kappen and Gómez, 2014), at two products with X a step.
+
+Each feature has an effect w and a switch, which is on with probability m. Columns and y have unit length.
+With γ the prior log-odds of a switch, σ² the noise variance and r = y − X(m w), the equations are
+
+    (1)  m = sigmoid(γ + N w² / 2σ²)
+    (2)  w = Xᵀr + m w
+    (3)  σ² = ‖r‖² + Σ m (1 − m) w²
+
+Equation (1) always holds here, so the unknowns are w and σ². The other two hold where the free energy
+
+    F = (N/2) (E/σ² + ln 2πσ²) − Σ γ m − Σ entropy(m)
+
+is stationary, E being the right side of (3). Never dividing by m is what keeps float32 finite.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sparsejax.core.linalg import epsilon
+from sparsejax.core.problem import Problem
+
+
+class State(NamedTuple):
+    effect: Array  # (D,) w.
+    noise: Array  # σ².
+
+
+class Fit(NamedTuple):
+    """What the data say of the coefficients m w. `engines.mean_field.model` has the ways to find it."""
+
+    fitted: Array  # (N,) X(m w).
+    correlation: Array  # (D,) Xᵀr.
+    rss: Array  # ‖r‖².
+
+
+class Evaluation(NamedTuple):
+    fit: Fit
+    inclusion: Array  # (D,) m, by equation (1),
+    switch_variance: Array  # (D,) and m (1 − m).
+    update: Array  # (D,) the change in w that equation (2) asks for.
+    error: Array  # E, the σ² that equation (3) asks for.
+    free_energy: Array
+
+
+def log_odds(problem: Problem, prior: Array, state: State) -> Array:
+    """Of each switch, by equation (1)."""
+    return prior + state.effect**2 * (problem.samples / (2 * state.noise))
+
+
+def misfit(problem: Problem, error: Array, noise: Array) -> Array:
+    """The first term of F: minus the expected log-likelihood."""
+    return problem.samples / 2 * (error / noise + jnp.log(2 * jnp.pi * noise))
+
+
+def evaluate(fit_of: Callable[[Array], Fit], problem: Problem, prior: Array, state: State) -> Evaluation:
+    """Evaluate the three equations, and F, at `state`. `prior` (D,) is γ."""
+    chex.assert_equal_shape([state.effect, prior, problem.scale])
+    effect, odds = state.effect, log_odds(problem, prior, state)
+
+    # `smaller` is min(m, 1 − m), which keeps its digits where m rounds to 1.
+    smaller = jax.nn.sigmoid(-jnp.abs(odds)) * problem.free
+    inclusion = jnp.where(odds > 0, 1 - smaller, smaller) * problem.free
+    switch_variance = smaller * (1 - smaller)
+    entropy = smaller * jnp.abs(odds) - jnp.log1p(-smaller)
+
+    # Subnormal numbers would make the products with X several times slower.
+    fit = fit_of(jnp.where(inclusion > epsilon(effect) ** 3, inclusion * effect, 0))
+    update = fit.correlation - (1 - inclusion) * effect
+    error = fit.rss + jnp.sum(switch_variance * effect**2)
+    free_energy = misfit(problem, error, state.noise) - jnp.sum(prior * inclusion + entropy)
+    return Evaluation(fit, inclusion, switch_variance, update, error, free_energy)

@@ -1,0 +1,101 @@
+"""The losses that are a sum of one term for each row."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sparsejax.core.linalg import epsilon
+from sparsejax.core.loss import Loss
+
+
+class Squared(Loss):
+    """Gaussian noise of unknown variance."""
+
+    quadratic = True
+    additive = True
+    error_name = "squared error"
+
+    def value(self, y: Array, linear: Array) -> Array:
+        return (y - linear) ** 2 / 2
+
+    def error(self, y: np.ndarray, linear: np.ndarray) -> np.ndarray:
+        return (y - linear) ** 2
+
+
+class Logistic(Loss):
+    """y is 0 or 1, or a proportion, and η is its log-odds."""
+
+    observes = "proportions"
+    error_name = "log-loss"
+    ratio_name = "odds_ratio"
+
+    def admits(self, y: Any) -> Any:
+        return (y >= 0) & (y <= 1)
+
+    def value(self, y: Array, linear: Array) -> Array:
+        # Not `abs`, whose derivative would be wrong at 0.
+        size = jnp.where(linear > 0, linear, -linear)
+        return jnp.log1p(jnp.exp(-size)) + jnp.where(linear > 0, 1 - y, -y) * linear
+
+    def gradient(self, y: Array, linear: Array) -> Array:
+        return (1 - y) * jax.nn.sigmoid(linear) - y * jax.nn.sigmoid(-linear)
+
+    def curvature(self, y: Array, linear: Array) -> Array:
+        smaller = jax.nn.sigmoid(-jnp.abs(linear))  # It keeps its digits where the other rounds to 1.
+        return smaller * (1 - smaller)
+
+    def dual(self, y: Array, linear: Array, residual: Array, scale: Array) -> Array:
+        """The divergence of the dual point's probabilities from the model's."""
+        case, control = jnp.clip(y - scale * residual, 0, 1), jnp.clip(1 - y + scale * residual, 0, 1)
+        divergence = jax.scipy.special.xlogy(case, case) + case * jax.nn.softplus(-linear)
+        return divergence + jax.scipy.special.xlogy(control, control) + control * jax.nn.softplus(linear)
+
+    def link(self, mean: Array) -> Array:
+        return jax.scipy.special.logit(jnp.clip(mean, epsilon(mean), 1 - epsilon(mean)))
+
+    def mean(self, linear: np.ndarray) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -linear))
+
+    def error(self, y: np.ndarray, linear: np.ndarray) -> np.ndarray:
+        return np.logaddexp(0, linear) - y * linear
+
+
+class Poisson(Loss):
+    """y is a count, and η the logarithm of its mean."""
+
+    observes = "counts"
+    error_name = "half deviance"
+    ratio_name = "rate_ratio"
+
+    def admits(self, y: Any) -> Any:
+        return (y >= 0) & (y < np.inf)
+
+    def value(self, y: Array, linear: Array) -> Array:
+        # In terms of the ratio of the mean to y, so that a large count does not cancel every digit.
+        excess = self._excess(y, linear)
+        return jnp.where(y > 0, y * (jnp.expm1(excess) - excess), jnp.exp(linear) - y * linear)
+
+    def gradient(self, y: Array, linear: Array) -> Array:
+        return jnp.exp(linear) - y
+
+    def curvature(self, y: Array, linear: Array) -> Array:
+        return jnp.exp(linear)
+
+    def dual(self, y: Array, linear: Array, residual: Array, scale: Array) -> Array:
+        return self.value(jnp.maximum(y - scale * residual, 0), linear)
+
+    def link(self, mean: Array) -> Array:
+        return jnp.log(jnp.maximum(mean, epsilon(mean) ** 2))
+
+    def mean(self, linear: np.ndarray) -> np.ndarray:
+        return np.exp(linear)
+
+    def error(self, y: np.ndarray, linear: np.ndarray) -> np.ndarray:
+        linear = np.clip(linear, -1e30, 100)  # Far worse than any model, and with a finite square.
+        return np.exp(linear) - y * linear + y * np.log(np.where(y > 0, y, 1)) - y
+
+    def _excess(self, y: Array, linear: Array) -> Array:
+        return jnp.where(y > 0, linear - jnp.log(jnp.where(y > 0, y, 1)), 0)

@@ -1,0 +1,32 @@
+"""The log-loss near a fit, as weighted least squares on the working response of Fisher scoring."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from sparsejax.core.batch import Data
+from sparsejax.losses.rowwise import Squared
+
+LARGEST_LOG_ODDS = 12
+
+
+class Working(NamedTuple):
+    data: Data  # Of one target, under the squared loss. The weights have the sum that they had.
+    curvature: float  # Its mean, which is one over the noise variance of that target.
+    dispersion: float  # The mean squared Pearson residual: about 1, unless the classes nearly separate.
+
+
+def working_problem(data: Data, target: int, linear: np.ndarray) -> Working:
+    """The quadratic approximation of one target's loss, where its log-odds are `linear` (N,)."""
+    weights = np.asarray(data.weights[target], float)
+    linear = np.where(weights > 0, linear, 0).clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
+    errors, curvature = (
+        np.where(weights > 0, data.y[target] - expit(linear), 0),
+        expit(linear) * expit(-linear),
+    )
+    mean, dispersion = np.average([curvature, errors**2 / curvature], axis=1, weights=weights)
+    y, weights = np.array([[linear + errors / curvature], [weights * curvature / mean]], data.design.dtype)
+    squared = dataclasses.replace(data, y=y, weights=weights, y_origin=np.zeros(1), loss=Squared())
+    return Working(squared, float(mean), float(dispersion))

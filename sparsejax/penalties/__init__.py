@@ -1,0 +1,1 @@
+"""The penalties, in the plain problem of `core.problem`. `base.Penalty` says what the engine asks of one."""

@@ -1,0 +1,140 @@
+"""What the solvers of the lasso family share: the default grid, warm starts, α = 0 and the result."""
+
+import abc
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sparsejax.core.batch import Batch, Data
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.lanes import take
+from sparsejax.core.problem import Problem
+from sparsejax.core.result import finish
+from sparsejax.core.solver import Iterative
+from sparsejax.core.stages import Stages, falling
+from sparsejax.data.tables import is_traced
+from sparsejax.engines.convex.optimum import Penalized
+from sparsejax.engines.convex.path import solve_path
+from sparsejax.engines.convex.stopping import SLACK
+from sparsejax.engines.convex.task import Limits, Task
+from sparsejax.engines.convex.window import Record, with_least_squares
+from sparsejax.engines.direct.least_squares import Solution, least_squares
+
+GRID_POINTS, STAGE = 100, 20
+
+
+class ConvexSolver(Iterative):
+    """A subclass makes its `tasks`, and wraps `fields` as its result."""
+
+    matrix_free = True
+
+    @abc.abstractmethod
+    def tasks(self, batch: Batch, grid: Any) -> Task:
+        """Each problem's loss and penalty."""
+
+    def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
+        return solve_path(batch.design, tasks, start)
+
+    def unpenalized_columns(self, tasks: Task) -> Array | None:
+        """(P, D) the columns of least squares, if that is what α = 0 means."""
+        return tasks.problem.scale
+
+    def default_grid(self, batch: Batch) -> Array:
+        return default_alphas(batch.design, self.tasks(batch, any_grid(batch)))
+
+    def grid(self, batch: Batch) -> Any:
+        return (
+            self.default_grid(batch)
+            if self.given_grid is None
+            else batch.per_point("alphas", self.given_grid)
+        )
+
+    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+        return falling(grid, STAGE)
+
+    def optimum(self, batch: Batch, grid: Any) -> Any:
+        return Penalized(*self.tasks(batch, grid)[:3])
+
+    def fields(self, batch: Batch, grid: Any) -> dict[str, Array]:
+        zeros, has_columns = may_hold_zero(self.given_grid), batch.design.has_columns
+        if zeros and not (has_columns or is_traced(self.given_grid)):
+            raise ValueError(
+                "The grid holds 0, which an operator this large cannot take. Pass values above 0."
+            )
+        tasks = self.tasks(batch, grid)
+        record, usable = self.run(batch, tasks, self._start(batch, grid)), self.unpenalized_columns(tasks)
+        if usable is not None and zeros and has_columns:
+            record = _fill_zeros(
+                tasks, grid, least_squares(batch.design, tasks.problem, usable, grid), record
+            )
+        fields, last = _fields(tasks, record, self.max_size)
+        if batch.carried is not None:
+            batch.carried["start"] = last
+        return fields
+
+    def _start(self, batch: Batch, grid: Any) -> Any:
+        if batch.carried is not None:
+            shape = len(grid), 1, *batch.data.outputs, batch.design.shape[1]
+            return batch.carried.get("start", np.zeros(shape, batch.design.dtype))
+        if self.init is None:
+            return None
+        return batch.from_init(self.init, "coef", grid.shape[1], inner=batch.data.outputs)
+
+
+def limits_of(batch: Batch, tol: Any, max_steps: int, max_size: int | None, slack: float = SLACK) -> Limits:
+    """Each problem's, with a leading axis P."""
+    ones = np.ones(len(batch.targets), np.int32)
+    slacks = np.where(batch.returned, 1, slack * ones).astype(batch.design.dtype)
+    tols = (tol if is_traced(tol) else np.asarray(tol, slacks.dtype)) * np.ones_like(slacks)
+    steps, size = min(max_steps, 2**30) * ones, None if max_size is None else min(max_size, 2**30) * ones
+    return Limits(tols, steps, size, np.full(len(ones), batch.differentiated), slacks)
+
+
+def may_hold_zero(alphas: Any) -> bool:
+    """Whether α = 0 may be on the caller's grid."""
+    return alphas is not None and (is_traced(alphas) or not np.asarray(alphas).all())
+
+
+def any_grid(batch: Batch) -> np.ndarray:
+    """A stand-in for the default grid. With its shape, the tasks that find it compile nothing more."""
+    return np.ones((len(batch.targets), GRID_POINTS), batch.design.dtype)
+
+
+def falling_grid(problem: Problem, largest: Array) -> Array:
+    """Geometric from `largest` down to 0.01 of it, or to 0.001 if N > D. With nothing to explain, from 1."""
+    ratio = jnp.where(problem.samples > problem.free.sum(), 1e-3, 1e-2).astype(largest.dtype)
+    return jnp.where(largest > 0, largest, 1) * ratio ** jnp.linspace(0, 1, GRID_POINTS, dtype=largest.dtype)
+
+
+@kernel()
+@functools.partial(jax.vmap, in_axes=(None, 0))
+def default_alphas(design: Design, task: Task) -> Array:
+    gradient = task.problem.correlate(design, task.datafit.null_residual(task.problem, task.null_intercepts))
+    return falling_grid(task.problem, task.penalty.alpha_max(gradient.T[..., None]))
+
+
+@kernel()
+@jax.vmap
+def _fill_zeros(task: Task, alphas: Array, solution: Solution, record: Record) -> Record:
+    return with_least_squares(task.problem.valid & (alphas[task.order] == 0), solution, record)
+
+
+@kernel(static=("max_size",))
+def _fields(tasks: Task, records: Record, max_size: int | None) -> tuple[dict[str, Array], Array]:
+    """The fields of a result, in the caller's units and order, and its last point."""
+
+    def one(task: Task, record: Record) -> dict[str, Array]:
+        record = take(record, jnp.argsort(task.order))
+        problem = task.datafit.with_intercepts(task.problem, record.intercepts)
+        return finish(problem, record.coef, record.status, max_size) | {
+            "gap": record.gap,
+            "steps": record.steps,
+        }
+
+    fields = jax.vmap(one)(tasks, records)
+    return fields, fields["coef"][:, -1:]

@@ -1,0 +1,267 @@
+"""A path of mean-field fits, from the caller's options to the fields of the result.
+
+The garrote and paired mean field share all of this. They differ in having a slab, and in their default grids.
+"""
+
+import dataclasses
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from sparsejax.core.batch import Batch
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.lanes import put, select, take
+from sparsejax.core.linalg import divide, inner
+from sparsejax.core.loss import Loss, Outcome
+from sparsejax.core.problem import Problem, support_limit
+from sparsejax.core.result import at_floor, finish
+from sparsejax.core.slab import make_slab
+from sparsejax.core.solver import Iterative
+from sparsejax.core.status import Status
+from sparsejax.engines.mean_field.grid import SMALL_DESIGN, Grid, Lanes, solve_grid, waiting_lanes
+from sparsejax.engines.mean_field.model import Model, Variances
+from sparsejax.engines.mean_field.optimum import FixedPoint, from_result, scalar_fields
+from sparsejax.engines.mean_field.starts import Starts, find_starts
+from sparsejax.losses.datafit import Likelihood
+
+STAGE = 5  # Points of a default grid that an estimator fits at a time. The next five may cost ten times more.
+RESTARTS = 2
+RESTART_TOL = 0.05
+# A restart that drifts towards interpolation can take a thousand steps, which only a small X makes cheap.
+RESTART_STEPS = 48
+
+
+class SlabOption(NamedTuple):
+    variance: Any  # (P,), 0 if it is learnt.
+    learnt: Any  # (P,)
+    standardize: Any = False  # (P,)
+
+
+@dataclasses.dataclass(frozen=True)
+class MeanField(Iterative):
+    """The options of a mean-field solver, and its work."""
+
+    denser, matrix_free = 1, True
+
+    noise_variance: Any
+    gamma_offset: Any
+    restarts: bool = dataclasses.field(default=True, kw_only=True)
+    passed_over: int = dataclasses.field(
+        default=0, kw_only=True
+    )  # How many features screening removed from X.
+
+    def fields(self, batch: Batch, grid: Any) -> dict[str, Array]:
+        """Fit every problem at every γ. The values have leading axes (P, L)."""
+        design, points, slab = batch.design, grid.shape[1], self.slab(batch)
+        restarts = RESTARTS if self.init is None and self.restarts else 0
+        options = (*self.options(batch), slab, grid, self.tol, self.max_steps, self.passed_over)
+        tasks, valid, overfitting_gamma = _make_grid(
+            design, batch.problems, *_outcome(batch), *options, restarts=restarts
+        )
+        carried = {} if batch.carried is None else batch.carried
+        if self.init is None:
+            if "starts" not in carried:
+                gaussian = tasks.models._replace(slab=None, likelihood=None)
+                if tasks.models.likelihood is not None:  # Least squares, with its noise learnt, stands in.
+                    gaussian = gaussian._replace(known_noise=np.zeros(len(grid), design.dtype))
+                carried["starts"] = find_starts(design, gaussian, overfitting_gamma, tasks.mass_limit)
+            lanes = _from_starts(tasks, carried["starts"], valid, overfitting_gamma, restarts)
+            if restarts and "lanes" in carried:
+                lanes = _with_restarts(lanes, carried["lanes"])
+        else:
+            coef, inclusion = (batch.from_init(self.init, name, points) for name in ("coef", "inclusion"))
+            noise = batch.from_init(self.init, "noise_variance", points, per_feature=False)
+            slab_variance = slab and batch.from_init(self.init, "slab_variance", points, per_feature=False)
+            lanes = _from_init(tasks.models, valid, coef, inclusion, noise, slab_variance)
+        lanes = solve_grid(design, tasks, lanes, np.repeat([self.init is None, False], [points, restarts]))
+        if restarts:
+            carried["lanes"] = lanes
+        return _finish(design, tasks.models, tasks.gammas, grid, lanes, self.max_size)
+
+    def optimum(self, batch: Batch, grid: Any) -> FixedPoint:
+        return FixedPoint(
+            _make_models(batch.problems, *_outcome(batch), *self.options(batch), self.slab(batch))
+        )
+
+    def slab(self, batch: Batch) -> SlabOption | None:
+        return None
+
+    def options(self, batch: Batch) -> tuple[Any, Any]:
+        """The offset (D,), and the noise variance (P,) if it is given."""
+        noise = (
+            None if self.noise_variance is None else batch.per_target("noise_variance", self.noise_variance)
+        )
+        return batch.data.per_feature("gamma_offset", self.gamma_offset, 0), noise
+
+
+def make_model(
+    problem: Problem, offset: Array, noise_variance: Array | None, slab: SlabOption | None
+) -> Model:
+    """The model at γ = 0. Options that are out of range make its problem invalid."""
+    valid = problem.valid & jnp.isfinite(offset).all()
+    noise = jnp.zeros_like(problem.samples)
+    if noise_variance is not None:
+        valid &= jnp.isfinite(noise_variance) & (noise_variance > 0)
+        noise = divide(jnp.sqrt(noise_variance), problem.target_scale) ** 2
+    prior = None
+    if slab is not None:
+        prior = make_slab(problem, slab.variance, slab.standardize)
+        valid &= slab.learnt | (jnp.isfinite(prior.known_width) & (prior.known_width > 0))
+        prior = prior._replace(known_width=jnp.where(valid, prior.known_width, 0))
+    return Model(
+        problem._replace(valid=valid), jnp.where(valid, offset, 0), jnp.where(valid, noise, 0), prior
+    )
+
+
+@kernel()
+def _make_models(
+    problems: Problem,
+    loss: Loss,
+    y: Array | None,
+    offset: Array,
+    noise_variance: Array | None,
+    slab: SlabOption | None,
+) -> Model:
+    models = jax.vmap(make_model, (0, None, 0, 0))(problems, offset, noise_variance, slab)
+    return models if y is None else jax.vmap(functools.partial(_with_likelihood, loss))(models, y)
+
+
+def _outcome(batch: Batch) -> tuple[Loss, Any]:
+    return batch.data.loss, None if batch.data.loss.quadratic else batch.data.y[batch.targets]
+
+
+def _with_likelihood(loss: Loss, model: Model, y: Array) -> Model:
+    """The units are those of the first Newton step from the empty model, so least squares is a fair start."""
+    problem = model.problem
+    datafit, valid = Likelihood.of(loss, problem, Outcome(y))
+    null = datafit.linear(problem, 0.0, datafit.best_intercepts(problem, 0.0))
+    curvature = jnp.maximum(inner(datafit.curvature(null), problem.root_weight**2), 1e-6)
+    scale = jnp.where(problem.target_scale > 0, problem.target_scale / curvature, 1)
+    problem = problem._replace(valid=valid, target_scale=scale)
+    return model._replace(problem=problem, known_noise=1 / (curvature * scale**2), likelihood=datafit)
+
+
+def densest_gamma(problem: Problem) -> Array:
+    """Where the prior alone makes Σ m about N/10. From about N/5, lanes drift towards interpolating."""
+    return -jnp.maximum(
+        1, jnp.log(10 * problem.free.sum(axis=-1, dtype=problem.samples.dtype) / problem.samples)
+    )
+
+
+@kernel(static=("restarts",))
+def _make_grid(
+    design: Design,
+    problems: Problem,
+    loss: Loss,
+    y: Array | None,
+    offset: Array,
+    noise_variance: Array | None,
+    slab: SlabOption | None,
+    gammas: Array,
+    tol: float,
+    max_steps: int,
+    passed_over: int,
+    restarts: int,
+) -> tuple[Grid, Array, Array]:
+    """The lanes to solve, which of them are valid, and the γ above which useless features would pay.
+
+    After the caller's lanes come restarts, which start from nothing at dense values of γ. Where many features
+    matter they find models that the subset search misses, and the caller's lanes can adopt those.
+    """
+    models = _make_models(problems, loss, y, offset, noise_variance, slab)
+    free = problems.free.sum(axis=1, dtype=design.dtype) + passed_over
+    overfitting_gamma = -jnp.log(
+        1 + free
+    )  # The best of D useless features lowers the free energy by about ln D.
+    restart_gammas = jnp.linspace(
+        densest_gamma(problems), overfitting_gamma, restarts, endpoint=False, axis=1
+    )
+    tols = jnp.concatenate([jnp.full_like(gammas, tol), jnp.full_like(restart_gammas, RESTART_TOL)], axis=1)
+    patience = RESTART_STEPS if math.prod(design.shape) > SMALL_DESIGN else jnp.inf
+    enough = jnp.array([jnp.inf] * gammas.shape[1] + [patience] * restarts, jnp.float32)
+    gammas = jnp.concatenate([gammas, restart_gammas], axis=1)
+    valid = models.problem.valid[:, None] & jnp.isfinite(gammas)
+
+    # With enough columns to interpolate, F has no lower bound, and a lane this dense is on its way there.
+    mass_limit = jax.vmap(support_limit, (None, 0))(design, problems)
+    if slab is not None:  # With a slab, that takes both variances to be free.
+        mass_limit = jnp.where(slab.learnt & (noise_variance is None), mass_limit, jnp.inf)
+    grid = Grid(models, jnp.where(valid, gammas, 0), mass_limit, tols, jnp.int32(max_steps), enough)
+    return grid, valid, overfitting_gamma
+
+
+@kernel(static=("restarts",))
+def _from_starts(grid: Grid, starts: Starts, valid: Array, overfitting_gamma: Array, restarts: int) -> Lanes:
+    """Each γ starts from its best subset, short of fitting noise; each restart from the empty one."""
+
+    def lane(
+        model: Model, starts: Starts, highest: Array, gamma: Array, tol: Array, valid: Array, empty: Array
+    ) -> Lanes:
+        guess = Variances(model.known_noise, model.slab and model.slab.width_for(model.problem.samples))
+        # The subsets were scored without the slab's price.
+        net = gamma if guess.width is None else gamma - jnp.log1p(guess.width) / 2
+        size = jnp.where(empty, 0, starts.best_size(jnp.minimum(net, highest)))
+        effect, rss = starts.effects(size, len(model.prior)), starts.log.rss[size]
+        variances = model.variances_for(rss, (effect != 0).astype(effect.dtype), effect, guess)
+        if model.slab is not None:
+            shrunk = effect / model.squared_length(variances)
+            error = rss + jnp.sum(model.ridge(variances) * shrunk * effect)
+            return waiting_lanes(shrunk, variances._replace(noise=model.noise_for(error)), valid)
+        waiting = waiting_lanes(effect, variances, valid)
+        if model.likelihood is not None:
+            return waiting
+        # Where no switch is in doubt, least squares on the subset is the fixed point, and needs no step.
+        change = starts.change_bound(model, size, gamma)
+        energy, mass = starts.energy[size] - gamma * size, size.astype(effect.dtype)
+        settled = waiting._replace(
+            free_energy=energy, mass=mass, change=change, status=jnp.int32(Status.CONVERGED)
+        )
+        return select(valid & ~empty & (change <= tol), settled, waiting)
+
+    empty = jnp.arange(valid.shape[1])[::-1] < restarts
+    of_problem = jax.vmap(lane, (None, None, None, 0, 0, 0, 0))
+    return jax.vmap(of_problem, (0, 0, 0, 0, 0, 0, None))(
+        grid.models, starts, overfitting_gamma, grid.gammas, grid.tol, valid, empty
+    )
+
+
+@kernel(donate=("lanes",))
+def _with_restarts(lanes: Lanes, earlier: Lanes) -> Lanes:
+    """The restarts as an earlier stage left them, for this one's points to adopt."""
+    return put(lanes, np.s_[:, -RESTARTS:], take(earlier, np.s_[:, -RESTARTS:]))
+
+
+@kernel()
+@jax.vmap
+def _from_init(model: Model, valid: Array, coef: Array, inclusion: Array, noise: Array, slab: Any) -> Lanes:
+    return waiting_lanes(*from_result(model, coef, inclusion, noise, slab), valid)
+
+
+@kernel(static=("max_size",))
+def _finish(
+    design: Design, models: Model, gammas: Array, as_given: Array, lanes: Lanes, max_size: int | None
+) -> dict[str, Array]:
+    def path(model: Model, gammas: Array, given: Array, lanes: Lanes) -> dict[str, Array]:
+        def point(gamma: Array, lane: Lanes) -> tuple[Array, dict[str, Array]]:
+            at = model._replace(prior=model.prior + gamma)
+            return at.inclusion(lane.effect, lane.variances), scalar_fields(
+                at, lane.variances, lane.free_energy
+            )
+
+        inclusion, more = jax.vmap(point)(gammas, lanes)
+        coef, problem = inclusion * lanes.effect, model.problem
+        if model.likelihood is not None:
+            intercepts = jax.vmap(lambda coef: model.with_intercepts(design, coef).target_loadings)(coef)
+            problem = model.likelihood.with_intercepts(problem, intercepts)
+        status = at_floor(problem, lanes.status, lanes.variances.noise <= model.noise_floor)
+        fields = finish(problem, coef, status, max_size, inclusion, **more)
+        return fields | {"gammas": given, "change": lanes.change, "steps": lanes.steps}
+
+    gammas, lanes = take((gammas, lanes), np.s_[:, : as_given.shape[1]])  # Without the restarts.
+    return jax.vmap(path)(models, gammas, as_given, lanes)

@@ -1,0 +1,221 @@
+"""Adaptive shrinkage: the posterior under a prior that learns how sparse the effects are."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from sparsejax.core.arguments import Matrix, check_choice, check_count, key_words
+from sparsejax.core.batch import Batch
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
+from sparsejax.core.driver import fit_path
+from sparsejax.core.lanes import take
+from sparsejax.core.linalg import divide
+from sparsejax.core.problem import Problem
+from sparsejax.core.result import Path, at_floor, finish, result
+from sparsejax.core.solver import MonteCarlo
+from sparsejax.core.status import Status
+from sparsejax.data.tables import is_traced
+from sparsejax.engines.shrinkage.chains import EPOCH, KEPT_DRAWS, KEPT_SHARES, Chains, run_chains
+from sparsejax.engines.shrinkage.prior import noise_floor
+from sparsejax.engines.shrinkage.sweep import Model, block_shape, from_blocks
+from sparsejax.solvers.background import EXCLUDED
+from sparsejax.solvers.preparing import prepare
+
+
+@result
+class ShrinkagePath(Path):
+    """A `Path` of one point, whose `coef` is the posterior mean and whose `support` is `inclusion > 1/2`.
+
+    Attributes:
+        inclusion: (1, D), the probability of being in a slab that is wide enough to be seen; 1 for kept
+            columns. Between near-duplicates it has a large Monte Carlo error.
+        explained: (1,) the features' share of the variance of y, or of the liability, once the kept columns
+            are fitted.
+        explained_interval: (1, 2), its central 90% interval.
+        noise_variance: (1,) σ², in the units of y squared; 1 for the probit.
+        slab_variances: (1, 4), the ladder, in shares of the variance of y.
+        disagreement: (1,) the Monte Carlo variance of a prediction, over σ². Above 0.02, the status is
+            `MAX_STEPS`.
+        steps: (1,) draws of each chain, after warm-up.
+    """
+
+    _measure, _attributes = (
+        "disagreement",
+        ("steps", "explained", "explained_interval", "noise_variance", "disagreement"),
+    )
+    _not_by_feature = ("intercept", "explained_interval", "slab_variances", "_draw_intercepts", "_residual")
+
+    inclusion: Array
+    explained: Array
+    explained_interval: Array
+    noise_variance: Array
+    slab_variances: Array
+    disagreement: Array
+    steps: Array
+    # A few dozen draws less the mean, scaled so that their products with a row have its variance as sum of
+    # squares.
+    _draws: Array = dataclasses.field(repr=False)
+    _draw_intercepts: Array = dataclasses.field(repr=False)
+    # Posterior means in the plain problem, for finding the large effects.
+    _large: Array = dataclasses.field(repr=False)
+    _residual: Array = dataclasses.field(repr=False)
+    _spike_width: Array = dataclasses.field(repr=False)  # In sampling variances.
+    _spike_share: Array = dataclasses.field(repr=False)
+
+
+def sample_shrinkage(
+    key: Array,
+    X: Matrix,
+    y: ArrayLike,
+    *,
+    loss: str = "squared",
+    chains: int = 4,
+    draws: int | None = None,
+    gamma_offset: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    keep: Sequence[int] | None = None,
+    fit_intercept: bool = True,
+) -> ShrinkagePath:
+    """Sample the posterior under a narrow spike and four slabs of learnt weights. It has no derivatives.
+
+    The one prior covers a few large effects, a dense background of small ones, and all between. It is on the
+    effect of one standard deviation, so the units of the columns do not matter.
+
+    Args:
+        key: a JAX random key.
+        loss: "squared", or "probit" for a y of 0 or 1.
+        chains: at least 2, since their differences say when to stop.
+        draws: for each chain, after warm-up. None runs until the chains' predictions agree.
+        gamma_offset: (D,), added to each feature's prior log-odds of a slab. −1000 excludes a feature.
+
+    The other arguments are those of `garrote_path`.
+
+    >>> import jax, sparsejax as sj
+    >>> X, y, coef = sj.datasets.make_regression(100, 500, effects=3, seed=0)
+    >>> bool((sj.sample_shrinkage(jax.random.key(0), X, y).support[0] == (coef != 0)).all())
+    True
+    """
+    check_choice("loss", loss, ("squared", "probit"))
+    data = prepare(X, y, sample_weight, keep, fit_intercept, loss="logistic" if loss == "probit" else loss)
+    return fit_path(ShrinkageSampler(key_words(key), chains, draws, gamma_offset), data)
+
+
+@dataclasses.dataclass(frozen=True)
+class ShrinkageSampler(MonteCarlo):
+    """For data with two classes, it takes the probit in place of their loss."""
+
+    disagreement = 0.02
+
+    gamma_offset: Any
+
+    def __post_init__(self) -> None:
+        check_count("chains", self.chains, 2)
+        if self.draws is not None:
+            check_count("draws", self.draws, 1)
+
+    def solve(self, batch: Batch, grid: Any) -> ShrinkagePath:
+        data, y = batch.data, batch.outcome.y
+        if batch.design.reach and len(data.kept):
+            raise ValueError(
+                "A genome of summary statistics takes no kept variants. Drop keep, or pass one locus."
+            )
+        gram = 0 if batch.design.reach else block_shape(batch.design)[1]
+        batch.require_room(self.chains * (KEPT_DRAWS + 6) + gram // (2 * len(batch.targets)))
+        if (
+            y is not None
+            and not is_traced((y, data.weights))
+            and ((y % 1 != 0) & (data.weights[batch.targets] > 0)).any()
+        ):
+            raise ValueError(
+                "y holds a proportion. The probit takes 0 or 1; give each class a row, with its weight."
+            )
+        offset = None if self.gamma_offset is None else data.per_feature("gamma_offset", self.gamma_offset, 0)
+        models = _make_models(batch.problems, offset, y)
+        chains = run_chains(
+            batch.design, models, self.key, int(self.chains), self.draws or 0, batch.same_rows
+        )
+        return _finish(batch.design, models, chains)
+
+
+@kernel()
+@functools.partial(jax.vmap, in_axes=(0, None, 0))
+def _make_models(problem: Problem, offset: Array | None, y: Array | None) -> Model:
+    if offset is not None:
+        problem = problem._replace(
+            valid=problem.valid & jnp.isfinite(offset).all(), scale=problem.scale * (offset > EXCLUDED)
+        )
+        offset = jnp.nan_to_num(offset).clip(-30, 30)
+    if y is None:
+        return Model(problem, offset, None)
+    valid = problem.valid & jnp.all((y == 0) | (y == 1) | (problem.root_weight == 0))
+    scale = (problem.target_scale > 0).astype(y.dtype)
+    return Model(problem._replace(valid=valid, target_scale=scale, target_origin=0 * scale), offset, y == 1)
+
+
+@kernel()
+@functools.partial(jax.vmap, in_axes=(None, 0, 0))
+def _finish(design: Design, model: Model, chains: Chains) -> ShrinkagePath:
+    problem, count, ran = model.problem, chains.counted, chains.counted > 0
+    sums = chains.sums._replace(
+        expected=jax.tree.map(lambda field: from_blocks(field, design), chains.sums.expected)
+    )
+    means = jax.tree.map(lambda field: field.mean(axis=0) / jnp.maximum(count, 1), sums)
+
+    # Given the effects, the intercept and the kept columns are least squares plus noise.
+    filled = jnp.repeat(jnp.arange(KEPT_DRAWS) * EPOCH < count, len(sums.noise))[:, None]
+    shifts = filled * (lax.collapse(chains.draws, 0, 2) - means.expected.coef)
+    moves = (
+        (model.cases is not None) * filled * (lax.collapse(chains.draw_intercepts, 0, 2) - means.intercepts)
+    )
+    errors = (
+        jnp.eye(len(problem.basis), dtype=design.dtype)
+        * jnp.sqrt(means.noise / problem.samples)
+        * problem.target_scale
+    )
+    shifts, moves = (divide(part, jnp.sqrt(filled.sum(dtype=design.dtype))) for part in (shifts, moves))
+    spread = problem._replace(
+        target_loadings=jnp.concatenate([moves, errors]), target_origin=0 * problem.samples
+    )
+    draws, draw_intercepts = spread.restore(jnp.pad(shifts, ((0, len(errors)), (0, 0))))
+    if model.cases is not None:
+        problem = problem._replace(
+            target_loadings=jnp.where(ran, means.intercepts, chains.chain.intercepts[0])
+        )
+
+    shares = jnp.sort(jnp.where(jnp.arange(KEPT_SHARES)[:, None] < count, chains.shares, jnp.inf).ravel())
+    ends = np.array([0.05, 0.95], np.float32) * (jnp.minimum(count, KEPT_SHARES) * len(sums.noise) - 1)
+    status = jnp.where(
+        chains.disagreement <= ShrinkageSampler.disagreement, Status.CONVERGED, Status.MAX_STEPS
+    )
+    floor = noise_floor(means.noise)
+    # At the floor there is no noise to disagree beside.
+    status = at_floor(
+        problem,
+        jnp.where(means.noise < 4 * floor, Status.CONVERGED, status),
+        ran & (means.noise < 100 * floor),
+    )
+    more = {
+        "explained": means.explained,
+        "explained_interval": jnp.where(ran, shares[jnp.round(ends).astype(jnp.int32)], 0),
+        "noise_variance": means.noise * problem.target_scale**2,
+        "slab_variances": chains.prior.slabs,
+        "disagreement": chains.disagreement,
+        "steps": count,
+        "_draws": draws,
+        "_draw_intercepts": draw_intercepts,
+        "_large": means.expected.large,
+        "_residual": means.residual,
+        "_spike_width": means.width * problem.samples,
+        "_spike_share": means.background,
+    }
+    status = jnp.where(problem.valid, status, Status.INVALID_INPUT)
+    coef, status, inclusion, more = take((means.expected.coef, status, means.expected.inclusion, more), None)
+    return ShrinkagePath(**finish(problem, coef, status, None, inclusion, **more))

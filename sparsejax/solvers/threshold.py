@@ -1,0 +1,129 @@
+"""Huber's threshold, from the residuals of a sparse fit.
+
+The fit and the noise are estimated in turn, as in the scaled lasso (Sun and Zhang, 2012), starting from the
+spread of y. The fit is an MCP, because what the lasso shrinks off large effects would pass for noise.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from sparsejax.core.arguments import shaped
+from sparsejax.core.batch import Data
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel, tracing
+from sparsejax.core.driver import fit_path, problems_per_chunk
+from sparsejax.core.lanes import stage
+from sparsejax.core.linalg import divide, inner, matmul, norm, orthonormalize, root
+from sparsejax.core.problem import Problem
+from sparsejax.core.solver import Solver
+from sparsejax.data.tables import is_traced
+from sparsejax.losses.huber import EFFICIENT, Huber, middle, robust_scale
+
+TURNS, REWEIGHTINGS = 5, 20
+LEVEL = 0.75  # Of the α that keeps pure noise out under the squared loss. Huber's gradients are 0.84 of its.
+LEAST_NOISE = 1e-3  # Of the spread of y. As the threshold vanishes, so does the curvature that steps rely on.
+
+
+class Pilot(NamedTuple):
+    """The sparse fit so far. It serves as the next one's `init`."""
+
+    coef: Any  # (T, 1, D)
+    noise: Any  # (T,) the robust standard deviation of its residuals.
+
+
+def with_threshold(data: Data, solver: Callable[[Any, Pilot], Solver]) -> Data:
+    """The data, with a threshold for each target. `solver` makes the sparse fit's, from its α and `init`."""
+    assert isinstance(data.loss, Huber)
+    if (given := data.loss.threshold) is None:
+        return dataclasses.replace(data, loss=Huber(EFFICIENT * _noise(data, solver)))
+    threshold = shaped(
+        "threshold", data.by_target("threshold", given), data.design.dtype, (), data.target_shape
+    )
+    if not is_traced(threshold) and not np.all(Huber(threshold).admits(0)):
+        raise ValueError(f"threshold is {given}. Pass a positive number, or None to have it estimated.")
+    return dataclasses.replace(data, loss=Huber(threshold * np.ones(len(data.y), threshold.dtype)))
+
+
+def _noise(data: Data, solver: Callable[[Any, Pilot], Solver]) -> Any:
+    batch, count = data.batch(), len(data.y)
+    spread, level = _start(batch.problems, data.y, data.fit_intercept)
+    # Fits to these come back in the units and the shape of the design.
+    bare = dataclasses.replace(
+        data,
+        shape=data.design.shape,
+        origin=np.zeros(data.design.shape[1]),
+        y_origin=np.zeros(count),
+        target_shape=(count,),
+        names=None,
+        fingerprints=None,
+    )
+
+    def turn(last: Pilot, level: Any) -> Pilot:
+        own = dataclasses.replace(bare, loss=Huber(EFFICIENT * last.noise))
+        path = fit_path(solver((level * last.noise)[:, None], last), own, max(1, problems_per_chunk(data, 1)))
+        noise = _residual_scale(batch.design, batch.problems, data.y, path.coef, path.intercept, spread)
+        return Pilot(path.coef, noise)
+
+    pilot = Pilot(np.zeros((count, 1, data.design.shape[1]), data.design.dtype), spread)
+    if tracing():
+        return lax.fori_loop(0, TURNS, lambda _, last: turn(last, level), pilot).noise
+    pilot = jax.device_get(pilot)
+    if np.asarray(batch.problems.valid).all():  # Otherwise the fit itself will say what is wrong.
+        with stage(0, 0):
+            for _ in range(TURNS):
+                pilot = jax.device_get(turn(pilot, np.asarray(level)))
+    return pilot.noise
+
+
+@kernel()
+def _start(problems: Problem, y: Array, centred: bool) -> tuple[Array, Array]:
+    """The spread of y about its unpenalised columns, and the sparse fit's α for noise of 1."""
+
+    def one(problem: Problem, y: Array) -> tuple[Array, Array]:
+        shares, y = problem.root_weight**2, _counted(problem, y)
+        y = _less_kept(problem, y) if len(problem.kept) else y - centred * middle(y, shares)
+        spread = robust_scale(y, shares)
+        spread = jnp.where(spread > 0, spread, norm(problem.root_weight * y))  # Most of y may be one value.
+        features = jnp.maximum(problem.free.sum(), 2).astype(y.dtype)
+        return jnp.where(spread > 0, spread, 1), LEVEL * jnp.sqrt(2 * jnp.log(features) / problem.samples)
+
+    return jax.vmap(one)(problems, y)
+
+
+def _less_kept(problem: Problem, y: Array) -> Array:
+    """The residuals of a Huber fit of the unpenalised columns, by reweighted least squares."""
+
+    def residual(pull: Array) -> Array:
+        basis = orthonormalize(pull * problem.basis)[0]
+        return y - divide(
+            matmul(inner(pull * problem.root_weight * y, basis), basis), pull * problem.root_weight
+        )
+
+    def reweight(_: Array, last: Array) -> Array:
+        threshold = EFFICIENT * robust_scale(last, problem.root_weight**2)
+        return residual(jnp.where(jnp.abs(last) > threshold, root(divide(threshold, jnp.abs(last))), 1))
+
+    return _counted(problem, lax.fori_loop(0, REWEIGHTINGS, reweight, residual(jnp.ones_like(y))))
+
+
+@kernel()
+def _residual_scale(
+    design: Design, problems: Problem, y: Array, coef: Array, intercept: Array, spread: Array
+) -> Array:
+    def one(problem: Problem, y: Array, coef: Array, intercept: Array) -> Array:
+        residual = _counted(problem, y - intercept - design.multiply(coef, problem.mean))
+        fitted = jnp.sum(coef != 0, dtype=y.dtype) + (problem.mixing[0, 0] != 0)
+        left = jnp.maximum(1 - fitted / problem.samples, 0.25)
+        return robust_scale(residual, problem.root_weight**2) / jnp.sqrt(left)
+
+    return jnp.maximum(jax.vmap(one)(problems, y, coef[:, 0], intercept[:, 0]), LEAST_NOISE * spread)
+
+
+def _counted(problem: Problem, values: Array) -> Array:
+    return jnp.where(problem.valid & (problem.root_weight > 0), values, 0)

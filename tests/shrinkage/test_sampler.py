@@ -1,0 +1,145 @@
+"""The sampler draws from the posterior that it says it does."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
+
+import sparsejax as sj
+from sparsejax.kernels.gibbs import Mixture, sweep_block
+from tests.designs.kinds import convert, random_calls
+from tests.support import quick
+
+KEY = jax.random.key(0)
+
+
+def unit_columns(X):
+    X = X - X.mean(axis=0)
+    return X / np.linalg.norm(X, axis=0)
+
+
+def eight_features():
+    X, y, _ = sj.datasets.make_regression(40, 8, effects=[0.8, 0, 0, 0.3, 0, 0, 0, 0], correlation=0.6)
+    X[:, 7] = X[:, 0]
+    return X, y
+
+
+@pytest.mark.parametrize("correlation", [0, 0.999])
+def test_a_block_is_the_sequential_sweep(x64, correlation):
+    generator, odds, variances, error = (
+        np.random.default_rng(0),
+        np.array([1, 0.3, 0.1]),
+        np.array([1e-5, 0.01, 1]),
+        1e-3,
+    )
+    X = unit_columns(
+        correlation**0.5 * generator.normal(size=(200, 1))
+        + (1 - correlation) ** 0.5 * generator.normal(size=(200, 128))
+    )
+    old, uniform, normal = 0.1 * generator.normal(size=128), generator.random(128), generator.normal(size=128)
+    residual = generator.normal(size=200) / 14
+    mixture = Mixture(np.log(odds)[:, None, None], variances[:, None, None], np.full((1, 1), error))
+    found = jax.jit(sweep_block)(
+        mixture, np.triu(X.T @ X, 1), *(x[None] for x in (old, residual @ X + old, uniform, normal)), True
+    )
+
+    coef, shrinkage = old.copy(), variances / (variances + error)
+    for j in range(128):
+        estimate = X[:, j] @ residual + coef[j]
+        weights = softmax(
+            np.log(odds) - np.log(variances + error) / 2 - estimate**2 / (2 * (variances + error))
+        )
+        q = shrinkage[np.searchsorted(np.cumsum(weights), uniform[j])]
+        coef[j] = q * estimate + np.sqrt(q * error) * normal[j]
+        residual = residual - X[:, j] * (coef[j] - old[j])
+    assert_allclose(found.coef[0], coef, atol=1e-10)
+
+
+def test_a_fixed_mixture_matches_enumeration(x64):
+    X, y = (unit_columns(part) for part in eight_features())
+    gram, odds, variances, error = X.T @ X, np.array([1, 0.3, 0.1]), np.array([1e-4, 0.03, 0.3]), 0.015
+    states = np.array(list(itertools.product(range(3), repeat=8)))
+    precision = gram / error + np.eye(8) / variances[states][:, None]
+    means = np.linalg.solve(precision, y @ X / error)
+    scores = (
+        means @ (y @ X) / (2 * error)
+        - np.linalg.slogdet(precision)[1] / 2
+        + np.log(odds / variances**0.5)[states].sum(axis=1)
+    )
+
+    mixture = Mixture(np.log(odds)[:, None, None], variances[:, None, None], np.full((1, 1), error))
+
+    def step(coef, randoms):
+        coef = sweep_block(mixture, np.triu(gram, 1), coef, y @ X - coef @ gram + coef, *randoms, True).coef
+        return coef, coef
+
+    generator, shape = np.random.default_rng(0), (1200, 64, 8)
+    chains = jax.lax.scan(step, np.zeros(shape[1:]), (generator.random(shape), generator.normal(size=shape)))[
+        1
+    ][200:].mean(axis=0)
+    errors = chains.std(axis=0, ddof=1) / 8
+    assert errors.max() < 0.01 and (np.abs(chains.mean(axis=0) - softmax(scores) @ means) < 4 * errors).all()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("offset", [None, np.array([1.0, 0, 0, 2, 0, -1, 0, -1])], ids=["plain", "offset"])
+def test_the_whole_model_matches_importance_sampling(optimized, x64, offset):
+    X, y = eight_features()
+    path = jax.device_get(sj.sample_shrinkage(KEY, X, y, chains=16, draws=5000, gamma_offset=offset))
+    columns, target, slabs = unit_columns(X), unit_columns(y), path.slab_variances[0]
+    generator, count, factors = (
+        np.random.default_rng(0),
+        600_000,
+        np.exp(np.zeros(8) if offset is None else offset),
+    )
+    odds = generator.gamma(0.3, 0.15 / (0.3 * factors.sum() * slabs), (count, 4))
+    chances = np.concatenate([np.ones((count, 8, 1)), odds[:, None] * factors[:, None]], axis=2).cumsum(
+        axis=2
+    )
+    component = np.sum(generator.random((count, 8, 1)) * chances[..., -1:] > chances, axis=2)
+    variances = np.where(
+        component == 0, generator.normal(size=(count, 1)) ** 2 * 0.5 / 8 + 1e-14, slabs[component - 1]
+    )
+    error = generator.uniform(0.4, 1.4, (count, 1)) ** 2 / 40  # σ has a flat prior, and no mass outside this.
+    precision = (columns.T @ columns) / error[..., None] + np.eye(8) / variances[:, None]
+    means = np.linalg.solve(precision, (target @ columns / error)[..., None])[..., 0]
+    scores = (means @ (target @ columns) - 1) / error[:, 0] - 39 * np.log(error[:, 0])
+    weights = softmax((scores - np.linalg.slogdet(precision)[1] - np.log(variances).sum(axis=1)) / 2)
+    assert 1 / np.sum(weights**2) > 3000
+    assert_allclose(path.coef[0] * X.std(axis=0) / y.std(), weights @ means, atol=0.015)
+    assert_allclose(path.noise_variance[0], 40 * y.var() * weights @ error[:, 0], rtol=0.02)
+
+
+@pytest.mark.parametrize("kind", quick(["packed", "sparse", "packed by both", "dense by features"], "packed"))
+def test_every_kind_of_x_gives_the_same_chain(kind):
+    """The sizes are ones that no kind of X pads, since padding changes which random number goes where."""
+    calls, age = random_calls(64, 511), np.linspace(-1, 1, 64)
+    y = convert("dense", calls, age)[:, [3, 300, 511]] @ [3, -3, 1] + np.sin(np.arange(64))
+    y, weights = np.c_[y, y[::-1]], np.c_[np.arange(64) % 3, np.ones(64)]
+    found = sj.sample_shrinkage(
+        KEY, convert(kind, calls, age), y, sample_weight=weights, keep=[511], draws=100
+    )
+    for target, (own, weight) in enumerate(zip(y.T, weights.T, strict=True)):
+        means = np.ma.average(np.ma.masked_less(calls, 0), 0, weight if "packed" in kind else None)
+        filled = np.where(calls < 0, means.data, calls)
+        expected = sj.sample_shrinkage(
+            KEY, np.float32(np.c_[filled, age]), own, sample_weight=weight, keep=[511], draws=100
+        )
+        assert_allclose(found.coef[target], expected.coef, atol=0.05)
+    assert found.support[0, 0, [3, 300, 511]].all()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("loss", ["squared", "probit"])
+def test_jit_and_vmap_and_a_nan_harms_no_other_lane(loss):
+    X, y, coef = sj.datasets.make_regression(200, 40, effects=3)
+    y = 1.0 * (y > 0) if loss == "probit" else y
+    paths = jax.jit(jax.vmap(lambda y: sj.sample_shrinkage(KEY, X, y, loss=loss)))(np.stack([y, y * np.nan]))
+    assert paths.status[:, 0].tolist() == [sj.Status.CONVERGED, sj.Status.INVALID_INPUT]
+    assert_allclose(paths.coef[0], sj.sample_shrinkage(KEY, X, y, loss=loss).coef, atol=0.05)
+    assert_array_equal(paths.support[0, 0], coef != 0)
+    with pytest.raises(TypeError, match="A sampler has no derivatives"):
+        jax.grad(lambda y: sj.sample_shrinkage(KEY, X, y).coef.sum())(y)
