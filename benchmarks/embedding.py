@@ -1,5 +1,6 @@
 """Solvers inside JAX programs: sparse coding, many small lassos, and the price of a gradient."""
 
+import bisect
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -17,21 +18,26 @@ from benchmarks.measure import Job, Settings, clock, in_turns, table
 
 PROBLEMS, SHAPE = 1000, (100, 200)
 RATIOS = (0.1, 0.02)  # Of α to the largest useful one.
-BATCH, DICTIONARY, ATOMS_PER_SIGNAL, PENALTY = 256, (64, 256), 8, 0.1  # The penalty is beside RSS / 2.
+ATOMS_PER_SIGNAL, PENALTY = 8, 0.1  # The penalty is beside RSS / 2.
 
 
 def run(settings: Settings) -> None:
-    settings.run(coding=_sparse_coding, vmap=_small_lassos, gradient=_gradients)
+    settings.run(
+        coding=functools.partial(_sparse_coding, 256, (64, 256)),
+        wide_coding=functools.partial(_sparse_coding, 128, (256, 4096)),
+        vmap=_small_lassos,
+        gradient=_gradients,
+    )
 
 
-def _sparse_coding(settings: Settings) -> None:
+def _sparse_coding(signals: int, shape: tuple[int, int], settings: Settings) -> None:
     """FISTA is told the fewest steps, in tens, that bring every signal's gap to 1e-4."""
     generator = np.random.default_rng(0)
-    atoms = generator.standard_normal(DICTIONARY, np.float32)
+    atoms = generator.standard_normal(shape, np.float32)
     atoms /= np.linalg.norm(atoms, axis=0)
-    codes = generator.standard_normal((BATCH, DICTIONARY[1]))
-    codes *= generator.random(codes.shape) < ATOMS_PER_SIGNAL / DICTIONARY[1]
-    batch = (codes @ atoms.T + 0.05 * generator.standard_normal((BATCH, len(atoms)))).astype(np.float32)
+    codes = generator.standard_normal((signals, shape[1]))
+    codes *= generator.random(codes.shape) < ATOMS_PER_SIGNAL / shape[1]
+    batch = (codes @ atoms.T + 0.05 * generator.standard_normal((signals, len(atoms)))).astype(np.float32)
 
     def gap(codes: Any) -> float:
         codes = np.asarray(codes, np.float64)
@@ -48,7 +54,11 @@ def _sparse_coding(settings: Settings) -> None:
             batch
         )
 
-    steps = next(steps for steps in range(10, 5000, 10) if gap(_fista(atoms, batch, steps)) <= 1e-4)
+    steps = (
+        10
+        * bisect.bisect(range(1, 500), False, key=lambda tens: gap(_fista(atoms, batch, 10 * tens)) <= 1e-4)
+        + 10
+    )
     coders: dict[str, Any] = {
         "sparsejax": ours,
         f"FISTA, {steps} steps": functools.partial(_fista, steps=steps),
@@ -62,8 +72,11 @@ def _sparse_coding(settings: Settings) -> None:
 
         arguments = atoms, optimizer.init(atoms), batch
         step = jax.jit(train).lower(*arguments).compile()
-        megabytes[name] = getattr(step.memory_analysis(), "temp_size_in_bytes", np.nan) / 1e6
-        jobs[name] = functools.partial(jax.jit(coder), atoms, batch)
+        forward = jax.jit(coder).lower(atoms, batch).compile()
+        megabytes[name] = [
+            getattr(each.memory_analysis(), "temp_size_in_bytes", np.nan) / 1e6 for each in (forward, step)
+        ]
+        jobs[name] = functools.partial(forward, atoms, batch)
         jobs[f"{name}, trained"] = functools.partial(step, *arguments)
     times = in_turns(jobs, 3 * settings.repeats)
     rows = [
@@ -72,12 +85,19 @@ def _sparse_coding(settings: Settings) -> None:
             times[name].seconds,
             gap(times[name].result),
             times[f"{name}, trained"].seconds,
-            megabytes[name],
+            *megabytes[name],
         ]
         for name in coders
     ]
-    header = ["coder", "forward (s)", "worst gap", "a step of Adam (s)", "its scratch (MB)"]
-    table(f"Sparse coding of {BATCH} signals on a dictionary of {DICTIONARY}", header, rows)
+    header = [
+        "coder",
+        "forward (s)",
+        "worst gap",
+        "a step of Adam (s)",
+        "scratch, forward (MB)",
+        "of Adam (MB)",
+    ]
+    table(f"Sparse coding of {signals} signals on a dictionary of {shape}", header, rows)
 
 
 def _fista(atoms: Any, batch: Any, steps: int) -> Any:

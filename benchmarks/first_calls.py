@@ -1,20 +1,24 @@
 """What a user waits for who runs a script once: new processes, default settings, data as they are held."""
 
+import contextlib
 import functools
+import itertools
 import json
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
+from unittest import mock
 
 import numpy as np
 from sklearn.model_selection import KFold
 
 import sparsejax as sj
+from benchmarks import workloads
 from benchmarks.lasso_peers import RSCRIPT, WORKERS, Task, installed, worst_gap
-from benchmarks.measure import Settings, in_turns, own_cache, table
+from benchmarks.measure import Settings, clock, in_turns, own_cache, table
 
 SHAPES = {"hitters": (263, 19), "riboflavin": (71, 4088), "wheat": (599, 1279), "mice": (1814, 10346)}
 PATIENCE = 120  # Seconds, after which a peer is stopped.
@@ -35,14 +39,22 @@ ESTIMATORS = (
 
 
 def run(settings: Settings) -> None:
-    settings.run(peers=_beside_peers, estimators=_estimators, warm=_warm, shapes=_shapes)
+    settings.run(
+        peers=_beside_peers,
+        genotypes=_genotypes,
+        estimators=_estimators,
+        warm=_warm,
+        shapes=_shapes,
+        export=_export,
+        progress=_progress,
+    )
 
 
 def _load(name: str, data: Path | None) -> tuple[np.ndarray, np.ndarray]:
     if data is None:
         return sj.datasets.make_regression(*SHAPES[name], effects=10, correlation=0.7)[:2]
-    with np.load(data / f"{name}.npz") as stored:
-        return stored["X"], stored["y"].reshape(len(stored["X"]), -1)[:, 0]
+    stored = workloads.stored(name, data)
+    return stored["X"], stored["y"].reshape(len(stored["X"]), -1)[:, 0]
 
 
 def _label(data: Path | None) -> str:
@@ -80,6 +92,24 @@ def _beside_peers(settings: Settings) -> None:
     ]
     title = f"A first 5-fold lasso, the cache filled by a nearby shape{_label(settings.data)}"
     table(f"{title}; inf is over {PATIENCE} s", ["data", *header], rows)
+    jobs = {
+        modules: functools.partial(subprocess.check_call, [sys.executable, "-c", f"import {modules}"])
+        for modules in ("jax, sklearn.linear_model", "sparsejax.estimators.lasso")
+    }
+    seconds = [[name, timing.seconds] for name, timing in in_turns(dict(jobs), settings.repeats).items()]
+    table("A process that only imports", ["modules", "s"], seconds)
+
+
+def _genotypes(settings: Settings) -> None:
+    """The second process has other people and variants, and another trait."""
+    X, rows = workloads.load("hapmap", settings.data).X, []
+    parts = X[:378, :3000], X[400:775, 5000:7990]
+    for model in ("Lasso", "VariationalGarrote"):
+        with own_cache():
+            runs = [_python(f"sj.{model}()", X, workloads.random_effects(X, len(X))[0], 2) for X in parts]
+        rows.append([model, runs[1][2], *(first - warm for _, first, warm in runs)])
+    header = ["estimator", "warm (s)", "378 x 3000 adds, empty cache (s)", "375 x 2990 then adds (s)"]
+    table(f"A first fit on genotypes{_label(settings.data)}", header, rows)
 
 
 def _estimators(settings: Settings) -> None:
@@ -120,3 +150,49 @@ def _shapes(settings: Settings) -> None:
     table(
         "Lasso fits of shapes from 50 x 20 to 2000 x 5000 in one process, from an empty cache", header, rows
     )
+
+
+def _export(settings: Settings) -> None:
+    """The first process of each kind fills the cache."""
+    rows: dict[str, list[Any]] = {name: [name] for name in ("Lasso", "VariationalGarrote")}
+    for name, way in itertools.product(rows, ("ours", "exported")):
+        with tempfile.TemporaryDirectory() as folder:
+            command: list[Any] = [sys.executable, WORKERS / "run_exported.py", way, folder, name]
+            seconds = [float(subprocess.check_output(command)) for _ in range(1 + settings.repeats)]
+        rows[name] += [seconds[0], float(np.median(seconds[1:]))]
+    header = ["estimator", "our cache, empty", "filled", "jax.export and JAX's cache, empty", "filled"]
+    table("What a first tuned fit adds, in seconds", header, list(rows.values()))
+
+
+def _progress(settings: Settings) -> None:
+    """Where each bar stands at each quarter of a warm fit's time."""
+    mice, rows = _load("mice", settings.data), []
+    small, linked = sj.datasets.make_regression(500, 600, effects=20)[:2], (mice[0][:, :1000], mice[1])
+    cases: list[tuple[Any, Any]] = [
+        (sj.Lasso(), mice),
+        (sj.VariationalGarrote(), mice),
+        (sj.AdaptiveShrinkage(), mice),
+        (sj.SpikeSlab("sample"), linked),
+        (sj.Horseshoe(), (small[0][:200], small[1][:200])),
+        (sj.StabilitySelection(sj.Lasso()), linked),
+        (sj.Knockoffs(sj.Lasso()), small),
+    ]
+    for model, data in cases:
+        with mock.patch("sparsejax.estimators.common.reporting.tqdm", _Bar):
+            *_, seconds = (clock(functools.partial(model.fit, *data)).seconds for _ in range(2))
+        times, shares = np.transpose(_Bar.history)
+        at = np.searchsorted(times, times[-1] - seconds * np.array([0.75, 0.5, 0.25])) - 1
+        rows.append([type(model).__name__, seconds, *(f"{share:.0%}" for share in shares[at.clip(0)])])
+    table("Progress bars", ["estimator", "s", "at a quarter", "half", "three quarters"], rows)
+
+
+class _Bar(contextlib.nullcontext[Any]):
+    history: ClassVar[list[tuple[float, float]]] = []
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(self)
+        self.n, self.history[:] = 0.0, [(time.perf_counter(), 0)]
+
+    def update(self, amount: float) -> None:
+        self.n += amount
+        self.history.append((time.perf_counter(), self.n))

@@ -11,7 +11,7 @@ from benchmarks import workloads
 from benchmarks.measure import Settings, clock, table
 
 TRAITS = 8
-FAMILIES, CHILDREN, VARIANTS = 1500, 4, 8000
+LOSSES, CHILDREN, VARIANTS = 1500, 4, 8000
 LINKED = 0.7  # A selection that correlates this much with a large effect has found it.
 
 NUMBERS: dict[str, Callable[..., Any]] = {"garrote": sj.VariationalGarrote, "SuSiE": sj.SuSiE}
@@ -27,7 +27,7 @@ def run(settings: Settings) -> None:
     settings.run(
         small=lambda _: _compare("mice", mice, 0, TRAITS),
         mixed=lambda _: _compare("mice", mice, 10, TRAITS // 2),
-        families=lambda _: _compare(f"{FAMILIES} families of {CHILDREN}", _siblings(), 5, 2),
+        families=lambda _: _compare(f"{LOSSES} families of {CHILDREN}", _siblings(), 5, 2),
     )
 
 
@@ -35,9 +35,9 @@ def _siblings() -> np.ndarray:
     """Unlinked calls. Each child has one of each parent's two alleles."""
     generator = np.random.default_rng(0)
     frequency = generator.uniform(0.1, 0.5, VARIANTS)
-    calls = np.zeros((FAMILIES, CHILDREN, VARIANTS), np.int8)
+    calls = np.zeros((LOSSES, CHILDREN, VARIANTS), np.int8)
     for _parent in range(2):
-        alleles = generator.random((2, FAMILIES, 1, VARIANTS), np.float32) < frequency
+        alleles = generator.random((2, LOSSES, 1, VARIANTS), np.float32) < frequency
         calls += np.where(generator.integers(0, 2, calls.shape, bool), *alleles)
     return calls.reshape(-1, VARIANTS)
 

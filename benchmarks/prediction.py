@@ -11,6 +11,7 @@ from benchmarks import workloads
 from benchmarks.measure import Settings, table
 
 MODELS: dict[str, Callable[[], Any]] = {
+    "shrinkage": lambda: sj.AdaptiveShrinkage(progress=False),
     "garrote": lambda: sj.VariationalGarrote(progress=False),
     "lasso": lambda: sj.Lasso(progress=False),
     "ridge": lambda: sj.Ridge(progress=False),

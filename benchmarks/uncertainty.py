@@ -14,7 +14,7 @@ import numpy as np
 import sparsejax as sj
 from benchmarks import workloads
 from benchmarks.lasso_peers import RSCRIPT, WORKERS
-from benchmarks.measure import Settings, Timing, clock, in_turns, table
+from benchmarks.measure import Settings, Timing, clock, in_turns, own_cache, table
 from sparsejax.engines.posterior.diagnostics import diagnose
 
 
@@ -91,9 +91,10 @@ def _horseshoe(settings: Settings) -> None:
             workloads.standardize(stored[name].reshape(len(stored["y"]), -1)).astype(np.float32)
             for name in "Xy"
         )
-    timings = in_turns({"ours": lambda: sj.sample_horseshoe(jax.random.key(0), X, y[:, 0]).draws}, 1)
+    with own_cache():
+        timings = {"ours": clock(lambda: sj.sample_horseshoe(jax.random.key(0), X, y[:, 0]).draws)}
     if importlib.util.find_spec("numpyro"):
-        timings["NUTS, compiling included"] = clock(functools.partial(_nuts, X, y[:, 0]))
+        timings["NUTS"] = clock(functools.partial(_nuts, X, y[:, 0]))
     rows = []
     for name, (seconds, draws) in timings.items():
         r_hat, size = map(np.asarray, diagnose(draws))
@@ -101,7 +102,12 @@ def _horseshoe(settings: Settings) -> None:
             [name, seconds, float(r_hat.max()), float(size.min() / seconds), float(np.median(size) / seconds)]
         )
     header = ["sampler", "s, with warm-up", "worst R-hat", "effective draws a second: least", "median"]
-    table("The horseshoe on eyedata, 4 chains of 1000 draws", header, rows)
+    table("The horseshoe on eyedata, 4 chains of 1000 draws, compiling included", header, rows)
+    X, y, _ = sj.datasets.make_regression(500, 2000, effects=10)
+    seconds, model = clock(lambda: sj.Horseshoe(progress=False).fit(X, y))
+    print(
+        f"\nHorseshoe() on 500 x 2000 takes {seconds:.0f} s, with a worst R-hat of {model.r_hat_.max():.3f}."
+    )
 
 
 def _nuts(X: np.ndarray, y: np.ndarray) -> Any:

@@ -46,6 +46,13 @@ def load(name: str, data: Path | None, seed: int = 0) -> Workload:
     return Workload(label, X, *(random_effects if name == "poster" else even_effects)(X, seed))
 
 
+def stored(name: str, data: Path | None) -> dict[str, np.ndarray]:
+    """The arrays of a real data set."""
+    assert data is not None
+    with np.load(data / f"{name}.npz") as arrays:
+        return dict(arrays)
+
+
 def standardize(X: np.ndarray) -> np.ndarray:
     """Centre and scale the columns; a NaN becomes its column's mean."""
     X = np.array(X, np.float64, order="F")

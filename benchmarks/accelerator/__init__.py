@@ -14,6 +14,7 @@ import numpy as np
 
 import sparsejax as sj
 from benchmarks import workloads
+from benchmarks.accelerator.answers import optimised_for
 from benchmarks.accelerator.costs import costs
 from benchmarks.accelerator.counting import accelerator_settings, count
 from benchmarks.accelerator.h100 import h100
@@ -24,7 +25,7 @@ COUNTED = {"paths": (2000, 20_000), "methods": (320, 3200)}  # `large` would tak
 
 
 def _alphas(X: Any, y: np.ndarray) -> np.ndarray:
-    return np.abs(y @ np.asarray(X)).max() / len(y) * np.geomspace(1, 0.05, 100)
+    return np.abs(y.T @ np.asarray(X)).max() / len(y) * np.geomspace(1, 0.05, 100)
 
 
 PATHS: dict[str, Callable[..., Any]] = {
@@ -37,11 +38,19 @@ METHODS: dict[str, Callable[..., Any]] = {
     "group lasso": lambda X, y: sj.group_lasso_path(X, y, np.arange(X.shape[1]) // 10),
     "constrained lasso": lambda X, y: sj.constrained_lasso_path(X, y, np.linspace(1, 40, 100)),
     "bridge": lambda X, y: sj.bridge_path(X, y, np.geomspace(1, 0.1, 20)),
-    "fused lasso, a signal": lambda X, y: sj.fused_lasso_path(None, np.cumsum(y)),
+    "fused lasso, a signal": lambda X, y: sj.fused_lasso_path(None, np.cumsum(y, axis=0)),
     "Poisson lasso": lambda X, y: sj.lasso_path(
         X, np.exp(y / 16).round(), np.geomspace(0.2, 0.02, 100), loss="poisson"
     ),
-    "Cox lasso": lambda X, y: sj.lasso_path(X, y, np.geomspace(0.2, 0.02, 100), loss="cox", event=y > -8),
+    "Cox lasso": lambda X, y: sj.lasso_path(
+        X, y, np.geomspace(0.2, 0.02, 100), loss="cox", event=np.arange(len(y)) % 8 > 0
+    ),
+    "multinomial lasso": lambda X, y: sj.lasso_path(
+        X, np.eye(3)[np.digitize(y.reshape(len(y), -1)[:, 0], [-3, 3])], loss="multinomial"
+    ),
+    "logistic garrote": lambda X, y: sj.garrote_path(X, y > 0, np.array([-9.0, -6.0]), loss="logistic"),
+    "fused lasso": lambda X, y: sj.fused_lasso_path(X, y, np.geomspace(10, 1, 5)),
+    "horseshoe, 4 draws": lambda X, y: sj.sample_horseshoe(jax.random.key(0), X, y, draws=4),
     "SuSiE": sj.susie,
     "tempered Gibbs, 250 draws": lambda X, y: sj.sample_spike_slab(jax.random.key(0), X, y, draws=250),
     "ridge": sj.ridge_path,
@@ -49,6 +58,10 @@ METHODS: dict[str, Callable[..., Any]] = {
     "OMP": sj.omp_path,
     "spike and slab": sj.spike_slab_path,
 }
+
+
+def _shrinkage(X: Any, y: Any) -> Any:
+    return sj.sample_shrinkage(jax.random.key(0), X, y, draws=10)
 
 
 def run(settings: Settings) -> None:
@@ -60,6 +73,8 @@ def run(settings: Settings) -> None:
     settings.run(
         paths=lambda _: _counts(PATHS, COUNTED["paths"]),
         memory=_memory,
+        answers=_answers,
+        shrinkage=lambda _: _counts({"10 draws": _shrinkage}, COUNTED["paths"]),
         methods=lambda _: _counts(METHODS, COUNTED["methods"]),
     )
 
@@ -75,11 +90,53 @@ def _counts(methods: dict[str, Callable[..., Any]], shape: tuple[int, int]) -> N
         (X, y), rows = problem(*shape), []
         runs = {name: count(functools.partial(fit, X, y), X.size) for name, fit in methods.items()}
     for name, counted in runs.items():
-        launches, syncs, scratch = costs(counted, h100())
+        launches, syncs, reordered, scratch = costs(counted, h100())
         idle = "-" if counted.idle_share is None else f"{counted.idle_share:.0%}"
-        rows.append([name, launches, syncs, counted.total("pass"), idle, round(scratch / 1e6)])
-    header = ["path", "launches", "host syncs", "passes over X", "work on finished lanes", "scratch (MB)"]
+        rows.append(
+            [
+                name,
+                launches,
+                syncs,
+                round(reordered / 1e6, 1),
+                counted.total("pass"),
+                idle,
+                round(scratch / 1e6),
+            ]
+        )
+    header = [
+        "path",
+        "launches",
+        "host syncs",
+        "sorted or scattered (millions)",
+        "passes over X",
+        "work on finished lanes",
+        "scratch (MB)",
+    ]
     table(f"Counts for an H100, at {shape[0]:,} × {shape[1]:,}", header, rows)
+
+
+def _answers(settings: Settings) -> None:
+    """Two targets, so that scatters are mapped over lanes and have padding.
+
+    A search or a chain magnifies rounding. So the CPU also fits an X whose last bits were changed.
+    """
+    X, y = map(np.asarray, problem(64, 600))
+    y, rows = np.c_[y, y[::-1] + 4 * X[:, 0]], []
+    nudged = X * np.float32(1 + 2e-7 * np.random.default_rng(0).normal(size=X.shape))
+    for name, fit in (PATHS | METHODS | {"adaptive shrinkage": _shrinkage}).items():
+        with jax.default_device("cpu"):
+            with accelerator_settings():
+                expected, control = fit(X, y), fit(nudged, y)
+            with optimised_for(h100()) as tally:
+                path = fit(X, y)
+        errors = [
+            np.abs(np.asarray(own.coef) - expected.coef).max() / np.abs(expected.coef).max()
+            for own in (path, control)
+        ]
+        same = np.mean(path.status == expected.status)
+        rows.append([name, f"{tally[True]} of {tally.total()}", *(f"{x:.0e}" for x in errors), f"{same:.0%}"])
+    header = ["method", "programs", "largest difference in coef", "from X's last bits", "same status"]
+    table("The H100's programs, run on the CPU", header, rows)
 
 
 def _memory(settings: Settings) -> None:

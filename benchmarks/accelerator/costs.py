@@ -1,6 +1,7 @@
 """What a run would cost a device, from the programs compiled for it and the turns that their loops took."""
 
 import collections
+import math
 import re
 from typing import Any, NamedTuple
 
@@ -21,13 +22,14 @@ FREE = {
 class Costs(NamedTuple):
     launches: int  # A call of cuBLAS or cuSOLVER counts as one.
     syncs: int  # The host waits for each test of a loop of unknown length, and for each branch.
+    reordered: int  # Elements that are sorted or scattered, which cost far more than others.
     scratch: int  # The most bytes that any program needs beside its arguments and results.
 
 
 def costs(run: Run, device: Any) -> Costs:
     each = [kernel_costs(kernel, device) for kernel in run.kernels.values()]
-    launches, syncs, scratch = zip(*each, strict=True)
-    return Costs(sum(launches), sum(syncs) + run.waits, max(scratch))
+    launches, syncs, reordered, scratch = zip(*each, strict=True)
+    return Costs(sum(launches), sum(syncs) + run.waits, sum(reordered), max(scratch))
 
 
 def kernel_costs(kernel: Kernel, device: Any) -> Costs:
@@ -38,6 +40,22 @@ def kernel_costs(kernel: Kernel, device: Any) -> Costs:
     copies = collections.Counter(re.findall(r" (?:while|conditional)\(.*" + flow, text))
     totals = collections.Counter[str]()
 
+    sizes = {
+        name: math.prod(map(int, filter(None, shape.split(","))))
+        for name, shape in re.findall(r"%([\w.\-]+) = \(?\w+\[([\d,]*)\]", text)
+    }
+
+    def reordered(line: str) -> int:
+        """By a sort's keys and a scatter's updates, inside a fusion too."""
+        operands = re.findall(
+            r"%([\w.\-]+)", "".join(re.findall(r" (?:sort|scatter|custom-call)\(([^)]*)", line))
+        )
+        if " fusion(" in line:
+            return sum(map(reordered, bodies[re.findall(r"calls=%([\w.\-]+)", line)[0]].splitlines()))
+        if " sort(" in line or "RadixSort" in line:
+            return sizes[operands[0]]
+        return sizes[operands[-1]] if " scatter(" in line else 0
+
     def visit(computation: str, times: float) -> None:
         for line in bodies[computation].splitlines():
             operation = re.findall(r" ([a-z][\w\-]*)\(", line)[0]
@@ -45,6 +63,7 @@ def kernel_costs(kernel: Kernel, device: Any) -> Costs:
                 totals["launches"] += round(times) * (
                     operation not in FREE and not operation.endswith("-done")
                 )
+                totals["reordered"] += round(times) * reordered(line)
                 continue
             # A loop's test comes before its body, and a false branch before the true one.
             first, *rest = re.findall(r"%([\w.\-]+)", line.partition("), ")[2].split(", metadata")[0])
@@ -53,12 +72,19 @@ def kernel_costs(kernel: Kernel, device: Any) -> Costs:
             elif known := re.search(r'"known_trip_count":\{"n":"(\d+)"', line):
                 visit(rest[0], times * int(known[1]))
             else:
-                (name,) = re.findall(flow, line)
-                turns = kernel.turns[name] / copies[name]
+                # JAX's own loops have no name. They draw from a gamma by rejection, and seldom take two
+                # turns.
+                name = "".join(re.findall(flow, line))
+                turns = kernel.turns[name] / copies[name] if name else times
                 tests = times + turns if operation == "while" else times
                 totals["syncs"] += round(tests)
                 visit(first, tests if operation == "while" else times - turns)
                 visit(rest[0], turns)
 
     visit(re.findall(r"^ENTRY %([\w.\-]+)", text, re.MULTILINE)[0], kernel.calls)
-    return Costs(totals["launches"], totals["syncs"], compiled.memory_analysis().temp_size_in_bytes)
+    return Costs(
+        totals["launches"],
+        totals["syncs"],
+        totals["reordered"],
+        compiled.memory_analysis().temp_size_in_bytes,
+    )

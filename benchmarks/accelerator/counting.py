@@ -94,7 +94,7 @@ def count(fit: Callable[[], Any], entries: int) -> Run:
             for kind in (Dense, RowMajor)
             for name in ("multiply", "correlate", "moments")
         ),
-        *((quadratic, name, stepping) for name in ("admm_steps", "sweeps")),
+        *((quadratic, name, stepping) for name in ("admm_steps", "parallel_sweeps")),
         (grid, "descend", lambda design, model, descent: mark("lane step", descent.gain)),
     ]
     with contextlib.ExitStack() as stack:
@@ -102,7 +102,7 @@ def count(fit: Callable[[], Any], entries: int) -> Run:
         stack.enter_context(_named_control_flow(mark))
         stack.enter_context(mock.patch.object(compiling, "_run", counted_launch))
         stack.enter_context(mock.patch.object(lanes, "wait", counted_wait))
-        stack.enter_context(mock.patch("sparsejax.core.fitting.rehearse"))
+        stack.enter_context(mock.patch("sparsejax.core.driver.rehearse"))
         for owner, name, hook in hooks:
             stack.enter_context(mock.patch.object(owner, name, _after(hook, getattr(owner, name))))
         path = fit()

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 import sparsejax as sj
 from benchmarks.published_garrote import PublishedGarrote
 from benchmarks.study.draws import Draws
-from sparsejax.estimators.lasso import BLENDS
+from sparsejax.solvers.relaxed_lasso import BLENDS
 
 PATHS: dict[str, Callable[..., Any]] = {
     "garrote": sj.garrote_path,

@@ -25,6 +25,12 @@ def main(folder: Path, loss: str, tol: float) -> None:
         "max_iters": 10**8,
     }
     options |= {"penalty": np.ones(X.shape[1]), "tol": tol, "irls_tol": tol, "intercept": loss != "cox"}
+    if (folder / "offset").exists():
+        options |= {"offsets": np.fromfile(folder / "offset"), "penalty": np.fromfile(folder / "factors")}
+        options["groups"] = np.arange(0, X.shape[1], X.shape[1] // len(options["penalty"]))
+    if (folder / "upper").exists():
+        bounds = np.fromfile(folder / "upper")[:, None]
+        options["constraints"] = [adelie.constraint.box(-bound, bound) for bound in bounds]
 
     start = time.perf_counter()
     state = adelie.grpnet(X, family, lmda_path=alphas / classes, **options)

@@ -10,6 +10,7 @@ X <- matrix(doubles("X"), rows)
 y <- drop(matrix(doubles("y"), rows))
 call <- list(quote(X), y, family = arguments[2], lambda = doubles("alphas"), standardize = FALSE, type.multinomial = "grouped")
 if (arguments[2] == "cox") call[[2]] <- survival::Surv(y[, 1], y[, 2])
+if (arguments[2] == "cox" && ncol(y) == 4) call[[2]] <- stratifySurv(survival::Surv(y[, 4], y[, 1], y[, 2]), y[, 3])
 glmnet.control(fdev = 0, devmax = 1)
 seconds <- system.time(
   fit <- suppressWarnings(do.call(glmnet, c(call, thresh = as.numeric(arguments[3]), maxit = 1e8)))
