@@ -7,9 +7,9 @@ BIN = $(VENV)/bin
 CUDA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | \
 	awk -F, 'NR == 1 && $$1 + 0 > 0 { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5) ? "cuda13" : "cuda12" }')
 comma = ,
-EXTRAS = test,lint$(if $(CUDA),$(comma)$(CUDA))
+EXTRAS = test,lint,docs$(if $(CUDA),$(comma)$(CUDA))
 
-.PHONY: demo test thorough lint benchmark gpu-report peers
+.PHONY: demo test thorough lint docs benchmark gpu-report peers
 
 demo: $(VENV)/installed
 	$(BIN)/python -m sparsejax.demo
@@ -25,18 +25,25 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/installed
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+
 benchmark: $(VENV)/installed
 	$(BIN)/python -m benchmarks $(SUITES) $(if $(DATA),--data $(DATA))
 
 gpu-report: $(VENV)/installed
 	$(BIN)/python -m benchmarks.gpu_report
 
-# The tools that the benchmarks compare with. adelie needs NumPy 1, and glmnet and susieR need R and so micromamba.
+# The tools that the benchmarks compare with. adelie needs NumPy 1, and glmnet, susieR and BGLR need R and so micromamba.
 peers: $(VENV)/installed
-	$(BIN)/pip install --quiet celer abess condat-tv numpyro
+	$(BIN)/pip install --quiet celer abess condat-tv numpyro pylops skglm
 	$(PYTHON) -m venv .peers/adelie
 	.peers/adelie/bin/pip install --quiet adelie==1.1.52 "numpy<2"
-	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-glmnet r-susier
+	$(PYTHON) -m venv .peers/viprs
+	.peers/viprs/bin/pip install --quiet viprs
+	$(PYTHON) -m venv .peers/knockpy
+	.peers/knockpy/bin/pip install --quiet knockpy
+	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-glmnet r-susier r-bglr
 
 # PINS="jax==0.10.0 pandas==2.2.*" chooses versions.
 $(VENV)/installed: pyproject.toml

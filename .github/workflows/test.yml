@@ -9,7 +9,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { python: "3.11", pins: "jax==0.10.0 numpy==2.0.* pandas==2.2.* scikit-learn==1.6.0 scipy==1.14.*" } # The oldest.
+          - { python: "3.11", pins: "jax==0.10.0 numpy==2.0.* pandas==2.2.* scikit-learn==1.6.* scipy==1.14.*" } # The oldest.
           - { python: "3.13", pins: "" } # The newest.
     steps:
       - uses: actions/checkout@v4
