@@ -160,9 +160,15 @@ def _gradients_first(fallback: Solve, design: Design, tasks: Task, start: Array 
         limits=tasks.limits._replace(max_steps=jnp.minimum(tasks.limits.max_steps, TRIAL_STEPS))
     )
     record = follow(design, brief, start, GradientRounds.of(design, tasks, sparse=False))
-    return lax.cond(
-        jnp.any(record.status == Status.MAX_STEPS), lambda: fallback(design, tasks, start), lambda: record
-    )
+
+    def finish(tasks: Task, start: Array | None, record: Record) -> Record:
+        unfinished = jnp.any(record.status == Status.MAX_STEPS)
+        return lax.cond(unfinished, lambda: fallback(design, tasks, start), lambda: record)
+
+    if len(tasks.alphas) == 1 or not hardware().problems_in_turns:
+        return finish(tasks, start, record)
+    # A trace holds the memory of a branch that it never takes, so the problems share one working set in turn.
+    return lax.map(lambda problem: take(finish(*take(problem, None)), 0), (tasks, start, record))
 
 
 def _sharing(solve: Solve, method: str) -> Solve:

@@ -41,7 +41,7 @@ BLOCK_WORK, LONGEST_BLOCK = 2**34, 250  # Multiplications, and draws, after whic
 class Reduced(NamedTuple):
     """One problem, in standard deviations of y."""
 
-    columns: Array  # (D, rows)
+    X: Array  # (rows, D)
     target: Array  # (rows,)
     samples: Array
     degrees: Array  # n: the samples, less the intercept and the kept columns.
@@ -89,7 +89,7 @@ def _init(design: Design, problems: Problem, chains: int, draws: int, blocks: in
         table = jnp.where(problem.valid, jnp.vstack([columns, problem.target]), 0) * jnp.sqrt(problem.samples)
         table = factorize(jnp.linalg.qr, table.T, mode="r").T if rows > features + 1 else table
         degrees = jnp.maximum(problem.samples - jnp.sum(jnp.diag(problem.mixing) != 0), 1)
-        return Reduced(table[:-1], table[-1], problem.samples, degrees)
+        return Reduced(table[:-1].T, table[-1], problem.samples, degrees)
 
     lanes = (len(problems.valid), chains)
     shared = (
@@ -114,7 +114,9 @@ def _advance(reduced: Reduced, key: Array, state: Draws, length: int) -> Draws:
         )
         return lax.scan(functools.partial(_draw, problem), scales, randomness)
 
-    each_chain = jax.vmap(run, (None, 0, 0))
+    # A CPU's batched products are slow, and one chain's matrices stay in its cache.
+    in_turns = hardware().problems_in_turns and reduced.target.shape[1] >= BAND
+    each_chain = jax.vmap(jax.custom_batching.sequential_vmap(run) if in_turns else run, (None, 0, 0))
     scales, new = jax.vmap(each_chain, (0, 0, None))(reduced, state.scales, jax.random.split(key, chains))
     rows = draws - (len(state.finished) - done) * length + jnp.arange(length)
     rows = jnp.where(rows >= 0, rows, draws)  # Warm-up is dropped.
@@ -125,11 +127,11 @@ def _advance(reduced: Reduced, key: Array, state: Draws, length: int) -> Draws:
 def _draw(
     problem: Reduced, scales: Scales, randomness: tuple[Array, ...]
 ) -> tuple[Scales, tuple[Array, Array]]:
-    (columns, target, samples, degrees), (normal, exponential, gamma) = problem, randomness
-    chex.assert_shape(columns, (len(scales.local), len(target)))
+    (X, target, samples, degrees), (normal, exponential, gamma) = problem, randomness
+    chex.assert_shape(X, (len(target), len(scales.local)))
     widest = WIDEST / (epsilon(target) * samples)
     local = jnp.minimum(scales.local, widest / scales.shared)
-    gram = _lower_gram(columns.T * jnp.sqrt(local))
+    gram = _lower_gram(X * jnp.sqrt(local))
 
     def factor(shared: Array) -> tuple[Array, Array, Array, Array]:
         lower, error = factorize(_whiten, jnp.eye(len(gram), dtype=gram.dtype) + shared * gram, target)
@@ -146,8 +148,8 @@ def _draw(
     noise, prior = error / (2 * gamma), shared * local
     of_prior, of_noise = jnp.split(normal[1:], [len(prior)])
     effect = jnp.sqrt(prior) * of_prior  # β/σ.
-    residual = target / jnp.sqrt(noise) - matmul(effect, columns) - of_noise
-    effect += prior * inner(factorize(lambda lower, b: cho_solve((lower, True), b), lower, residual), columns)
+    residual = target / jnp.sqrt(noise) - inner(X, effect) - of_noise
+    effect += prior * matmul(factorize(lambda lower, b: cho_solve((lower, True), b), lower, residual), X)
 
     for first, second in exponential[1:].reshape(LOCAL_UPDATES, 2, -1):
         local = jnp.clip((first / (1 + 1 / local) + effect**2 / (2 * shared)) / (second + 1e-12), 1e-12, 1e24)
