@@ -36,8 +36,8 @@ def run(settings: Settings) -> None:
         return
     pooled: dict[str, list[Found]] = collections.defaultdict(list)
     for name in ("hapmap3_chr2", "mice"):
-        with np.load(settings.data / f"{name}.npz") as stored:
-            calls, results = stored["X"], collections.defaultdict[str, list[Found]](list)
+        stored = workloads.stored(name, settings.data)
+        calls, results = stored["X"], collections.defaultdict[str, list[Found]](list)
         for seed, start in enumerate(np.linspace(0, calls.shape[1] - WIDTH, WINDOWS).astype(int)):
             X = workloads.standardize(np.where(calls < 0, np.nan, calls)[:, start : start + WIDTH])
             for method, found in _fit(X, *traits(X, TRAITS, seed)).items():

@@ -187,6 +187,7 @@ def _progress(settings: Settings) -> None:
 
 
 class _Bar(contextlib.nullcontext[Any]):
+    format_dict: ClassVar[dict[str, float]] = {}
     history: ClassVar[list[tuple[float, float]]] = []
 
     def __init__(self, **options: Any) -> None:

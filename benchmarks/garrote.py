@@ -65,8 +65,8 @@ def _tuned(settings: Settings) -> None:
     calls, y, _ = sj.datasets.make_snps(2000, 20_000, effects=20)
     problems = {"make_snps(2000, 20000, effects=20)": (sj.Genotypes(calls), y)}
     if settings.data is not None:
-        with np.load(settings.data / "mice.npz") as stored:
-            problems["mice, body mass index"] = sj.Genotypes(stored["X"]), stored["y"]
+        stored = workloads.stored("mice", settings.data)
+        problems["mice, body mass index"] = sj.Genotypes(stored["X"]), stored["y"]
     rows = []
     for name, (G, y) in problems.items():
         alphas = np.asarray(sj.lasso_path(G, y).alphas)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import sparsejax as sj
+from benchmarks import workloads
 from benchmarks.lasso_peers import WORKERS
 from benchmarks.measure import Settings, in_turns, table
 from benchmarks.workloads import standardize
@@ -50,8 +51,8 @@ def _real(settings: Settings) -> None:
         ("mice, every 50th SNP", "mice", 50),
         ("mice, adjacent SNPs", "mice", 1),
     ]:
-        with np.load(settings.data / f"{file}.npz") as stored:
-            X = stored["X"][:, ::step][:, :FEATURES]
+        stored = workloads.stored(file, settings.data)
+        X = stored["X"][:, ::step][:, :FEATURES]
         X = X[np.random.default_rng(0).permutation(len(X))[:ROWS]]
         X = standardize(X if file == "eyedata" else np.where(X < 0, np.nan, X))
         rows.append([label, len(X), *_ours([_plant(X, 10, 10, seed) for seed in range(count)], 5)])

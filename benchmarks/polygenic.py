@@ -22,8 +22,8 @@ def run(settings: Settings) -> None:
     if settings.data is None:
         print("\nThe polygenic suite needs --data, so it is skipped.")
         return
-    with np.load(settings.data / "mice.npz") as stored:
-        mice = stored["X"]
+    stored = workloads.stored("mice", settings.data)
+    mice = stored["X"]
     settings.run(
         small=lambda _: _compare("mice", mice, 0, TRAITS),
         mixed=lambda _: _compare("mice", mice, 10, TRAITS // 2),

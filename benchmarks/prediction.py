@@ -33,12 +33,12 @@ def run(settings: Settings) -> None:
 def data_sets(folder: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray, int]]:
     """Each one's name, X, y, and how many times it is split."""
     for name in ("hitters", "diabetes64", "eyedata", "riboflavin"):
-        with np.load(folder / f"{name}.npz") as stored:
-            yield name, stored["X"], stored["y"], 6
-    with np.load(folder / "wheat.npz") as stored:
-        yield "wheat", stored["X"], stored["Y"][:, 0], 3
-    with np.load(folder / "hapmap3_chr2.npz") as stored:
-        calls = stored["X"][:, :2400]
+        stored = workloads.stored(name, folder)
+        yield name, stored["X"], stored["y"], 6
+    stored = workloads.stored("wheat", folder)
+    yield "wheat", stored["X"], stored["Y"][:, 0], 3
+    stored = workloads.stored("hapmap3_chr2", folder)
+    calls = stored["X"][:, :2400]
     standard = workloads.standardize(np.where(calls < 0, np.nan, calls))
     filled = np.where(calls < 0, np.nanmean(np.where(calls < 0, np.nan, calls), axis=0), calls)
     for effects in (10, 100, 2400):
@@ -51,10 +51,10 @@ def data_sets(folder: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray, int]]
             signal / signal.std() + generator.standard_normal(len(signal)),
             3,
         )
-    with np.load(folder / "mice.npz") as stored:
-        for trait in (1, 4):
-            known = np.isfinite(y := stored["Y"][:, trait])
-            yield f"mice, trait {trait}", stored["X"][known, ::4], y[known], 2
+    stored = workloads.stored("mice", folder)
+    for trait in (1, 4):
+        known = np.isfinite(y := stored["Y"][:, trait])
+        yield f"mice, trait {trait}", stored["X"][known, ::4], y[known], 2
 
 
 def held_out(make: Callable[[], Any], X: np.ndarray, y: np.ndarray, splits: int) -> float:

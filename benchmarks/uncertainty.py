@@ -49,8 +49,8 @@ def traits(X: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray
 
 
 def _locus(data: Any) -> tuple[np.ndarray, np.ndarray]:
-    with np.load(data / "susie_n3.npz") as stored:
-        return workloads.standardize(np.where(stored["X"] < 0, np.nan, stored["X"])), stored["y"]
+    stored = workloads.stored("susie_n3", data)
+    return workloads.standardize(np.where(stored["X"] < 0, np.nan, stored["X"])), stored["y"]
 
 
 def _susie(settings: Settings) -> None:
@@ -86,11 +86,10 @@ def _sampler(settings: Settings) -> None:
 
 def _horseshoe(settings: Settings) -> None:
     assert settings.data
-    with np.load(settings.data / "eyedata.npz") as stored:
-        X, y = (
-            workloads.standardize(stored[name].reshape(len(stored["y"]), -1)).astype(np.float32)
-            for name in "Xy"
-        )
+    stored = workloads.stored("eyedata", settings.data)
+    X, y = (
+        workloads.standardize(stored[name].reshape(len(stored["y"]), -1)).astype(np.float32) for name in "Xy"
+    )
     with own_cache():
         timings = {"ours": clock(lambda: sj.sample_horseshoe(jax.random.key(0), X, y[:, 0]).draws)}
     if importlib.util.find_spec("numpyro"):

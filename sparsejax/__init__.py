@@ -19,21 +19,6 @@ from sparsejax.genetics.summary_statistics import SummaryStatistics
 from sparsejax.losses.cox import Cox
 from sparsejax.losses.huber import Huber
 from sparsejax.penalties.concave import ConcavePenalty
-from sparsejax.solvers.bridge import bridge_path
-from sparsejax.solvers.constrained_lasso import constrained_lasso_path
-from sparsejax.solvers.evidence import log_evidence
-from sparsejax.solvers.fused_lasso import fused_lasso_path
-from sparsejax.solvers.garrote import garrote_path
-from sparsejax.solvers.greedy import forward_path, omp_path
-from sparsejax.solvers.group_lasso import group_lasso_path
-from sparsejax.solvers.horseshoe import sample_horseshoe
-from sparsejax.solvers.lasso import lasso_path
-from sparsejax.solvers.ridge import ridge_path
-from sparsejax.solvers.sampling import sample_spike_slab
-from sparsejax.solvers.sbr import sbr_path
-from sparsejax.solvers.shrinkage import sample_shrinkage
-from sparsejax.solvers.spike_slab import spike_slab_path
-from sparsejax.solvers.susie import susie
 
 if TYPE_CHECKING:
     from sparsejax import plot
@@ -54,6 +39,21 @@ if TYPE_CHECKING:
     from sparsejax.estimators.spike_slab import SpikeSlab
     from sparsejax.estimators.stability import StabilitySelection
     from sparsejax.estimators.susie import SuSiE
+    from sparsejax.solvers.bridge import bridge_path
+    from sparsejax.solvers.constrained_lasso import constrained_lasso_path
+    from sparsejax.solvers.evidence import log_evidence
+    from sparsejax.solvers.fused_lasso import fused_lasso_path
+    from sparsejax.solvers.garrote import garrote_path
+    from sparsejax.solvers.greedy import forward_path, omp_path
+    from sparsejax.solvers.group_lasso import group_lasso_path
+    from sparsejax.solvers.horseshoe import sample_horseshoe
+    from sparsejax.solvers.lasso import lasso_path
+    from sparsejax.solvers.ridge import ridge_path
+    from sparsejax.solvers.sampling import sample_spike_slab
+    from sparsejax.solvers.sbr import sbr_path
+    from sparsejax.solvers.shrinkage import sample_shrinkage
+    from sparsejax.solvers.spike_slab import spike_slab_path
+    from sparsejax.solvers.susie import susie
 
 __version__ = "0.3.0.dev2"
 
@@ -111,27 +111,43 @@ __all__ = [
     "susie",
 ]
 
-# Loaded on first use, so that the path functions do not pay for importing scikit-learn and pandas.
+# Each method is loaded on first use, so that a path function does not pay for scikit-learn and pandas.
 _LAZY = {
-    "AdaptiveShrinkage": "estimators.shrinkage",
-    "AdaptiveShrinkageClassifier": "estimators.shrinkage",
     "CoxLasso": "estimators.cox",
-    "Horseshoe": "estimators.horseshoe",
-    "LogisticGarrote": "estimators.garrote",
-    "PoissonLasso": "estimators.poisson",
-    "SuSiE": "estimators.susie",
     "FusedLasso": "estimators.fused_lasso",
+    "LogisticGarrote": "estimators.garrote",
+    "VariationalGarrote": "estimators.garrote",
     "GreedySubset": "estimators.greedy",
     "GroupLasso": "estimators.group_lasso",
+    "Horseshoe": "estimators.horseshoe",
     "Knockoffs": "estimators.knockoffs",
     "Lasso": "estimators.lasso",
     "LogisticLasso": "estimators.logistic",
     "MultiTaskLasso": "estimators.multitask",
+    "PoissonLasso": "estimators.poisson",
     "Ridge": "estimators.ridge",
     "SelectSupport": "estimators.selector",
+    "AdaptiveShrinkage": "estimators.shrinkage",
+    "AdaptiveShrinkageClassifier": "estimators.shrinkage",
     "SpikeSlab": "estimators.spike_slab",
     "StabilitySelection": "estimators.stability",
-    "VariationalGarrote": "estimators.garrote",
+    "SuSiE": "estimators.susie",
+    "bridge_path": "solvers.bridge",
+    "constrained_lasso_path": "solvers.constrained_lasso",
+    "log_evidence": "solvers.evidence",
+    "fused_lasso_path": "solvers.fused_lasso",
+    "garrote_path": "solvers.garrote",
+    "forward_path": "solvers.greedy",
+    "omp_path": "solvers.greedy",
+    "group_lasso_path": "solvers.group_lasso",
+    "sample_horseshoe": "solvers.horseshoe",
+    "lasso_path": "solvers.lasso",
+    "ridge_path": "solvers.ridge",
+    "sample_spike_slab": "solvers.sampling",
+    "sbr_path": "solvers.sbr",
+    "sample_shrinkage": "solvers.shrinkage",
+    "spike_slab_path": "solvers.spike_slab",
+    "susie": "solvers.susie",
 }
 
 

@@ -6,8 +6,6 @@ import jax
 import numpy as np
 import pytest
 
-from sparsejax.core.device import hardware
-
 a, b, c = np.array([[1.0, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]])
 H = np.column_stack([a, b, c])
 Y = 10 + 3 * a + b
@@ -40,7 +38,7 @@ def quick(values, *chosen):
     return [pytest.param(value, marks=() if value in chosen else pytest.mark.thorough) for value in values]
 
 
-def retune(monkeypatch, **values):
-    """Change the CPU's record for one test, so that a small problem takes a large one's branches."""
-    monkeypatch.setitem(hardware.RECORDS, "cpu", hardware.CPU._replace(**values))
-    monkeypatch.setenv("SPARSEJAX_TUNING", "cpu")
+def retune(monkeypatch, record="cpu", **values):
+    """Change the tuning for one test, so that a small problem takes a large one's branches."""
+    changes = (f"{name}={value}" for name, value in values.items())
+    monkeypatch.setenv("SPARSEJAX_TUNING", ",".join([record, *changes]))

@@ -4,13 +4,13 @@ import jax
 import numpy as np
 import pytest
 
-from sparsejax.core.device.hardware import CPU, RECORDS
 from sparsejax.core.linalg import inner, matmul
+from tests.support import retune
 
 
 @pytest.fixture(autouse=True, params=[False, True], ids=["highest", "plain"])
 def either_way(request, monkeypatch):
-    monkeypatch.setitem(RECORDS, "cpu", CPU._replace(plain_vector_products=request.param))
+    retune(monkeypatch, plain_vector_products=request.param)
 
 
 def test_they_keep_their_digits_under_a_models_low_default(dtype):

@@ -22,7 +22,7 @@ from sparsejax.core.device.buckets import padded_points, padded_problems, padded
 from sparsejax.core.device.compiling import kernel
 from tests.contract.methods import ESTIMATORS, EVERY_ESTIMATOR, EVERY_METHOD, PATHS, inputs, outcome
 from tests.designs.kinds import random_calls, sharding
-from tests.support import compilations
+from tests.support import compilations, retune
 
 SCRIPT = """
 import json, sys
@@ -155,12 +155,25 @@ def test_a_cache_that_is_off_or_cannot_be_written_costs_only_time(folder, monkey
         assert compiles() and compiles()
 
 
-def test_a_program_is_kept_for_its_own_source_and_tuning(folder, monkeypatch):
+def test_a_program_is_kept_for_its_own_tuning(folder, monkeypatch):
     assert compiles() and not compiles()
     monkeypatch.setenv("SPARSEJAX_TUNING", "gpu")
     assert compiles() and not compiles()
-    monkeypatch.setattr(cache, "_build", lambda: "another release")
-    assert compiles()
+
+
+@pytest.mark.thorough
+def test_another_release_does_not_get_this_ones_programs(folder, tmp_path):
+    shutil.copytree(Path(sj.__file__).parent, tmp_path / "sparsejax")
+
+    def programs_after_a_fit():
+        command = [sys.executable, "-c", f"import sparsejax as sj\n{FIT}"]
+        subprocess.run(command, cwd=tmp_path, check=True, env=os.environ | {"PYTHONPATH": ""})
+        return len(list(folder.iterdir()))
+
+    assert (first := programs_after_a_fit()) == programs_after_a_fit() > 0
+    with (tmp_path / "sparsejax/demo.py").open("a") as source:
+        source.write("# Upgraded.")
+    assert programs_after_a_fit() == 2 * first
 
 
 @pytest.mark.thorough
@@ -197,13 +210,16 @@ def test_a_fit_still_runs_in(folder, script):
 
 
 def test_the_least_recently_used_programs_leave_the_disk(folder, monkeypatch):
+    assert compiles(2)
+    (file,) = folder.iterdir()
+    retune(monkeypatch, cache_bytes=2.5 * file.stat().st_size)
+    file.unlink()
     assert compiles(2) and compiles(3) and not compiles(2)
-    monkeypatch.setattr(cache, "MOST_BYTES", 1.25 * sum(file.stat().st_size for file in folder.iterdir()))
     assert compiles(4) and not compiles(2) and compiles(3)
 
 
 def test_the_least_recently_used_programs_leave_memory(uncached, monkeypatch):
-    monkeypatch.setattr(programs, "MOST_PROGRAMS", 2)
+    retune(monkeypatch, programs_in_memory=2)
     with compilations() as seen:
         counts = [(double(np.ones(size)), len(seen))[1] for size in (1, 2, 1, 3, 1, 2)]
     assert counts == [1, 2, 2, 3, 3, 4]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.stats import entropy
 
 import sparsejax as sj
+from benchmarks import workloads
 from benchmarks.garrote_accuracy import EXAMPLES
 from benchmarks.workloads import standardize
 
@@ -84,8 +85,8 @@ def snps(data: Path | None) -> tuple[str, np.ndarray]:
     if data is None:
         label, calls = "SNPs (simulated stand-in)", sj.datasets.make_snps(1011, 5000, linkage=0.7)[0]
     else:
-        with np.load(data / "hapmap3_chr2.npz") as stored:
-            label, calls = "HapMap SNPs", stored["X"]
+        stored = workloads.stored("hapmap3_chr2", data)
+        label, calls = "HapMap SNPs", stored["X"]
     varied = entropy([np.sum(calls == call, axis=0) for call in range(3)]) >= 0.9
     calls = calls[:, varied][:, :POOL]
     return label, standardize(np.where(calls < 0, np.nan, calls))

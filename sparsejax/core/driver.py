@@ -42,15 +42,18 @@ class Run(NamedTuple):
     wanted: int  # How many are not repeats.
     total: int
 
-    def solve(self, grid: Any = None, pad: bool = True) -> Any:
-        """The result at `grid` (P, L), by default the solver's. It is on the device, and may be padded."""
+    def solve(self, grid: Any = None, pad: bool = True, part: tuple[float, float] = (0, 1)) -> Any:
+        """The result at `grid` (P, L), by default the solver's. It is on the device, and may be padded.
+
+        For the progress bar, this is that `part` of the chunk's work.
+        """
         batch, grid = self.batch, self.solver.grid(self.batch) if grid is None else grid
         batch.require_room(points := grid.shape[1])
         if pad and self.solver.pads_grid and grid.size * batch.design.shape[1] <= LARGE_RESULT:
             # A solver skips the invalid points, and a repeated size is free.
             filling: Any = {"constant_values": -np.inf} if grid.dtype.kind == "f" else {"mode": "edge"}
             grid = np.pad(np.asarray(grid), ((0, 0), (0, padded_points(points) - points)), **filling)
-        with stage(self.chunk[0] / self.total, (self.chunk[-1] + 1) / self.total):
+        with stage(self.chunk[0] / self.total, (self.chunk[-1] + 1) / self.total), stage(*part):
             path = wait(self.solver.solve(batch, grid))
         return dataclasses.replace(
             path, status=mark_imprecise(*map(np.asarray, (path.status, batch.problems.precise)))

@@ -47,8 +47,8 @@ def reporting_to(listener: Listener, start: float = 0, end: float = 1) -> Iterat
 
 
 def stage(start: float, end: float) -> contextlib.AbstractContextManager[None]:
-    """Report the work inside as that part of the work outside."""
-    return reporting_to(_listener.get(), start, end)
+    """Report the work inside as that part of the work outside. Work that has no part reports nothing."""
+    return reporting_to(_listener.get() if end > start else lambda _: None, start, end)
 
 
 def report(fraction: Any) -> None:
@@ -58,13 +58,16 @@ def report(fraction: Any) -> None:
 
 
 def drive(
-    advance: Callable[[State], State], state: State, proceed: Callable[[State], Any] | None = None
+    advance: Callable[[State], State],
+    state: State,
+    proceed: Callable[[State], Any] | None = None,
+    progress: Callable[[State], Any] | None = None,
 ) -> State:
     """Apply `advance`, a jitted and bounded block of steps, until every lane has finished.
 
     Under a trace this is one `while_loop`. On concrete arrays it is a Python loop over the same blocks,
     which can report progress and be interrupted. `proceed(state)`, if given, replaces the test for
-    unfinished lanes.
+    unfinished lanes, and `progress(state)` the share of them that have finished.
     """
     if is_traced(state):
         return lax.while_loop(proceed or (lambda state: ~state.finished.all()), advance, state)
@@ -72,7 +75,7 @@ def drive(
         return advance(state)
     while True:
         finished = np.asarray(wait(state.finished))
-        report(finished)
+        report(progress(state) if progress else finished)
         if not (proceed(state) if proceed else not finished.all()):
             return state
         state = advance(state)

@@ -17,9 +17,12 @@ class Stages(NamedTuple):
     planned: int  # The length of the default grid.
     fewest: Any = 0  # (T,) how many points must be fitted before a rise in the loss is believed.
 
-    def share_done(self, points: int) -> float:
-        """A guess at the share of a walk's time. Most end half way along the grid, and any may pass it."""
-        return points / self.planned if len(self.ends) == 1 else 1 - np.exp(-1.5 * points / self.planned)
+    def next_share(self, points: int, past_best: bool) -> float:
+        """A guess at the share of a walk's remaining time that a stage of so many `points` will take.
+
+        Most walks end half way along the grid, and nearly all end soon after their best point.
+        """
+        return 1 if len(self.ends) == 1 else 0.85 if past_best else 1 - np.exp(-2 * points / self.planned)
 
     def repeated(self, times: int) -> "Stages":
         """With each value standing for this many points in a row."""

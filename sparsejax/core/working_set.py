@@ -48,6 +48,7 @@ def grow(
     capacities: Sequence[int],
     spare: Callable[[int], int],
     widen: Callable[[int, State], State] = lambda _, state: state,
+    progress: Callable[[State], Any] | None = None,
 ) -> State:
     """`drive` at each capacity in turn, until fewer than `spare(capacity)` of its slots would be left.
 
@@ -64,5 +65,7 @@ def grow(
         room = np.inf if capacity == capacities[-1] else capacity - spare(capacity)
         if is_traced(state) or fits(room, state):
             state = widen(capacity, state)
-            state = drive(functools.partial(advance, capacity), state, functools.partial(fits, room))
+            state = drive(
+                functools.partial(advance, capacity), state, functools.partial(fits, room), progress
+            )
     return state

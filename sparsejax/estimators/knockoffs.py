@@ -102,11 +102,11 @@ class Knockoffs(Selector, BaseEstimator):
         labels, correlation = knockoffs.group_columns(residuals, covariance, self.correlation, together)
         self._check_group_count(int(labels.max()) + 1)
         covariance *= len(residuals) / freedom  # The fit will take as much from the copies.
-        report(0.1)
+        report(0.25)
         S = knockoffs.maximum_entropy(covariance, labels, self.copies)
-        report(0.2)
+        report(0.35)
         versions = knockoffs.with_copies(residuals, covariance, S, self.copies, generator)
-        with stage(0.25, 0.6):
+        with stage(0.5, 0.7):
             planted = (
                 self._check_copies(versions, labels, _noise(method, dataset), generator)
                 if self.check
@@ -116,14 +116,15 @@ class Knockoffs(Selector, BaseEstimator):
         # An estimator may favour earlier columns, so each group's versions go in a random order.
         order = generator.permuted(np.tile(np.arange(len(versions))[:, None], labels.max() + 1), axis=0)
         source = np.concatenate([np.tile(tested, len(versions)), kept])
-        wide: np.ndarray = matrix.astype(_dtype_for(dataset, matrix[rows][:, tested], spread, kept))[
-            :, source
-        ]
+        single = precision.suffices_beside_noise(
+            dataset.X, method.dtype, matrix[rows][:, tested], spread, kept
+        )
+        wide = matrix.astype(np.float32 if single else float)[:, source]
         for block, version in enumerate(order):
             change = np.take_along_axis(versions, version[None, None, labels], 0)[0] - residuals
             wide[rows, block * len(tested) : (block + 1) * len(tested)] += change * spread
         given = observe(X, y, sample_weight, method._outcome.joint, **by_row)
-        with stage(0.6 if self.check else 0.25, 1):
+        with stage(0.7 if self.check else 0.5, 1):
             fit = _widened(method, source, len(tested), len(kept)).fit(
                 wide, given.y, given.weights, **{name: getattr(given, name) for name in by_row}
             )
@@ -281,12 +282,6 @@ def _adjusted(X: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     if not len(tested):
         raise ValueError("Every column of X is kept or constant, so there is nothing to test.")
     return tested, X[:, tested] / spread[tested], spread[tested], len(X) - 1 - basis.shape[1]
-
-
-def _dtype_for(dataset: Dataset, tested: np.ndarray, spread: np.ndarray, kept: np.ndarray) -> type:
-    """float32 is twice as fast, and its rounding is nothing beside the copies' noise unless X has offsets."""
-    moderate = (np.abs(tested).max(axis=0) < 1000 * spread) & (np.abs(np.log10(spread)) < 15)
-    return np.float32 if precision.holds_exactly(dataset.X) or (moderate.all() and not len(kept)) else float
 
 
 def _noise(method: Any, dataset: Dataset) -> np.ndarray:

@@ -12,6 +12,7 @@ from sparsejax.core.designs.base import Design, Source
 from sparsejax.core.designs.packed import CALLS, DOSAGES, Coding
 from sparsejax.core.designs.sharded import Layout
 from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.device.memory import aligned_empty, require_memory
 from sparsejax.data.columns import by_name
 from sparsejax.data.rows import heading, is_default
@@ -194,7 +195,9 @@ class Genotypes(Source):
             calls = np.take(
                 calls, columns, 0, aligned_empty((len(columns), calls.shape[1]), np.uint8), "clip"
             )
-            has_missing = any(map(CALLS.any_missing, np.array_split(calls, 1 + calls.size // packing.BAND)))
+            has_missing = any(
+                map(CALLS.any_missing, np.array_split(calls, 1 + calls.size // hardware().unpacked_calls))
+            )
             return self._replace(_calls=calls, _labels=labels, _has_missing=has_missing, _layout=None)
         subset = from_bands(
             labels, lambda band: self._coding.unpack(calls[columns[band]], len(self)).take(rows, axis=1)

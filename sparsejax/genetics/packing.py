@@ -11,9 +11,8 @@ from jax.sharding import NamedSharding
 from sparsejax.core.designs.packed import CALLS, DOSAGES, Coding
 from sparsejax.core.designs.sharded import Layout
 from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.device.memory import aligned_empty, require_memory
-
-BAND = 2**23  # Calls that the host unpacks at a time.
 
 
 def pack_bands(
@@ -53,7 +52,7 @@ def _pack(
     calls, has_missing, (first, byte) = aligned_empty(tuple(block.tolist()), np.uint8), False, corner
     calls[max(variants - first, 0) :], size, end = (
         0,
-        max(1, BAND // samples),
+        max(1, hardware().unpacked_calls // samples),
         min(first + len(calls), variants),
     )
     for start in range(first, end, size):

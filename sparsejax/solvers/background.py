@@ -9,10 +9,11 @@ import jax
 import numpy as np
 
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.lanes import take
+from sparsejax.core.device.hardware import hardware
+from sparsejax.core.lanes import report, take
 from sparsejax.core.problem import Problem
 from sparsejax.engines.background import two_classes
-from sparsejax.engines.background.kinship import EXACT_SIDE, Kinship, Spectrum, spectrum_of, with_gram
+from sparsejax.engines.background.kinship import Kinship, Spectrum, spectrum_of, with_gram
 from sparsejax.engines.background.likelihood import Likelihood, by_eigenvalues, by_quadrature
 from sparsejax.engines.background.whitening import white_lengths, white_problem, whiten
 from sparsejax.engines.posterior.stepwise import (
@@ -64,10 +65,11 @@ class Backgrounds:
         base = dataclasses.replace(data, y=0 * everyone, weights=everyone).batch()
         scale = base.first.scale * (offset > EXCLUDED)
         self._by_products = Kinship(base.design, base.first._replace(scale=scale))
-        self._most_held = max(8, HELD_ENTRIES // (data.design.shape[0] * min(*data.design.shape, EXACT_SIDE)))
+        side, largest = min(data.design.shape), hardware().largest_kinship
+        self._most_held = max(8, HELD_ENTRIES // (data.design.shape[0] * min(side, largest)))
         # For so small an X, or so many targets on the same rows, one decomposition costs less than products.
-        side, alike = min(data.design.shape), len(data.y) * bool((data.weights == everyone).all())
-        self._decomposes = side <= min(EXACT_SIDE, SIDE_PER_TARGET * alike)
+        alike = len(data.y) * bool((data.weights == everyone).all())
+        self._decomposes = side <= min(largest, SIDE_PER_TARGET * alike)
         self._spectra: dict[bytes, Spectrum] = {}
         self._whitened: dict[tuple[int, bytes], Batch] = {}
 
@@ -99,7 +101,11 @@ class Backgrounds:
         sparse = stepwise(design, problem, evidence, NONE)
         if _is_exact(sparse, evidence):
             return
-        large = self._in_turns(batch, self._best_start(batch, sparse, evidence))
+        report(0.1)
+        start = self._best_start(batch, sparse, evidence)
+        report(0.6)
+        large = self._in_turns(batch, start)
+        report(0.9)
         likelihood = self._likelihood(problem, large)
         ratio = likelihood.best_ratio()
         score = likelihood.deviance(ratio) - 2 * evidence.log_prior(large.members)

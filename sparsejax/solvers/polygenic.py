@@ -9,7 +9,9 @@ import numpy as np
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Batch, Data
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.driver import Job, one_at_a_time
+from sparsejax.core.lanes import report, stage
 from sparsejax.core.result import Path
 from sparsejax.core.solver import Wrapper
 from sparsejax.core.stages import Stages
@@ -19,10 +21,7 @@ from sparsejax.solvers.background import Backgrounds
 from sparsejax.solvers.candidates import OnCandidates
 from sparsejax.solvers.garrote import Garrote
 
-LARGE_DESIGN, MANY_FEATURES = (
-    2**26,
-    8192,
-)  # From here on, tuning a garrote on all columns takes tens of seconds.
+MANY_FEATURES = 8192  # Among fewer, candidate columns would save a garrote little.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +66,7 @@ def background_jobs(
     if garrote and data.design.entries > SMALL_DESIGN:  # Restarts only find models with very many features.
         without_restarts = dataclasses.replace(solver, restarts=False)
     use_candidates = garrote and solver.given_grid is None and solver.init is None
-    use_candidates &= data.design.entries >= LARGE_DESIGN and data.shape[1] >= MANY_FEATURES
+    use_candidates &= data.design.entries >= hardware().screened_entries and data.shape[1] >= MANY_FEATURES
     # An earlier result holds the small effects too, and so is no start for the large ones.
     without_init = (
         without_restarts
@@ -77,7 +76,9 @@ def background_jobs(
     for target in range(len(data.y)):
         screening = None if always else backgrounds.screen(target)
         if screening is None or screening.suggests_background:
-            backgrounds.learn(target, always, solver.selections if garrote else None)
+            with stage((target + 0.3) / len(data.y), (target + 1) / len(data.y)):
+                backgrounds.learn(target, always, solver.selections if garrote else None)
+        report((target + 1) / len(data.y))
         mostly_noise = screening is not None and screening.is_mostly_noise
         if target in backgrounds.found:
             jobs.append(Job(Polygenic(without_init, backgrounds), np.array([target])))

@@ -5,6 +5,7 @@ Meinshausen and Bühlmann (JRSS B 72, 2010), with the pairs of Shah and Samworth
 
 import dataclasses
 import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from sparsejax.losses.rowwise import Squared
 from sparsejax.solvers.convex import ConvexSolver
 
 LASSO_STRIDE = 4  # Points at a time. The dense end of its path costs the most, and is seldom reached.
+GOES_ON = 0.4  # A guess at the share of the time that is left after each such stride.
 MOST_PAIRS = 100_000  # A frequency then has a standard error of 0.001.
 POINTS = 16  # Only the order of entry matters, and `first_features` fills in between two points.
 
@@ -132,8 +134,9 @@ def _walk(run: Run, size: int, thin: bool) -> list[np.ndarray]:
 
     scale = np.asarray(batch.problems.scale)[:, None]
     parts, ended = [], np.zeros(len(grid), bool)
-    for start in range(0, grid.shape[1], stride):
-        path = run.solve(grid[:, start : start + stride], pad=False)
+    shares = (0, 1) if stride == grid.shape[1] else 1 - GOES_ON ** np.arange(grid.shape[1])
+    for start, part in zip(range(0, grid.shape[1], stride), itertools.pairwise(shares), strict=False):
+        path = run.solve(grid[:, start : start + stride], pad=False, part=part)
         support, status = np.asarray(path.support) & (scale > 0), path.status
         effect = np.abs(np.asarray(path.coef)).reshape(*status.shape, -1, scale.shape[-1]).max(axis=2)
         parts.append((support, effect * scale, status))

@@ -85,10 +85,11 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
     )
 
     lengths, going, start = np.zeros(len(targets), int), np.ones(len(targets), bool), 0
+    done, past_best = 0.0, False
     for end in stages.ends:
         # A target that has stopped keeps its place in the batch, at the value that costs least.
         grid = np.where(going[:, None], stages.values[:, start:end], stages.values[:, :1])
-        with stage(*map(stages.share_done, (start, end))):
+        with stage(done, done := done + (1 - done) * stages.next_share(end - start, past_best)):
             fits = fit_and_score(started, grid, splits, selection.scorer, selection.rule in CRITERIA, strict)
         if fits is None:
             return None
@@ -96,7 +97,9 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
         lengths[going], start = end, end
         if end < stages.ends[-1]:
             scored.append(selection.scores_and_margins(fits, data))
-            going &= goes_on(stages, data.loss, *map(np.hstack, zip(*scored, strict=True)))
+            scores, margins = map(np.hstack, zip(*scored, strict=True))
+            going &= goes_on(stages, data.loss, scores, margins)
+            past_best = bool((scores[going].argmin(axis=1) < end - 1).all())
             if not going.any():
                 break
     return Fits.joined(parts).at_points(np.minimum(np.arange(start), lengths[:, None] - 1))

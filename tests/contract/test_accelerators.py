@@ -34,8 +34,12 @@ def test_an_accelerators_record_gives_the_same_fit(name, monkeypatch):
 
 
 def test_an_unknown_record_is_refused(monkeypatch):
+    for setting in ("window", "window=wide", "windows=4"):
+        monkeypatch.setenv("SPARSEJAX_TUNING", f"CPU, {setting}")
+        with pytest.raises(ValueError, match=f"SPARSEJAX_TUNING holds '{setting}'"):
+            sj.ridge_path([[0], [1]], [0, 1], 1.0)
     monkeypatch.setenv("SPARSEJAX_TUNING", "fpga")
-    with pytest.raises(ValueError, match=r"SPARSEJAX_TUNING is 'fpga'\. Set it to cpu or gpu"):
+    with pytest.raises(ValueError, match=r"SPARSEJAX_TUNING holds 'fpga'\. Set it to cpu or gpu"):
         sj.omp_path(np.eye(3), np.arange(3.0))
 
 

@@ -10,17 +10,14 @@ from benchmarks.accelerator import PATHS, problem
 from benchmarks.accelerator.costs import costs
 from benchmarks.accelerator.counting import count
 from benchmarks.lasso_peers import Task, worst_gap
-from sparsejax.core.device import hardware, memory
 from sparsejax.solvers import preparing
+from tests.support import retune
 
 
 @pytest.fixture
 def accelerator(monkeypatch):
     """Its record, for which a small X counts as large."""
-    monkeypatch.setitem(
-        hardware.RECORDS, "gpu", hardware.ACCELERATOR._replace(cached_entries=100, dense_block=400)
-    )
-    monkeypatch.setenv("SPARSEJAX_TUNING", "gpu")
+    retune(monkeypatch, "gpu", cached_entries=100, dense_block=400)
 
 
 @pytest.fixture
@@ -61,21 +58,19 @@ def test_x_on_the_device_is_not_copied_and_keeps_its_digits(accelerator, shift):
     assert_allclose(path.coef[3, path.support[3]], expected, rtol=1e-5)
 
 
-def test_float64_input_is_fitted_in_float32_where_that_meets_tol(accelerator, monkeypatch):
+def test_float64_input_is_fitted_in_float32_where_that_meets_tol(accelerator):
     X, y, _ = sj.datasets.make_regression(50, 30, effects=3)
-    used, place = [], preparing.place
-    monkeypatch.setattr(
-        preparing,
-        "place",
-        lambda X, dtype, *rest, **more: used.append(dtype) or place(X, dtype, *rest, **more),
-    )
+
+    def is_single(model):
+        return np.array_equal(model.coef_, np.float32(model.coef_))
+
     model = sj.Lasso(0.1).fit(X + 1e6, y)
-    assert used == [np.float32] and model.coef_.dtype == model.path_.gap.dtype == np.float64
+    assert is_single(model) and model.coef_.dtype == model.path_.gap.dtype == np.float64
     assert worst_gap(Task(X + 1e6, y, np.array([0.1])), model.path_.coef, model.path_.intercept) < 1e-4
-    assert sj.Lasso(0.1, tol=1e-9)._dtypes(X) == sj.Lasso(0.1, dtype="float64")._dtypes(X) == [np.float64]
+    assert not any(is_single(sj.Lasso(0.1, **own).fit(X, y)) for own in ({"tol": 1e-9}, {"dtype": "float64"}))
 
 
 def test_a_fit_that_has_no_room_beside_x_is_refused(monkeypatch):
-    monkeypatch.setattr(memory, "device_bytes", lambda: 50_000)
+    retune(monkeypatch, memory_bytes=50_000)
     with pytest.raises(MemoryError, match=r"Holding X and 1 × 100 models .* Pass a shorter grid"):
         sj.lasso_path(np.eye(200, 32, dtype=np.float32), np.arange(200.0))

@@ -7,8 +7,8 @@ import scipy.sparse
 from jax.experimental import sparse
 
 import sparsejax as sj
-from sparsejax.core.device import memory
 from tests.designs.kinds import random_calls, sharding
+from tests.support import retune
 
 
 def test_a_sparse_matrix_too_large_to_expand_is_fitted_and_keeps_the_digits_of_a_date():
@@ -46,8 +46,7 @@ def test_a_dense_matrix_that_cannot_fit_is_refused_with_its_size():
 
 def test_requests_beyond_a_small_machine_are_refused_before_any_solving(monkeypatch):
     G, y = sj.Genotypes(random_calls(400, 500)), np.arange(400.0)
-    for name in ("host_bytes", "device_bytes"):
-        monkeypatch.setattr(memory, name, lambda: 5e5)
+    retune(monkeypatch, memory_bytes=5e5)
     with pytest.raises(MemoryError, match=r"Expanding Genotypes.* 0\.8 MB, .* has 0\.5 MB"):
         np.asarray(G)
     grid = np.linspace(1, 2, 200)

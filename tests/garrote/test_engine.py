@@ -11,7 +11,6 @@ from sparsejax.engines.mean_field.grid import STEPS_PER_BLOCK
 from sparsejax.engines.mean_field.model import Variances, evaluate
 from sparsejax.engines.mean_field.restricted import descend_on_working_set
 from sparsejax.engines.mean_field.starts import find_starts
-from sparsejax.engines.subsets import search
 from sparsejax.solvers.mean_field import SlabOption, make_model
 from sparsejax.solvers.preparing import prepare
 from tests.designs.kinds import convert, random_calls
@@ -80,9 +79,8 @@ def test_starts_are_least_squares_fits_and_planning_changes_none(x64, monkeypatc
         return take(jax.device_get(find_starts(batch.design, models, np.array([-4.0]), np.array([30.0]))), 0)
 
     plain = starts()
-    monkeypatch.setattr(search, "POOL", 12)  # So small a pool makes most plans go wrong part of the way.
-    monkeypatch.setattr(search, "_advance", None)
-    retune(monkeypatch, cached_entries=0, plan_length=7)
+    # So small a pool makes most plans go wrong part of the way.
+    retune(monkeypatch, cached_entries=0, plan_length=7, plan_pool=12)
     planned = starts()
     np.testing.assert_array_equal(planned.log.members, plain.log.members)
     assert_allclose(planned.energy, plain.energy)

@@ -1,5 +1,6 @@
 """VariationalGarrote, and through it what all estimators share."""
 
+import itertools
 import pickle
 import sys
 
@@ -16,7 +17,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 import sparsejax as sj
-from sparsejax.estimators.common import reporting
 from tests.support import H, Y, a, b, c, compilations, retune, stack
 
 pl = pytest.importorskip("polars")
@@ -216,7 +216,7 @@ def test_warnings():
 
 
 def test_a_long_fit_shows_progress_and_can_be_interrupted(monkeypatch, capsys):
-    monkeypatch.setattr(reporting, "PROGRESS_DELAY", 0)
+    monkeypatch.setattr("tqdm.std.time", itertools.count(0, 10).__next__)  # A clock that makes any fit long.
     fit(X, y, None)
     assert capsys.readouterr().err == ""  # It is not a terminal.
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
@@ -228,7 +228,7 @@ def test_a_long_fit_shows_progress_and_can_be_interrupted(monkeypatch, capsys):
             raise KeyboardInterrupt
 
     before = model.predict(X)
-    monkeypatch.setattr(reporting.tqdm, "update", interrupt)
+    monkeypatch.setattr("tqdm.tqdm.update", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X[:, :5], -y)
     assert_array_equal(model.predict(X), before)

@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sparsejax as sj
-from sparsejax.solvers import polygenic
-from tests.support import quick
+from tests.support import quick, retune
 
 X, y, COEF = sj.datasets.make_regression(200, 12, effects=[1, 0, 0, 0, 1] + [0] * 7, seed=1)
 X[:, 1] = X[:, 0]
@@ -62,7 +61,7 @@ def test_tuning_on_candidate_columns_changes_next_to_nothing(method, monkeypatch
     G, y = sj.Genotypes(calls).with_covariates({"age": age}), y + age / 10
     y = y > np.median(y) if method is sj.LogisticGarrote else y
     whole = method().fit(G, y)
-    monkeypatch.setattr(polygenic, "LARGE_DESIGN", 0)
+    retune(monkeypatch, screened_entries=0)
     model = method().fit(G, y)
     assert np.count_nonzero(model.coef_) <= 1024 and model.support_[:-1][coef != 0].all()
     assert_array_equal(model.support_, whole.support_)

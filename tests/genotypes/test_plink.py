@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparsejax as sj
-from sparsejax.genetics import packing
 from tests.designs.kinds import random_calls
 from tests.genotypes.files import write_plink
+from tests.support import retune
 
 CALLS = random_calls(7, 40)
 
@@ -28,7 +28,7 @@ def test_any_shape_reads_back(tmp_path_factory, samples, variants, seed):
 
 
 def test_bands_join_up_and_any_of_the_files_may_be_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(packing, "BAND", 7 * 16)
+    retune(monkeypatch, unpacked_calls=7 * 16)
     write_plink(tmp_path / "a", CALLS)
     for name in ("a", "a.bed", "a.fam"):
         np.testing.assert_array_equal(calls_of(sj.read_plink(str(tmp_path / name))), CALLS)

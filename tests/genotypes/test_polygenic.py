@@ -9,8 +9,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.metrics import log_loss
 
 import sparsejax as sj
-from sparsejax.engines.background import kinship
-from tests.support import quick
+from tests.support import quick, retune
 
 RNG = np.random.default_rng(0)
 CALLS = RNG.binomial(2, RNG.uniform(0.1, 0.9, (30, 300))[np.arange(360) % 30]).astype(float)  # In families.
@@ -91,7 +90,7 @@ def test_a_background_among_few_features_hides_no_large_effect():
 
 @pytest.mark.thorough
 def test_many_samples_need_no_decomposition(monkeypatch):
-    monkeypatch.setattr(kinship, "EXACT_SIDE", 100)
+    retune(monkeypatch, largest_kinship=100)
     model = sj.GreedySubset(polygenic=True).fit(X, y)
     assert np.flatnonzero(model.support_).tolist() == [7, 150]
     assert (

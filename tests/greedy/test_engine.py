@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import orthogonal_mp
 
 import sparsejax as sj
-from sparsejax.engines.subsets import search
 from tests.greedy.reference import correlated, order
 from tests.support import retune
 
@@ -21,10 +20,9 @@ def test_planning_ahead_changes_no_move(monkeypatch):
     assert (np.diff(np.asarray(one_at_a_time.support[0], int), axis=0) < 0).any()
 
     # So small a pool makes most plans go wrong part of the way.
-    monkeypatch.setattr(search, "POOL", 12)
-    monkeypatch.setattr(search, "_advance", None)
-    retune(monkeypatch, cached_entries=0, plan_length=7)
+    retune(monkeypatch, cached_entries=0, plan_length=7, plan_pool=12)
     planned = sj.sbr_path(X, targets, max_size=30)
+    assert "_advance_by_plan" in str(jax.make_jaxpr(lambda y: sj.sbr_path(X, y, max_size=30))(targets))
     assert_array_equal(planned.support, one_at_a_time.support)
     assert_allclose(planned.coef, one_at_a_time.coef, atol=1e-4)
 

@@ -211,10 +211,10 @@ def test_a_warning_gives_the_measure_that_failed():
     assert worst > 1.08 * gap
 
 
-def test_a_derivative_that_runs_out_of_steps_is_nan(uncached, monkeypatch):
-    X, y, _ = sj.datasets.make_regression(30, 9, effects=3, correlation=0.9)
-    monkeypatch.setattr(krylov, "MAX_STEPS", 2)
-    assert np.isnan(jax.grad(lambda y: sj.ridge_path(X, y, 0.1).coef[0, 0])(y)).all()
+def test_a_linear_solve_that_runs_out_of_steps_is_nan():
+    diagonal = np.geomspace(1e-12, 1, 20_000)
+    with jax.enable_x64(True):
+        assert np.isnan(krylov.solve_or_nan(lambda vector: diagonal * vector, 1 + 0 * diagonal)).all()
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,6 @@ import jaxlib
 import numpy as np
 import platformdirs
 
-MOST_BYTES = 500_000_000
 SUFFIX = ".program"
 
 
@@ -53,8 +52,8 @@ def load(file: Path) -> Any:
     return None
 
 
-def save(file: Path, entry: Any) -> None:
-    """Put a whole file in place at once, and drop the least recently used ones past `MOST_BYTES`."""
+def save(file: Path, entry: Any, room: float) -> None:
+    """Put a whole file in place at once, and drop the least recently used ones past `room` bytes."""
     with contextlib.suppress(OSError):
         handle, draft = tempfile.mkstemp(SUFFIX, dir=file.parent)
         try:
@@ -66,7 +65,7 @@ def save(file: Path, entry: Any) -> None:
             Path(draft).unlink(missing_ok=True)
         total, files = 0, {path: path.stat() for path in file.parent.glob("*" + SUFFIX)}
         for path in sorted(files, key=lambda path: -files[path].st_mtime_ns):
-            if (total := total + files[path].st_size) > MOST_BYTES:
+            if (total := total + files[path].st_size) > room:
                 path.unlink(missing_ok=True)
 
 

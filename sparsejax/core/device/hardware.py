@@ -4,7 +4,10 @@ A CPU pays for operations and for leaving its cache. An accelerator pays for seq
 values were measured on two cores with the benchmarks; the accelerator's are reasoned, and untimed.
 """
 
+import ast
 import contextlib
+import functools
+import math
 import os
 from typing import Any, NamedTuple
 
@@ -26,6 +29,7 @@ class Hardware(NamedTuple):
     narrowing: int  # A block gives way to one this many times narrower once the busy lanes fit in that.
     search_lanes: int  # Subset searches in a chunk.
     plan_length: int  # Moves of a subset search that share one pass over X.
+    plan_pool: int  # The features among which those moves are planned.
     gibbs_block: int  # Features that a sampler draws together.
     enumerated_levels: int  # Two to this many subsets are scored at once.
     derivative_points: int  # Points whose derivatives are solved for together.
@@ -36,9 +40,16 @@ class Hardware(NamedTuple):
     steps_per_test: int  # A loop looks this often whether it is done. An accelerator must ask the host.
     chunk_entries: int  # The coefficients of the problems that are fitted together, if memory allows.
     largest_svd: int  # Beyond this side, ridge first tries the eigenvectors of the Gram matrix.
+    largest_kinship: int  # With no more rows than this, or no more columns, a kinship is decomposed whole.
+    screened_entries: int  # From an X of this size, a garrote is tuned on candidate columns.
     shares_memory: bool  # Whether its arrays are the host's. If not, X is never transposed or copied on it.
     fast_float64: bool  # If not, estimators do what they can in float32.
     compiler_options: tuple[tuple[str, Any], ...]
+    unpacked_calls: int = 2**23  # Genotypes that the host holds unpacked at a time.
+    memory_bytes: float = math.inf  # What a fit may count on, if that is less than the machine has.
+    cache_bytes: float = 5e8  # Of compiled programs on disk.
+    # Each holds a few megabytes and up to hundreds of memory maps, of which a process has only so many.
+    programs_in_memory: int = 128
 
 
 CPU = Hardware(
@@ -54,6 +65,7 @@ CPU = Hardware(
     narrowing=4,
     search_lanes=256,  # Enough for efficient products, and few enough to stay in the cache.
     plan_length=24,  # Two dozen vectors cost little more than a few.
+    plan_pool=512,
     gibbs_block=256,
     enumerated_levels=11,
     derivative_points=16,  # Sparse points need far fewer columns and steps than dense ones.
@@ -64,6 +76,8 @@ CPU = Hardware(
     steps_per_test=1,
     chunk_entries=2**26,
     largest_svd=1024,  # An SVD then takes seconds, and cannot be interrupted.
+    largest_kinship=4096,
+    screened_entries=2**26,  # Tuning on all columns then takes tens of seconds.
     shares_memory=True,
     fast_float64=True,
     compiler_options=(),
@@ -81,6 +95,7 @@ ACCELERATOR = Hardware(
     narrowing=2,
     search_lanes=2**20,
     plan_length=1,
+    plan_pool=512,
     gibbs_block=2048,
     enumerated_levels=18,
     derivative_points=2**20,
@@ -91,6 +106,8 @@ ACCELERATOR = Hardware(
     steps_per_test=4,
     chunk_entries=2**29,
     largest_svd=32,
+    largest_kinship=4096,
+    screened_entries=2**26,
     shares_memory=False,
     fast_float64=False,
     compiler_options=(
@@ -110,11 +127,27 @@ def device() -> Any:
 
 
 def hardware() -> Hardware:
-    """The record of the device in use, unless `SPARSEJAX_TUNING` names another."""
-    name = os.environ.get("SPARSEJAX_TUNING") or ("cpu" if device().platform == "cpu" else "gpu")
-    if name not in RECORDS:
-        raise ValueError(f"SPARSEJAX_TUNING is {name!r}. Set it to cpu or gpu, or unset it.")
-    return RECORDS[name]
+    """The record of the device in use, with any changes that `SPARSEJAX_TUNING` asks for."""
+    return _tuned("cpu" if device().platform == "cpu" else "gpu", os.environ.get("SPARSEJAX_TUNING", ""))
+
+
+@functools.cache
+def _tuned(name: str, setting: str) -> Hardware:
+    """The `setting` is a list such as "gpu,window=16", in which a word without a value names a record."""
+    changes = {}
+    for word in filter(None, setting.lower().replace(" ", "").split(",")):
+        field, _, text = word.partition("=")
+        if word in RECORDS:
+            name = word
+            continue
+        with contextlib.suppress(AttributeError, SyntaxError, TypeError, ValueError):
+            changes[field] = type(getattr(CPU, field))(ast.literal_eval(text.capitalize()))
+        if field not in changes:
+            raise ValueError(
+                f"SPARSEJAX_TUNING holds {word!r}. Set it to cpu or gpu, or to values such as "
+                "memory_bytes=8e9 with commas between them, or unset it."
+            )
+    return RECORDS[name]._replace(**changes)
 
 
 def beside(arrays: Any) -> contextlib.AbstractContextManager[Any]:

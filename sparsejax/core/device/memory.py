@@ -13,8 +13,12 @@ from jax.typing import DTypeLike
 from sparsejax.core.device.hardware import device, hardware
 
 
-@functools.cache
 def host_bytes() -> float:
+    return min(_machine_bytes(), hardware().memory_bytes)
+
+
+@functools.cache
+def _machine_bytes() -> float:
     """The machine's memory, or a container's or a job's share of it. On Windows nothing is refused."""
     physical = (
         os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
@@ -37,7 +41,8 @@ def control_group_bytes(root: Path) -> float:
 
 def device_bytes() -> float:
     """The memory of one device. A CPU has no limit of its own."""
-    return (device().memory_stats() or {}).get("bytes_limit") or host_bytes()
+    own = (device().memory_stats() or {}).get("bytes_limit")
+    return min(own, hardware().memory_bytes) if own else host_bytes()
 
 
 def held_bytes(arrays: Any) -> int:

@@ -15,15 +15,12 @@ import jax
 import numpy as np
 
 from sparsejax.core.device import cache
-from sparsejax.core.device.hardware import device
+from sparsejax.core.device.hardware import device, hardware
 
 try:
     from jax.experimental import serialize_executable
 except ImportError:  # JAX does not guarantee it, and without it nothing is kept on disk.
     serialize_executable = None  # type: ignore[assignment]
-
-# Each holds a few megabytes and up to hundreds of memory maps, of which a process may have only so many.
-MOST_PROGRAMS = 128
 
 _programs: collections.OrderedDict[Hashable, "Program"] = collections.OrderedDict()
 _lock = threading.Lock()
@@ -47,7 +44,7 @@ def remembered(key: Hashable, make: Callable[[], Any]) -> Any:
     program = make()
     with _lock:
         _programs[key] = program
-        while len(_programs) > MOST_PROGRAMS:
+        while len(_programs) > hardware().programs_in_memory:
             _programs.popitem(last=False)
     return program
 
@@ -61,7 +58,7 @@ def forget(key: Hashable | None = None) -> None:
 
 def make_program(description: str | None, trace: Callable[[], tuple[Any, Any]], load: bool = True) -> Program:
     """Load the program so described, or else compile what `trace` gives with the structure of its result."""
-    chosen, x64 = device(), jax.enable_x64.value
+    chosen, x64, room = device(), jax.enable_x64.value, hardware().cache_bytes
     where = f"{chosen!r} {chosen.device_kind} {chosen.client.platform_version}"
     file = cache.file_for(f"{where} {description}") if serialize_executable and description else None
 
@@ -84,7 +81,7 @@ def make_program(description: str | None, trace: Callable[[], tuple[Any, Any]], 
     program = Program(structure, results, in_thread(traced.lower().compile))
     # A program that came out of JAX's own cache would be written without its machine code.
     if file and not jax.config.values["jax_compilation_cache_dir"]:
-        _submit(_saver, lambda: _save(file, program, chosen))
+        _submit(_saver, lambda: _save(file, program, chosen, room))
     return program
 
 
@@ -100,10 +97,10 @@ def _submit(pool: ThreadPoolExecutor, work: Callable[[], Any]) -> Future[Any]:
     return done
 
 
-def _save(file: Path, program: Program, chosen: Any) -> None:
+def _save(file: Path, program: Program, chosen: Any, room: float) -> None:
     # Not every back end can serialise, and a failed compile raises where its result is wanted.
     with contextlib.suppress(Exception):
         compiled = program.executable.result()
         # Loading a mesh's program on one device would abort the process.
         if all(sharding.device_set == {chosen} for sharding in jax.tree.leaves(compiled.output_shardings)):
-            cache.save(file, (*program[:2], serialize_executable.serialize(compiled)))
+            cache.save(file, (*program[:2], serialize_executable.serialize(compiled)), room)

@@ -12,6 +12,7 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import over_problems, take
+from sparsejax.core.linalg import map_blocks
 from sparsejax.core.status import RUNNING, Status
 from sparsejax.core.working_set import grow
 from sparsejax.data.tables import is_traced
@@ -177,14 +178,20 @@ def _sharing(solve: Solve, method: str) -> Solve:
 
     @wrapped.def_vmap
     def rule(size: int, batched: list[Any], *arguments: Any) -> tuple[Record, Record]:
-        def merge(is_batched: bool, field: Array) -> Array:
-            return lax.collapse(field if is_batched else lax.broadcast(field, (size,)), 0, 2)
+        def merged(lanes: Array) -> Record:
+            def merge(is_batched: bool, field: Array) -> Array:
+                return lax.collapse(field[lanes] if is_batched else lax.broadcast(field, lanes.shape), 0, 2)
+
+            tasks, starts = jax.tree.map(merge, tuple(batched[1:]), arguments[1:])
+            record = solve_path(arguments[0], tasks, starts, method, same_rows=True)
+            return jax.tree.map(lambda field: field.reshape(len(lanes), -1, *field.shape[1:]), record)
 
         problem, over_designs = batched[1].problem, any(jax.tree.leaves(batched[0]))
         if not (over_designs or problem.root_weight or problem.basis or problem.scale):
-            merged, starts = jax.tree.map(merge, tuple(batched[1:]), arguments[1:])
-            record = solve_path(arguments[0], merged, starts, method, same_rows=True)
-            record = jax.tree.map(lambda field: field.reshape(size, -1, *field.shape[1:]), record)
+            # With no Gram matrix to share, a few at a time stay in the cache.
+            together = _worth_sharing(arguments[0].shape[1], size, arguments[1].alphas.shape[-1])
+            at_once = MANY if hardware().problems_in_turns and not together else size
+            record = map_blocks(merged, jnp.arange(size), at_once)
         else:
             record = jax.vmap(solve, jax.tree.map(lambda b: 0 if b else None, batched))(*arguments)
         return record, jax.tree.map(lambda _: True, record)

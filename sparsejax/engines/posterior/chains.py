@@ -14,7 +14,7 @@ from jax import Array
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, tracing
-from sparsejax.core.lanes import put, report, select, stage, take
+from sparsejax.core.lanes import put, select, stage, take
 from sparsejax.core.linalg import divide, root
 from sparsejax.core.slab import LADDER_RATIO, NARROWEST, Slab
 from sparsejax.core.working_set import grow, ladder
@@ -59,7 +59,6 @@ def run_chains(design: Design, request: Request, count: int) -> Chains:
 
     def advance(capacity: int, chains: Chains) -> Chains:
         rules, idle = _rules(request, chains)
-        report(chains.progress)
         with stage(0, 0):
             walks = search_subsets(design, rules, capacity, 1, capacity + EPOCH, idle).memory
         return _absorb(request, chains, walks, capacity == capacities[-1])
@@ -69,7 +68,8 @@ def run_chains(design: Design, request: Request, count: int) -> Chains:
             chains if capacity == capacities[0] else chains._replace(states=_widen(chains.states, capacity))
         )
 
-    return grow(advance, _init(request, count, capacities[0]), capacities, lambda _: 1, widen)
+    start = _init(request, count, capacities[0])
+    return grow(advance, start, capacities, lambda _: 1, widen, lambda chains: chains.progress)
 
 
 def inclusion_and_error(sums: Sums) -> tuple[Array, Array]:

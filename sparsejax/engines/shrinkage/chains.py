@@ -59,31 +59,23 @@ class Chains(NamedTuple):
     first: Array  # and the first that counts. Until the noise settles, it moves ahead.
     counted: Array  # Sweeps.
     disagreement: Array  # The Monte Carlo variance of a prediction, over the noise variance.
-    progress: Array  # (20,) flags, for `drive`. The last says that the problem is finished.
-
-    @property
-    def finished(self) -> Array:
-        return self.progress
+    progress: Array  # The share of its sweeps that it has made, as far as can be foreseen.
+    finished: Array
 
 
 def run_chains(design: Design, models: Model, key: Array, count: int, draws: int, same_rows: bool) -> Chains:
     """`count` chains for each problem, of so many `draws`; or with 0, of as many as they need."""
-    find_grams = _run_grams if design.reach else _block_grams
+    find_grams = sweeps.run_grams if design.reach else _block_grams
     grams = find_grams(design, take(models.problem, slice(1)) if same_rows else models.problem)
     problems, large = len(models.problem.valid), design.entries >= hardware().cached_entries
 
     def advance(chains: Chains) -> Chains:
         width = problems
         if large and not is_traced(chains):
-            width = block_width(np.asarray(chains.progress)[:, -1], problems)
+            width = block_width(chains.finished, problems)
         return _epoch(design, models, grams, key, draws, chains, width)
 
-    return drive(advance, _init(design, models, count))
-
-
-@kernel()
-def _run_grams(design: Design, problems: Problem) -> Array:
-    return lax.map(functools.partial(sweeps.run_grams, design), problems)
+    return drive(advance, _init(design, models, count), progress=lambda chains: chains.progress)
 
 
 def _block_grams(design: Design, problems: Problem) -> Array:
@@ -131,6 +123,7 @@ def _init(design: Design, models: Model, count: int) -> Chains:
             intercepts += jax.scipy.special.ndtri(share) * inner(problem.basis, problem.root_weight)
         coef, scalars = zeros((blocks, count, size)), zeros(count)
         parameters = Parameters(odds, 0.2 * apart / features, scalars + 1)
+        empty = ~problem.valid | (problem.target_scale == 0)
         return Chains(
             chain=Chain(coef, coef > 0, target, target, 0 * target, intercepts, parameters),
             prior=prior,
@@ -142,7 +135,8 @@ def _init(design: Design, models: Model, count: int) -> Chains:
             first=jnp.int32(1 + WARM_UP),
             counted=jnp.int32(0),
             disagreement=0 * one,
-            progress=jnp.full(20, ~problem.valid | (problem.target_scale == 0)),
+            progress=empty * one,
+            finished=empty,
         )
 
     return jax.vmap(init)(models)
@@ -157,16 +151,16 @@ def _epoch(
     key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), chains.epochs.max())
 
     def one(model: Model, old: Chains, own: Array = grams[0]) -> Chains:
-        model = model._replace(problem=model.problem._replace(valid=~old.progress[-1]))  # Saves iterations.
+        model = model._replace(running=~old.finished)
         new = lax.fori_loop(
             0, EPOCH, lambda i, new: _sweep(jax.random.fold_in(key, i), design, model, own, draws, new), old
         )
-        return select(old.progress[-1], old, _end_epoch(design, model, draws, old, new))
+        return select(old.finished, old, _end_epoch(design, model, draws, old, new))
 
     each = models, chains, *[grams] * (len(grams) > 1)
     if width == len(chains.epochs):
         return over_problems(one)(*each)
-    index = next_lanes(chains.progress[:, -1], width)
+    index = next_lanes(chains.finished, width)
     return put(chains, index, over_problems(one)(*take(each, index)))
 
 
@@ -244,5 +238,6 @@ def _end_epoch(design: Design, model: Model, draws: Array, old: Chains, new: Cha
         epochs=old.epochs + 1,
         first=old.first + falling,
         disagreement=disagreement,
-        progress=jnp.arange(1, 21) <= 20 * done,
+        progress=done.astype(disagreement.dtype),
+        finished=count >= needed,
     )

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.scipy.special import log_ndtr, ndtri
 
 from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.linalg import divide, inner, matmul
 from sparsejax.core.problem import Problem
@@ -30,6 +31,7 @@ class Model(NamedTuple):
     problem: Problem
     offset: Array | None  # (D,) of each feature's log-odds of being in a slab.
     cases: Array | None  # (N,) true or false, for two classes.
+    running: Any = None  # If it is false the draws are discarded, so a block need not iterate.
 
 
 class Chain(NamedTuple):
@@ -95,16 +97,22 @@ def block_gram(design: Design, problem: Problem, members: Array) -> Array:
     return jnp.triu(inner(columns, columns), 1)
 
 
-def run_grams(design: Any, problem: Problem) -> Array:
-    """(M, RUN, loci) for a block-diagonal X: each feature's products with those of its run of neighbours."""
-    weight = problem.root_weight.reshape(len(design.member), 1, -1)
+@kernel()
+def run_grams(design: Any, problems: Problem) -> Array:
+    """(P, M, RUN, loci) for a block-diagonal X: each feature's products with its run of neighbours."""
 
-    def gram(run: tuple[Array, Array]) -> Array:
-        columns = lax.dynamic_slice_in_dim(design.transposed, run[0], RUN, 1) * weight * run[1].T[..., None]
-        return jax.vmap(inner, out_axes=-1)(columns, columns)
+    def of_problem(problem: Problem) -> Array:
+        weight = problem.root_weight.reshape(len(design.member), 1, -1)
 
-    scales = to_blocks(divide(1.0, problem.scale), design).reshape(-1, RUN, len(weight))
-    return lax.collapse(lax.map(gram, (jnp.arange(0, design.reach, RUN), scales)), 0, 2)
+        def gram(run: tuple[Array, Array]) -> Array:
+            columns = lax.dynamic_slice_in_dim(design.transposed, run[0], RUN, 1)
+            columns = columns * weight * run[1].T[..., None]
+            return jax.vmap(inner, out_axes=-1)(columns, columns)
+
+        scales = to_blocks(divide(1.0, problem.scale), design).reshape(-1, RUN, len(weight))
+        return lax.collapse(lax.map(gram, (jnp.arange(0, design.reach, RUN), scales)), 0, 2)
+
+    return lax.map(of_problem, problems)
 
 
 def sweep(
@@ -159,7 +167,7 @@ def _draw_by_block(
         columns, narrow = model.problem.restrict(design, members, brief=True)
         mixture = prior.mixture(chain.parameters, offset)
         estimate = narrow.correlate(columns, residual) + old
-        new = solve(mixture, gram, old, estimate, uniform, normal, narrow.valid)
+        new = solve(mixture, gram, old, estimate, uniform, normal, model.running)
         coef, in_spike, *_ = outcome = _outcome(new, mixture, prior.visible(chain.parameters), narrow.free)
         moved = narrow.multiply(columns, jnp.stack([coef - old, coef * in_spike - old * was_in_spike]))
         return (residual - moved[0], background + moved[1]), outcome

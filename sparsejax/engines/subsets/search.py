@@ -22,7 +22,6 @@ from sparsejax.core.linalg import inner, strongest
 from sparsejax.core.problem import Problem
 from sparsejax.kernels.subset import Choice, Move, Subset, aim, apply, cosines, empty_subset
 
-POOL = 512
 VECTORS_PER_PASS = 72  # From here on a pass is limited by arithmetic, and planning saves nothing.
 MOVES_PER_BLOCK = 32
 
@@ -77,9 +76,8 @@ def search_subsets(
     searches = _init(design, rules, idle, capacity, rows)
     lanes, large = len(searches.moves), design.entries >= hardware().cached_entries
     length = min(hardware().plan_length, VECTORS_PER_PASS // lanes, capacity)
-    planning = (
-        large and design.has_columns and design.shape[1] >= 4 * POOL and length >= 4 and rules.ridge is None
-    )
+    wide = large and design.has_columns and design.shape[1] >= 4 * hardware().plan_pool
+    planning = wide and length >= 4 and rules.ridge is None
 
     def advance(searches: Search) -> Search:
         if planning:
@@ -149,7 +147,7 @@ def _advance_by_plan(design: Design, rules: Any, max_moves: Array, searches: Sea
 def _plan(design: Design, max_moves: Array, length: int, rule: Rule, search: Search) -> tuple[Move, Array]:
     """The next moves if only a pool of columns could be added, and their cosines."""
     subset = search.subset
-    pool = strongest(rule.scores(subset, _everything(design)), POOL)
+    pool = strongest(rule.scores(subset, _everything(design)), hardware().plan_pool)
     columns = rule.problem.columns(design, pool)
 
     def imagine(search: Search, _: None) -> tuple[Search, Move]:

@@ -26,6 +26,8 @@ from sparsejax.tuning.cross_validation import Fits
 from sparsejax.tuning.selection import Selection
 from sparsejax.tuning.walk import fit_targets
 
+BACKGROUND_TIME = 0.3  # The share of a fit's time that the search for a background typically takes.
+
 
 @options
 class Estimator(LinearModel, abc.ABC):
@@ -70,9 +72,11 @@ class Estimator(LinearModel, abc.ABC):
         selection, dtypes = draft._selection(dataset), draft._dtypes(dataset.X)
         for dtype in dtypes:
             with draft._placed(dataset, dtype, type(self).__name__) as data:
-                with stage(0, 0):
+                with stage(0, begun := BACKGROUND_TIME * bool(getattr(self, "polygenic", False))):
                     jobs = draft._jobs(data)
-                if fits := fit_targets(jobs, data, selection, strict=dtype != dtypes[-1]):
+                with stage(begun, 1):
+                    fits = fit_targets(jobs, data, selection, strict=dtype != dtypes[-1])
+                if fits:
                     with stage(1, 1):
                         fitted = precision.widen(draft._record(fits, data, selection), dataset.X, self.dtype)
                     fitted |= X._attributes() if isinstance(X, Summary) else {}

@@ -14,6 +14,14 @@ def holds_exactly(X: Any) -> bool:
     return bool(X.dtype.itemsize <= (4 if X.dtype.kind == "f" else 2))
 
 
+def suffices_beside_noise(X: Any, override: Any, columns: np.ndarray, spread: np.ndarray, kept: Any) -> bool:
+    """Whether float32, which is twice as fast, will do for `columns` of X that get noise of this `spread`."""
+    if override is not None:
+        return dtypes_to_try(X, override) == [np.float32]
+    moderate = (np.abs(columns).max(axis=0) < 1000 * spread) & (np.abs(np.log10(spread)) < 15)
+    return holds_exactly(X) or bool(moderate.all() and not len(kept))
+
+
 def widen(fitted: Any, X: Any, override: Any) -> Any:
     """Fitted arrays in the dtype that X calls for, whichever they were found in."""
     if override is not None or holds_exactly(X):

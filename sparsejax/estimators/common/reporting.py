@@ -5,7 +5,6 @@ import contextvars
 import inspect
 import itertools
 import sys
-import time
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -36,12 +35,12 @@ def progress_bar(label: str, enabled: bool) -> Iterator[None]:
         return
     watched = "ipykernel" in sys.modules  # A notebook is no terminal, but is no log file either.
     disable = (False if watched else None) if enabled else True  # None draws only on a terminal.
-    layout, shown = "{l_bar}{bar}| {elapsed}", time.monotonic() + PROGRESS_DELAY
+    layout = "{l_bar}{bar}| {elapsed}"
     bar = tqdm(total=1.0, desc=label, disable=disable, delay=PROGRESS_DELAY, miniters=0, bar_format=layout)
 
     def listen(fraction: float) -> None:
         """A sampler's first guesses at its length are poor, so the bar may go back until it is shown."""
-        bar.update(max(fraction - bar.n, 0 if time.monotonic() > shown else -1))
+        bar.update(max(fraction - bar.n, 0 if bar.format_dict.get("elapsed", 0) > PROGRESS_DELAY else -1))
 
     token = _drawing.set(True)
     try:
