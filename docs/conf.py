@@ -14,6 +14,8 @@ nb_execution_mode = "off"  # The tests run the notebooks.
 default_role = "literal"
 autodoc_typehints = "none"
 napoleon_use_ivar = True
+strip_signature_backslash = True  # Or coef_ would lose its underscore.
+html_show_copyright = False
 
 
 def setup(app):

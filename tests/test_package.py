@@ -10,8 +10,10 @@ import pytest
 
 import sparsejax as sj
 from sparsejax import demo
+from tests.support import quick
 
 ROOT = Path(__file__).parent.parent
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 LAYERS = [
     "data",
     "core",
@@ -65,14 +67,15 @@ def test_demo(optimized, capsys):
     assert "Found 10 of the 10 effects" in output
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
-)
-def test_examples_run_and_links_lead_somewhere(page):
-    text = page.read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
-    links = re.findall(r"\]\((?!http)([^)#]+)", text)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+@pytest.mark.parametrize("page", quick(PAGES, "README.md", "docs/predict.md", "docs/features.md"))
+def test_examples_run(page):
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {})
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", (ROOT / page).read_text())
+    assert [link for link in links if not ((ROOT / page).parent / link).exists()] == []
 
 
 def test_simulators():

@@ -206,6 +206,7 @@ def test_scores_mark_the_best_point_and_the_sparsest_near_it_under_the_models_si
     assert (sizes[0], sizes[-1]) == tuple(best.path_.support.sum(axis=1)[[-1, 0]])
 
 
+@pytest.mark.thorough
 def test_groups_share_a_colour_and_a_class_is_a_target():
     X, y, _ = sj.datasets.make_regression(60, 6, effects=3)
     labels = np.array(["low", "mid", "top"])[np.digitize(y, [-1, 1])]

@@ -130,7 +130,7 @@ def test_a_damaged_program_is_made_anew(folder, damage):
     content[len(content) // 2] ^= 1
     if damage == "unloadable":
         *header, (_, *trees) = cache.load(file)
-        cache.save(file, (*header, (b"no program", *trees)))
+        cache.save(file, (*header, (b"no program", *trees)), np.inf)
     else:
         file.write_bytes(content[:50] if damage == "cut short" else content)
     assert compiles() and not compiles()

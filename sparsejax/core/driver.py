@@ -17,7 +17,7 @@ from sparsejax.core.device.buckets import pad_to, padded_points, round_up
 from sparsejax.core.device.compiling import end_rehearsal, kernel, rehearse, tracing, wait
 from sparsejax.core.device.hardware import beside, hardware
 from sparsejax.core.device.memory import chunk_entries
-from sparsejax.core.lanes import chunks, stage, take
+from sparsejax.core.lanes import chunks, progress_span, take
 from sparsejax.core.solver import Solver
 from sparsejax.core.status import Status, mark_imprecise
 from sparsejax.core.tracing import fit_traced, with_origins
@@ -53,7 +53,10 @@ class Run(NamedTuple):
             # A solver skips the invalid points, and a repeated size is free.
             filling: Any = {"constant_values": -np.inf} if grid.dtype.kind == "f" else {"mode": "edge"}
             grid = np.pad(np.asarray(grid), ((0, 0), (0, padded_points(points) - points)), **filling)
-        with stage(self.chunk[0] / self.total, (self.chunk[-1] + 1) / self.total), stage(*part):
+        with (
+            progress_span(self.chunk[0] / self.total, (self.chunk[-1] + 1) / self.total),
+            progress_span(*part),
+        ):
             path = wait(self.solver.solve(batch, grid))
         return dataclasses.replace(
             path, status=mark_imprecise(*map(np.asarray, (path.status, batch.problems.precise)))
@@ -84,19 +87,23 @@ def runs(
     data: Data,
     targets: np.ndarray,
     room: int,
-    first_work: Callable[[Run], object],
+    rehearsal: Callable[[Run], object],
     rows: Any = None,
-    **batch_fields: Any,
+    returned: np.ndarray | None = None,
+    staged: bool = False,
 ) -> Iterator[Run]:
     """A problem for each of `targets` (P,), at most `room` in a chunk.
 
-    `rows(chunk)` multiplies their weights, and `batch_fields` are fields of their `Batch`es. `first_work` is
-    rehearsed.
+    `rows(chunk)` multiplies their weights. `returned` (P,) marks the fits that an estimator may return, and a
+    `staged` one carries its state from grid to grid. `rehearsal` is the first work, which is compiled ahead.
     """
 
     def start(chunk: np.ndarray, wanted: int) -> Run:
-        own = {name: field(chunk) for name, field in batch_fields.items()}
-        batch = dataclasses.replace(data.batch(targets[chunk], 1 if rows is None else rows(chunk)), **own)
+        batch = dataclasses.replace(
+            data.batch(targets[chunk], 1 if rows is None else rows(chunk)),
+            returned=False if returned is None else returned[chunk],
+            carried={} if staged else None,
+        )
         return Run(solver, batch, chunk, wanted, len(targets))
 
     solver.require_columns(data)
@@ -104,8 +111,8 @@ def runs(
     words = (option for option in jax.tree.leaves(vars(solver)) if isinstance(option, str))
     design = type(data.design), data.design.shape, data.design.dtype
     rehearse(
-        (type(solver), *words, type(data.loss), *design, len(targets), *batch_fields),
-        lambda: first_work(start(*parts[0])),
+        (type(solver), *words, type(data.loss), *design, len(targets), returned is None, staged),
+        lambda: rehearsal(start(*parts[0])),
     )
     return (start(*part) for part in parts)
 
@@ -150,7 +157,7 @@ def one_at_a_time(solve: Callable[[int], Any], count: int) -> Any:
     end_rehearsal()
     parts = []
     for problem in range(count):
-        with stage(problem / count, (problem + 1) / count):
+        with progress_span(problem / count, (problem + 1) / count):
             parts.append(jax.device_get(solve(problem)))
     return concatenate(parts)
 

@@ -46,13 +46,13 @@ def reporting_to(listener: Listener, start: float = 0, end: float = 1) -> Iterat
         _listener.reset(token)
 
 
-def stage(start: float, end: float) -> contextlib.AbstractContextManager[None]:
+def progress_span(start: float, end: float) -> contextlib.AbstractContextManager[None]:
     """Report the work inside as that part of the work outside. Work that has no part reports nothing."""
     return reporting_to(_listener.get() if end > start else lambda _: None, start, end)
 
 
 def report(fraction: Any) -> None:
-    """Say how much of the present stage is done: a share, or one for each lane."""
+    """Say how much of the present `progress_span` is done: a share, or one for each lane."""
     if not is_traced(fraction) and not rehearsing():
         _listener.get()(float(np.mean(np.asarray(fraction))))
 

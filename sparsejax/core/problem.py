@@ -90,10 +90,8 @@ class Problem(NamedTuple):
 
         For `brief` use, by a product or two, the columns that are free are not decoded or laid out anew.
         """
-        index, narrow = (
-            jnp.minimum(members, design.shape[1] - 1),
-            self._replace(scale=jnp.take(self.scale, members, fill_value=0)),
-        )
+        index = jnp.minimum(members, design.shape[1] - 1)
+        narrow = self._replace(scale=jnp.take(self.scale, members, fill_value=0))
         if brief:
             columns, mean = design.brief_columns(index, self.mean)
             return columns or Dense(design.columns(index, self.mean)), narrow._replace(mean=mean)
@@ -162,10 +160,8 @@ def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_int
     unsure = valid & (lengths.min(axis=0) < rounding ** (1 / 6) * magnitude)
     measured = _measure(*lax.stop_gradient((design, mean, root_weight, basis, lengths)), has_constant, unsure)
     spread, scale = measured + (lengths - lax.stop_gradient(lengths))
-    spread, scale = (
-        jnp.where(measured[0] > 0, spread, 0),
-        jnp.where(measured[1] > 0, scale, 0).at[kept].set(0),
-    )
+    spread = jnp.where(measured[0] > 0, spread, 0)
+    scale = jnp.where(measured[1] > 0, scale, 0).at[kept].set(0)
 
     # With no constant to project out, columns that share a large offset are nearly one column.
     flat = spread < jnp.where(has_constant, TOO_LITTLE * rounding, 3 * rounding ** (1 / 3)) * magnitude
@@ -256,9 +252,8 @@ def support_limit(design: Design, problem: Problem) -> Array:
     unpenalized, free = jnp.sum(jnp.diag(problem.mixing) != 0), problem.free.sum()
     exact = distinct - unpenalized
     limit = jnp.maximum((exact + 1) / 2, jnp.minimum(exact - 0.5, 3.5))  # Half of a handful would be nothing.
-    saturated = (free == exact) & (
-        problem.samples < 1.5 * distinct
-    )  # With replicates, that is least squares.
+    # With replicates, that is least squares.
+    saturated = (free == exact) & (problem.samples < 1.5 * distinct)
     return jnp.where((free > exact) | saturated, limit, jnp.inf)
 
 

@@ -128,10 +128,8 @@ def finish(
         over = valid & (selected.sum(axis=1) > max_size)
         status = jnp.where(over, Status.MAX_SIZE, status)
         stays = ~over[:, None] | (jnp.argsort(jnp.argsort(-size * selected)) < max_size)
-        coef, inclusion = (
-            coef * jnp.expand_dims(stays, outputs),
-            None if inclusion is None else inclusion * stays,
-        )
+        coef = coef * jnp.expand_dims(stays, outputs)
+        inclusion = None if inclusion is None else inclusion * stays
     coef, intercept = problem.restore(coef)
     if inclusion is not None:
         more["inclusion"] = inclusion.at[:, problem.kept].set(1)

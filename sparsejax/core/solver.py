@@ -78,9 +78,8 @@ class Iterative(Solver):
     tol: float
     max_steps: int
 
-    takes_turns = (
-        True  # A `vmap` would stream every matrix from memory at each step, and wait for the slowest.
-    )
+    # A `vmap` would stream every matrix from memory at each step, and wait for the slowest.
+    takes_turns = True
 
     def __post_init__(self) -> None:
         check_limits(self.max_size, self.tol, self.max_steps)

@@ -42,11 +42,9 @@ def lanczos(times: Product, starts: np.ndarray, steps: int) -> Iterator[tuple[np
 
     For a start v of unit length, vᵀf(A)v is about Σ weight × f(node).
     """
-    tridiagonal, before, length = (
-        np.zeros((len(starts), steps + 1, steps + 1)),
-        0 * starts,
-        np.zeros(len(starts)),
-    )
+    tridiagonal = np.zeros((len(starts), steps + 1, steps + 1))
+    before = 0 * starts
+    length = np.zeros(len(starts))
     vectors = starts / np.linalg.norm(starts, axis=1, keepdims=True).clip(1e-30)
     for step in range(steps):
         images = np.asarray(times(vectors.astype(starts.dtype)), float)

@@ -27,9 +27,8 @@ UNTREATED |= {"none", "no", "never", "false", "absent", "negative", "wt", "wild 
 
 class Levels(NamedTuple):
     indicated: np.ndarray
-    references: (
-        np.ndarray
-    )  # Those with no indicator: the reference, then any that were declared and not seen.
+    # Those with no indicator: the reference, then any that were declared and not seen.
+    references: np.ndarray
 
 
 class Encoding(NamedTuple):

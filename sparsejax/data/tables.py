@@ -14,9 +14,8 @@ Table = dict[str, np.ndarray]  # Columns of one length, which pickle plainly and
 class Checked:
     """A kind of X of our own, whose values were checked when it was made."""
 
-    _has_alleles = (
-        False  # Whether coefficients are for copies of an allele, so that a model can score genotypes.
-    )
+    # Whether coefficients are for copies of an allele, so that a model can score genotypes.
+    _has_alleles = False
 
     @property
     def shape(self) -> tuple[int, int]:

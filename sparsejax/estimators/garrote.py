@@ -31,7 +31,7 @@ class GarroteOptions(WithSets, Iterating):
         select: "cv" for the lowest held-out error, "cv_1se" for the sparsest within one standard error.
 
     Attributes:
-        coef_: (D,) or (T, D), the mean effects. Those outside `support_` are small, not zero.
+        coef_: (D,) or (T, D), the mean effects. Those outside `support_` are small, and need not be zero.
         support_: a mask with one feature for each effect that was found.
         inclusion_: the probability of an effect at each feature. The garrote's m is in `path_.inclusion`.
         path_: the result of `garrote_path` on all rows, in NumPy arrays.

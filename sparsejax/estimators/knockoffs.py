@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.arguments import check_choice, check_count, kept_indices
 from sparsejax.core.designs.operator import Operator
-from sparsejax.core.lanes import report, stage
+from sparsejax.core.lanes import progress_span, report
 from sparsejax.data import outcomes
 from sparsejax.data.dataset import Dataset, observe
 from sparsejax.data.tables import as_pandas
@@ -106,7 +106,7 @@ class Knockoffs(Selector, BaseEstimator):
         S = knockoffs.maximum_entropy(covariance, labels, self.copies)
         report(0.35)
         versions = knockoffs.with_copies(residuals, covariance, S, self.copies, generator)
-        with stage(0.5, 0.7):
+        with progress_span(0.5, 0.7):
             planted = (
                 self._check_copies(versions, labels, _noise(method, dataset), generator)
                 if self.check
@@ -124,7 +124,7 @@ class Knockoffs(Selector, BaseEstimator):
             change = np.take_along_axis(versions, version[None, None, labels], 0)[0] - residuals
             wide[rows, block * len(tested) : (block + 1) * len(tested)] += change * spread
         given = observe(X, y, sample_weight, method._outcome.joint, **by_row)
-        with stage(0.7 if self.check else 0.5, 1):
+        with progress_span(0.7 if self.check else 0.5, 1):
             fit = _widened(method, source, len(tested), len(kept)).fit(
                 wide, given.y, given.weights, **{name: getattr(given, name) for name in by_row}
             )

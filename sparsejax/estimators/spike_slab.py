@@ -172,10 +172,8 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
                 * (problem.scale.astype(float) / units) ** 2
             )
         noise = 0 if self.noise_variance is None else plain_variance(problem, point.noise_variance)
-        offset, gamma = (
-            batch.data.per_feature("gamma_offset", self.gamma_offset, 0),
-            None if self.gamma is None else point.gammas,
-        )
+        offset = batch.data.per_feature("gamma_offset", self.gamma_offset, 0)
+        gamma = None if self.gamma is None else point.gammas
         return describe_effects(batch, batch, Evidence.of(problem, offset, gamma, width, noise), point)
 
     def _rankings(self) -> list[list[Ranking]]:

@@ -98,10 +98,8 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
         if isinstance(self.path_, LociPath):
             raise ValueError("A fit of a whole genome keeps no intervals. Fit the locus on its own.")
         point, generator = self._path_of(target), np.random.default_rng(1)
-        members, values = (
-            np.zeros((DRAWS, len(point.prior_variance)), int),
-            np.zeros((DRAWS, len(point.prior_variance))),
-        )
+        members = np.zeros((DRAWS, len(point.prior_variance)), int)
+        values = np.zeros((DRAWS, len(point.prior_variance)))
         for effect in np.flatnonzero(point.prior_variance > 0):
             probability = point.effect_inclusion[effect].astype(np.float64)
             members[:, effect] = at = generator.choice(

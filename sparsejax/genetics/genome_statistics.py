@@ -57,10 +57,8 @@ class GenomeStatistics(Summary):
             )
         members = np.concatenate([part.members for part in parts])
         self._labels = Labels(take(panel._labels.variants, members), {}, (), False)
-        self._names, self._samples = (
-            self._labels.variants["id"],
-            float(np.median(study.samples[row[members]])),
-        )
+        self._names = self._labels.variants["id"]
+        self._samples = float(np.median(study.samples[row[members]]))
         self._spread, self._variants, self._reasons = linkage.spreads[members], study.variants, reasons
         self._design, self._target, self._weights = _stack(parts, linkage)
         self.shape = self._design.shape
@@ -191,15 +189,11 @@ def _pseudo_data(
 
 def _stack(parts: list[_Part], linkage: Linkage) -> tuple[BlockDiagonal, np.ndarray, np.ndarray]:
     """The design in units of alleles, y, and weights that are 0 for padding."""
-    sizes, rows = (
-        np.array([len(part.members) for part in parts]),
-        round_up(max(len(part.target) for part in parts), 3, 32),
-    )
+    sizes = np.array([len(part.members) for part in parts])
+    rows = round_up(max(len(part.target) for part in parts), 3, 32)
     present = np.arange(min(LONGEST, round_up(sizes.max(), 3, 32))) < sizes[:, None]
-    transposed, (target, weights, shares) = (
-        aligned_empty((*present.shape, rows), np.float32),
-        np.zeros((3, len(parts), rows), np.float32),
-    )
+    transposed = aligned_empty((*present.shape, rows), np.float32)
+    target, weights, shares = np.zeros((3, len(parts), rows), np.float32)
     transposed[:] = 0
     for at, (members, factor, gains, own) in enumerate(parts):
         transposed[at, : len(members), : len(own)] = factor * gains * linkage.spreads[members, None]

@@ -68,14 +68,10 @@ def match_variants(
     if len(either) and share > STRAY:
         turned, swapped, unknown = np.ones(len(either), bool), verdict[either] == "swapped", []
         if share < 1 - STRAY:
-            before, now = (
-                frequency[either] - 0.5,
-                (frequencies(place[either]) - 0.5) * np.where(swapped, -1, 1),
-            )
-            turned, unknown = (
-                before * now < 0,
-                either[~(np.minimum(abs(before), abs(now)) > TELLING)].tolist(),
-            )
+            before = frequency[either] - 0.5
+            now = (frequencies(place[either]) - 0.5) * np.where(swapped, -1, 1)
+            turned = before * now < 0
+            unknown = either[~(np.minimum(abs(before), abs(now)) > TELLING)].tolist()
         verdict[either[turned]] = np.where(swapped[turned], *FOUND[2:])
         verdict[unknown] = "strand unknown"
     return Matches(place, verdict)
@@ -87,11 +83,9 @@ def why_unmatched(fitted: Table, new: Table, matches: Matches, importance: np.nd
     rows = np.flatnonzero(~matches.found & ((importance > 0) | ~matches.found.any()))
     rows = rows[np.argsort(-importance[rows], kind="stable")]
     rows = rows[verdict[rows] == verdict[rows[0]]]
-    some, few, first = (
-        f"{len(rows)} of the selected variants",
-        _describe(fitted, rows),
-        _describe(fitted, rows[:1]),
-    )
+    some = f"{len(rows)} of the selected variants"
+    few = _describe(fitted, rows)
+    first = _describe(fitted, rows[:1])
     old, now = (
         "/".join(t[name][at] for name in ALLELES) for t, at in [(fitted, rows[0]), (new, place[rows[0]])]
     )

@@ -62,10 +62,8 @@ def unexplained(rows: np.ndarray, white: np.ndarray) -> np.ndarray:
         if gains[best] <= (4 + 2 * np.log(len(gains))) * (residual @ residual - gains[best]) / left:
             break
         direction = rows[:, best] / np.sqrt(lengths[best])
-        rows, residual = (
-            rows - np.outer(direction, direction @ rows),
-            residual - (direction @ residual) * direction,
-        )
+        rows = rows - np.outer(direction, direction @ rows)
+        residual = residual - (direction @ residual) * direction
     return residual * np.sqrt(len(white) / max(len(white) - used, 1))
 
 
@@ -110,9 +108,8 @@ def contrary_signs(z: np.ndarray, factor: np.ndarray) -> np.ndarray:
         edge, corner = sums[-1], np.diag(sums)
         within = corner + corner[:, None] - 2 * sums
         falls = np.triu(4 * (edge - edge[:, None] - within))
-        falls *= (
-            falls > 2 * within
-        )  # Chance gives a long run some fall, but not in proportion to its own terms.
+        # Chance gives a long run some fall, but not in proportion to its own terms.
+        falls *= falls > 2 * within
         # A run should be no longer than it need be, and a real effect is a surprise that no sign cures.
         first, end = np.unravel_index(
             np.argmax(falls - 1e-3 * (np.arange(len(edge)) - np.arange(len(edge))[:, None])), falls.shape

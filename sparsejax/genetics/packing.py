@@ -88,8 +88,6 @@ def _corner(index: Any) -> tuple[int, int]:
 
 
 def on_mesh(layout: Layout, block: np.ndarray, bytes_at: Callable[[tuple[int, int]], np.ndarray]) -> Any:
-    shape, sharding = (
-        tuple((block * layout.counts[::-1]).tolist()),
-        NamedSharding(layout.mesh, layout.transposed()),
-    )
+    shape = tuple((block * layout.counts[::-1]).tolist())
+    sharding = NamedSharding(layout.mesh, layout.transposed())
     return jax.make_array_from_callback(shape, sharding, lambda index: bytes_at(_corner(index)))

@@ -21,10 +21,8 @@ SEPARATORS = "\t;,| "
 OTHER_IDS = ("id", "sample", "sampleid", "samplename", "eid", "subject", "subjectid", "participantid", "name")
 PARENTS = ("pat", "mat")
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", ".", "-9")
-DECIMAL_COMMA, GROUPED = (
-    r"[-+]?(?:\d*|\d{1,3}(?:\.\d{3})+),\d+(?:e[-+]?\d+)?",
-    r"[-+]?[1-9]\d{0,2}(?:,\d{3})+",
-)
+DECIMAL_COMMA = r"[-+]?(?:\d*|\d{1,3}(?:\.\d{3})+),\d+(?:e[-+]?\d+)?"
+GROUPED = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+"
 LONGEST_TITLE = 50  # Lines.
 
 

@@ -65,10 +65,8 @@ def read_plink(
     if not len(rows) or not len(columns):
         raise ValueError(f"That leaves {len(rows)} samples and {len(columns)} variants. Keep one of each.")
     labels = make_labels((len(rows), len(columns)), take(table, columns), take(people, rows))
-    starts, (wanted, order) = (
-        np.cumsum([0, *(len(files.variants["id"]) for files in sets)]),
-        np.unique(rows, return_inverse=True),
-    )
+    starts = np.cumsum([0, *(len(files.variants["id"]) for files in sets)])
+    wanted, order = np.unique(rows, return_inverse=True)
 
     with contextlib.ExitStack() as stack:
         readers = [stack.enter_context(_open(pgenlib, files, wanted)) for files in sets]

@@ -134,10 +134,8 @@ def _no_likelier(people: np.ndarray, rare: np.ndarray, bar: np.ndarray) -> np.nd
             total[at] += term
             mixed = rare[at] - 2 * pairs
             others = people[at] - mixed - pairs
-            up, down = (
-                mixed * (mixed - 1) / (4 * (pairs + 1) * (others + 1)),
-                4 * pairs * others / ((mixed + 1) * (mixed + 2)),
-            )
+            up = mixed * (mixed - 1) / (4 * (pairs + 1) * (others + 1))
+            down = 4 * pairs * others / ((mixed + 1) * (mixed + 2))
             term = term * (up if way > 0 else down)
             going = term > 1e-12 * total[at]
             at, pairs, term = at[going], pairs[going] + way, term[going]

@@ -1,11 +1,12 @@
 """Coordinate descent for the elastic net on a Gram matrix G, for all lanes at once.
 
-Each coefficient in turn takes its best value with the others held still. With r the residual, S the soft
-threshold, and l1_j and l2_j the weights of feature j in the two penalties,
+It minimises ‖r‖² / 2 + α Σ (l1_j |b_j| + l2_j b_j² / 2), where r is the residual. Each coefficient in turn
+takes its best value with the others held still. With S the soft threshold,
 
     b_j ← S(x_jᵀr + G_jj b_j, α l1_j) / (G_jj + α l2_j),    clipped to its bounds.
 
 Coefficients are taken a block at a time, so that one product with G brings x_jᵀr up to date for the block.
+The equation is `Update`, and `_sweeps` visits the blocks. A CPU and a GPU differ only within a block.
 """
 
 import functools
@@ -28,19 +29,55 @@ class Update(NamedTuple):
     """The constants of the update above: (K, lanes) each."""
 
     threshold: Array
-    gain: Array  # One over the denominator.
+    inverse_curvature: Array
     lower: Array
     upper: Array
 
     @classmethod
     def of(cls, diagonal: Array, penalty: ElasticNet, alpha: Array) -> "Update":
         curvature = diagonal[:, None] + alpha * penalty.l2
-        gain = jnp.where(curvature > 0, 1 / curvature, 0)
-        return cls(*jnp.broadcast_arrays(alpha * penalty.l1, gain, penalty.lower, penalty.upper))
+        inverse_curvature = jnp.where(curvature > 0, 1 / curvature, 0)
+        return cls(*jnp.broadcast_arrays(alpha * penalty.l1, inverse_curvature, penalty.lower, penalty.upper))
 
     def __call__(self, partial: Array) -> Array:
         """The new coefficients, from x_jᵀr + G_jj b_j."""
-        return jnp.clip(soft_threshold(partial, self.threshold) * self.gain, self.lower, self.upper)
+        return jnp.clip(
+            soft_threshold(partial, self.threshold) * self.inverse_curvature, self.lower, self.upper
+        )
+
+
+def _sweeps(
+    update_block: Callable[[Array, Array, Array, Update], Array],
+    size: int,
+    gram: Array,
+    update: Update,
+    start: Array,
+    correlation: Array,
+    momentum: Array,
+    count: int,
+) -> Array:
+    """The coefficients (K, lanes) after `count` sweeps from `start`, where Xᵀr is `correlation`.
+
+    Each sweep starts from the last one's end, carried on by `momentum` times its move.
+    `update_block` gets a block's part of G, its coefficients and their current Xᵀr.
+    """
+    chex.assert_equal_shape([start, correlation])
+    chex.assert_is_divisible(len(gram), size)
+    rows, block_grams = gram.reshape(-1, size, len(gram)), _diagonal_blocks(gram, size)
+
+    def visit(block: Array, coef: Array) -> Array:
+        def part(array: Array) -> Array:
+            return lax.dynamic_slice_in_dim(array, block * size, size, allow_negative_indices=False)
+
+        current = part(correlation) - matmul(rows[block], coef - start)
+        new = update_block(block_grams[block], part(coef), current, Update(*map(part, update)))
+        return lax.dynamic_update_slice_in_dim(coef, new, block * size, 0)
+
+    def sweep(_: Array, last_two: tuple[Array, Array]) -> tuple[Array, Array]:
+        coef, previous = last_two
+        return lax.fori_loop(0, len(rows), visit, coef + momentum * (coef - previous)), coef
+
+    return lax.fori_loop(0, count, sweep, (start, start))[0]
 
 
 def cyclic_sweeps(
@@ -54,18 +91,18 @@ def cyclic_sweeps(
 ) -> Array:
     """For a CPU: one coefficient after another. XLA compiles the loop over a block into one function."""
 
-    def update_block(square: Array, old: Array, current: Array, update: Update) -> Array:
+    def update_block(block_gram: Array, old: Array, current: Array, update: Update) -> Array:
         # x_jᵀr + G_jj b_j = current_j + Σ_(k≤j) G_jk old_k − Σ_(k<j) G_jk new_k. Only the last sum changes.
         # The rest is stacked with the update's constants, so that one slice fetches all that j needs.
-        earlier = jnp.tril(square, -1)
-        terms = jnp.stack([current + matmul(jnp.tril(square), old), *update], axis=1)
+        earlier = jnp.tril(block_gram, -1)
+        terms = jnp.stack([current + matmul(jnp.tril(block_gram), old), *update], axis=1)
 
         def update_one(j: Array, new: Array) -> Array:
-            at = functools.partial(
+            row_j = functools.partial(
                 lax.dynamic_index_in_dim, index=j, keepdims=False, allow_negative_indices=False
             )
-            partial, *own = at(terms)
-            value = Update(*own)(partial - jnp.sum(at(earlier)[:, None] * new, axis=0))
+            fixed_part, *constants = row_j(terms)
+            value = Update(*constants)(fixed_part - jnp.sum(row_j(earlier)[:, None] * new, axis=0))
             return lax.dynamic_update_index_in_dim(new, value, j, 0, allow_negative_indices=False)
 
         return lax.fori_loop(0, BLOCK, update_one, old)
@@ -89,46 +126,12 @@ def parallel_sweeps(
     still falls (Richtárik and Takáč, 2016).
     """
 
-    def update_block(square: Array, old: Array, current: Array, update: Update) -> Array:
-        return update(current + jnp.abs(square).sum(axis=1, keepdims=True) * old)
+    def update_block(block_gram: Array, old: Array, current: Array, update: Update) -> Array:
+        return update(current + jnp.abs(block_gram).sum(axis=1, keepdims=True) * old)
 
     size = len(gram) // PARALLEL_BLOCKS
     update = Update.of(jnp.abs(_diagonal_blocks(gram, size)).sum(axis=2).ravel(), penalty, alpha)
     return _sweeps(update_block, size, gram, update, start, correlation, momentum, count)
-
-
-def _sweeps(
-    update_block: Callable[[Array, Array, Array, Update], Array],
-    size: int,
-    gram: Array,
-    update: Update,
-    start: Array,
-    correlation: Array,
-    momentum: Array,
-    count: int,
-) -> Array:
-    """The coefficients (K, lanes) after `count` sweeps from `start`, where Xᵀr is `correlation`.
-
-    Each sweep starts from the last one's end, carried on by `momentum` times its move.
-    `update_block` gets a block's part of G, its coefficients and their current Xᵀr.
-    """
-    chex.assert_equal_shape([start, correlation])
-    chex.assert_is_divisible(len(gram), size)
-    rows, squares = gram.reshape(-1, size, len(gram)), _diagonal_blocks(gram, size)
-
-    def visit(block: Array, coef: Array) -> Array:
-        def part(array: Array) -> Array:
-            return lax.dynamic_slice_in_dim(array, block * size, size, allow_negative_indices=False)
-
-        current = part(correlation) - matmul(rows[block], coef - start)
-        new = update_block(squares[block], part(coef), current, Update(*map(part, update)))
-        return lax.dynamic_update_slice_in_dim(coef, new, block * size, 0)
-
-    def sweep(_: Array, last_two: tuple[Array, Array]) -> tuple[Array, Array]:
-        coef, previous = last_two
-        return lax.fori_loop(0, len(rows), visit, coef + momentum * (coef - previous)), coef
-
-    return lax.fori_loop(0, count, sweep, (start, start))[0]
 
 
 def _diagonal_blocks(gram: Array, size: int) -> Array:

@@ -7,6 +7,7 @@ With γ the prior log-odds of a switch, σ² the noise variance and r = y − X(
     (2)  w = Xᵀr + m w
     (3)  σ² = ‖r‖² + Σ m (1 − m) w²
 
+Unit length absorbs the usual 1/N: ‖r‖² is the unexplained share of y's variance, and σ² is in that unit.
 Equation (1) always holds here, so the unknowns are w and σ². The other two hold where the free energy
 
     F = (N/2) (E/σ² + ln 2πσ²) − Σ γ m − Σ entropy(m)
@@ -44,7 +45,7 @@ class Evaluation(NamedTuple):
     inclusion: Array  # (D,) m, by equation (1),
     switch_variance: Array  # (D,) and m (1 − m).
     update: Array  # (D,) the change in w that equation (2) asks for.
-    error: Array  # E, the σ² that equation (3) asks for.
+    expected_rss: Array  # E, the σ² that equation (3) asks for.
     free_energy: Array
 
 
@@ -53,9 +54,9 @@ def log_odds(problem: Problem, prior: Array, state: State) -> Array:
     return prior + state.effect**2 * (problem.samples / (2 * state.noise))
 
 
-def misfit(problem: Problem, error: Array, noise: Array) -> Array:
+def misfit(problem: Problem, expected_rss: Array, noise: Array) -> Array:
     """The first term of F: minus the expected log-likelihood."""
-    return problem.samples / 2 * (error / noise + jnp.log(2 * jnp.pi * noise))
+    return problem.samples / 2 * (expected_rss / noise + jnp.log(2 * jnp.pi * noise))
 
 
 def evaluate(fit_of: Callable[[Array], Fit], problem: Problem, prior: Array, state: State) -> Evaluation:
@@ -67,11 +68,11 @@ def evaluate(fit_of: Callable[[Array], Fit], problem: Problem, prior: Array, sta
     smaller = jax.nn.sigmoid(-jnp.abs(odds)) * problem.free
     inclusion = jnp.where(odds > 0, 1 - smaller, smaller) * problem.free
     switch_variance = smaller * (1 - smaller)
-    entropy = smaller * jnp.abs(odds) - jnp.log1p(-smaller)
+    entropy = smaller * jnp.abs(odds) - jnp.log1p(-smaller)  # −m ln m − (1 − m) ln(1 − m)
 
     # Subnormal numbers would make the products with X several times slower.
     fit = fit_of(jnp.where(inclusion > epsilon(effect) ** 3, inclusion * effect, 0))
-    update = fit.correlation - (1 - inclusion) * effect
-    error = fit.rss + jnp.sum(switch_variance * effect**2)
-    free_energy = misfit(problem, error, state.noise) - jnp.sum(prior * inclusion + entropy)
-    return Evaluation(fit, inclusion, switch_variance, update, error, free_energy)
+    update = fit.correlation - (1 - inclusion) * effect  # Xᵀr + m w − w
+    expected_rss = fit.rss + jnp.sum(switch_variance * effect**2)
+    free_energy = misfit(problem, expected_rss, state.noise) - jnp.sum(prior * inclusion + entropy)
+    return Evaluation(fit, inclusion, switch_variance, update, expected_rss, free_energy)

@@ -25,9 +25,8 @@ from jax import Array
 from sparsejax.core.lanes import lane_block
 from sparsejax.core.linalg import epsilon, matmul
 
-LARGEST = (
-    1e4  # Strong correlation can blow up the entries that have yet to settle. No real effect is so large.
-)
+# Strong correlation can blow up the entries that have yet to settle. No real effect is so large.
+LARGEST = 1e4
 
 
 class Mixture(NamedTuple):

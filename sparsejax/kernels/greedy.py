@@ -5,8 +5,9 @@ With r the residual, P the projection on the subset and G its Gram matrix, for c
     adding column j lowers the RSS by    (x_jᵀr)² / ‖(I − P) x_j‖²,
     removing member j raises it by       β_j² / (G⁻¹)_jj.
 
-Forward selection adds by the first, and OMP by its numerator. SBR holds a price for each feature, and makes
-the addition or removal that lowers RSS + price × size the most. `subset` keeps all these terms up to date.
+Forward selection adds by the first, and orthogonal matching pursuit (OMP) by its numerator. Single best
+replacement (SBR) holds a price for each feature, and makes the addition or removal that lowers
+RSS + price × size the most. `subset` keeps all these terms up to date.
 """
 
 import chex
@@ -16,8 +17,8 @@ from jax import Array
 from sparsejax.core.linalg import divide, epsilon
 from sparsejax.kernels.subset import Subset
 
-TIE = 100  # In rounding units. Scores this close are equal, so that the first of two duplicates is taken.
-UNCORRELATED = 4  # In rounding units: a correlation this small is rounding error.
+TIE = 100  # In machine epsilons. Scores this close are equal, so that the first of two duplicates is taken.
+UNCORRELATED = 4  # In machine epsilons: a correlation this small is rounding error.
 
 
 def rss_decrease(subset: Subset) -> Array:
@@ -49,7 +50,9 @@ def best_candidate(score: Array, candidates: Array) -> tuple[Array, Array]:
 def best_removal(subset: Subset, price: Array, gain: Array, newest: Array) -> tuple[Array, Array]:
     """Whether SBR's best move is a removal, and of which slot. The best addition lowers the RSS by `gain`."""
     # Removing the newest feature would only undo the last move, whatever rounding says.
-    loss = jnp.where(subset.filled & (jnp.arange(len(subset.coef)) != newest), rss_increase(subset), jnp.inf)
+    removable = subset.filled & (jnp.arange(len(subset.coef)) != newest)
+    increase, rounding = jnp.where(removable, rss_increase(subset), jnp.inf), epsilon(subset.coef)
     # A removal must pay by more than rounding could account for, or the search might go in circles.
-    least = (jnp.sqrt(jnp.min(loss)) * (1 + TIE * epsilon(loss)) + UNCORRELATED * epsilon(loss)) ** 2
-    return least < price - jnp.maximum(gain - price, 0), jnp.argmin(loss)
+    least = (jnp.sqrt(jnp.min(increase)) * (1 + TIE * rounding) + UNCORRELATED * rounding) ** 2
+    removal_saves, addition_saves = price - least, jnp.maximum(gain - price, 0)
+    return removal_saves > addition_saves, jnp.argmin(increase)

@@ -110,9 +110,8 @@ def aim(design: Design, problem: Problem, ridge: Array | None, subset: Subset, c
 
     inverse_length = jnp.abs(sign) * divide(1.0, root(jnp.sum(novel**2)))
     direction, overlap = novel * inverse_length, (overlap - (adding & here)) * inverse_length
-    inflation = jnp.sum(
-        overlap**2
-    )  # What the trace of G⁻¹ would gain, which `remaining` can fail to foresee.
+    # What the trace of G⁻¹ would gain, which `remaining` can fail to foresee.
+    inflation = jnp.sum(overlap**2)
     singular = adding & ((inflation == 0) | (inflation > MAX_INFLATION / epsilon(inflation)))
     explained = jnp.sum(direction * _target(problem, ridge, capacity))
     return Move(

@@ -22,10 +22,8 @@ def working_problem(data: Data, target: int, linear: np.ndarray) -> Working:
     """The quadratic approximation of one target's loss, where its log-odds are `linear` (N,)."""
     weights = np.asarray(data.weights[target], float)
     linear = np.where(weights > 0, linear, 0).clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
-    errors, curvature = (
-        np.where(weights > 0, data.y[target] - expit(linear), 0),
-        expit(linear) * expit(-linear),
-    )
+    errors = np.where(weights > 0, data.y[target] - expit(linear), 0)
+    curvature = expit(linear) * expit(-linear)
     mean, dispersion = np.average([curvature, errors**2 / curvature], axis=1, weights=weights)
     y, weights = np.array([[linear + errors / curvature], [weights * curvature / mean]], data.design.dtype)
     squared = dataclasses.replace(data, y=y, weights=weights, y_origin=np.zeros(1), loss=Squared())

@@ -94,10 +94,8 @@ class GroupNorms(Penalty):
     def _violation(self, coef: Array, gradient: Array, alpha: Array) -> Array:
         """At each leader: if over 1, dividing the gradient by this makes it a dual point."""
         force = gradient if self.l2 is None else gradient - alpha * self.l2 * coef
-        length, entrywise = (
-            jnp.sqrt(self._sums(self._soften(force, alpha) ** 2)),
-            0 if self.l1 is None else self.l1,
-        )
+        length = jnp.sqrt(self._sums(self._soften(force, alpha) ** 2))
+        entrywise = 0 if self.l1 is None else self.l1
         bound = alpha * (self.weight + entrywise)
         return (length + alpha * entrywise) / jnp.where(bound > 0, bound, 8 * epsilon(length))
 

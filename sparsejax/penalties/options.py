@@ -168,9 +168,8 @@ def make_penalty(
     if options.shape is not None:
         valid &= options.shape.is_valid()
     if options.groups is None:
-        usable = problem.free & (
-            options.factor < jnp.inf
-        )  # Not `valid`: a `vmap` over y must leave scales alone.
+        # Not `valid`: a `vmap` over y must leave scales alone.
+        usable = problem.free & (options.factor < jnp.inf)
         problem = problem._replace(valid=valid, scale=jnp.where(usable, problem.scale, 0))
         return problem, _separable(problem, options, curvature)
     problem = problem._replace(valid=valid & _is_share(options.groups.l1_share))
@@ -214,10 +213,8 @@ def _grouped(
 
     # A column that is kept or excluded leaves its group.
     member = jnp.asarray(options.factor < jnp.inf).at[problem.kept].set(False)
-    size, own = (
-        of_group(jax.ops.segment_sum, member.astype(problem.scale.dtype)),
-        jnp.where(member, options.factor, 0),
-    )
+    size = of_group(jax.ops.segment_sum, member.astype(problem.scale.dtype))
+    own = jnp.where(member, options.factor, 0)
     factor = divide(of_group(jax.ops.segment_sum, own), size)
     valid = problem.valid & jnp.all(~member | (own == of_group(jax.ops.segment_max, own)))
 

@@ -106,9 +106,8 @@ class Averaging(Wrapper):
         settings, models = self._settings(data.batch()), []
         medians = pad_to(np.where(inclusion > 0.5, inclusion, 0), data.design.shape[1:])
         widths = slab_variance.astype(float) * settings.slab.unit.astype(float) ** 2
-        widths = np.where(
-            np.isfinite(widths) & (widths > 0), widths, settings.problem.samples
-        )  # Out of range.
+        # A variance that was out of the dtype's range gives way to the unit-information one.
+        widths = np.where(np.isfinite(widths) & (widths > 0), widths, settings.problem.samples)
         for target, median in enumerate(medians):
             lanes = np.full(2, gammas[target]), np.full(2, widths[target]), np.stack([median, 0 * median])
             _, searches = search_locally(data.design, take(settings, target), *lanes)

@@ -17,7 +17,7 @@ from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
-from sparsejax.core.lanes import drive, select, stage
+from sparsejax.core.lanes import drive, progress_span, select
 from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import RUNNING, Status
@@ -152,7 +152,7 @@ def _begin(task: Task, start: Array | None) -> _Reweighting:
 
 def _reweight(design: Design, tasks: Task, state: _Reweighting) -> _Reweighting:
     """Solve the lasso that touches the penalty at each point. A point that this does not move is finished."""
-    with stage(0, 0):
+    with progress_span(0, 0):
         return _update(tasks, state, solve_path(design, *_linearize(tasks, state)))
 
 

@@ -24,7 +24,7 @@ from sparsejax.core.linalg import norm
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path
 from sparsejax.core.solver import Wrapper
-from sparsejax.engines.posterior.stepwise import correlations, least_squares
+from sparsejax.engines.posterior.stepwise import Evidence, correlations, eliminate, least_squares
 
 FEWEST, PER_EFFECT = 1024, 8
 
@@ -67,7 +67,9 @@ def _choose(design: Design, problem: Problem, large: np.ndarray, offset: np.ndar
     count = max(FEWEST, round_up(PER_EFFECT * len(large) + len(problem.kept), 2))
     if design.shape[1] <= count:
         return np.arange(design.shape[1], dtype=np.int32)
-    residual = least_squares(design, problem, large).residual
+    # They were found on all rows. A fold keeps only those that its own rows support.
+    fit = eliminate(least_squares(design, problem, large), Evidence.of(problem, offset))
+    large, residual = fit.members, fit.residual
     products = correlations(
         design, problem, np.array([problem.target, residual / (np.linalg.norm(residual) or 1)])
     )

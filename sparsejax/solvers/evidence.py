@@ -195,9 +195,7 @@ def _score_model(design: Design, problem: Problem, evidence: Evidence, members: 
     residual = target - matmul(inner(target, basis), basis)
     pivots = divide(1.0, jnp.diag(mixing)) ** 2
     # Columns that cancel have long coefficients, and the residual is off by the rounding of those.
-    length, error = (
-        norm(residual),
-        epsilon(target) * jnp.maximum(norm(matmul(inner(target, basis), mixing)) - 10, 0),
-    )
+    length = norm(residual)
+    error = epsilon(target) * jnp.maximum(norm(matmul(inner(target, basis), mixing)) - 10, 0)
     fit = evidence.fit(length**2)
     return fit - jnp.sum(evidence.price(pivots, ridge)), fit - evidence.fit((length + error) ** 2) < 0.1

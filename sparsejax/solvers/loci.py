@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import end_rehearsal, kernel, wait
-from sparsejax.core.lanes import stage, take
+from sparsejax.core.lanes import progress_span, take
 from sparsejax.core.result import Path, result
 from sparsejax.core.solver import Wrapper
 from sparsejax.engines.posterior.credible_sets import Ranking, rank_by
@@ -97,14 +97,12 @@ class Loci(Wrapper):
 
     def _fits(self, batch: Batch, design: Any, blocks: np.ndarray, effects: int) -> Iterator[tuple[int, Any]]:
         """Blocks that use all their effects are fitted again with more, if that is allowed."""
-        rows, crowded = (
-            [field.reshape(len(design.member), -1) for field in (batch.data.y, batch.data.weights)],
-            [],
-        )
+        rows = [field.reshape(len(design.member), -1) for field in (batch.data.y, batch.data.weights)]
+        crowded = []
         for first in range(0, len(blocks), LANES):
             chunk = blocks[first : first + LANES]
             lanes = take((design.transposed, *rows), np.resize(chunk, LANES))
-            with stage(first / len(blocks), (first + len(chunk)) / len(blocks)):
+            with progress_span(first / len(blocks), (first + len(chunk)) / len(blocks)):
                 fits, full = jax.device_get(
                     wait(_fit_blocks(*lanes, self.inner.tol, self.inner.max_steps, effects))
                 )
@@ -139,11 +137,9 @@ def _fit_blocks(
     transposed: Array, y: Array, weights: Array, tol: Any, max_steps: int, effects: int
 ) -> tuple[BlockFit, Array]:
     def fit(transposed: Array, y: Array, weights: Array) -> tuple[BlockFit, Array]:
-        X, y, weights = (
-            jnp.pad(transposed.T, ((0, 1), (0, 0))),
-            jnp.append(y, 1),
-            jnp.append(weights, PRIOR_ROWS),
-        )
+        X = jnp.pad(transposed.T, ((0, 1), (0, 0)))
+        y = jnp.append(y, 1)
+        weights = jnp.append(weights, PRIOR_ROWS)
         path = susie(X, y, effects, sample_weight=weights, fit_intercept=False, tol=tol, max_steps=max_steps)
         # At any position, the Bayes factor is the prior density of 0 over the posterior's (Savage and
         # Dickey).

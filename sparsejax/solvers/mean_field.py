@@ -52,37 +52,38 @@ class MeanField(Iterative):
     noise_variance: Any
     gamma_offset: Any
     restarts: bool = dataclasses.field(default=True, kw_only=True)
-    passed_over: int = dataclasses.field(
-        default=0, kw_only=True
-    )  # How many features screening removed from X.
+    # How many features screening removed from X.
+    passed_over: int = dataclasses.field(default=0, kw_only=True)
 
-    def fields(self, batch: Batch, grid: Any) -> dict[str, Array]:
+    def fields(self, batch: Batch, gammas: Any) -> dict[str, Array]:
         """Fit every problem at every γ. The values have leading axes (P, L)."""
-        design, points, slab = batch.design, grid.shape[1], self.slab(batch)
+        design, points, slab = batch.design, gammas.shape[1], self.slab(batch)
         restarts = RESTARTS if self.init is None and self.restarts else 0
-        options = (*self.options(batch), slab, grid, self.tol, self.max_steps, self.passed_over)
-        tasks, valid, overfitting_gamma = _make_grid(
+        options = (*self.options(batch), slab, gammas, self.tol, self.max_steps, self.passed_over)
+        grid, valid, overfitting_gamma = _make_grid(
             design, batch.problems, *_outcome(batch), *options, restarts=restarts
         )
         carried = {} if batch.carried is None else batch.carried
         if self.init is None:
             if "starts" not in carried:
-                gaussian = tasks.models._replace(slab=None, likelihood=None)
-                if tasks.models.likelihood is not None:  # Least squares, with its noise learnt, stands in.
-                    gaussian = gaussian._replace(known_noise=np.zeros(len(grid), design.dtype))
-                carried["starts"] = find_starts(design, gaussian, overfitting_gamma, tasks.mass_limit)
-            lanes = _from_starts(tasks, carried["starts"], valid, overfitting_gamma, restarts)
+                gaussian = grid.models._replace(slab=None, likelihood=None)
+                if grid.models.likelihood is not None:  # Least squares, with its noise learnt, stands in.
+                    gaussian = gaussian._replace(known_noise=np.zeros(len(gammas), design.dtype))
+                carried["starts"] = find_starts(design, gaussian, overfitting_gamma, grid.mass_limit)
+            lanes = _from_starts(grid, carried["starts"], valid, overfitting_gamma, restarts)
             if restarts and "lanes" in carried:
                 lanes = _with_restarts(lanes, carried["lanes"])
         else:
             coef, inclusion = (batch.from_init(self.init, name, points) for name in ("coef", "inclusion"))
             noise = batch.from_init(self.init, "noise_variance", points, per_feature=False)
             slab_variance = slab and batch.from_init(self.init, "slab_variance", points, per_feature=False)
-            lanes = _from_init(tasks.models, valid, coef, inclusion, noise, slab_variance)
-        lanes = solve_grid(design, tasks, lanes, np.repeat([self.init is None, False], [points, restarts]))
+            lanes = _from_init(grid.models, valid, coef, inclusion, noise, slab_variance)
+        # A warm start stays on its own branch, and restarts only offer their states.
+        may_adopt = np.repeat([self.init is None, False], [points, restarts])
+        lanes = solve_grid(design, grid, lanes, may_adopt)
         if restarts:
             carried["lanes"] = lanes
-        return _finish(design, tasks.models, tasks.gammas, grid, lanes, self.max_size)
+        return _finish(design, grid.models, grid.gammas, gammas, lanes, self.max_size)
 
     def optimum(self, batch: Batch, grid: Any) -> FixedPoint:
         return FixedPoint(
@@ -176,9 +177,8 @@ def _make_grid(
     """
     models = _make_models(problems, loss, y, offset, noise_variance, slab)
     free = problems.free.sum(axis=1, dtype=design.dtype) + passed_over
-    overfitting_gamma = -jnp.log(
-        1 + free
-    )  # The best of D useless features lowers the free energy by about ln D.
+    # The best of D useless features lowers the free energy by about ln D.
+    overfitting_gamma = -jnp.log(1 + free)
     restart_gammas = jnp.linspace(
         densest_gamma(problems), overfitting_gamma, restarts, endpoint=False, axis=1
     )

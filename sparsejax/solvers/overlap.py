@@ -65,11 +65,9 @@ class Copies(NamedTuple):
 
     def summed(self, values: Any) -> Any:
         """From (..., M) to (..., D). Of flags, it is whether any is set."""
-        own, more, where = (
-            values[..., : self.features],
-            values[..., self.features :],
-            self.source[self.features :],
-        )
+        own = values[..., : self.features]
+        more = values[..., self.features :]
+        where = self.source[self.features :]
         if is_traced(values):
             return (own.at[..., where].max if values.dtype == bool else own.at[..., where].add)(more)
         own = own.copy()

@@ -1,6 +1,5 @@
 """Any squared-error solver, on a background of small effects. It needs concrete arrays."""
 
-import collections
 import dataclasses
 from typing import Any
 
@@ -11,7 +10,7 @@ from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.driver import Job, one_at_a_time
-from sparsejax.core.lanes import report, stage
+from sparsejax.core.lanes import progress_span, report
 from sparsejax.core.result import Path
 from sparsejax.core.solver import Wrapper
 from sparsejax.core.stages import Stages
@@ -37,10 +36,8 @@ class Polygenic(Wrapper):
     def solve(self, batch: Batch, grid: Any) -> Path:
         def solve_one(position: int) -> Path:
             target, solver = int(batch.targets[position]), self.inner
-            white, background = (
-                self.backgrounds.whitened(target, batch.row_weights[position]),
-                self.backgrounds.found[target],
-            )
+            white = self.backgrounds.whitened(target, batch.row_weights[position])
+            background = self.backgrounds.found[target]
             white = white if batch.carried is not None else dataclasses.replace(white, carried=None)
             solver = OnCandidates(solver, background.large) if isinstance(solver, Garrote) else solver
             path = jax.device_get(solver.solve(white, np.asarray(grid)[position, None]))
@@ -54,14 +51,18 @@ class Polygenic(Wrapper):
 def background_jobs(
     solver: Any, data: Data, polygenic: bool | str, gamma_offset: Any = None
 ) -> tuple[list[Job], Backgrounds | None]:
-    """Which targets an estimator fits on a background, given its `polygenic`; and those backgrounds."""
+    """Which targets an estimator fits on a background, given its `polygenic`; and those backgrounds.
+
+    A target with a background has a job of its own, and so has one that is fitted on screened columns. The
+    rest are fitted together.
+    """
     check_choice("polygenic", polygenic, ("auto", True, False))
     if not data.design.has_columns and polygenic != "auto" and polygenic:
         raise ValueError("A background reads the columns of X, and this is a large operator. Drop polygenic.")
     if not (polygenic and data.design.has_columns):
         return [Job(solver, np.arange(len(data.y)))], None
     backgrounds = Backgrounds(data, data.per_feature("gamma_offset", gamma_offset, 0))
-    always, jobs, together = polygenic != "auto", [], collections.defaultdict(list)
+    always, jobs, plain, sparse = polygenic != "auto", [], list[int](), list[int]()
     garrote, without_restarts = isinstance(solver, Garrote), solver
     if garrote and data.design.entries > SMALL_DESIGN:  # Restarts only find models with very many features.
         without_restarts = dataclasses.replace(solver, restarts=False)
@@ -76,7 +77,7 @@ def background_jobs(
     for target in range(len(data.y)):
         screening = None if always else backgrounds.screen(target)
         if screening is None or screening.suggests_background:
-            with stage((target + 0.3) / len(data.y), (target + 1) / len(data.y)):
+            with progress_span((target + 0.3) / len(data.y), (target + 1) / len(data.y)):
                 backgrounds.learn(target, always, solver.selections if garrote else None)
         report((target + 1) / len(data.y))
         mostly_noise = screening is not None and screening.is_mostly_noise
@@ -84,8 +85,9 @@ def background_jobs(
             jobs.append(Job(Polygenic(without_init, backgrounds), np.array([target])))
         elif screening is not None and mostly_noise and use_candidates:
             jobs.append(Job(OnCandidates(without_restarts, screening.clear), np.array([target])))
+        elif mostly_noise and without_restarts is not solver:
+            sparse.append(target)
         else:
-            together[mostly_noise and without_restarts is not solver].append(target)
-    return jobs + [
-        Job(without_restarts if key else solver, np.array(targets)) for key, targets in together.items()
-    ], backgrounds
+            plain.append(target)
+    together = (solver, plain), (without_restarts, sparse)
+    return jobs + [Job(each, np.array(targets)) for each, targets in together if targets], backgrounds

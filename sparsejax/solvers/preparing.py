@@ -60,12 +60,10 @@ def to_device(
     if not (dataset.has_rows or loss.quadratic):
         raise ValueError("Summary statistics serve only the squared loss. Pass X and y.")
     # Fitting an intercept that the loss ignores centres the columns.
-    X, y, weights, fit_intercept = (
-        as_matrix(dataset.X),
-        on_host(dataset.y),
-        dataset.weights,
-        fit_intercept or not loss.has_intercept,
-    )
+    X = as_matrix(dataset.X)
+    y = on_host(dataset.y)
+    weights = dataset.weights
+    fit_intercept = fit_intercept or not loss.has_intercept
     fit_intercept = fit_intercept and not isinstance(X, BlockDiagonal)
     if len(X.shape) != 2 or 0 in X.shape:
         raise ValueError(f"X has shape {X.shape}. Pass (samples, features), with at least one of each.")

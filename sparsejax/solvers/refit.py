@@ -58,10 +58,8 @@ def ranks_and_traces(batch: Batch, support: np.ndarray, ridge: np.ndarray, alpha
 
 def unbounded_columns(batch: Batch) -> np.ndarray:
     """(P, D) the kept columns along which a likelihood rises for ever, so that it ends up flat in them."""
-    found, problems = (
-        np.zeros((len(batch.targets), batch.data.shape[1]), bool),
-        jax.device_get(batch.problems),
-    )
+    found = np.zeros((len(batch.targets), batch.data.shape[1]), bool)
+    problems = jax.device_get(batch.problems)
     for row, (first, last) in enumerate(
         np.asarray(_kept_hessians(batch.problems, batch.data.loss, batch.outcome), float)
     ):

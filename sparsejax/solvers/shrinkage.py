@@ -47,10 +47,8 @@ class ShrinkagePath(Path):
         steps: (1,) draws of each chain, after warm-up.
     """
 
-    _measure, _attributes = (
-        "disagreement",
-        ("steps", "explained", "explained_interval", "noise_variance", "disagreement"),
-    )
+    _measure = "disagreement"
+    _attributes = ("steps", "explained", "explained_interval", "noise_variance", "disagreement")
     _not_by_feature = ("intercept", "explained_interval", "slab_variances", "_draw_intercepts", "_residual")
 
     inclusion: Array

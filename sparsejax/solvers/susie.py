@@ -103,9 +103,8 @@ class Susie(Iterative):
     effects: int
     noise_variance: Any
     prior_variance: Any
-    grows: bool = (
-        False  # Whether `effects` doubles for as long as all are needed. That takes concrete arrays.
-    )
+    # Whether `effects` doubles for as long as all are needed. That takes concrete arrays.
+    grows: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

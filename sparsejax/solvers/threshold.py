@@ -18,7 +18,7 @@ from sparsejax.core.batch import Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, tracing
 from sparsejax.core.driver import fit_path, problems_per_chunk
-from sparsejax.core.lanes import stage
+from sparsejax.core.lanes import progress_span
 from sparsejax.core.linalg import divide, inner, matmul, norm, orthonormalize, root
 from sparsejax.core.problem import Problem
 from sparsejax.core.solver import Solver
@@ -75,7 +75,7 @@ def _noise(data: Data, solver: Callable[[Any, Pilot], Solver]) -> Any:
         return lax.fori_loop(0, TURNS, lambda _, last: turn(last, level), pilot).noise
     pilot = jax.device_get(pilot)
     if np.asarray(batch.problems.valid).all():  # Otherwise the fit itself will say what is wrong.
-        with stage(0, 0):
+        with progress_span(0, 0):
             for _ in range(TURNS):
                 pilot = jax.device_get(turn(pilot, np.asarray(level)))
     return pilot.noise

@@ -30,9 +30,8 @@ class Choice(NamedTuple):
     point: np.ndarray
     scores: np.ndarray | None = None
     errors: np.ndarray | None = None
-    at_end: bool = (
-        False  # Whether any is at the dense end of what could be chosen, so a better may lie beyond.
-    )
+    # Whether any is at the dense end of what could be chosen, so a better may lie beyond.
+    at_end: bool = False
 
 
 class Selection(NamedTuple):

@@ -2,14 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from sparsejax.core.batch import Data
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.driver import Job, Run, concatenate, problems_per_chunk, runs
-from sparsejax.core.lanes import chunks, stage, take
+from sparsejax.core.lanes import chunks, progress_span, take
 from sparsejax.core.solver import Solver
 from sparsejax.core.stages import Stages, whole
 from sparsejax.tuning.criteria import CRITERIA
@@ -24,10 +23,11 @@ def fit_targets(jobs: Sequence[Job], data: Data, selection: Selection, strict: b
     """
     splits, parts, done = splits_of(data, selection.folds), [], 0
     for solver, targets in jobs:
-        points = solver.points_held if selection.staged else Solver.points_held if selection.rule else 1
+        points = Solver.points_held if selection.rule else 1
+        points = solver.points_held if selection.staged else points
         room = problems_per_chunk(data, points)
         for chunk, wanted in chunks(len(targets), room // len(splits.train)):
-            with stage(done / len(data.y), (done + wanted) / len(data.y)):
+            with progress_span(done / len(data.y), (done + wanted) / len(data.y)):
                 fits = _walk(Job(solver, targets[chunk]), data, splits, room, selection, strict)
             if fits is None:
                 return None
@@ -42,39 +42,27 @@ def fit_targets(jobs: Sequence[Job], data: Data, selection: Selection, strict: b
 
 
 def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection, strict: bool) -> Fits | None:
-    """Folds share the grid and the loss of all rows, and nothing else."""
+    """Folds share the grid, the loss and the size of any background with the fit on all rows."""
     solver, targets = job
     owner, fold = np.divmod(np.arange(len(targets) * len(splits.train)), len(splits.train))
 
     def stages_of(grid: np.ndarray) -> Stages:
         return solver.stages(grid, data) if selection.staged else whole(grid)
 
-    def first_work(run: Run) -> None:
+    def rehearsal(run: Run) -> None:
         stages = stages_of(np.asarray(solver.grid(run.batch)))
         predict(run.batch, run.solve(stages.values[:, : stages.ends[0]]))
 
-    batch_fields: dict[str, Any] = {"returned": lambda chunk: fold[chunk] == 0} | (
-        {"carried": lambda _: {}} if selection.staged else {}
-    )
-    started = list(
-        runs(
-            solver,
-            data,
-            targets[owner],
-            room,
-            first_work,
-            lambda chunk: splits.train[fold[chunk]],
-            **batch_fields,
-        )
-    )
+    def rows(chunk: np.ndarray) -> np.ndarray:
+        return splits.train[fold[chunk]]
+
+    started = list(runs(solver, data, targets[owner], room, rehearsal, rows, fold == 0, selection.staged))
     if strict and not all(np.asarray(run.batch.problems.precise).all() for run in started):
         return None
     grids = [np.asarray(solver.grid(run.batch))[run.returned] for run in started if len(run.returned)]
-    stages, parts, scored = (
-        stages_of(np.concatenate(grids)),
-        list[Fits](),
-        list[tuple[np.ndarray, np.ndarray]](),
-    )
+    stages = stages_of(np.concatenate(grids))
+    parts = list[Fits]()
+    scored = list[tuple[np.ndarray, np.ndarray]]()
     require_memory(
         2 * len(data.y) * stages.planned * data.shape[1],  # The chunks, and their concatenation.
         data.design.dtype,
@@ -89,7 +77,7 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
     for end in stages.ends:
         # A target that has stopped keeps its place in the batch, at the value that costs least.
         grid = np.where(going[:, None], stages.values[:, start:end], stages.values[:, :1])
-        with stage(done, done := done + (1 - done) * stages.next_share(end - start, past_best)):
+        with progress_span(done, done := done + (1 - done) * stages.next_share(end - start, past_best)):
             fits = fit_and_score(started, grid, splits, selection.scorer, selection.rule in CRITERIA, strict)
         if fits is None:
             return None

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -26,6 +27,7 @@ def test_spectra_have_the_jumps_of_lars_with_hardly_a_step(dtype):
     assert exact[-1].sum() > 5 and agrees.mean() >= (0.9 if dtype == np.float32 else 1)
 
 
+@pytest.mark.thorough
 def test_points_with_more_runs_than_it_holds_are_iterated():
     X, y, _ = reference.blocks(256, 200, correlation=0)
     path = jax.device_get(sj.fused_lasso_path(X, y, [3e-4, 1, 0.02]))

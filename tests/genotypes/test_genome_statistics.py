@@ -182,6 +182,7 @@ def test_a_fit_finds_the_causes_and_scores_other_people(model):
     assert not model.support_.any() and model.predict(panel).var() < 0.003
 
 
+@pytest.mark.thorough
 def test_an_excluded_variant_has_no_effect_and_is_in_no_set():
     offset = np.where(np.arange(FEATURES) == CAUSES[0], -1000, 0)
     model = sj.AdaptiveShrinkage(gamma_offset=offset).fit(sj.read_summary_statistics(results(), cohort()[2]))

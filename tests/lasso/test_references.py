@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import sparsejax as sj
 from benchmarks import workloads
 from tests.lasso.oracle import recomputed_gap
-from tests.support import quick
 
 
 @pytest.mark.parametrize("solver", ["cd", "proximal"])
@@ -50,7 +49,8 @@ def test_matches_glmnet(x64, data_folder, name, solver):
             assert_allclose(path.intercept[point], fit["intercept"], rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("solver", quick(["cd", "proximal"], "proximal"))
+@pytest.mark.thorough
+@pytest.mark.parametrize("solver", ["cd", "proximal"])
 def test_float32_certificates_hold_on_mice(optimized, data_folder, solver):
     _, X, y, _ = workloads.load("mice", data_folder)
     alphas = np.abs(X.T @ y).max() / len(y) * np.geomspace(1, 0.05, 100)

@@ -11,7 +11,6 @@ from scipy.special import softmax
 import sparsejax as sj
 from sparsejax.kernels.gibbs import Mixture, sweep_block
 from tests.designs.kinds import convert, random_calls
-from tests.support import quick
 
 KEY = jax.random.key(0)
 
@@ -113,7 +112,8 @@ def test_the_whole_model_matches_importance_sampling(optimized, x64, offset):
     assert_allclose(path.noise_variance[0], 40 * y.var() * weights @ error[:, 0], rtol=0.02)
 
 
-@pytest.mark.parametrize("kind", quick(["packed", "sparse", "packed by both", "dense by features"], "packed"))
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", ["packed", "sparse", "packed by both", "dense by features"])
 def test_every_kind_of_x_gives_the_same_chain(kind):
     """The sizes are ones that no kind of X pads, since padding changes which random number goes where."""
     calls, age = random_calls(64, 511), np.linspace(-1, 1, 64)

@@ -3,6 +3,7 @@ import types
 
 import jax
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -69,6 +70,7 @@ def test_numerical_outcomes_are_statuses():
     assert capped.status[0] == sj.Status.MAX_SIZE and not capped.support.any()
 
 
+@pytest.mark.thorough
 def test_float32_with_the_default_grid_under_jit_and_vmap():
     X, y, coef = sj.datasets.make_regression(100, 400, effects=5, correlation=0.5)
     X[:, np.flatnonzero(coef == 0)[0]] = 4

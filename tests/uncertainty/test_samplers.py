@@ -41,6 +41,7 @@ def test_correlated_features_with_a_duplicate(prior):
     assert (np.abs(sampled.inclusion_ - exact.inclusion_) < 5 * sampled.inclusion_se_ + 1e-3).all()
 
 
+@pytest.mark.thorough
 def test_uscrime(data_folder):
     answer, data = (
         json.loads((data_folder / "reference/bas_uscrime.json").read_text()),
@@ -57,7 +58,7 @@ def test_the_rate_is_integrated_out_under_a_beta_prior():
     assert_allclose(sj.SpikeSlab("sample", g=40).fit(X, y).inclusion_, softmax(scores) @ masks, atol=0.015)
 
 
-@pytest.mark.parametrize("method", quick(["sample", "exact"], "sample", "exact"))
+@pytest.mark.parametrize("method", quick(["sample", "exact"], "sample"))
 def test_sets_and_intervals(method):
     X, y, _ = sj.datasets.make_regression(200, 12, effects=[1, 0, 0, 0, 0.8, 0, 0.5] + [0] * 5, seed=1)
     X[:, 1], X[:, 11] = X[:, 0], 3

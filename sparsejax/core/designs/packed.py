@@ -58,10 +58,8 @@ class Coding:
 
     def unpack(self, packed: np.ndarray, samples: int) -> np.ndarray:
         """The inverse of `pack`: int8 calls, or float32 dosages."""
-        codes, dtype = (
-            (np.arange(256)[:, None] >> self.shifts) & self.missing,
-            np.float32 if self.steps > 1 else np.int8,
-        )
+        codes = (np.arange(256)[:, None] >> self.shifts) & self.missing
+        dtype = np.float32 if self.steps > 1 else np.int8
         table = np.where(codes == self.missing, -1, codes / self.steps).astype(dtype).view(np.uint32)[:, 0]
         return np.ascontiguousarray(table[packed]).view(dtype)[:, :samples]
 

@@ -79,7 +79,10 @@ def solve_path(
     same_rows: bool = False,
     stacked: bool = False,
 ) -> Record:
-    """`follow`, with the rounds that suit. `method` is the caller's `solver`; the flags are a `Batch`'s."""
+    """`follow`, with the rounds that suit. `method` is the caller's `solver`; the flags are a `Batch`'s.
+
+    A plain lasso goes `by_gram`, with ADMM. The rest are special cases, which `docs/solvers.md` lists.
+    """
     (rows, features), (problems, points) = design.shape, tasks.alphas.shape
     # A gradient step can reweight a concave penalty. ADMM does so ten times less often, or it would cycle.
     no_gram = tasks.penalty.large_supports or not (tasks.penalty.convex or method == "cd")

@@ -30,7 +30,7 @@ class Quadratic(NamedTuple):
 
 class Iterate(NamedTuple):
     coef: Array  # (K, lanes)
-    gradient: Array  # (K, lanes) Xᵀr.
+    correlation: Array  # (K, lanes) Xᵀr.
     dual: Array  # (K, lanes) ADMM's estimate of the gradient at the solution.
     loss: Array  # (lanes,) half the RSS.
 
@@ -49,21 +49,21 @@ def minimize(
 ) -> tuple[Iterate, Array]:
     """Iterate until every lane's gap on the working set is below its `target`. Also returns the steps."""
     gram, inverse, penalty, alpha = quadratic
-    chunk = SWEEP_CHUNK if inverse is None else ADMM_CHUNK
+    chunk = SWEEP_CHUNK if inverse is None else ADMM_CHUNK  # Coordinate descent needs no inverse.
 
     def run_chunk(loop: _Loop) -> _Loop:
         old = _extrapolate(quadratic, loop)
         convex, dual = penalty.near(old.coef, alpha), old.dual
         if inverse is None:
             sweeps = cyclic_sweeps if hardware().scalar_loops else parallel_sweeps
-            coef = sweeps(gram, convex, alpha, old.coef, old.gradient, loop.momentum, chunk)
+            coef = sweeps(gram, convex, alpha, old.coef, old.correlation, loop.momentum, chunk)
         else:
-            coef, dual = admm_steps(inverse, convex, alpha, *old[:3], chunk)
+            coef, dual = admm_steps(inverse, convex, alpha, old.coef, old.correlation, old.dual, chunk)
         move = coef - old.coef
         response = matmul(gram, move)
-        fall = jnp.sum(move * (old.gradient - response / 2), axis=0)
-        new = Iterate(coef, old.gradient - response, dual, old.loss - fall)
-        unfinished = jnp.any(squared_gap(penalty, alpha, coef, new.gradient, new.loss) > target)
+        fall = jnp.sum(move * (old.correlation - response / 2), axis=0)
+        new = Iterate(coef, old.correlation - response, dual, old.loss - fall)
+        unfinished = jnp.any(squared_gap(penalty, alpha, coef, new.correlation, new.loss) > target)
         momentum = (
             loop.momentum * (fall > penalty.increase(old.coef, move, alpha))
             if inverse is None
@@ -102,16 +102,16 @@ def minimize_together(
 
 def _extrapolate(quadratic: Quadratic, loop: _Loop) -> Iterate:
     """Go on along the last chunk's move as far as pays. This disposes of a nearly flat direction at once."""
-    (coef, gradient, dual, loss), move, response = loop[:3]
+    (coef, correlation, dual, loss), move, response = loop[:3]
     lengths = jnp.array(EXTRAPOLATIONS, coef.dtype)[:, None]
-    slope, curvature = jnp.sum(move * gradient, axis=0), jnp.sum(move * response, axis=0)
+    slope, curvature = jnp.sum(move * correlation, axis=0), jnp.sum(move * response, axis=0)
     increases = jax.vmap(lambda length: quadratic.penalty.increase(coef, length * move, quadratic.alpha))(
         lengths
     )
     length = lengths[jnp.argmax(lengths * (slope - lengths / 2 * curvature) - increases, axis=0), 0]
     return Iterate(
         coef + length * move,
-        gradient - length * response,
+        correlation - length * response,
         dual,
         loss - length * (slope - length / 2 * curvature),
     )

@@ -83,9 +83,9 @@ def solve_grid(design: Design, grid: Grid, lanes: Lanes, adopts: np.ndarray) -> 
     narrows = design.entries > SMALL_DESIGN and not tracing()
 
     def advance(capacity: int, pool: _Pool) -> _Pool:
-        lanes = block_width(pool.finished, width) if narrows else width
-        lanes = 1 if narrows and lanes == 2 else lanes  # Two cost as much in turns, and need no program.
-        return _advance(design, grid, pool, narrows, lanes, capacity * pays(design, lanes))
+        count = block_width(pool.finished, width) if narrows else width
+        count = 1 if narrows and count == 2 else count  # Two cost as much in turns, and need no program.
+        return _advance(design, grid, pool, narrows, count, capacity * pays(design, count))
 
     return grow(advance, _init(lanes, adopts), capacities(design), lambda _: 0).best
 
@@ -103,7 +103,8 @@ def _init(lanes: Lanes, adopts: np.ndarray) -> _Pool:
 def _advance(design: Design, grid: Grid, pool: _Pool, narrows: Array, width: int, capacity: int) -> _Pool:
     # A block lasts as long as its slowest lane. So lanes that have not begun go first, and those that outlast
     # a block then meet in later ones. Next comes the densest γ, whose neighbours need about as many steps.
-    index = next_lanes(pool.finished, width, jnp.arcsinh(grid.gammas) + 100 * (pool.running.steps == 0))
+    priority = 100 * (pool.running.steps == 0) + jnp.arcsinh(grid.gammas)  # The second is far below 100.
+    index = next_lanes(pool.finished, width, priority)
     # With this few still running, the block gives way to waiting lanes or to a narrower block.
     few = width // hardware().narrowing * (narrows | (jnp.sum(~pool.finished) > width))
     lanes, demand = _run_block(design, grid, index, take(pool.running, index), few, capacity)

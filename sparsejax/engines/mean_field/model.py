@@ -140,11 +140,9 @@ def evaluate(design: Design, model: Model, effect: Array, variances: Variances) 
         fit_of if model.slab is None else with_ridge, problem, model.net_prior(variances), state
     )
     # The variances act on the energy directly, and through m while w is off its fixed point.
-    variance, pull, width_slope = (
-        step.switch_variance * state.effect**2,
-        precision * state.effect * step.update,
-        None,
-    )
+    variance = step.switch_variance * state.effect**2
+    pull = precision * state.effect * step.update
+    width_slope = None
     if model.slab is not None:
         direct, squares = 1 / squared, precision * ridge * effect**2
         width_slope = (
@@ -154,12 +152,12 @@ def evaluate(design: Design, model: Model, effect: Array, variances: Variances) 
     return Point(
         effect=effect,
         variances=variances,
-        wanted=model.variances_for(step.error, step.inclusion, effect, variances),
-        slopes=Variances(precision / 2 * (noise - step.error + jnp.sum(variance * pull)), width_slope),
+        wanted=model.variances_for(step.expected_rss, step.inclusion, effect, variances),
+        slopes=Variances(precision / 2 * (noise - step.expected_rss + jnp.sum(variance * pull)), width_slope),
         fitted=step.fit.fitted,
         update=step.update / length,
         metric=squared * (step.inclusion + variance * precision),
-        error=step.error,
+        error=step.expected_rss,
         mass=jnp.sum(step.inclusion),
         free_energy=step.free_energy,
     )

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.lanes import select, stage
+from sparsejax.core.lanes import progress_span, select
 from sparsejax.core.linalg import epsilon
 from sparsejax.core.problem import Problem
 from sparsejax.core.working_set import ladder
@@ -60,7 +60,7 @@ def find_starts(design: Design, models: Model, gamma: Array, size_limit: Array) 
     """Search each of P models, whose `prior` is the offset alone, for subsets that pay at `gamma` (P,)."""
     rules, most = Floating(models, gamma, size_limit), min(MOST_SLOTS, *design.shape)
     for capacity in ladder(FEWEST_SLOTS, most):
-        with stage(0, 0):
+        with progress_span(0, 0):
             searches = search_subsets(design, rules, capacity, capacity + 1, 4 * capacity)
         # A trace cannot tell whether a search ran out of slots, and would always hold room for the most.
         if is_traced(searches) or not np.asarray(searches.choice.sign).any():

@@ -14,7 +14,7 @@ from jax import Array
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, tracing
-from sparsejax.core.lanes import put, select, stage, take
+from sparsejax.core.lanes import progress_span, put, select, take
 from sparsejax.core.linalg import divide, root
 from sparsejax.core.slab import LADDER_RATIO, NARROWEST, Slab
 from sparsejax.core.working_set import grow, ladder
@@ -59,7 +59,7 @@ def run_chains(design: Design, request: Request, count: int) -> Chains:
 
     def advance(capacity: int, chains: Chains) -> Chains:
         rules, idle = _rules(request, chains)
-        with stage(0, 0):
+        with progress_span(0, 0):
             walks = search_subsets(design, rules, capacity, 1, capacity + EPOCH, idle).memory
         return _absorb(request, chains, walks, capacity == capacities[-1])
 

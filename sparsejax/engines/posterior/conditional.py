@@ -70,11 +70,9 @@ class _Odds:
 
     def in_place_of(self, position: int) -> tuple[np.ndarray, np.ndarray]:
         """(D,) the log-odds once that member is out, and the squared partial correlations with it."""
-        along, cosines, correlation = (
-            self.along[position],
-            self.cosines[position].astype(float),
-            self.correlation,
-        )
+        along = self.along[position]
+        cosines = self.cosines[position].astype(float)
+        correlation = self.correlation
         addable = (lengths := self.remaining + cosines**2) > self.evidence.spanned
         lengths = np.where(addable, lengths, np.inf)
         gains = (correlation * (correlation + 2 * along * cosines) - along**2 * self.remaining) / lengths
@@ -84,10 +82,8 @@ class _Odds:
     def support_of_stand_ins(self) -> np.ndarray:
         """(k,) how much its look-alikes add to the log-odds of each member that needs them."""
         rss, size, members = self.fit.rss, len(self.along), self.fit.members
-        own, bonus = (
-            self.evidence.log_odds(members, max(size - 1, 0), rss + self.along**2, rss),
-            np.zeros(size),
-        )
+        own = self.evidence.log_odds(members, max(size - 1, 0), rss + self.along**2, rss)
+        bonus = np.zeros(size)
         for position in np.flatnonzero(own < np.log(MOST_STAND_INS)).tolist():
             odds, likeness = self.in_place_of(position)
             bonus[position] = (

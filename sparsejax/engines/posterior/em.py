@@ -16,7 +16,7 @@ from jax import Array, lax
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.krylov import solve_symmetric
-from sparsejax.core.lanes import drive, stage
+from sparsejax.core.lanes import drive, progress_span
 from sparsejax.core.linalg import divide, inner, matmul
 from sparsejax.engines.posterior.local_search import LocalSearch, search_locally
 from sparsejax.engines.posterior.setting import Posterior, Setting
@@ -77,7 +77,7 @@ def _propose(design: Design, setting: Setting, width: float) -> np.ndarray:
     spikes = np.geomspace(min(width / 1000, 0.01), min(width / 10, 100), RUNGS, dtype=design.dtype)
     zeros = np.zeros((RUNGS, design.shape[1]), design.dtype)
     lanes = _Lane(zeros, zeros + 0.5, np.zeros(RUNGS, np.int32), np.zeros(RUNGS, bool))
-    with stage(0, 1):
+    with progress_span(0, 1):
         lanes = jax.device_get(drive(functools.partial(_advance, design, setting, width, spikes), lanes))
     return np.where(lanes.in_slab > 0.5, np.abs(lanes.effect), 0)
 

@@ -164,10 +164,8 @@ def _tally_block(table: Array, evidence: Evidence, offset: Array, chosen: Array)
         inverse, gain = _enter(lower[level, 0], evidence, offset, upper + level)
         row = lower[level, 1:] * inverse
         here = (np.arange(levels + 1) == level)[:, None, None]
-        without, within = (
-            jnp.where(here, 0, lower[:, 1:]),
-            jnp.where(here, row, lower[:, 1:] - lower[:, :1] * row),
-        )
+        without = jnp.where(here, 0, lower[:, 1:])
+        within = jnp.where(here, row, lower[:, 1:] - lower[:, :1] * row)
         lower, scores = jnp.concatenate([without, within], axis=2), jnp.concatenate([scores, scores + gain])
     coef, scores = lower[:-1, 0], scores + evidence.fit(lower[-1, 0])
 

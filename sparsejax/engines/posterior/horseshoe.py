@@ -32,9 +32,8 @@ PROPOSAL = 0.8  # The standard deviation of a step in ln τ².
 LOCAL_UPDATES = 3  # They cost little, and the auxiliaries make each a short step.
 LEAST_WARM_UP = 250
 BAND = 128  # Rows of M that are computed together.
-WIDEST = (
-    0.01  # A prior variance, times N rounding units. Under more, the identity in M would be lost to rounding.
-)
+# A prior variance, times N rounding units. Under more, the identity in M would be lost to rounding.
+WIDEST = 0.01
 BLOCK_WORK, LONGEST_BLOCK = 2**34, 250  # Multiplications, and draws, after which Ctrl-C is heard.
 
 
@@ -92,9 +91,8 @@ def _init(design: Design, problems: Problem, chains: int, draws: int, blocks: in
         return Reduced(table[:-1].T, table[-1], problem.samples, degrees)
 
     lanes = (len(problems.valid), chains)
-    shared = (
-        jnp.geomspace(1e-2, 1, chains, dtype=design.dtype) / problems.samples[:, None]
-    )  # Far-apart starts.
+    # Far-apart starts.
+    shared = jnp.geomspace(1e-2, 1, chains, dtype=design.dtype) / problems.samples[:, None]
     coef = jnp.zeros((*lanes, draws, features), design.dtype)
     scales = Scales(shared, jnp.ones((*lanes, features), design.dtype))
     return lax.map(reduce, problems), Draws(scales, coef, coef[..., 0], jnp.zeros(blocks, bool))

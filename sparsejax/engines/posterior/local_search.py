@@ -12,7 +12,7 @@ from jax import Array
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import round_up
-from sparsejax.core.lanes import stage
+from sparsejax.core.lanes import progress_span
 from sparsejax.core.linalg import divide, epsilon
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
@@ -116,7 +116,7 @@ def search_locally(
         size = min(np.count_nonzero(starts, axis=1).max() + 4, limit)
         capacity = round_up(max(size, LEAST_CAPACITY), 1)
         rules = LocalSearch(settings, gammas, widths, starts, np.full(lanes, improve))
-        with stage(1, 1):
+        with progress_span(1, 1):
             searches = search_subsets(design, rules, capacity, 1, MOVES_PER_SLOT * capacity)
         if not improve or capacity >= limit or Status.TOO_DENSE not in np.asarray(searches.memory.status):
             return rules, searches

@@ -285,9 +285,7 @@ class BestEffects(Optimum):
     def _state(self, design: Design, unknowns: Array) -> tuple[Effect, Array, Array]:
         model, count = self.model, (len(unknowns) - 1) // (design.shape[1] + 1)
         estimate, variances = unknowns[: -count - 1].reshape(count, -1), jnp.exp(unknowns[-count - 1 :])
-        prior, noise = (
-            jnp.where(model.known_prior > 0, model.known_prior, variances[:-1]),
-            model.noise_for(variances[-1]),
-        )
+        prior = jnp.where(model.known_prior > 0, model.known_prior, variances[:-1])
+        noise = model.noise_for(variances[-1])
         effects = jax.vmap(single_effect, (None, 0, 0, None))(model.problem, estimate, prior, noise)
         return effects, model.problem.multiply(design, effects.coef), noise

@@ -118,10 +118,8 @@ class TemperedGibbs(NamedTuple):
         squares = self.local.setting.slab.ridge[subset.members] * (
             evidence.samples * subset.coef**2 / noise + variance
         )
-        mean, sd = (
-            subset.coef * evidence.shrinkage,
-            root(variance * evidence.shrinkage * noise / evidence.samples),
-        )
+        mean = subset.coef * evidence.shrinkage
+        sd = root(variance * evidence.shrinkage * noise / evidence.samples)
         coef = jnp.zeros_like(inclusion).at[subset.members].set(mean)
         terms = Sums(jnp.ones_like(noise), inclusion, coef, noise, subset.size, squares.sum(), full)
         return jax.tree.map(lambda term: weight * term, terms), States(weight, subset.members, mean, sd)

@@ -18,7 +18,7 @@ from sparsejax.core.device.buckets import SMALL, padded_points
 from sparsejax.core.device.compiling import fallbacks, kernel
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.device.memory import chunk_entries
-from sparsejax.core.lanes import chunk_size, drive, next_lanes, put, stage, take
+from sparsejax.core.lanes import chunk_size, drive, next_lanes, progress_span, put, take
 from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import finish
@@ -77,7 +77,7 @@ def explore(
 
         def next_chunk(outcome: Outcome, capacity: int = capacity, size: int = size) -> Outcome:
             chunk, chosen, idle = _gather(rules, outcome, capacity, size)
-            with stage(0, 0):
+            with progress_span(0, 0):
                 return _store(outcome, chunk, search_subsets(design, chosen, capacity, rows, max_moves, idle))
 
         outcome = drive(next_chunk, outcome, functools.partial(_any_waiting, capacity=capacity))

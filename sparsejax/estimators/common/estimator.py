@@ -13,7 +13,7 @@ from sparsejax.core.batch import Data
 from sparsejax.core.designs.operator import Operator
 from sparsejax.core.device.hardware import beside
 from sparsejax.core.driver import Job
-from sparsejax.core.lanes import stage, take
+from sparsejax.core.lanes import progress_span, take
 from sparsejax.core.solver import Solver
 from sparsejax.data.dataset import Dataset, read_dataset
 from sparsejax.data.summary import Summary
@@ -70,17 +70,19 @@ class Estimator(LinearModel, abc.ABC):
         X = as_pandas(X) if isinstance(X, np.ndarray) else X  # Records have names.
         draft, dataset, described = self._draft(X, y, sample_weight, **by_row)
         selection, dtypes = draft._selection(dataset), draft._dtypes(dataset.X)
+        begun = BACKGROUND_TIME if getattr(self, "polygenic", False) else 0
         for dtype in dtypes:
             with draft._placed(dataset, dtype, type(self).__name__) as data:
-                with stage(0, begun := BACKGROUND_TIME * bool(getattr(self, "polygenic", False))):
+                with progress_span(0, begun):
                     jobs = draft._jobs(data)
-                with stage(begun, 1):
+                with progress_span(begun, 1):
                     fits = fit_targets(jobs, data, selection, strict=dtype != dtypes[-1])
-                if fits:
-                    with stage(1, 1):
-                        fitted = precision.widen(draft._record(fits, data, selection), dataset.X, self.dtype)
-                    fitted |= X._attributes() if isinstance(X, Summary) else {}
-                    return self._store(X, described | fitted | {"_fill": fits.mean})
+                if fits is None:  # float32 had too few digits, so float64 is next.
+                    continue
+                with progress_span(1, 1):
+                    fitted = precision.widen(draft._record(fits, data, selection), dataset.X, self.dtype)
+            fitted |= X._attributes() if isinstance(X, Summary) else {}
+            return self._store(X, described | fitted | {"_fill": fits.mean})
         raise AssertionError("The last dtype is never given up.")
 
     def _draft(
@@ -121,6 +123,7 @@ class Estimator(LinearModel, abc.ABC):
         point = take(fits.path, (np.arange(len(index)), index))
         names = ("coef", "intercept", "support", *point._attributes)
         fitted = chosen | {{"steps": "n_iter_"}.get(name, f"{name}_"): getattr(point, name) for name in names}
+        # These may replace some of the above: a garrote's probabilities take the place of its switches.
         fitted |= self._describe(point, data) | {"path_": fits.path, "_spread": fits.spread}
         if "polygenic" in vars(self):
             fitted["background_share_"] = (

@@ -85,10 +85,8 @@ class WithSets(BaseEstimator):
         """
         if not hasattr(self, "_sets"):
             return {}
-        sizes, best = (
-            np.ones((len(self._sets), self.coef_.shape[-1]), int),
-            np.zeros(np.atleast_2d(self.coef_).shape),
-        )
+        sizes = np.ones((len(self._sets), self.coef_.shape[-1]), int)
+        best = np.zeros(np.atleast_2d(self.coef_).shape)
         columns: dict[str, Any] = (
             {"effect_probability": self._existence} if hasattr(self, "_existence") else {}
         )
@@ -99,10 +97,8 @@ class WithSets(BaseEstimator):
         for target, rankings in enumerate(self._sets):
             for ranking in filter(lambda ranking: len(ranking["members"]), rankings):
                 better = ranking["probability"] > best[target, ranking["members"]]
-                at, size = (
-                    (target, ranking["members"][better]),
-                    size_at(ranking, 0.95 * ranking["probability"].sum()),
-                )
+                at = (target, ranking["members"][better])
+                size = size_at(ranking, 0.95 * ranking["probability"].sum())
                 sizes[at], best[at] = size, ranking["probability"][better]
                 spans[at] = np.ptp(positions[ranking["members"][:size]])
         return columns | {"set_size": sizes} | ({"set_span": spans} if hasattr(self, "_variants") else {})
@@ -142,10 +138,8 @@ def sparse_quantiles(
     count, features = len(members), len(point.coef)
     rows, slots = np.nonzero(values)
     draws = scipy.sparse.csc_array((values[rows, slots], (rows, members[rows, slots])), (count, features))
-    quantiles, often = (
-        np.zeros((2, features)),
-        np.flatnonzero(np.diff(draws.indptr) > shares[0] * (count - 1)),
-    )
+    quantiles = np.zeros((2, features))
+    often = np.flatnonzero(np.diff(draws.indptr) > shares[0] * (count - 1))
     quantiles[:, often] = np.quantile(draws[:, often].toarray(), shares, axis=0)
     shift = draws @ kept["coupling"]
     noise = np.random.default_rng(0).standard_normal(shift.shape) * kept["sd"] * np.sqrt(point.noise_variance)
