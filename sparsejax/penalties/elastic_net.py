@@ -21,7 +21,9 @@ class ElasticNet(Penalty):
         return jnp.clip(shrunk, self.lower, self.upper)
 
     def value(self, coef: Array, alpha: Array) -> Array:
-        return alpha * jnp.sum(self.l1 * jnp.abs(coef) + self.l2 * coef**2 / 2, axis=0)
+        terms = self.l1 * jnp.abs(coef) + self.l2 * coef**2 / 2
+        # `where` changes nothing. Without it, a CPU writes out each factor at full size before it sums.
+        return alpha * jnp.sum(jnp.where(jnp.isnan(coef), coef, terms), axis=0)
 
     def scaling(self, coef: Array, alpha: Array) -> Array:
         smooth = (alpha * self.l1 == 0) & (self.lower < 0) & (self.upper > 0)
