@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel, tracing
+from sparsejax.core.device.compiling import kernel, rehearsing, tracing
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import block_width, lane_block, next_lanes, once, put, select, take
 from sparsejax.core.status import RUNNING, Status
@@ -85,6 +85,8 @@ def solve_grid(design: Design, grid: Grid, lanes: Lanes, adopts: np.ndarray) -> 
     def advance(capacity: int, pool: _Pool) -> _Pool:
         count = block_width(pool.finished, width) if narrows else width
         count = 1 if narrows and count == 2 else count  # Two cost as much in turns, and need no program.
+        if narrows and rehearsing():  # Nearly every fit ends with one straggler.
+            _advance(design, grid, pool, narrows, 1, 0)
         return _advance(design, grid, pool, narrows, count, capacity * pays(design, count))
 
     return grow(advance, _init(lanes, adopts), capacities(design), lambda _: 0).best
