@@ -47,6 +47,16 @@ def test_the_seed_decides_and_neither_units_nor_storage_do():
     assert np.abs(select(estimator, random_state=1).fit(X, y).statistics_ - first).max() > 0.01
 
 
+@pytest.mark.thorough
+def test_an_estimator_in_float64_gets_every_digit_of_x():
+    double = X.astype(float)
+    given, nudged = (
+        select(sj.Lasso(0.1, dtype="float64", tol=1e-12), check=False).fit(each, y).statistics_
+        for each in (double, double * (1 + 1e-9))
+    )
+    assert 0 < np.abs(given - nudged).max() < 1e-8
+
+
 def test_duplicates_are_one_group_and_constants_are_untested():
     twins = X.copy()
     twins[:, 1], twins[:, 2] = -X[:, 0], 0.1
