@@ -227,6 +227,14 @@ def test_inclusion_rings_the_sets_and_keeps_long_names_inside_the_frame():
     assert ax.texts and all(text.get_window_extent().y1 < ax.bbox.y1 for text in ax.texts)
 
 
+def test_inclusion_names_a_selected_feature_that_shares_its_effect():
+    X, y, _ = sj.datasets.make_regression(100, 12, effects=[1, 0, 0, 1] + [0] * 8)
+    X[:, 1] = X[:, 2] = X[:, 0]
+    model = sj.SuSiE().fit(X, y)
+    assert model.support_.sum() == 2 and model.inclusion_[model.support_].min() < 0.4
+    assert texts(sj.plot.inclusion(model).texts) == [f"x{j}" for j in np.flatnonzero(model.support_)]
+
+
 @pytest.mark.parametrize("alphas", [[100, 1, 0.5], [100, 1, 0]], ids=["log", "symlog"])
 def test_each_size_stands_above_its_own_point(alphas):
     ax = sj.plot.path(by_hand(LassoPath, COEF, alphas=np.array(alphas, float)))

@@ -91,7 +91,7 @@ def inclusion(
     those of `path`.
     """
     view = View.of(fit, target, features)
-    values, coef = view.fitted("inclusion_"), view.fitted("coef_")
+    values, coef, support = view.fitted("inclusion_"), view.fitted("coef_"), view.fitted("support_")
     if values is None and not hasattr(view.path, "inclusion"):
         raise ValueError(
             f"{view.kind} has no inclusion. Use sj.plot.path, or fit sj.SuSiE, sj.VariationalGarrote, "
@@ -105,7 +105,7 @@ def inclusion(
         row = position("point", 0 if point is None else point, len(view.path.coef))
         if not view.solved[row]:
             raise ValueError(f"Point {row} is {Status(view.path.status[row]).name}. Pass a converged one.")
-        values, coef = view.path.inclusion[row], view.path.coef[row]
+        values, coef, support = view.path.inclusion[row], view.path.coef[row], view.path.support[row]
 
     ax = open_axes(view, ax)
     place, band = along_features(view.variants, len(values), ax)
@@ -125,7 +125,7 @@ def inclusion(
     across = (place - place.min()) / (np.ptp(place) or 1)
     cells = np.round(across * _CELLS[0]) * (_CELLS[1] + 1) + np.round(values * _CELLS[1])
     drawn = np.unique(cells, return_index=True)[1]
-    selected = np.flatnonzero(values >= threshold)
+    selected = np.flatnonzero(support[shown])
     for shade, colour in enumerate(("0.45", "0.7")):
         dots = drawn[band[drawn] == shade]
         ax.plot(place[dots], values[dots], ".", color=colour, markersize=4)
