@@ -40,10 +40,10 @@ def _moments(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sample covariance, and the loadings of its leading factors (Tipping and Bishop, 1999)."""
     sample, features = X.T @ X / len(X), X.shape[1]
     count = min(FACTORS[-1], min(X.shape) // 4)
-    values, vectors = linalg.eigh(sample, subset_by_index=(features - count - 1, features - 1))
-    noise = (np.trace(sample) - values[1:].sum()) / (features - count)
-    loadings = vectors[:, 1:] * np.sqrt(np.maximum(values[1:] - noise, 0))
-    return sample + RIDGE * np.eye(features), loadings[:, ::-1]
+    values, vectors = np.linalg.eigh(sample)  # Asked for the leading ones alone, LAPACK can fail on ties.
+    leading, noise = values[::-1][:count], values[: features - count].mean()
+    loadings = vectors[:, ::-1][:, :count] * np.sqrt(np.maximum(leading - noise, 0))
+    return sample + RIDGE * np.eye(features), loadings
 
 
 def _structured(sample: np.ndarray, loadings: np.ndarray, rows: int) -> np.ndarray:

@@ -67,7 +67,7 @@ def maximum_entropy(covariance: np.ndarray, groups: np.ndarray, copies: int) -> 
     bound = (1 + 1 / copies) * covariance[np.ix_(order, order)]
     # From zero, the first groups would take all the room. So start in proportion to conditional covariances.
     S = _conditional(linalg.inv(bound), groups[order])
-    S *= 0.9 / linalg.eigvalsh(S, bound, subset_by_index=(len(S) - 1, len(S) - 1))
+    S *= 0.9 / linalg.eigvalsh(S, bound)[-1]  # Asked for the largest alone, LAPACK can fail on ties.
     inverse = linalg.inv(bound - S)
     for _ in range(SWEEPS):
         before = np.diag(S).copy()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import linalg, optimize
 from sklearn.covariance import ledoit_wolf
 
 from sparsejax.tuning import knockoffs
@@ -61,6 +61,13 @@ def test_the_covariance_is_closer_than_plain_shrinkage(truth):
     generator = np.random.default_rng(0)
     X = gaussian(truth, 120, generator)
     assert divergence(estimate_covariance(X, generator)) < divergence(ledoit_wolf(X)[0]) / 2
+
+
+@pytest.mark.parametrize("correlation", [0, 0.1, 0.5])
+def test_a_designed_experiment_with_tied_eigenvalues_gets_its_own_covariance(correlation):
+    truth = correlation + (1 - correlation) * np.eye(40)
+    X = linalg.hadamard(64)[:, 1:41] @ np.linalg.cholesky(truth).T
+    np.testing.assert_allclose(estimate_covariance(X, np.random.default_rng(0)), truth, atol=2e-3)
 
 
 @pytest.mark.parametrize("copies", [1, 4])
