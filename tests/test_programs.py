@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import jax
@@ -39,6 +40,11 @@ FIT = "print(sj.ridge_path([[0], [2], [4], [6]], [1, 5, 9, 13], 20).coef[0, 0])"
 @kernel()
 def double(x):
     return 2 * x
+
+
+@kernel()
+def ranked(x):
+    return jax.numpy.argsort(x)
 
 
 @pytest.fixture
@@ -134,6 +140,18 @@ def test_a_damaged_program_is_made_anew(folder, damage):
     else:
         file.write_bytes(content[:50] if damage == "cut short" else content)
     assert compiles() and not compiles()
+
+
+def test_a_program_that_sorts_is_stored_even_if_it_runs_before_its_turn_to_be_written(folder):
+    has_run = threading.Event()
+    programs._saver.submit(has_run.wait, 60)
+    assert ranked(np.array([3.0, 1, 2])).tolist() == [1, 2, 0]
+    has_run.set()
+    programs._saver.submit(int).result()
+    programs.forget()
+    with compilations() as seen:
+        assert ranked(np.array([1.0, 3, 2])).tolist() == [0, 2, 1]
+    assert seen == []
 
 
 def test_a_folder_that_others_may_write_to_is_not_read(folder):

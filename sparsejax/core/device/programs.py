@@ -8,7 +8,6 @@ import contextlib
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -78,11 +77,16 @@ def make_program(description: str | None, trace: Callable[[], tuple[Any, Any]], 
 
     traced, structure = trace()
     results = [(out.shape, out.dtype, out.weak_type) for out in traced.out_info]
-    program = Program(structure, results, in_thread(traced.lower().compile))
-    # A program that came out of JAX's own cache would be written without its machine code.
-    if file and not jax.config.values["jax_compilation_cache_dir"]:
-        _submit(_saver, lambda: _save(file, program, chosen, room))
-    return program
+    lowered = traced.lower()
+
+    def compile_and_save() -> Any:
+        compiled = lowered.compile()
+        # Before anyone runs it: XLA cannot serialise a program that sorts once it has run.
+        if file and (serialized := _serialized(compiled, chosen)):
+            _submit(_saver, lambda: cache.save(file, (structure, results, serialized), room))
+        return compiled
+
+    return Program(structure, results, in_thread(compile_and_save))
 
 
 def _submit(pool: ThreadPoolExecutor, work: Callable[[], Any]) -> Future[Any]:
@@ -97,10 +101,12 @@ def _submit(pool: ThreadPoolExecutor, work: Callable[[], Any]) -> Future[Any]:
     return done
 
 
-def _save(file: Path, program: Program, chosen: Any, room: float) -> None:
-    # Not every back end can serialise, and a failed compile raises where its result is wanted.
-    with contextlib.suppress(Exception):
-        compiled = program.executable.result()
-        # Loading a mesh's program on one device would abort the process.
-        if all(sharding.device_set == {chosen} for sharding in jax.tree.leaves(compiled.output_shardings)):
-            cache.save(file, (*program[:2], serialize_executable.serialize(compiled)), room)
+def _serialized(compiled: Any, chosen: Any) -> Any:
+    """The program as it can be stored, or None."""
+    # One that came out of JAX's own cache would be written without its machine code.
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        with contextlib.suppress(Exception):  # Not every back end can serialise.
+            # Loading a mesh's program on one device would abort the process.
+            if all(out.device_set == {chosen} for out in jax.tree.leaves(compiled.output_shardings)):
+                return serialize_executable.serialize(compiled)
+    return None
