@@ -49,6 +49,11 @@ class Data:
         """(K,), or () if there is one linear predictor."""
         return self.y.shape[1:-1]
 
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        """Data that agree in this are likely to share their programs."""
+        return type(self.loss), type(self.design), self.design.shape, self.design.dtype
+
     def outcome(self, targets: Any) -> Outcome:
         """Only its y has an axis for the targets, if they are several."""
         return self.observed._replace(y=self.y[targets])

@@ -109,11 +109,8 @@ def runs(
     solver.require_columns(data)
     parts = list(chunks(len(targets), room))
     words = (option for option in jax.tree.leaves(vars(solver)) if isinstance(option, str))
-    design = type(data.design), data.design.shape, data.design.dtype
-    rehearse(
-        (type(solver), *words, type(data.loss), *design, len(targets), returned is None, staged),
-        lambda: rehearsal(start(*parts[0])),
-    )
+    key = type(solver), *words, *data.signature, len(targets), returned is None, staged
+    rehearse(key, lambda: rehearsal(start(*parts[0])))
     return (start(*part) for part in parts)
 
 

@@ -15,6 +15,7 @@ from jax import Array, lax
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.dense import Dense, RowMajor
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.lanes import over_problems
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root, strongest
 
 # In rounding units, of what was there before projecting. Less than the first is rounding error, and less than
@@ -128,8 +129,11 @@ def make_problems(design: Design, y: Array, weights: Array, kept: Array, fit_int
     """P problems, from `y` (P, N) and `weights` (P, N) or (N,). An index of D in `kept` is padding."""
     chex.assert_shape([y, weights], (..., design.shape[0]))
     weights = lax.optimization_barrier(weights)  # Or XLA would spend seconds folding sums of constant ones.
-    axes = (None, 0, 0 if weights.ndim == 2 else None, None, None)
-    return jax.vmap(_make_problem, axes)(design, y, weights, kept, fit_intercept)
+
+    def one(y: Array, own: Array | None) -> Problem:
+        return _make_problem(design, y, weights if own is None else own, kept, fit_intercept)
+
+    return over_problems(one)(y, weights if weights.ndim == 2 else None)
 
 
 def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_intercept: bool) -> Problem:

@@ -12,6 +12,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.arguments import check_count
+from sparsejax.core.batch import Batch, Data
+from sparsejax.core.device.compiling import rehearse
 from sparsejax.core.driver import fetch
 from sparsejax.core.lanes import take
 from sparsejax.core.loss import Loss
@@ -99,14 +101,11 @@ class StabilitySelection(Selector, Regressor, LinearModel):
         matrix, generator = dataset.X, check_random_state(self.random_state)
         halves = stability.half_samples(dataset.counted, relatives(dataset, 2), self.pairs, generator)
         # Relaxing changes no selection.
-        size, method.relax, method.progress = (
-            self.max_size or method.max_size,
-            False,
-            self.progress and method.progress,
-        )
+        method.relax, method.progress = False, self.progress and method.progress
+        size = self.max_size or method.max_size
         for dtype in method._dtypes(matrix):
             with method._placed(dataset, dtype, type(self).__name__) as data:
-                whole = data.batch()
+                whole = _whole(data)
                 factor = data.per_feature("penalty_factor", getattr(method, "penalty_factor", None), 1)
                 features = np.count_nonzero(np.asarray(whole.problems.scale) * np.isfinite(factor), axis=1)
                 size = int(size or stability.default_size(data, features.min(), self.threshold))
@@ -198,6 +197,13 @@ class StabilitySelection(Selector, Regressor, LinearModel):
             tags.estimator_type, tags.regressor_tags = inner.estimator_type, None
             tags.classifier_tags, tags.target_tags = inner.classifier_tags, inner.target_tags
         return tags
+
+
+def _whole(data: Data) -> Batch:
+    """The problems on all rows. While their program compiles, that of the last refit is made."""
+    empty = np.zeros((len(data.y), 1, data.shape[1]), bool)
+    rehearse((refit, *data.signature, len(data.y)), lambda: refit(data.batch(), empty))
+    return data.batch()
 
 
 def _report(statuses: list[np.ndarray]) -> None:

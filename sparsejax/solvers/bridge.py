@@ -29,7 +29,7 @@ from sparsejax.engines.direct.optimum import ridge_optimum
 from sparsejax.losses.datafit import LeastSquares
 from sparsejax.penalties.elastic_net import ElasticNet
 from sparsejax.penalties.power import Power
-from sparsejax.solvers.convex import GRID_POINTS, ConvexSolver, any_grid, falling_grid, limits_of
+from sparsejax.solvers.convex import GRID_POINTS, ConvexSolver, falling_grid, limits_of
 from sparsejax.solvers.lasso import LassoPath, LassoSolver
 from sparsejax.solvers.preparing import prepare
 from sparsejax.solvers.ridge import RidgeSolver
@@ -79,7 +79,7 @@ class Bridge(ConvexSolver):
     q: float
 
     def default_grid(self, batch: Batch) -> Array:
-        return _default_alphas(batch.design, self.tasks(batch, any_grid(batch)))
+        return _default_alphas(batch.design, self.tasks(batch))
 
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
         if self.q != 2:
@@ -100,18 +100,18 @@ class Bridge(ConvexSolver):
             return ridge_optimum(batch, False, 2 * batch.problems.samples)
         return super().optimum(batch, grid)
 
-    def tasks(self, batch: Batch, grid: Any) -> Task:
+    def tasks(self, batch: Batch) -> Task:
         # A support above the cap may still shrink, so the cap is applied only at the end.
         limits = limits_of(batch, self.tol, self.max_steps, None)
-        return _make_tasks(batch.problems, grid, np.asarray(self.q, batch.design.dtype), limits)
+        return _make_tasks(batch.problems, np.asarray(self.q, batch.design.dtype), limits)
 
 
 @kernel()
-@functools.partial(jax.vmap, in_axes=(0, 0, None, 0))
-def _make_tasks(problem: Problem, alphas: Array, q: Array, limits: Limits) -> Task:
+@functools.partial(jax.vmap, in_axes=(0, None, 0))
+def _make_tasks(problem: Problem, q: Array, limits: Limits) -> Task:
     unit = jnp.where(problem.target_scale > 0, problem.target_scale, 1)
     weight = problem.free * (unit / jnp.where(problem.free, problem.scale, 1)) ** q / unit / unit
-    return make_task(problem, LeastSquares(), Power(weight[:, None], q), alphas, limits)
+    return make_task(problem, LeastSquares(), Power(weight[:, None], q), limits)
 
 
 def _entry(q: Array) -> Array:

@@ -63,17 +63,18 @@ def constrained_lasso_path(
 class ConstrainedLasso(ConvexSolver):
     """The constrained lasso, whose grid is of bounds."""
 
+    denser = 1
+
     def grid(self, batch: Batch) -> Any:
         return batch.per_point("bounds", self.given_grid)
 
     def solve(self, batch: Batch, grid: Any) -> ConstrainedLassoPath:
         return ConstrainedLassoPath(**self.fields(batch, grid), bounds=grid)
 
-    def tasks(self, batch: Batch, grid: Any) -> Task:
+    def tasks(self, batch: Batch) -> Task:
         # Inside a wide ball the objective may reach 0, so that no gap is small beside it.
-        return _make_tasks(
-            batch.problems, grid, limits_of(batch, self.tol, self.max_steps, self.max_size, slack=1e30)
-        )
+        limits = limits_of(batch, self.tol, self.max_steps, self.max_size, slack=1e30)
+        return _make_tasks(batch.problems, limits)
 
     def unpenalized_columns(self, tasks: Task) -> None:
         return None
@@ -81,6 +82,6 @@ class ConstrainedLasso(ConvexSolver):
 
 @kernel()
 @jax.vmap
-def _make_tasks(problem: Problem, bounds: Array, limits: Limits) -> Task:
+def _make_tasks(problem: Problem, limits: Limits) -> Task:
     ball = L1Ball(divide(problem.target_scale, problem.scale)[:, None])
-    return make_task(problem, LeastSquares(), ball, bounds, limits, direct=False, denser=1)
+    return make_task(problem, LeastSquares(), ball, limits)

@@ -21,7 +21,7 @@ from sparsejax.data.tables import is_traced
 from sparsejax.engines.convex.optimum import Penalized
 from sparsejax.engines.convex.path import solve_path
 from sparsejax.engines.convex.stopping import SLACK
-from sparsejax.engines.convex.task import Limits, Task
+from sparsejax.engines.convex.task import Limits, Task, on_grid
 from sparsejax.engines.convex.window import Record, with_least_squares
 from sparsejax.engines.direct.least_squares import Solution, least_squares
 
@@ -34,7 +34,7 @@ class ConvexSolver(Iterative):
     matrix_free = True
 
     @abc.abstractmethod
-    def tasks(self, batch: Batch, grid: Any) -> Task:
+    def tasks(self, batch: Batch) -> Task:
         """Each problem's loss and penalty."""
 
     def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
@@ -45,20 +45,18 @@ class ConvexSolver(Iterative):
         return tasks.problem.scale
 
     def default_grid(self, batch: Batch) -> Array:
-        return default_alphas(batch.design, self.tasks(batch, any_grid(batch)))
+        return default_alphas(batch.design, self.tasks(batch))
 
     def grid(self, batch: Batch) -> Any:
-        return (
-            self.default_grid(batch)
-            if self.given_grid is None
-            else batch.per_point("alphas", self.given_grid)
-        )
+        if self.given_grid is None:
+            return self.default_grid(batch)
+        return batch.per_point("alphas", self.given_grid)
 
     def stages(self, grid: np.ndarray, data: Data) -> Stages:
         return falling(grid, STAGE)
 
     def optimum(self, batch: Batch, grid: Any) -> Any:
-        return Penalized(*self.tasks(batch, grid)[:3])
+        return Penalized(*self.tasks(batch)[:3])
 
     def fields(self, batch: Batch, grid: Any) -> dict[str, Array]:
         zeros, has_columns = may_hold_zero(self.given_grid), batch.design.has_columns
@@ -66,12 +64,12 @@ class ConvexSolver(Iterative):
             raise ValueError(
                 "The grid holds 0, which an operator this large cannot take. Pass values above 0."
             )
-        tasks = self.tasks(batch, grid)
-        record, usable = self.run(batch, tasks, self._start(batch, grid)), self.unpenalized_columns(tasks)
+        usable = self.unpenalized_columns(tasks := self.tasks(batch))
+        tasks = on_grid(tasks, grid, usable is not None, self.denser)
+        record = self.run(batch, tasks, self._start(batch, grid))
         if usable is not None and zeros and has_columns:
-            record = _fill_zeros(
-                tasks, grid, least_squares(batch.design, tasks.problem, usable, grid), record
-            )
+            solutions = least_squares(batch.design, tasks.problem, usable, grid)
+            record = _fill_zeros(tasks, grid, solutions, record)
         fields, last = _fields(tasks, record, self.max_size)
         if batch.carried is not None:
             batch.carried["start"] = last
@@ -100,11 +98,6 @@ def may_hold_zero(alphas: Any) -> bool:
     return alphas is not None and (is_traced(alphas) or not np.asarray(alphas).all())
 
 
-def any_grid(batch: Batch) -> np.ndarray:
-    """A stand-in for the default grid. With its shape, the tasks that find it compile nothing more."""
-    return np.ones((len(batch.targets), GRID_POINTS), batch.design.dtype)
-
-
 def falling_grid(problem: Problem, largest: Array) -> Array:
     """Geometric from `largest` down to 0.01 of it, or to 0.001 if N > D. With nothing to explain, from 1."""
     ratio = jnp.where(problem.samples > problem.free.sum(), 1e-3, 1e-2).astype(largest.dtype)
@@ -131,10 +124,8 @@ def _fields(tasks: Task, records: Record, max_size: int | None) -> tuple[dict[st
     def one(task: Task, record: Record) -> dict[str, Array]:
         record = take(record, jnp.argsort(task.order))
         problem = task.datafit.with_intercepts(task.problem, record.intercepts)
-        return finish(problem, record.coef, record.status, max_size) | {
-            "gap": record.gap,
-            "steps": record.steps,
-        }
+        fields = finish(problem, record.coef, record.status, max_size)
+        return fields | {"gap": record.gap, "steps": record.steps}
 
     fields = jax.vmap(one)(tasks, records)
     return fields, fields["coef"][:, -1:]

@@ -26,7 +26,7 @@ from sparsejax.losses.datafit import datafit_of
 from sparsejax.losses.huber import Huber
 from sparsejax.penalties.concave import ConcavePenalty, as_shape
 from sparsejax.penalties.options import PenaltyArrays, PenaltyOptions, make_penalty
-from sparsejax.solvers.convex import ConvexSolver, any_grid, default_alphas, limits_of
+from sparsejax.solvers.convex import ConvexSolver, default_alphas, limits_of
 from sparsejax.solvers.preparing import prepare
 from sparsejax.solvers.refit import penalized, ranks_and_traces
 from sparsejax.solvers.threshold import with_threshold
@@ -181,17 +181,14 @@ class LassoSolver(ConvexSolver):
         )
         return dataclasses.replace(data, kept=jnp.concatenate([data.kept, zeros]))
 
-    def tasks(self, batch: Batch, grid: Any, least_l1_ratio: float = 0) -> Task:
+    def tasks(self, batch: Batch, least_l1_ratio: float = 0) -> Task:
         data, limits = batch.data, limits_of(batch, self.tol, self.max_steps, self.max_size)
-        direct = data.loss.quadratic and not self.penalty.bounded
         arrays = self.penalty.arrays(data, least_l1_ratio)
-        return _make_tasks(
-            batch.problems, batch.targets, data.loss, batch.outcome, arrays, grid, limits, direct
-        )
+        return _make_tasks(batch.problems, batch.targets, data.loss, batch.outcome, arrays, limits)
 
     def default_grid(self, batch: Batch) -> Array:
         # No α empties a ridge fit. As in glmnet, its path starts where that of l1_ratio = 0.001 would.
-        return default_alphas(batch.design, self.tasks(batch, any_grid(batch), least_l1_ratio=1e-3))
+        return default_alphas(batch.design, self.tasks(batch, least_l1_ratio=1e-3))
 
     def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
         stacked = batch.stacked and not batch.differentiated
@@ -200,9 +197,8 @@ class LassoSolver(ConvexSolver):
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
         fields = self.fields(batch, grid)
         if self.penalty.lower is not None or self.penalty.upper is not None:
-            fields["coef"] = _within(
-                fields["coef"], self.penalty.arrays(batch.data).bounds, batch.problems.scale
-            )
+            bounds = self.penalty.arrays(batch.data).bounds
+            fields["coef"] = _within(fields["coef"], bounds, batch.problems.scale)
         return LassoPath(**fields, alphas=grid)
 
     def unpenalized_columns(self, tasks: Task) -> Array | None:
@@ -217,26 +213,19 @@ class LassoSolver(ConvexSolver):
         counted = sizes <= LARGEST_COUNTED
         if self.penalty.l1_ratio == 1 and support.shape[2] > samples.min() / 2:
             counted &= sizes <= 3 * samples / np.log(samples + 1)  # Far past what a criterion may choose.
-        ridge = np.asarray(self.tasks(batch, path.alphas).penalty.l2)[..., 0]
+        ridge = np.asarray(self.tasks(batch).penalty.l2)[..., 0]
         rank, trace = ranks_and_traces(batch, support & counted[..., None], ridge, np.asarray(path.alphas))
         return np.where(counted, blends * rank + (1 - blends) * trace, sizes)
 
 
 @kernel()
-@functools.partial(jax.vmap, in_axes=(0, 0, None, Outcome(0), None, 0, 0, None))
+@functools.partial(jax.vmap, in_axes=(0, 0, None, Outcome(0), None, 0))
 def _make_tasks(
-    problem: Problem,
-    target: Array,
-    loss: Loss,
-    outcome: Outcome,
-    options: PenaltyArrays,
-    alphas: Array,
-    limits: Limits,
-    direct: bool,
+    problem: Problem, target: Array, loss: Loss, outcome: Outcome, options: PenaltyArrays, limits: Limits
 ) -> Task:
     datafit, problem = datafit_of(loss.of_target(target), problem, outcome)
     problem, penalty = make_penalty(problem, options, loss.has_outputs, datafit.null_curvature(problem))
-    return make_task(problem, datafit, penalty, alphas, limits, direct)
+    return make_task(problem, datafit, penalty, limits)
 
 
 @kernel()

@@ -14,7 +14,8 @@ from jax import Array
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to, round_up
-from sparsejax.core.device.compiling import end_rehearsal, kernel, wait
+from sparsejax.core.device.compiling import kernel, wait
+from sparsejax.core.lanes import over_problems
 from sparsejax.core.linalg import epsilon, factorize, inner, matmul
 from sparsejax.core.loss import Loss, Outcome
 from sparsejax.core.problem import Problem
@@ -22,21 +23,18 @@ from sparsejax.core.result import Path, finish
 from sparsejax.engines.convex import support as engine
 from sparsejax.losses.datafit import datafit_of
 
-KRYLOV_STEPS = 10_000
 FLAT = 1e-5  # Of the curvature that a likelihood has before its kept columns are fitted.
 
 
 def refit(batch: Batch, support: np.ndarray, start: Any = None) -> Path:
     """The fit on each `support` (P, L, D), from coefficients `start` or from 0, as a solver would give it."""
-    end_rehearsal()
     support = penalized(batch, support)
     members = _indices(support.any(axis=1))
     own = np.take_along_axis(pad_to(support, (support.shape[-1] + 1,)), members[:, None], axis=-1)
     if start is None:
         start = np.zeros((*support.shape[:2], *batch.data.outputs, support.shape[-1]), batch.design.dtype)
-    return _refit(
-        batch.design, batch.problems, batch.targets, batch.data.loss, batch.outcome, members, own, start
-    )
+    by_problem = batch.targets, members, own, start
+    return _refit(batch.design, batch.problems, batch.data.loss, batch.outcome, by_problem)
 
 
 def penalized(batch: Batch, support: Any) -> np.ndarray:
@@ -81,22 +79,14 @@ def _indices(mask: Any) -> np.ndarray:
 
 
 @kernel()
-@functools.partial(jax.vmap, in_axes=(None, 0, 0, None, Outcome(0), 0, 0, 0))
-def _refit(
-    design: Design,
-    problem: Problem,
-    target: Array,
-    loss: Loss,
-    outcome: Outcome,
-    members: Array,
-    support: Array,
-    start: Array,
-) -> Path:
-    datafit, problem = datafit_of(loss.of_target(target), problem, outcome)
-    coef, intercepts, status = engine.refit(
-        design, problem, datafit, members, support, problem.standardize(start), KRYLOV_STEPS
-    )
-    return Path(**finish(datafit.with_intercepts(problem, intercepts), coef, status, None))
+def _refit(design: Design, problems: Problem, loss: Loss, outcome: Outcome, own: tuple[Array, ...]) -> Path:
+    def one(problem: Problem, y: Any, target: Array, members: Array, support: Array, start: Array) -> Path:
+        datafit, problem = datafit_of(loss.of_target(target), problem, outcome._replace(y=y))
+        start = problem.standardize(start)
+        coef, intercepts, status = engine.refit(design, problem, datafit, members, support, start)
+        return Path(**finish(datafit.with_intercepts(problem, intercepts), coef, status, None))
+
+    return over_problems(one)(problems, outcome.y, *own)
 
 
 @kernel()

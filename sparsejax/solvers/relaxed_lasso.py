@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.compiling import end_rehearsal, kernel
 from sparsejax.core.problem import support_limits
 from sparsejax.core.result import Path
 from sparsejax.core.solver import Wrapper
@@ -43,6 +43,7 @@ class RelaxedLasso(Wrapper):
 
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
         path = self.inner.solve(batch, grid[:, :: self.variants])
+        end_rehearsal()  # The refits are sized by the supports.
         support = penalized(batch, path.support)
         # Refitting close to interpolation is slow, and never wanted.
         wanted = (

@@ -10,7 +10,7 @@ from jax import Array, lax
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import round_up
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.lanes import block, once, select
+from sparsejax.core.lanes import block, once, over_problems, select
 from sparsejax.core.linalg import epsilon, inner, matmul, strongest
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
@@ -26,6 +26,7 @@ MOST_COLUMNS, TRACED_COLUMNS = 512, 128  # A larger support is left to the first
 HELPING_STEPS, REFITTING_STEPS = 12, 50
 ROUGH_STEPS, ROUGH_KRYLOV_STEPS = 3, 100  # Above TRACED_COLUMNS, exact steps would cost dozens of rounds.
 KRYLOV_STEPS = 4  # For each unknown. Rounding makes it take more than one.
+REFITTING_KRYLOV_STEPS = 10_000
 
 
 def help_slow_lanes(design: Design, tasks: Task, windows: Window, answers: Answer) -> Answer:
@@ -67,24 +68,14 @@ def _help(design: Design, tasks: Task, windows: Window, answers: Answer, capacit
         start = jnp.concatenate([answer.coef[members], answer.intercepts]).T
         coef, intercepts = jnp.split(jax.vmap(lane)(window.alpha, helped, start), [capacity], axis=-1)
         fitted = select(helped, matmul(coef, columns[:capacity]), answer.fitted)
-        return Answer(
-            answer.coef.at[members].set(coef.T),
-            fitted,
-            intercepts.T,
-            answer.steps + HELPING_STEPS * helped.any(),
-        )
+        steps = answer.steps + HELPING_STEPS * helped.any()
+        return Answer(answer.coef.at[members].set(coef.T), fitted, intercepts.T, steps)
 
     return lax.map(lambda problem: one(*problem), (tasks, windows, answers))
 
 
 def refit(
-    design: Design,
-    problem: Problem,
-    datafit: Datafit,
-    members: Array,
-    support: Array,
-    start: Array,
-    max_steps: Array | int,
+    design: Design, problem: Problem, datafit: Datafit, members: Array, support: Array, start: Array
 ) -> tuple[Array, Array, Array]:
     """One problem's unpenalised fits on each `support` (L, K) among `members` (K,). Index D is padding.
 
@@ -111,19 +102,12 @@ def refit(
             if datafit.quadratic
             else datafit.best_intercepts(problem, matmul(coef, columns[:count]))
         )
-        step = functools.partial(newton.step, objective, max_steps=max_steps, selects=False)
+        step = functools.partial(newton.step, objective, max_steps=REFITTING_KRYLOV_STEPS, selects=False)
         enough = epsilon(ridge) ** (2 / 3 if datafit.quadratic else 1)
-        end = block(
-            step,
-            newton.init(jnp.concatenate([coef, intercepts], -1)),
-            REFITTING_STEPS,
-            lambda state: state.fall > enough,
-        )
+        first = newton.init(jnp.concatenate([coef, intercepts], -1))
+        end = block(step, first, REFITTING_STEPS, lambda state: state.fall > enough)
         coef = jnp.zeros_like(start).at[..., members].set(end.unknowns[..., :count])
-        return (
-            coef,
-            end.unknowns[..., count:],
-            jnp.where(end.fall > enough, Status.MAX_STEPS, Status.CONVERGED),
-        )
+        status = jnp.where(end.fall > enough, Status.MAX_STEPS, Status.CONVERGED)
+        return coef, end.unknowns[..., count:], status
 
-    return jax.vmap(lane)(support, start)
+    return over_problems(lane)(support, start)

@@ -22,7 +22,7 @@ from sparsejax.core.problem import Problem
 from sparsejax.core.status import RUNNING
 from sparsejax.engines.convex.gradient_rounds import GradientRounds
 from sparsejax.engines.convex.path import follow
-from sparsejax.engines.convex.task import Limits, Task, make_task
+from sparsejax.engines.convex.task import Limits, Task, make_task, on_grid
 from sparsejax.engines.convex.window import Record, with_least_squares
 from sparsejax.engines.direct.least_squares import Solution, least_squares
 from sparsejax.engines.fused.homotopy import follow_path
@@ -53,7 +53,7 @@ def solve(
 ) -> tuple[Problem, Record]:
     """Every point in the caller's order, and the problems whose plain coefficients those are."""
     design, models = batch.design, set_up(batch, l1_weight)
-    tasks = _tasks(models, alphas, limits)
+    tasks = on_grid(_tasks(models, limits), alphas)
     width = 2 * hardware().window  # The whole default grid, on an accelerator.
     if hardware().scalar_loops:  # More lanes share each pass over X, but start further from their answers.
         width = max(1, min(hardware().gradient_window, batch.data.shape[0] // 128) // len(alphas))
@@ -116,8 +116,8 @@ def _set_up(design: Design, problem: Problem, l1_weight: Array) -> Regression:
 
 @kernel()
 @jax.vmap
-def _tasks(model: Regression, alphas: Array, limits: Limits) -> Task:
-    return make_task(model.problem, LeastSquares(), model.penalty, alphas, limits)
+def _tasks(model: Regression, limits: Limits) -> Task:
+    return make_task(model.problem, LeastSquares(), model.penalty, limits)
 
 
 @kernel()
