@@ -29,9 +29,8 @@ def _snps() -> None:
     X, y, coef = sj.datasets.make_snps(1000, 5000, effects=10)
     print(f"\nSimulated SNPs in linkage: {len(X)} people, {X.shape[1]} SNPs, 10 true effects of 1\n")
     model = sj.VariationalGarrote(progress=False).fit(X, y)
-    print(
-        model.summary().assign(true_coef=lambda table: coef[[int(name[1:]) for name in table.index]]).round(3)
-    )
+    table = model.summary()
+    print(table.assign(true_coef=coef[[int(name[1:]) for name in table.index]]).round(3))
     found, false = np.sum(model.support_ & (coef != 0)), np.sum(model.support_ & (coef == 0))
     print(f"\nFound {found} of the 10 effects, and {false} false ones.")
 

@@ -28,9 +28,7 @@ def shaped(name: str, value: Any, dtype: Any, *shapes: tuple[int, ...]) -> Any:
     """`value` as an array of `dtype`, which must have one of `shapes`."""
     value = unsharded(as_array(name, value))
     if value.shape not in shapes:
-        wanted = " or ".join(
-            "a scalar" if shape == () else f"shape {shape}" for shape in dict.fromkeys(shapes)
-        )
+        wanted = " or ".join(f"shape {shape}" if shape else "a scalar" for shape in dict.fromkeys(shapes))
         raise ValueError(f"{name} has shape {value.shape}. Pass {wanted}.")
     value = on_host(value)
     return cast(value, dtype)
@@ -42,16 +40,21 @@ def check_count(name: str, value: Any, least: int) -> None:
         raise ValueError(f"{name} is {value!r}. Pass an integer of at least {least}; under jit it is static.")
 
 
+def check_limit(name: str, value: Any, least: int = 0) -> None:
+    """The same for a limit, which may be None."""
+    if value is not None:
+        check_count(name, value, least)
+
+
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     """Require one of `choices`."""
     if not isinstance(value, str | bool | np.bool_) or value not in choices:
         raise ValueError(f"{name} is {value!r}. Pass one of {', '.join(map(repr, choices))}.")
 
 
-def check_limits(max_size: int | None, tol: Any, max_steps: int) -> None:
+def check_stopping(max_size: int | None, tol: Any, max_steps: int) -> None:
     """Check the keywords that stop an iterative solver."""
-    if max_size is not None:
-        check_count("max_size", max_size, 0)
+    check_limit("max_size", max_size)
     check_count("max_steps", max_steps, 1)
     if not isinstance(tol, jax.core.Tracer) and not (
         isinstance(tol, numbers.Real | Array) and 0 < float(tol) < 1

@@ -163,9 +163,8 @@ class Batch:
         if not hasattr(init, field):
             raise TypeError(f"init has no {field}. Pass an earlier result of the same path function.")
         shape = (points, *inner, self.data.shape[1]) if per_feature else (points,)
-        value = shaped(
-            f"init.{field}", getattr(init, field), self.design.dtype, self.data.target_shape + shape
-        )
+        whole = self.data.target_shape + shape
+        value = shaped(f"init.{field}", getattr(init, field), self.design.dtype, whole)
         value = _constant(value).reshape(-1, *shape)[self.targets]
         return pad_to(value, self.design.shape[1:]) if per_feature else value
 

@@ -58,9 +58,8 @@ class Run(NamedTuple):
             progress_span(*part),
         ):
             path = wait(self.solver.solve(batch, grid))
-        return dataclasses.replace(
-            path, status=mark_imprecise(*map(np.asarray, (path.status, batch.problems.precise)))
-        )
+        status = mark_imprecise(np.asarray(path.status), np.asarray(batch.problems.precise))
+        return dataclasses.replace(path, status=status)
 
     @property
     def returned(self) -> np.ndarray:
@@ -136,11 +135,8 @@ def fit_path(solver: Solver, data: Data, at_once: int | None = None) -> Any:
             path, shape = run.solve(grid), (count, grid.shape[1], data.shape[1])
             if run.wanted == count and path.coef.size > LARGE_RESULT:
                 path = jax.device_put(with_origins(run.batch, path))
-                path = (
-                    path
-                    if path.coef.shape == shape and data.target_shape
-                    else _trim_on_device(path, shape, not data.target_shape)
-                )
+                if path.coef.shape != shape or not data.target_shape:
+                    path = _trim_on_device(path, shape, not data.target_shape)
                 return run.batch.with_columns(wait(path))
             # In NumPy, since a program that knew the caller's shape would have to be compiled for it.
             parts.append(fetch(run.batch, path, slice(run.wanted), grid.shape[1]))

@@ -162,9 +162,8 @@ def map_in_turns(function: Callable[[bool, list[Array]], Tree], large: list[bool
     @wrapped.def_vmap
     def rule(size: int, batched: list[list[bool]], arrays: list[Array]) -> tuple[Tree, Any]:
         def one(lane: Array) -> Tree:
-            return function(
-                True, jax.tree.map(lambda b, x: jnp.asarray(x)[lane] if b else x, batched[0], arrays)
-            )
+            own = jax.tree.map(lambda b, x: jnp.asarray(x)[lane] if b else x, batched[0], arrays)
+            return function(True, own)
 
         if np.logical_and(batched[0], large).any():
             results = lax.map(one, jnp.arange(size))

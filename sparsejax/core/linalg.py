@@ -26,9 +26,8 @@ def matmul(a: Array, b: Array) -> Array:
 def inner(a: Array, b: Array) -> Array:
     """Inner products over the last axes, `matmul(a, b.T)` without the transposed copy of `b`."""
     contract = ((a.ndim - 1,), (b.ndim - 1,))
-    return _at_full_precision(
-        functools.partial(lax.dot_general, dimension_numbers=(contract, ((), ()))), a, b
-    )
+    product = functools.partial(lax.dot_general, dimension_numbers=(contract, ((), ())))
+    return _at_full_precision(product, a, b)
 
 
 def _at_full_precision(product: Callable[..., Array], a: Array, b: Array) -> Array:

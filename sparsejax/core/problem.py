@@ -52,6 +52,11 @@ class Problem(NamedTuple):
         return self.scale > 0
 
     @property
+    def target_unit(self) -> Array:
+        """`target_scale`, or 1 where there is nothing to explain."""
+        return jnp.where(self.target_scale > 0, self.target_scale, 1)
+
+    @property
     def unpenalized(self) -> int:
         """How many independent columns the intercept and the kept ones are. It needs concrete arrays."""
         return int(np.count_nonzero(np.diag(self.mixing)))
@@ -71,9 +76,8 @@ class Problem(NamedTuple):
 
     def multiply(self, design: Design, coef: Array) -> Array:
         """The plain problem's X @ coef: (..., D) to (..., N)."""
-        return self.project(
-            weigh(self.root_weight, design.multiply(coef * divide(1.0, self.scale), self.mean))
-        )
+        fitted = design.multiply(coef * divide(1.0, self.scale), self.mean)
+        return self.project(weigh(self.root_weight, fitted))
 
     def correlate(self, design: Design, vectors: Array) -> Array:
         """The plain problem's X.T @ vectors, for vectors (..., N) that are already projected."""
@@ -85,6 +89,11 @@ class Problem(NamedTuple):
         columns = self.project(weigh(self.root_weight, scaled))
         # Kept columns may explain nearly all of one, and `correlate` would magnify what rounding left.
         return self.project(columns) if len(self.kept) else columns
+
+    def padded_columns(self, design: Design, members: Array) -> Array:
+        """`columns` at `members` (K,), with zeros for padding, whose index is D or more."""
+        features = design.shape[1]
+        return self.columns(design, jnp.minimum(members, features - 1)) * (members < features)[:, None]
 
     def restrict(self, design: Design, members: Array, brief: bool = False) -> tuple[Design, "Problem"]:
         """A design of some columns, and enough of its problem to multiply by it. Index D is padding.

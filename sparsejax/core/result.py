@@ -92,9 +92,9 @@ class Path:
                 f"Pass an array of shape (rows, {features})."
             )
         linear = product(X, self.coef, self._fill)
-        return (
-            _add(linear, self.intercept) if isinstance(linear, Array) else linear + self.intercept[..., None]
-        )
+        if isinstance(linear, Array):
+            return _add(linear, self.intercept)
+        return linear + self.intercept[..., None]
 
 
 def fingerprints(X: Any) -> list[int] | None:

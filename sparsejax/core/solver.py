@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sparsejax.core.arguments import check_limits
+from sparsejax.core.arguments import check_stopping
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.derivatives import Optimum
 from sparsejax.core.stages import Stages, whole
@@ -82,7 +82,7 @@ class Iterative(Solver):
     takes_turns = True
 
     def __post_init__(self) -> None:
-        check_limits(self.max_size, self.tol, self.max_steps)
+        check_stopping(self.max_size, self.tol, self.max_steps)
 
     @property
     def pads_grid(self) -> bool:

@@ -25,9 +25,8 @@ def relate(design: Design, problem: Problem, vectors: Array) -> Array:
 def in_blocks(function: Callable[[np.ndarray], Any], rows: np.ndarray, size: int) -> np.ndarray:
     """`function(rows)` in NumPy, for a kernel that is always given `size` rows so that it compiles once."""
     padded = np.concatenate([rows, np.zeros((-len(rows) % size, *rows.shape[1:]), rows.dtype)])
-    return np.concatenate([wait(function(part)) for part in np.split(padded, len(padded) // size)])[
-        : len(rows)
-    ]
+    parts = [wait(function(part)) for part in np.split(padded, len(padded) // size)]
+    return np.concatenate(parts)[: len(rows)]
 
 
 def random_signs(count: int, present: np.ndarray) -> np.ndarray:
@@ -71,9 +70,8 @@ def leading_eigenpairs(
     basis, images = np.zeros((2, 0, rows))
     for _ in range(max_steps):
         for _ in range(2):  # The second projection removes the rounding error of the first.
-            block = scipy.linalg.orth((block - (block @ basis.T) @ basis).T, 1e-6).T[
-                : present.sum() - len(basis)
-            ]
+            novel = block - (block @ basis.T) @ basis
+            block = scipy.linalg.orth(novel.T, 1e-6).T[: present.sum() - len(basis)]
         if not len(block):
             break
         basis = np.vstack([basis, block])
@@ -81,8 +79,7 @@ def leading_eigenpairs(
         images = np.vstack([images, block])
         values, mixing = np.linalg.eigh(images @ basis.T)
         values, mixing = values[::-1][:count], mixing.T[::-1][:count]
-        if np.all(
-            np.linalg.norm(mixing @ images - values[:, None] * (mixing @ basis), axis=1) <= tolerance * values
-        ):
+        residuals = mixing @ images - values[:, None] * (mixing @ basis)
+        if np.all(np.linalg.norm(residuals, axis=1) <= tolerance * values):
             break
     return values, mixing @ basis

@@ -54,9 +54,8 @@ def _rebuild(kind: type, structure: Any, others: list[Any], tracers: list[Array]
 def _solve_traced(rebuild: Callable[..., Any], differentiated: bool, tracers: list[Array]) -> Any:
     def solve(stacked: bool, tracers: list[Array]) -> Any:
         solver, data = rebuild(tracers)
-        return _solve_checked(
-            solver, dataclasses.replace(data.batch(), differentiated=differentiated, stacked=stacked)
-        )
+        batch = dataclasses.replace(data.batch(), differentiated=differentiated, stacked=stacked)
+        return _solve_checked(solver, batch)
 
     solver, data = rebuild(tracers)
     dense = isinstance(data.design, Dense | RowMajor) and is_traced(data.design)

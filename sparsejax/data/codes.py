@@ -66,9 +66,8 @@ def as_counts(weights: Any) -> Any:
     >>> as_counts(np.array([0.25, 0.75, 0])).tolist(), as_counts(np.array([0.5, 2])).tolist()
     ([0.5, 1.5, 0.0], [0.5, 2.0])
     """
-    fixed, where = (
-        (jax.lax.stop_gradient(weights), jax.numpy.where) if is_traced(weights) else (weights, np.where)
-    )
+    traced = is_traced(weights)
+    fixed, where = (jax.lax.stop_gradient(weights), jax.numpy.where) if traced else (weights, np.where)
     total, rows = fixed.sum(axis=0), (fixed > 0).sum(axis=0)
     shares = (total > 0) & ((total <= ROUNDED_ONE) | (fixed < TINY_WEIGHT).all(axis=0))
     return weights * where(shares, rows / where(shares, total, 1), 1).astype(weights.dtype)

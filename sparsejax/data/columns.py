@@ -15,11 +15,9 @@ def _goes_by_position(index: Any, names: Any) -> bool:
     """Whether a pandas object has no labels to go by: the columns have none, or its own are row numbers."""
     if index is None or is_default(index) or names is None:
         return True
-    return (
-        set(index) != set(names)
-        if is_default(names)
-        else is_numbering(index) and set(index).isdisjoint(names)
-    )
+    if is_default(names):
+        return set(index) != set(names)
+    return is_numbering(index) and set(index).isdisjoint(names)
 
 
 def by_name(name: str, value: Any, names: Any, count: int, owner: str = "X") -> Any:
@@ -43,11 +41,8 @@ def by_name(name: str, value: Any, names: Any, count: int, owner: str = "X") -> 
 def _order(name: str, labels: list[Any], wanted: list[Any], owner: str, unnamed: bool) -> list[int]:
     known, positions = set(wanted), {label: position for position, label in enumerate(labels)}
     if unknown := [label for label in labels if label not in known]:
-        remedy = (
-            f"Pass {owner} as a frame, or {name} as a list"
-            if unnamed
-            else f"Correct them, or pass {name} as a list"
-        )
+        remedy = f"Pass {owner} as a frame, or" if unnamed else "Correct them, or pass"
+        remedy += f" {name} as a list"
         raise ValueError(f"{name} names {_few(unknown)}, but {owner} has no such columns. {remedy}.")
     if absent := [label for label in wanted if label not in positions]:
         raise ValueError(f"{name} lacks the columns {_few(absent)} of {owner}. Give a value for each.")

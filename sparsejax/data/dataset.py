@@ -66,9 +66,8 @@ def read_dataset(
     given = observe(X, y, sample_weight, outcome.joint, **by_row)
     table = as_pandas(X)
     matrix = None if category_candidates(table) else values.check_matrix(table)
-    target, weights, fitted = outcome.read(
-        given.y, (table if matrix is None else matrix).shape[0], given.weights
-    )
+    count = (table if matrix is None else matrix).shape[0]
+    target, weights, fitted = outcome.read(given.y, count, given.weights)
     counted = _any_by_row(weights)
     if matrix is None:
         table, described = _encode(table, counted, intercept)
@@ -88,10 +87,8 @@ def read_dataset(
         names=column_labels(table),
     )
     dataset, fitted = _with_follow_up(dataset, fitted)
-    return dataset, fitted | {
-        "n_samples_": np.count_nonzero(weights, axis=0),
-        "_has_offset": given.offset is not None,
-    }
+    fitted |= {"n_samples_": np.count_nonzero(weights, axis=0), "_has_offset": given.offset is not None}
+    return dataset, fitted
 
 
 def read_scored(
@@ -160,9 +157,8 @@ def read_arrays(
     if weights is not None:
         weights = as_array("sample_weight", weights)
         weights = weights if is_traced(weights) else np.asarray(weights)
-        weights = (
-            codes.as_counts(weights) if shares and weights.ndim and weights.dtype.kind == "f" else weights
-        )
+        if shares and weights.ndim and weights.dtype.kind == "f":
+            weights = codes.as_counts(weights)
     dataset = given._replace(X=X, y=y, weights=weights)
     if given.strata is not None or given.entry is not None:
         dataset = _with_follow_up_arrays(dataset, kind, in_days, check)
@@ -215,9 +211,8 @@ def _with_follow_up(dataset: Dataset, fitted: dict[str, Any]) -> tuple[Dataset, 
         dataset, fitted = dataset._replace(strata=strata), fitted | {"strata_": labels}
     if dataset.entry is not None:
         entry = follow_up.read_entry(dataset.entry, len(dataset.y), fitted["_in_days"])
-        follow_up.require_entry_first(
-            entry, fitted["_times"][abs(dataset.y).astype(int) - 1], dataset.counted
-        )
+        exits = fitted["_times"][abs(dataset.y).astype(int) - 1]
+        follow_up.require_entry_first(entry, exits, dataset.counted)
         dataset = dataset._replace(entry=np.searchsorted(fitted["_times"], entry, "right"))
     return dataset, fitted
 

@@ -78,11 +78,8 @@ def _survival(y: Any, rows: int, sample_weight: Any) -> Target:
     event = codes.from_ones_and_twos(values.check_target(event, rows, sample_weight)[0], counted)
     require_events(f"y[{name!r}]", event, counted)
     times, places = np.unique(np.where(counted, time, time[weights.argmax()]), return_inverse=True)
-    return (
-        np.where((event == 1) & counted, 1.0, -1) * (places + 1),
-        weights,
-        {"_times": times, "_in_days": in_days},
-    )
+    signed = np.where((event == 1) & counted, 1.0, -1) * (places + 1)
+    return signed, weights, {"_times": times, "_in_days": in_days}
 
 
 def _indicators(dataset: Any) -> Any:

@@ -29,11 +29,8 @@ class Summary(Checked):
 
     def _as_data(self) -> tuple[Any, np.ndarray, np.ndarray]:
         """X, y and weights."""
-        return (
-            self._table[:, :-1],
-            self._table[:, -1],
-            np.full(len(self._table), self._samples / len(self._table)),
-        )
+        weights = np.full(len(self._table), self._samples / len(self._table))
+        return self._table[:, :-1], self._table[:, -1], weights
 
 
 def stand_in(

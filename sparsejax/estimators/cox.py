@@ -224,9 +224,8 @@ class CoxLasso(OnGenotypes, LassoOptions, TunedEstimator):
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
         coef, rows = pad_to(point.coef[0], data.design.shape[1:]), data.weights[0] > 0
         mean = np.asarray(data.batch().problems.mean)[0]
-        risk = np.asarray(multiply(data.design, coef, mean), np.float64)[rows] + coef @ np.asarray(
-            data.origin, np.float64
-        )
+        risk = np.asarray(multiply(data.design, coef, mean), np.float64)[rows]
+        risk += coef @ np.asarray(data.origin, np.float64)
         outcome, weights = jax.tree.map(lambda x: x[rows].astype(float), (data.outcome(0), data.weights[0]))
         risk += 0 if outcome.offset is None else outcome.offset
         events, hazards = self._loss.log_hazards(outcome, weights, risk)

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.batch import Data
 from sparsejax.data.dataset import Dataset
-from sparsejax.data.values import check_target, require
+from sparsejax.data.values import check_target
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.tuned import Iterating, TunedEstimator
 from sparsejax.solvers.fused_lasso import Fused, prepare_signal
@@ -77,7 +77,4 @@ class FusedLasso(Regressor, Iterating, TunedEstimator):
         return super()._to_device(dataset, dtype)
 
     def _solver(self) -> Fused:
-        for name in ("alpha", "alphas", "l1_weight"):
-            value = getattr(self, name)
-            require(name, value, lambda v: np.isfinite(v) & (v >= 0), "Pass finite numbers of at least 0.")
         return Fused(self._grid, *self._limits, self.l1_weight)

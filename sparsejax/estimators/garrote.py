@@ -11,8 +11,7 @@ from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.driver import Job
 from sparsejax.core.lanes import take
 from sparsejax.data.dataset import Dataset
-from sparsejax.data.values import require
-from sparsejax.engines.posterior.stepwise import Evidence
+from sparsejax.engines.posterior.stepwise import InclusionOdds
 from sparsejax.estimators.common.classifier import Classifier
 from sparsejax.estimators.common.effects import Effects, describe_effects, effect_attributes, plain_variance
 from sparsejax.estimators.common.model import Regressor, options
@@ -49,24 +48,16 @@ class GarroteOptions(WithSets, Iterating):
     max_steps: int = 2000
 
     def _solver(self) -> Garrote:
-        require("gammas", self.gammas, np.isfinite, "Pass finite log-odds.")
-        require(
-            "gamma_offset", self.gamma_offset, np.isfinite, "Pass finite log-odds; -1000 excludes a feature."
-        )
-        noise = getattr(self, "noise_variance", None)
-        require("noise_variance", noise, lambda v: np.isfinite(v) & (v > 0), "Pass a positive number.")
-        return Garrote(self._grid, *self._limits, noise, self.gamma_offset)
+        return Garrote(self._grid, *self._limits, getattr(self, "noise_variance", None), self.gamma_offset)
 
     def _jobs(self, data: Data) -> list[Job]:
-        jobs, self._backgrounds = background_jobs(
-            self._solver_for(data), data, self.polygenic, self.gamma_offset
-        )
+        solver = self._solver_for(data)
+        jobs, self._backgrounds = background_jobs(solver, data, self.polygenic, self.gamma_offset)
         return jobs
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
-        return effect_attributes(
-            [self._effects(batch, take(point, target)) for target, batch, _ in each_problem(data)]
-        )
+        effects = [self._effects(batch, take(point, target)) for target, batch, _ in each_problem(data)]
+        return effect_attributes(effects)
 
     def _effects(self, batch: Batch, point: Any) -> Effects:
         """The evidence is that of least squares, with a background whitened and a log-loss approximated."""
@@ -76,18 +67,16 @@ class GarroteOptions(WithSets, Iterating):
         elif not batch.data.loss.quadratic:
             coef = pad_to(point.coef, batch.design.shape[1:])
             linear = np.asarray(multiply(batch.design, coef, batch.first.mean), float)
-            working = working_problem(
-                batch.data, target, linear + point.intercept + coef @ np.asarray(batch.data.origin, float)
-            )
+            linear = linear + point.intercept + coef @ np.asarray(batch.data.origin, float)
+            working = working_problem(batch.data, target, linear)
             judged = working.data.batch()
-        if (
-            working is not None
-        ):  # Where classes nearly separate, the curvature alone would hide a clear effect.
+        if working is not None:
+            # Where classes nearly separate, the curvature alone would hide a clear effect.
             noise = plain_variance(judged.first, min(1, 2 * working.dispersion) / working.curvature)
         elif getattr(self, "noise_variance", None) is not None:
             noise = plain_variance(judged.first, point.noise_variance)
         offset = batch.data.per_feature("gamma_offset", self.gamma_offset, 0)
-        return describe_effects(batch, judged, Evidence.of(judged.first, offset, noise=noise), point)
+        return describe_effects(batch, judged, InclusionOdds.of(judged.first, offset, noise=noise), point)
 
 
 @options

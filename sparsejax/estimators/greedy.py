@@ -3,12 +3,9 @@
 from dataclasses import KW_ONLY
 from typing import Any
 
-import numpy as np
-
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
 from sparsejax.core.driver import Job
-from sparsejax.data.values import require
 from sparsejax.engines.subsets.rules import METHODS
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.tuned import TunedEstimator
@@ -72,9 +69,6 @@ class GreedySubset(Regressor, TunedEstimator):
         given = [name for name in ("size", "max_rss", "alphas") if getattr(self, name) is not None]
         if len(given) > 1:
             raise ValueError(f"{' and '.join(given)} each set the size of the model. Pass only one of them.")
-        require("size", self.size, lambda k: (k >= 0) & (k % 1 == 0), "Pass a whole number of 0 or more.")
-        require("max_rss", self.max_rss, lambda rss: rss >= 0, "Pass a sum of squares of 0 or more.")
-        require("alphas", self.alphas, lambda a: np.isfinite(a) & (a >= 0), "Pass penalties of 0 or more.")
         if self.alphas is None:
             return Greedy(self.method, None if self.size is None else self._grid, self.max_size, self.max_rss)
         if self.method != "sbr":

@@ -107,11 +107,9 @@ class Knockoffs(Selector, BaseEstimator):
         report(0.35)
         versions = knockoffs.with_copies(residuals, covariance, S, self.copies, generator)
         with progress_span(0.5, 0.7):
-            planted = (
-                self._check_copies(versions, labels, _noise(method, dataset), generator)
-                if self.check
-                else math.nan
-            )
+            planted = math.nan
+            if self.check:
+                planted = self._check_copies(versions, labels, _noise(method, dataset), generator)
 
         # An estimator may favour earlier columns, so each group's versions go in a random order.
         order = generator.permuted(np.tile(np.arange(len(versions))[:, None], labels.max() + 1), axis=0)
@@ -125,9 +123,9 @@ class Knockoffs(Selector, BaseEstimator):
             wide[rows, block * len(tested) : (block + 1) * len(tested)] += change * spread
         given = observe(X, y, sample_weight, method._outcome.joint, **by_row)
         with progress_span(0.7 if self.check else 0.5, 1):
-            fit = _widened(method, source, len(tested), len(kept)).fit(
-                wide, given.y, given.weights, **{name: getattr(given, name) for name in by_row}
-            )
+            observed = {name: getattr(given, name) for name in by_row}
+            fit = _widened(method, source, len(tested), len(kept))
+            fit.fit(wide, given.y, given.weights, **observed)
 
         effects = np.abs(fit.coef_ * wide[rows].std(axis=0))[..., : len(order) * len(tested)]
         effects = np.linalg.norm(effects, axis=0) if effects.ndim > dataset.y.ndim else effects  # Classes.

@@ -7,7 +7,7 @@ import numpy as np
 
 from sparsejax.core.batch import Data
 from sparsejax.estimators.common.model import Regressor, options
-from sparsejax.estimators.common.penalized import check_alphas, standardizes
+from sparsejax.estimators.common.penalized import standardizes
 from sparsejax.estimators.common.tuned import TunedEstimator
 from sparsejax.solvers.ridge import RidgeSolver
 from sparsejax.tuning.criteria import CRITERIA
@@ -35,7 +35,6 @@ class Ridge(Regressor, TunedEstimator):
         return self.alpha is None and np.ndim(self.alphas) == 0
 
     def _solver(self) -> RidgeSolver:
-        check_alphas(self)
         return RidgeSolver(self._grid, standardizes(self), self.max_size)
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:

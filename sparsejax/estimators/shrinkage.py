@@ -13,9 +13,8 @@ from sparsejax.core.designs.placing import multiply
 from sparsejax.core.lanes import take
 from sparsejax.core.problem import plain_product
 from sparsejax.data.dataset import Dataset
-from sparsejax.data.values import require
 from sparsejax.engines.posterior.credible_sets import leads
-from sparsejax.engines.posterior.stepwise import Evidence, correlations
+from sparsejax.engines.posterior.stepwise import InclusionOdds, correlations
 from sparsejax.estimators.common.classifier import Classifier
 from sparsejax.estimators.common.effects import Effects, describe_effects, effect_attributes
 from sparsejax.estimators.common.estimator import Estimator
@@ -56,9 +55,6 @@ class ShrinkageOptions(WithSets):
     gamma_offset: Any = None
 
     def _solver(self) -> ShrinkageSampler:
-        require(
-            "gamma_offset", self.gamma_offset, np.isfinite, "Pass finite log-odds; -1000 excludes a feature."
-        )
         return ShrinkageSampler(seed_words(self.random_state), self.chains, self.draws, self.gamma_offset)
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
@@ -78,25 +74,20 @@ class ShrinkageOptions(WithSets):
         problem, offset = batch.first, batch.data.per_feature("gamma_offset", self.gamma_offset, 0)
         background = point._spike_share > LEAST_SHARE and point._spike_width < WIDEST_SPIKE
         if not point.steps or (batch.data.loss.quadratic and not background):
-            return describe_effects(batch, batch, Evidence.of(problem, offset), point)
+            return describe_effects(batch, batch, InclusionOdds.of(problem, offset), point)
         residual = point._residual.astype(float)
-        noise = float(point.noise_variance) / (
-            float(problem.target_scale) ** 2 if batch.data.loss.quadratic else 1
-        )
+        unit = float(problem.target_scale) if batch.data.loss.quadratic else 1
+        noise = float(point.noise_variance) / unit**2
         squares = correlations(batch.design, problem, residual[None])[0, problem.free] ** 2
-        factor = float(
-            np.clip(
-                (problem.samples * squares.mean() if background else residual @ residual) / noise, 1e-3, 1
-            )
-        )
+        seen = problem.samples * squares.mean() if background else residual @ residual
+        factor = float(np.clip(seen / noise, 1e-3, 1))
         large = np.pad(point._large, (0, len(problem.scale) - len(point._large)))
         target = np.asarray(plain_product(batch.design, problem, large)) + residual / factor
         length = np.linalg.norm(target)
         problem = problem._replace(target=(target / length).astype(batch.design.dtype))
         judged = dataclasses.replace(batch, problems=take(problem, None))
-        return describe_effects(
-            batch, judged, Evidence.of(problem, offset, noise=noise / factor / length**2), point
-        )
+        evidence = InclusionOdds.of(problem, offset, noise=noise / factor / length**2)
+        return describe_effects(batch, judged, evidence, point)
 
     def _variance(self, X: Any) -> np.ndarray:
         """Of the linear predictor, under the posterior: (rows,), or (rows, T)."""
@@ -115,9 +106,8 @@ def _of_genome(point: Any, data: Data, gamma_offset: Any) -> dict[str, Any]:
     """The stand-in's y is not the trait, so the share is found anew. SuSiE places the large effects."""
     design: Any = data.design
     shifts = point._draws[0][point._draws[0].any(axis=1)]
-    shares = np.asarray(multiply(design, point.coef + len(shifts) ** 0.5 * shifts, None)) ** 2 @ np.asarray(
-        design.row_shares
-    )
+    fitted = np.asarray(multiply(design, point.coef + len(shifts) ** 0.5 * shifts, None))
+    shares = fitted**2 @ np.asarray(design.row_shares)
     loci = Loci(SuSiE()._solver(), data.per_feature("gamma_offset", gamma_offset, 0))
     inclusion = np.asarray(loci.solve(data.batch(), None).inclusion)[0]
     return {

@@ -9,9 +9,8 @@ import numpy as np
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.lanes import take
 from sparsejax.data.dataset import Dataset
-from sparsejax.data.values import require
 from sparsejax.engines.posterior.credible_sets import Ranking
-from sparsejax.engines.posterior.stepwise import Evidence
+from sparsejax.engines.posterior.stepwise import InclusionOdds
 from sparsejax.estimators.common import states
 from sparsejax.estimators.common.effects import Effects, describe_effects, effect_attributes, plain_variance
 from sparsejax.estimators.common.model import Regressor, options
@@ -105,19 +104,14 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
         if self.method != "sample":
             return averaging
         prior = self.gamma, self.slab_variance, self.g, self.noise_variance, self.gamma_offset
-        return Sampler(
-            seed_words(self.random_state), self.chains, self.draws, *prior, self.max_size, self._standardizes
-        )
+        key = seed_words(self.random_state)
+        return Sampler(key, self.chains, self.draws, *prior, self.max_size, self._standardizes)
 
     @property
     def _standardizes(self) -> bool:
         return self.slab_variance is None and self.g is None if self.standardize is None else self.standardize
 
     def _averaging(self) -> Averaging:
-        for name in ("gammas", "gamma_offset"):
-            require(name, getattr(self, name), np.isfinite, "Pass finite log-odds; -1000 excludes a feature.")
-        for name in ("slab_variance", "g", "noise_variance"):
-            require(name, getattr(self, name), lambda v: np.isfinite(v) & (v > 0), "Pass a positive number.")
         if not (isinstance(self.threshold, numbers.Real) and 0 <= self.threshold < 1):
             raise ValueError(
                 f"threshold is {self.threshold!r}. Pass a probability of at least 0 and below 1."
@@ -130,9 +124,8 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
         method = solver.method_for(data)
         fitted = {"method_": method, "gamma_": point.gammas, "standardize_": self._standardizes}
         if "map_support" not in point._attributes:  # It is wanted only at the chosen γ.
-            fitted["map_support_"] = solver.best_models(
-                data, point.gammas, point.slab_variance, point.inclusion
-            )
+            chosen = point.gammas, point.slab_variance, point.inclusion
+            fitted["map_support_"] = solver.best_models(data, *chosen)
         return fitted | {"support_": point.inclusion > self.threshold} | self._posterior(method, point, data)
 
     def _posterior(self, method: str, point: Any, data: Data) -> dict[str, Any]:
@@ -142,11 +135,8 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
         degrees = np.maximum(data.weights.sum(axis=1) - len(data.kept) - data.fit_intercept, 1) + 1e9 * known
         if method == "exact":
             g = np.broadcast_to(np.asarray(0 if self.g is None else self.g, float), len(data.y))
-            return {
-                "_reduced": states.reduce(data, self.gamma_offset, self._standardizes),
-                "_degrees": degrees,
-                "_g": g.copy(),
-            }
+            reduced = states.reduce(data, self.gamma_offset, self._standardizes)
+            return {"_reduced": reduced, "_degrees": degrees, "_g": g.copy()}
         if method != "sample":
             effects = [self._effects(batch, take(point, target)) for target, batch, _ in each_problem(data)]
             fitted = effect_attributes(effects, self.threshold)
@@ -166,15 +156,12 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
             width = batch.per_target("g", self.g)[0]
         elif self.slab_variance is not None:
             units = np.where(self._standardizes & (problem.spread > 0), problem.spread, 1)
-            width = (
-                float(point.slab_variance)
-                * float(problem.samples)
-                * (problem.scale.astype(float) / units) ** 2
-            )
+            lengths = problem.scale.astype(float) / units
+            width = float(point.slab_variance) * float(problem.samples) * lengths**2
         noise = 0 if self.noise_variance is None else plain_variance(problem, point.noise_variance)
         offset = batch.data.per_feature("gamma_offset", self.gamma_offset, 0)
         gamma = None if self.gamma is None else point.gammas
-        return describe_effects(batch, batch, Evidence.of(problem, offset, gamma, width, noise), point)
+        return describe_effects(batch, batch, InclusionOdds.of(problem, offset, gamma, width, noise), point)
 
     def _rankings(self) -> list[list[Ranking]]:
         if not hasattr(self, "_reduced"):
@@ -188,9 +175,8 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
 
     def _quantiles(self, target: int, shares: np.ndarray) -> np.ndarray:
         if hasattr(self, "_kept"):
-            return states.sampled_quantiles(
-                self._path_of(target), self._kept[target], self._degrees[target], shares
-            )
+            point = self._path_of(target)
+            return states.sampled_quantiles(point, self._kept[target], self._degrees[target], shares)
         if not hasattr(self, "_reduced"):
             raise ValueError("Intervals need the true posterior. Fit again with method='sample' or 'exact'.")
         quantiles = np.zeros((2, self.coef_.shape[-1]))
@@ -202,9 +188,8 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
         return quantiles
 
     def _sample_exact(self, target: int) -> Any:
-        gamma, slab, noise = (
-            np.ravel(value)[target] for value in (self.gamma_, self.slab_variance_, self.noise_variance_)
-        )
+        learnt = self.gamma_, self.slab_variance_, self.noise_variance_
+        gamma, slab, noise = (np.ravel(value)[target] for value in learnt)
         prior = {"g": self._g[target] or None, "slab_variance": slab or None}
         prior["noise_variance"] = noise if self._degrees[target] > 1e9 else None
         return states.sample_reduced(self._reduced[target], gamma, prior)

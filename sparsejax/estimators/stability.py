@@ -11,7 +11,7 @@ from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from sparsejax.core.arguments import check_count
+from sparsejax.core.arguments import check_count, check_limit
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.compiling import rehearse
 from sparsejax.core.driver import fetch
@@ -111,9 +111,8 @@ class StabilitySelection(Selector, Regressor, LinearModel):
                 size = int(size or stability.default_size(data, features.min(), self.threshold))
                 # A greedy search ends at its cap. The others would only be cut down to it, as they are later.
                 method.max_size = size if isinstance(method, GreedySubset) else None
-                tally = stability.count_selections(
-                    method._solver_for(data), data, halves, size, method._choices is None
-                )
+                solver = method._solver_for(data)
+                tally = stability.count_selections(solver, data, halves, size, thin=method._choices is None)
                 tally.frequency[:, data.kept] = 1
                 support = tally.frequency >= self.threshold
                 point = take(fetch(whole, refit(whole, support[:, None]), slice(None), 1), np.s_[:, 0])
@@ -182,8 +181,7 @@ class StabilitySelection(Selector, Regressor, LinearModel):
             raise ValueError(
                 "Each half-sample would need a background of its own. Drop the estimator's polygenic."
             )
-        if (size := self.estimator.max_size if self.max_size is None else self.max_size) is not None:
-            check_count("max_size", size, 1)
+        check_limit("max_size", self.estimator.max_size if self.max_size is None else self.max_size, 1)
         check_count("pairs", self.pairs, 1)
         if self.pairs > stability.MOST_PAIRS:
             raise ValueError(

@@ -7,7 +7,6 @@ import numpy as np
 
 from sparsejax.core.batch import Data
 from sparsejax.core.driver import Job
-from sparsejax.data.values import require
 from sparsejax.engines.posterior.credible_sets import leads, rank
 from sparsejax.estimators.common.estimator import Estimator
 from sparsejax.estimators.common.model import Regressor, options
@@ -56,19 +55,14 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
     max_steps: int = 500
 
     def _solver(self) -> Susie:
-        for name in ("noise_variance", "prior_variance"):
-            require(name, getattr(self, name), lambda v: np.isfinite(v) & (v > 0), "Pass a positive number.")
         first = 10 if self.init is None else self.init.prior_variance.shape[-1]
         effects, grows = (first, self.init is None) if self.effects is None else (self.effects, False)
         return Susie(None, *self._limits, effects, self.noise_variance, self.prior_variance, grows)
 
     def _jobs(self, data: Data) -> list[Job]:
         if data.design.reach:
-            given = [
-                name
-                for name in ("keep", "init", "noise_variance", "prior_variance")
-                if np.size(vars(self)[name]) and vars(self)[name] is not None
-            ]
+            chosen = {name: vars(self)[name] for name in ("keep", "init", "noise_variance", "prior_variance")}
+            given = [name for name, value in chosen.items() if value is not None and np.size(value)]
             if given := given + ["polygenic"] * (self.polygenic is True):
                 raise ValueError(
                     f"Each locus of a genome is fitted on its own. Drop {given[0]}, or pass one locus."
@@ -80,10 +74,8 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
         if isinstance(point, LociPath):
             found = self._loci.rankings
-            return {
-                "support_": leads(found, np.asarray(point.inclusion[0]), self.max_size)[None],
-                "_sets": [found],
-            }
+            mask = leads(found, np.asarray(point.inclusion[0]), self.max_size)
+            return {"support_": mask[None], "_sets": [found]}
         sets, kept = [], []
         for target, batch, problem in each_problem(data):
             effects = point.effect_inclusion[target, point.prior_variance[target] > 0]
@@ -102,8 +94,7 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
         values = np.zeros((DRAWS, len(point.prior_variance)))
         for effect in np.flatnonzero(point.prior_variance > 0):
             probability = point.effect_inclusion[effect].astype(np.float64)
-            members[:, effect] = at = generator.choice(
-                len(probability), DRAWS, p=probability / probability.sum()
-            )
+            at = generator.choice(len(probability), DRAWS, p=probability / probability.sum())
+            members[:, effect] = at
             values[:, effect] = generator.normal(point.effect_mean[effect, at], point.effect_sd[effect, at])
         return sparse_quantiles(point, members, values, self._kept[target], shares)

@@ -68,9 +68,8 @@ class GenomeStatistics(Summary):
         import pandas as pd
 
         reasons = pd.Series(self._reasons, dtype=object)
-        return pd.DataFrame(self._variants).assign(
-            status=reasons.map(STATUSES).fillna("inconsistent"), reason=reasons
-        )
+        statuses = reasons.map(STATUSES).fillna("inconsistent")
+        return pd.DataFrame(self._variants).assign(status=statuses, reason=reasons)
 
     def _attributes(self) -> dict[str, Any]:
         return {"_spread": self._spread[None]}
@@ -143,10 +142,8 @@ def _match(study: Study, panel: Genotypes, linkage: Linkage) -> tuple[np.ndarray
     repeated = found & (np.bincount(place[found], minlength=len(frequency))[place] > 1)
     reasons[repeated], found = "repeated", found & ~repeated
     row, z = np.full(len(frequency), -1), np.zeros(len(frequency))
-    row[place[found]], z[place[found]] = (
-        np.flatnonzero(found),
-        np.where(matches.swapped, -study.z, study.z)[found],
-    )
+    row[place[found]] = np.flatnonzero(found)
+    z[place[found]] = np.where(matches.swapped, -study.z, study.z)[found]
     return reasons, row, z
 
 
@@ -170,9 +167,8 @@ def _pseudo_data(
     typical = np.median(own[used])
     few = used & (own < LEAST_SAMPLES * typical)
     reasons[rows[few]], used = "few samples", used & ~few
-    marginal = z[block.members] * np.sqrt(
-        typical / (z[block.members] ** 2 + np.where(used, own, typical) - 2)
-    )
+    scores = z[block.members]
+    marginal = scores * np.sqrt(typical / (scores**2 + np.where(used, own, typical) - 2))
     contrary = np.flatnonzero(used)[contrary_signs(marginal[used], block.factor[used])]
     reasons[rows[contrary]], used[contrary] = "sign", False
 

@@ -192,12 +192,10 @@ class Genotypes(Source):
             gaps={name: gaps[rows] for name, gaps in old.gaps.items() if gaps[rows].any()},
         )
         if self._coding == CALLS and np.array_equal(rows, np.arange(len(self))):
-            calls = np.take(
-                calls, columns, 0, aligned_empty((len(columns), calls.shape[1]), np.uint8), "clip"
-            )
-            has_missing = any(
-                map(CALLS.any_missing, np.array_split(calls, 1 + calls.size // hardware().unpacked_calls))
-            )
+            room = aligned_empty((len(columns), calls.shape[1]), np.uint8)
+            calls = np.take(calls, columns, 0, room, "clip")
+            bands = np.array_split(calls, 1 + calls.size // hardware().unpacked_calls)
+            has_missing = any(map(CALLS.any_missing, bands))
             return self._replace(_calls=calls, _labels=labels, _has_missing=has_missing, _layout=None)
         subset = from_bands(
             labels, lambda band: self._coding.unpack(calls[columns[band]], len(self)).take(rows, axis=1)
@@ -227,17 +225,12 @@ class Genotypes(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         arrays = {"_calls": self._on_host(), "_covariates": np.asarray(self._covariates)}
-        return (
-            self.__dict__
-            | arrays
-            | {"_labels": vars(self._labels), "_layout": None, "_coding": self._coding == DOSAGES}
-        )
+        plain = {"_labels": vars(self._labels), "_layout": None, "_coding": self._coding == DOSAGES}
+        return self.__dict__ | arrays | plain
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state | {
-            "_labels": Labels(**state["_labels"]),
-            "_coding": DOSAGES if state.get("_coding") else CALLS,
-        }
+        coding = DOSAGES if state.get("_coding") else CALLS
+        self.__dict__ = state | {"_labels": Labels(**state["_labels"]), "_coding": coding}
 
     def tree_flatten(self) -> tuple[tuple[Any, Any], tuple[Any, ...]]:
         return (self._calls, self._covariates), (self._labels, self._has_missing, self._coding, self._layout)
@@ -298,9 +291,8 @@ class Genotypes(Source):
         return genotypes
 
     def _on_host(self) -> np.ndarray:
-        return np.asarray(self._calls)[
-            : len(self._labels.variants["id"]), : -(-len(self) // self._coding.per_byte)
-        ]
+        variants, width = len(self._labels.variants["id"]), -(-len(self) // self._coding.per_byte)
+        return np.asarray(self._calls)[:variants, :width]
 
 
 def make_labels(shape: tuple[int, int], variants: Any, samples: Any) -> Labels:

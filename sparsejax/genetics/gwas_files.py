@@ -70,9 +70,8 @@ def read_study(source: Any) -> Study:
             f"The columns {list(frame.columns)} name no variants. Add id, or chromosome and position."
         )
 
-    table = pd.DataFrame({key: _values(frame[name], key in TEXT) for key, name in found.items()}).dropna(
-        how="all"
-    )
+    table = pd.DataFrame({key: _values(frame[name], key in TEXT) for key, name in found.items()})
+    table = table.dropna(how="all")
     if "chromosome" in table:
         table["chromosome"] = table["chromosome"].replace(r"\.0$", "", regex=True)
     if "test" in table and len(table):  # The other rows are for covariates, or for other models.
@@ -84,21 +83,16 @@ def read_study(source: Any) -> Study:
     if table.empty:
         raise ValueError("The summary statistics have a header and no variants. Pass the whole file.")
     if "other_allele" not in table and "ref" in table and "alt" in table:
-        table["other_allele"] = table["alt"].where(
-            table["ref"].str.upper() == table["counted_allele"].str.upper(), table["ref"]
-        )
+        counts_ref = table["ref"].str.upper() == table["counted_allele"].str.upper()
+        table["other_allele"] = table["alt"].where(counts_ref, table["ref"])
     labels = {key: table[key].to_numpy(object) for key in TEXT[:4] if key in table}
     labels |= {
         "position": table["position"].fillna(0).to_numpy() if "position" in table else np.zeros(len(table))
     }
     numbers = table.reindex(columns=[key for key in HEADINGS if key not in TEXT]).astype(float)
     variants = variant_table({"id": np.full(len(table), UNKNOWN)} | labels, len(table))
-    return Study(
-        variants,
-        _z_scores(numbers, list(frame.columns)),
-        numbers["samples"].to_numpy(),
-        numbers["frequency"].to_numpy(),
-    )
+    z = _z_scores(numbers, list(frame.columns))
+    return Study(variants, z, numbers["samples"].to_numpy(), numbers["frequency"].to_numpy())
 
 
 def _heading(name: Any) -> str:
@@ -109,10 +103,8 @@ def _read_file(file: Path) -> "pd.DataFrame":
     """The header is the first line that some separator splits into three known headings."""
     import pandas as pd
 
-    options: dict[str, Any] = {
-        "compression": "gzip" if file.suffix.lower() == ".bgz" else "infer",
-        "encoding": "utf-8-sig",
-    }
+    compression = "gzip" if file.suffix.lower() == ".bgz" else "infer"
+    options: dict[str, Any] = {"compression": compression, "encoding": "utf-8-sig"}
     try:
         head = pd.read_csv(
             file,
@@ -178,11 +170,8 @@ def _z_scores(numbers: "pd.DataFrame", headings: list[Any]) -> np.ndarray:
     with np.errstate(divide="ignore", invalid="ignore"):
         effect = numbers["beta"].fillna(np.log(numbers["ratio"]))
         log_p = (-np.log(10) * numbers["log_p"].abs()).fillna(np.log(numbers["p"]))
-        z = (
-            numbers["z"]
-            .fillna(effect / numbers["error"])
-            .fillna(np.sign(effect) * -ndtri_exp(log_p - np.log(2)))
-        )
+        from_p = np.sign(effect) * -ndtri_exp(log_p - np.log(2))
+        z = numbers["z"].fillna(effect / numbers["error"]).fillna(from_p)
     if not np.isfinite(z).any():
         raise ValueError(
             f"The columns {headings} give no z score. Pass z, or beta or odds_ratio with its standard error."

@@ -32,11 +32,9 @@ class Labels(People):
 
     @property
     def _ids(self) -> Table | None:
-        return (
-            {key: self.samples[key] for key in ID_COLUMNS if key in self.samples}
-            if self.samples_named
-            else None
-        )
+        if not self.samples_named:
+            return None
+        return {key: self.samples[key] for key in ID_COLUMNS if key in self.samples}
 
     @property
     def names(self) -> np.ndarray:

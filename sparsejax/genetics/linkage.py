@@ -60,9 +60,8 @@ def _find(panel: Genotypes) -> Linkage:
             if len(varying := np.flatnonzero(spreads[order[:end]])):
                 values, vectors = np.linalg.eigh(correlation[np.ix_(varying, varying)])
                 kept = leading(values, size)
-                yield Block(
-                    order[varying], vectors[:, kept] * np.sqrt(cleaned(values, size)[kept]).astype(np.float32)
-                )
+                roots = np.sqrt(cleaned(values, size)[kept]).astype(np.float32)
+                yield Block(order[varying], vectors[:, kept] * roots)
             order = order[end:]
 
     chromosome = np.unique(variants["chromosome"].astype(str), return_inverse=True)[1]

@@ -49,16 +49,10 @@ def match_variants(
     own, other = (np.stack([table[name] for name in ALLELES]) for table in (ours, theirs))
     complement = np.select([other == base for base in COMPLEMENTS], list(COMPLEMENTS.values()), "")
     flips = (own == complement).all(axis=0), (own == complement[::-1]).all(axis=0)
-    cases = [
-        place < 0,
-        ambiguous,
-        placed & (ours["chromosome"] != theirs["chromosome"]),
-        *_orient(own, other),
-        *flips,
-    ]
-    verdict = np.select(cases, ["absent", "ambiguous", "other chromosome", *FOUND], "other alleles").astype(
-        object
-    )
+    moved = placed & (ours["chromosome"] != theirs["chromosome"])
+    cases = [place < 0, ambiguous, moved, *_orient(own, other), *flips]
+    verdicts = ["absent", "ambiguous", "other chromosome", *FOUND]
+    verdict = np.select(cases, verdicts, "other alleles").astype(object)
 
     # An A/T or C/G variant matches on either strand, so the others must say which the cohort is on.
     straight, flipped = np.isin(verdict, FOUND[:2]), np.isin(verdict, FOUND[2:])
@@ -86,9 +80,8 @@ def why_unmatched(fitted: Table, new: Table, matches: Matches, importance: np.nd
     some = f"{len(rows)} of the selected variants"
     few = _describe(fitted, rows)
     first = _describe(fitted, rows[:1])
-    old, now = (
-        "/".join(t[name][at] for name in ALLELES) for t, at in [(fitted, rows[0]), (new, place[rows[0]])]
-    )
+    old = "/".join(fitted[name][rows[0]] for name in ALLELES)
+    now = "/".join(new[name][place[rows[0]]] for name in ALLELES)
     return {
         "absent": f"X lacks {some}: {few}. Give both cohorts the same kind of ids, impute what it lacks, "
         "or fit on the variants that both have.",

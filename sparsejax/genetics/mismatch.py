@@ -83,9 +83,8 @@ def is_foreign(
     if len(z) < 6 or np.median(correlation[np.triu_indices(len(z), 1)] ** 2) < 1 / samples:
         return False
     roots = np.sqrt(values[spanned])
-    trailing = unexplained(roots[:, None] * vectors[:, spanned].T, rotated[spanned] / roots)[
-        : (spanned.sum() + 1) // 2
-    ]
+    trailing = unexplained(roots[:, None] * vectors[:, spanned].T, rotated[spanned] / roots)
+    trailing = trailing[: (spanned.sum() + 1) // 2]
     return bool(chi2.sf(trailing @ trailing, len(trailing)) < 0.003)
 
 
@@ -97,9 +96,8 @@ def contrary_signs(z: np.ndarray, factor: np.ndarray) -> np.ndarray:
     # The ridge also stands for whatever the factor leaves out of each variant.
     scale = 1 / np.sqrt(RIDGE + (1 - np.sum(factor**2, axis=1)).clip(0) * 3)
     scaled = factor * scale[:, None]
-    precision = np.eye(len(z)) - scaled @ np.linalg.solve(
-        np.eye(factor.shape[1]) + scaled.T @ scaled, scaled.T
-    )
+    capacitance = np.eye(factor.shape[1]) + scaled.T @ scaled
+    precision = np.eye(len(z)) - scaled @ np.linalg.solve(capacitance, scaled.T)
     for _ in range(len(z)):
         signed = np.where(flipped, -z, z) * scale
         terms = signed[:, None] * precision * signed
@@ -111,9 +109,8 @@ def contrary_signs(z: np.ndarray, factor: np.ndarray) -> np.ndarray:
         # Chance gives a long run some fall, but not in proportion to its own terms.
         falls *= falls > 2 * within
         # A run should be no longer than it need be, and a real effect is a surprise that no sign cures.
-        first, end = np.unravel_index(
-            np.argmax(falls - 1e-3 * (np.arange(len(edge)) - np.arange(len(edge))[:, None])), falls.shape
-        )
+        lengths = np.arange(len(edge)) - np.arange(len(edge))[:, None]
+        first, end = np.unravel_index(np.argmax(falls - 1e-3 * lengths), falls.shape)
         after = corner[-1] - falls[first, end]
         if falls[first, end] < CLEAR * (1 + after / USUAL_PANEL) + 0.05 * after:
             break
@@ -142,6 +139,5 @@ def deviance(z: np.ndarray, correlation: np.ndarray) -> np.ndarray:
     values, vectors = np.linalg.eigh(correlation)
     values, (a, b) = values.clip(0), np.meshgrid(np.geomspace(0.01, 100, 5), np.geomspace(RIDGE, 20, 13))
     variances = values + np.outer(a, values**2) + b.reshape(-1, 1)
-    return np.min(
-        len(values) * np.log((z @ vectors) ** 2 @ (1 / variances).T) + np.log(variances).sum(axis=1), axis=-1
-    )
+    errors = (z @ vectors) ** 2 @ (1 / variances).T
+    return np.min(len(values) * np.log(errors) + np.log(variances).sum(axis=1), axis=-1)

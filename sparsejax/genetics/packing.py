@@ -30,9 +30,8 @@ def pack_bands(
             corner: _pack(read, coding, corner, block, variants, samples) for corner in set(places.values())
         }
         flags = np.array([(part is None, part is not None and part[1]) for part in parts.values()])
-        flags = (
-            flags if layout is None else multihost_utils.process_allgather(flags.any(axis=0)).reshape(-1, 2)
-        )
+        if layout is not None:
+            flags = multihost_utils.process_allgather(flags.any(axis=0)).reshape(-1, 2)
         if not flags[:, 0].any():
             break
     packed = {corner: part[0] for corner, part in parts.items() if part}
@@ -50,11 +49,8 @@ def _pack(
 ) -> tuple[np.ndarray, bool] | None:
     """One block of bytes, and whether it has a missing call; or None if the coding cannot hold its values."""
     calls, has_missing, (first, byte) = aligned_empty(tuple(block.tolist()), np.uint8), False, corner
-    calls[max(variants - first, 0) :], size, end = (
-        0,
-        max(1, hardware().unpacked_calls // samples),
-        min(first + len(calls), variants),
-    )
+    calls[max(variants - first, 0) :] = 0
+    size, end = max(1, hardware().unpacked_calls // samples), min(first + len(calls), variants)
     for start in range(first, end, size):
         values = read(slice(start, min(start + size, end)))
         if coding == CALLS and values.dtype.kind == "f" and (values != np.rint(values)).any():

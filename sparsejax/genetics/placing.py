@@ -63,10 +63,8 @@ def cohort_product(G: "Genotypes", coef: Any, fill: Any | None, on_host: bool) -
         calls = multiply(_calls(G, coef.dtype, (len(G), variants)), coef, fill)
         return calls + inner(jnp.asarray(more), jnp.asarray(G._covariates, coef.dtype))
     with jax.enable_x64(coef.dtype == np.float64):
-        return (
-            np.asarray(multiply(_calls(G, coef.dtype, (len(G), variants)), coef, fill))
-            + more @ np.asarray(G._covariates).T
-        )
+        of_variants = np.asarray(multiply(_calls(G, coef.dtype, (len(G), variants)), coef, fill))
+        return of_variants + more @ np.asarray(G._covariates).T
 
 
 def _calls(G: "Genotypes", dtype: Any, shape: tuple[int, int]) -> Cohort:
@@ -76,9 +74,8 @@ def _calls(G: "Genotypes", dtype: Any, shape: tuple[int, int]) -> Cohort:
     calls = G._calls
     if shape[0] > len(G) or shape[1] > G.shape[1]:
         calls = pad_to(calls, (shape[1], shape[0] // G._coding.per_byte))
-    return _shifted(
-        calls if isinstance(calls, Array) else jax.device_put(calls), np.zeros(len(calls), dtype), G, shape
-    )
+    calls = calls if isinstance(calls, Array) else jax.device_put(calls)
+    return _shifted(calls, np.zeros(len(calls), dtype), G, shape)
 
 
 def _shifted(calls: Array, origin: Any, G: "Genotypes", shape: tuple[int, int]) -> Cohort:

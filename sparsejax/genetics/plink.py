@@ -76,9 +76,8 @@ def read_plink(
             source = np.searchsorted(starts, records, "right") - 1
             for run in np.split(np.arange(len(source)), np.flatnonzero(np.diff(source) | np.diff(alts)) + 1):
                 which, alt = source[run[0]], alts[run[0]]
-                parts.append(
-                    _read(readers[which], sets[which], records[run] - starts[which], alt, len(wanted))
-                )
+                own = records[run] - starts[which]
+                parts.append(_read(readers[which], sets[which], own, alt, len(wanted)))
             values = parts[0] if len(parts) == 1 else np.concatenate(parts)
             return values if np.array_equal(wanted, rows) else values.take(order, axis=1)
 
@@ -90,9 +89,8 @@ def _read_tables(prefix: Path) -> FileSet:
     named = [suffixes for suffixes in FORMATS if prefix.suffix.lower() in suffixes]
     stem = str(prefix).removesuffix(prefix.suffix) if named else str(prefix)
     choices = [[_either_case(stem, suffix) for suffix in suffixes] for suffixes in named or FORMATS]
-    genotypes, variants, samples = files = max(
-        choices, key=lambda files: sum(file.is_file() for file in files)
-    )
+    files = max(choices, key=lambda files: sum(file.is_file() for file in files))
+    genotypes, variants, samples = files
     if absent := [str(file) for file in files if not file.is_file()]:
         raise FileNotFoundError(
             f"Cannot find {', '.join(absent)}. A PLINK data set is a .bed, .bim and .fam, or a .pgen, .pvar "
@@ -150,9 +148,8 @@ def _columns(sets: list[FileSet], table: Table, wanted: Any) -> tuple[Table, np.
 
 def _open(pgenlib: Any, files: FileSet, samples: np.ndarray) -> Any:
     alleles, count = files.variants["alleles"], len(files.samples["iid"])
-    options = (
-        {"allele_idx_offsets": np.append(0, np.cumsum(alleles)).astype(np.uintp)} if alleles.max() > 2 else {}
-    )
+    offsets = np.append(0, np.cumsum(alleles)).astype(np.uintp)
+    options = {"allele_idx_offsets": offsets} if alleles.max() > 2 else {}
     options |= {"sample_subset": samples.astype(np.uint32)} if len(samples) < count else {}
     with _naming(files):
         return pgenlib.PgenReader(os.fsencode(files.genotypes), count, len(alleles), **options)

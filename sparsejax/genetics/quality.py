@@ -37,9 +37,8 @@ def variant_statistics(packed: np.ndarray, labels: Labels, coding: Coding) -> Ta
         chance[on] = hardy_weinberg_on_x(males[0], males[2], *among(on, sex == 2)[:3])
     if (on := chromosomes == "Y").any():
         # Where no sex is known, whoever has a call on Y is male.
-        male = (
-            sex == 1 if np.isin(sex, (1, 2)).any() else (coding.unpack(packed[on], samples) >= 0).any(axis=0)
-        )
+        recorded = np.isin(sex, (1, 2)).any()
+        male = sex == 1 if recorded else (coding.unpack(packed[on], samples) >= 0).any(axis=0)
         missing[on], copies[on] = among(on, np.asarray(male))[3:]
         people[on], alleles[on] = male.sum(), 2 * (male.sum() - missing[on])
     with np.errstate(invalid="ignore"):  # A variant with no calls has no frequency.
@@ -102,9 +101,8 @@ def hardy_weinberg_on_x(
 
 
 def _log_choose(count: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    return (
-        gammaln(count + 1) - gammaln(np.maximum(chosen + 1, 0)) - gammaln(np.maximum(count - chosen + 1, 0))
-    )
+    others = np.maximum(count - chosen + 1, 0)
+    return gammaln(count + 1) - gammaln(np.maximum(chosen + 1, 0)) - gammaln(others)
 
 
 def _log_chance(people: np.ndarray, rare: np.ndarray, pairs: np.ndarray) -> np.ndarray:

@@ -48,17 +48,15 @@ def score(G: "Genotypes", weights: Weights, tolerant: bool) -> np.ndarray:
     lost = variances[:, ~found].sum(axis=1)
     if not found.any() or (lost.max() > MOST_LOST and not tolerant):
         reason = why_unmatched(weights.variants, G._labels.variants, matches, variances[lost.argmax()])
-        otherwise = " To go on without them, pass absent='mean'; model.match(X) lists them." * bool(
-            found.any()
-        )
+        otherwise = " To go on without them, pass absent='mean'; model.match(X) lists them."
+        otherwise *= bool(found.any())
         raise ValueError(f"{reason} What cannot be matched is {lost.max():.0%} of the prediction.{otherwise}")
     constant = (coef * means)[:, ~found].sum(axis=1) + 2 * coef[:, swapped].sum(axis=1)
     moved, moved_means = np.zeros((len(coef), G.shape[1])), np.zeros((len(means), G.shape[1]))
     np.add.at(moved.T, place[found], np.where(swapped, -coef, coef)[:, found].T)
     moved_means[:, place[found]] = np.where(swapped, 2 - means, means)[:, found]
-    return (
-        product(G, moved.reshape(len(means), -1, G.shape[1]), moved_means).reshape(len(coef), -1).T + constant
-    )
+    scores = product(G, moved.reshape(len(means), -1, G.shape[1]), moved_means)
+    return scores.reshape(len(coef), -1).T + constant
 
 
 def write_scores(file: Any, weights: Weights, names: list[str]) -> None:

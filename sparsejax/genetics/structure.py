@@ -96,9 +96,8 @@ def _unit_columns(
 ) -> np.ndarray:
     """(variants, samples), centred and of unit length. Each variant has a table of what a byte holds."""
     codes = np.arange(coding.missing + 1)
-    values = np.where(codes == coding.missing, 0, codes / coding.steps - means[index, None]).astype(
-        np.float32
-    )
+    values = np.where(codes == coding.missing, 0, codes / coding.steps - means[index, None])
+    values = values.astype(np.float32)
     tables = np.ascontiguousarray(values[:, (np.arange(256)[:, None] >> coding.shifts) & coding.missing])
     entries = calls[index] + 256 * np.arange(len(index))[:, None]
     columns = tables.reshape(-1, coding.per_byte).take(entries, axis=0).reshape(len(index), -1)[:, :samples]

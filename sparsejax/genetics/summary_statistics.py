@@ -76,14 +76,12 @@ class SummaryStatistics(Summary):
             foreign = reference_size != n_samples
         more, self.shrinkage = 0.0, 0.0
         if foreign:
-            values, self.shrinkage, people = mismatch.trusted(
-                values, scores @ vectors[:, ~spanned], reference_size
-            )
+            outside = scores @ vectors[:, ~spanned]
+            values, self.shrinkage, people = mismatch.trusted(values, outside, reference_size)
         values, vectors = values[values > 0], vectors[:, values > 0]
         if foreign:
-            more = _panel_noise(
-                scores @ vectors / np.sqrt(values), (vectors * np.sqrt(values)).T, self._samples, people
-            )
+            roots = np.sqrt(values)
+            more = _panel_noise(scores @ vectors / roots, (vectors * roots).T, self._samples, people)
         self._table = stand_in(values, vectors, marginal, self._samples, more)
         self.shape = len(self._table), len(z)
 
@@ -100,10 +98,8 @@ def _aligned(z: Any, correlation: Any, variants: Any) -> tuple[np.ndarray, np.nd
     """The arrays in one order, and what names the variants."""
     columns, index = column_labels(correlation), index_of(z)
     if variants is None:
-        variants = next(
-            (list(labels) for labels in (index, columns) if labels is not None and not is_default(labels)),
-            None,
-        )
+        named = [labels for labels in (index, columns) if labels is not None and not is_default(labels)]
+        variants = list(named[0]) if named else None
     shape, count = np.shape(correlation), len(np.atleast_1d(z))
     if np.ndim(z) != 1 or not count or shape != (count, count):
         raise ValueError(
@@ -118,11 +114,8 @@ def _aligned(z: Any, correlation: Any, variants: Any) -> tuple[np.ndarray, np.nd
             order[:] = np.arange(count)
             positions = np.asarray(by_name("correlation", order, ids, count, "the study"), int)
             correlation = correlation.iloc[positions, positions]
-    return (
-        as_array("z", np.asarray(z)).astype(float),
-        as_array("correlation", np.asarray(correlation)).astype(float),
-        variants,
-    )
+    z = as_array("z", np.asarray(z)).astype(float)
+    return z, as_array("correlation", np.asarray(correlation)).astype(float), variants
 
 
 def _check_values(z: np.ndarray, correlation: np.ndarray, ids: np.ndarray) -> None:

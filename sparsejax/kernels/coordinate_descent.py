@@ -41,9 +41,8 @@ class Update(NamedTuple):
 
     def __call__(self, partial: Array) -> Array:
         """The new coefficients, from x_jᵀr + G_jj b_j."""
-        return jnp.clip(
-            soft_threshold(partial, self.threshold) * self.inverse_curvature, self.lower, self.upper
-        )
+        unbounded = soft_threshold(partial, self.threshold) * self.inverse_curvature
+        return jnp.clip(unbounded, self.lower, self.upper)
 
 
 def _sweeps(

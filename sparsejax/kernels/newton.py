@@ -40,9 +40,8 @@ class Objective(NamedTuple):
     def of_coef(self, function: str, *unknowns: Array, intercepts: float = 0, **more: float) -> Array:
         """One of the penalty's methods. If it has a value for each coefficient, the intercepts get one."""
         count = len(self.problem.basis)
-        value = getattr(self.penalty, function)(
-            *(z[..., :-count].T[..., None] for z in unknowns), self.alpha, **more
-        )
+        of_features = (z[..., :-count].T[..., None] for z in unknowns)
+        value = getattr(self.penalty, function)(*of_features, self.alpha, **more)
         if function in ("value", "increase"):
             return value.sum()
         value = jnp.broadcast_to(value[..., 0].T, unknowns[0][..., :-count].shape)
@@ -92,9 +91,8 @@ def step(objective: Objective, state: State, max_steps: Array | int, selects: bo
         target = own * (gradient - slope - hessian(forced) if selects else gradient - slope)
         tolerance = divide(max(1e-12, 16 * rounding), jnp.abs(target).max())
         tolerance = tolerance if gram is not None else jnp.maximum(tolerance, 1e-4)
-        return (
-            forced + own * solve_symmetric(lambda z: own * hessian(own * z), target, max_steps, tolerance)[0]
-        )
+        solution, _ = solve_symmetric(lambda z: own * hessian(own * z), target, max_steps, tolerance)
+        return forced + own * solution
 
     if selects:
         kinked = objective.of_coef("scaling", 0 * unknowns, intercepts=1) == 0
@@ -111,17 +109,15 @@ def step(objective: Objective, state: State, max_steps: Array | int, selects: bo
         blocked = jnp.where(to_zero == to_zero.min(initial=1), -unknowns, to_zero.min(initial=1) * first)
         moves = jnp.stack([blocked, *(length * move for move in (first, last) for length in LENGTHS)])
     else:
-        moves = jnp.multiply.outer(
-            jnp.array(LENGTHS if gram is None else [1], unknowns.dtype), direction(jnp.zeros_like(free))
-        )
+        lengths = jnp.array(LENGTHS if gram is None else [1], unknowns.dtype)
+        moves = jnp.multiply.outer(lengths, direction(jnp.zeros_like(free)))
 
     def outcome(move: Array) -> State:
         new = objective.proximal(unknowns + move, 0.0)
         move = new - state.unknowns
         increase = datafit.increase(problem, linear, matmul(move, columns))
-        return State(
-            new, -jnp.nan_to_num(increase + objective.of_coef("increase", state.unknowns, move), nan=jnp.inf)
-        )
+        increase += objective.of_coef("increase", state.unknowns, move)
+        return State(new, -jnp.nan_to_num(increase, nan=jnp.inf))
 
     tried = jax.vmap(outcome)(moves)
     best = jnp.argmax(tried.fall)

@@ -49,9 +49,8 @@ class Subset(NamedTuple):
     @property
     def vacancy(self) -> Array:
         """The first empty slot, or K."""
-        return jnp.min(
-            jnp.where(self.filled, len(self.filled), jnp.arange(len(self.filled), dtype=jnp.int32))
-        )
+        slots = jnp.arange(len(self.filled), dtype=jnp.int32)
+        return jnp.min(jnp.where(self.filled, len(slots), slots))
 
 
 class Choice(NamedTuple):

@@ -73,9 +73,8 @@ class Cox(Loss):
         risk, expected = jnp.exp(y.centre(linear)), self.curvature(y, linear)
         own = jnp.where(y.event > 0, divide(y.weight * risk, y.at_risk(risk, averaged=True)), 1)
         moved = (1 - scale) * (1 - own)
-        divergence = (1 - own) * jax.scipy.special.xlogy(scale, scale) + (own + moved) * jnp.log1p(
-            moved / own
-        )
+        divergence = (1 - own) * jax.scipy.special.xlogy(scale, scale)
+        divergence += (own + moved) * jnp.log1p(moved / own)
         return y.event * divergence + divide((residual + expected - y.event) ** 2, expected)
 
     def contrasts(self, y: RiskSets, columns: Array, weights: Array) -> Array:

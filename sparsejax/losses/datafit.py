@@ -80,9 +80,8 @@ class Likelihood(Pytree):
         y = loss.bind(outcome, shares)
         if not loss.additive:
             return cls(loss, y, outcome.offset), valid
-        unit = lax.stop_gradient(
-            norm(problem.project(problem.root_weight * loss.typical(y, outcome)).ravel())
-        )
+        typical = problem.project(problem.root_weight * loss.typical(y, outcome))
+        unit = lax.stop_gradient(norm(typical.ravel()))
         return cls(loss, y, None, jnp.where(unit > 0, unit, 1)), valid
 
     @property
@@ -152,9 +151,8 @@ class Likelihood(Pytree):
     def first_intercepts(self, problem: Problem) -> Array:
         """Roughly those of a model that has only an intercept."""
         linear = self.loss.null(self.y, problem.root_weight**2) / self._unit
-        return inner(
-            problem.root_weight * (linear - (0 if self.offset is None else self.offset)), problem.basis
-        )
+        offset = 0 if self.offset is None else self.offset
+        return inner(problem.root_weight * (linear - offset), problem.basis)
 
     def best_intercepts(self, problem: Problem, fitted: Array | float) -> Array:
         """The intercepts that suit one fit. Only the last Newton step is differentiated, which is exact."""

@@ -51,9 +51,8 @@ class Huber(Loss):
     def bind(self, outcome: Outcome, shares: Array) -> Observed:
         y, shares = lax.stop_gradient((outcome.y, shares))
         centre = middle(y, shares)
-        return Observed(
-            outcome.y, centre, REACH * jnp.maximum(robust_scale(y - centre, shares), self.threshold)
-        )
+        reach = REACH * jnp.maximum(robust_scale(y - centre, shares), self.threshold)
+        return Observed(outcome.y, centre, reach)
 
     def typical(self, y: Observed, outcome: Outcome) -> Array:
         return jnp.clip(y.y, y.centre - y.reach, y.centre + y.reach)

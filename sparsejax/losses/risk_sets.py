@@ -28,9 +28,8 @@ class _Sum(NamedTuple):
         high, low = (jnp.where(exists & (earlier.stratum == self.stratum), x, 0) for x in earlier[:2])
         total = self.high + high
         added = total - self.high
-        return self._replace(
-            high=total, low=self.low + low + ((self.high - (total - added)) + (high - added))
-        )
+        lost = (self.high - (total - added)) + (high - added)
+        return self._replace(high=total, low=self.low + low + lost)
 
 
 class Ties(NamedTuple):

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.linalg import divide
-from sparsejax.penalties.base import Penalty
+from sparsejax.penalties.base import Penalty, soft_threshold
 from sparsejax.penalties.chain import Chain, dual_norm
-from sparsejax.penalties.total_variation import denoise, denoise_runs, jumps, shrink
+from sparsejax.penalties.total_variation import denoise, denoise_runs, jumps
 
 STEPS_PER_SPLIT = 4  # The steps between move whole runs, and so denoise a far shorter chain.
 
@@ -34,12 +34,9 @@ class Fusion(Penalty):
         metric = self.chain.present * self.lengths[self.chain.order] ** 2
 
         def one(values: Array, penalty: Array, ends: Array | None) -> Array:
-            b = (
-                denoise(values, metric, penalty)
-                if ends is None
-                else denoise_runs(values, metric, penalty, ends)
-            )
-            return shrink(b, penalty * self.chain.l1_weight)[self.chain.place] * self.lengths
+            terms = values, metric, penalty
+            b = denoise(*terms) if ends is None else denoise_runs(*terms, ends)
+            return soft_threshold(b, penalty * self.chain.l1_weight)[self.chain.place] * self.lengths
 
         return jax.vmap(one)(self._values(point), step * alpha * self.weight, self.ends).T
 

@@ -22,9 +22,8 @@ class L1Ball(Penalty):
             update = divide(jnp.sum(active * size, axis=0) - alpha, jnp.sum(active**2, axis=0))
             return jnp.maximum(update, multiplier), jnp.any(update > multiplier)
 
-        multiplier, _ = lax.while_loop(
-            lambda state: state[1], newton, (jnp.zeros_like(alpha), jnp.bool_(True))
-        )
+        first = jnp.zeros_like(alpha), jnp.bool_(True)
+        multiplier, _ = lax.while_loop(lambda state: state[1], newton, first)
         size = jnp.maximum(size - multiplier * self.weight, 0)
         used = self._size(size)
         return jnp.sign(point) * size * jnp.where(used > alpha, divide(alpha, used), 1)  # For rounding.
@@ -56,9 +55,8 @@ class L1Ball(Penalty):
     def duality(self, coef: Array, gradient: Array, alpha: Array) -> tuple[Array, Array]:
         # Inside the ball the gradient can only vanish to rounding, which a huge bound would magnify.
         inside = self._size(coef) < alpha / 2
-        push = jnp.max(
-            divide(jnp.maximum(jnp.abs(gradient) - 8 * epsilon(coef) * inside, 0), self.weight), axis=0
-        )
+        beyond_rounding = jnp.maximum(jnp.abs(gradient) - 8 * epsilon(coef) * inside, 0)
+        push = jnp.max(divide(beyond_rounding, self.weight), axis=0)
         share = jnp.where(push > 0, alpha * push, 0) - jnp.sum(coef * gradient, axis=0)
         outside = self._size(coef) > alpha * (1 + 100 * epsilon(coef))
         return jnp.ones_like(alpha), jnp.where(outside, jnp.inf, share)

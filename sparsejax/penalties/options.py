@@ -87,9 +87,8 @@ class PenaltyOptions(NamedTuple):
             )
         factor = data.per_feature("penalty_factor", self.penalty_factor, 1)[: data.shape[1]]
         if self.leaders is not None and self.penalty_factor is not None and not is_traced(factor):
-            penalized = np.setdiff1d(
-                np.flatnonzero((factor < np.inf) & ((factor > 0) | self.bounded)), data.kept
-            )
+            priced = (factor < np.inf) & ((factor > 0) | self.bounded)
+            penalized = np.setdiff1d(np.flatnonzero(priced), data.kept)
             _, first, group = np.unique(self.leaders[penalized], return_index=True, return_inverse=True)
             if len(odd := np.flatnonzero(factor[penalized] != factor[penalized[first[group]]])):
                 raise ValueError(
@@ -185,19 +184,14 @@ def _is_share(value: Array | None) -> Any:
     return value is None or (value >= 0) & (value <= 1)
 
 
-def _y_unit(problem: Problem) -> Array:
-    return jnp.where(problem.target_scale > 0, problem.target_scale, 1)
-
-
 def _separable(problem: Problem, options: PenaltyArrays, curvature: Array) -> Penalty:
     assert options.bounds is not None
-    usable, y_unit, ratio = problem.valid & problem.free, _y_unit(problem), options.l1_ratio
+    usable, y_unit, ratio = problem.valid & problem.free, problem.target_unit, options.l1_ratio
     unit = jnp.where(usable, divide(problem.units(options.standardize), problem.scale), 0)[:, None]
     factor = jnp.where(usable, options.factor, 0)[:, None]
     lower, upper = (plain_bound(bound, problem.scale / y_unit, usable)[:, None] for bound in options.bounds)
-    net = ElasticNet(
-        ratio * factor * unit / y_unit, (1 - ratio) * factor * unit * unit, lower, upper, ratio < 0.01
-    )
+    l1, l2 = ratio * factor * unit / y_unit, (1 - ratio) * factor * unit * unit
+    net = ElasticNet(l1, l2, lower, upper, ratio < 0.01)
     if (shape := options.shape) is None:
         return net
     return Reweighted(net, shape, unit * y_unit * shape.unit(curvature), ratio * factor)
@@ -221,24 +215,23 @@ def _grouped(
     # The penalty is round only if a group's columns share a scale. That of the longest keeps all within 1.
     units = problem.units(options.standardize)
     longest = of_group(jax.ops.segment_max, lax.stop_gradient(member * problem.scale / units))
-    problem = problem._replace(
-        valid=valid, scale=jnp.where(problem.free & member & valid, longest * units, 0)
-    )
+    scale = jnp.where(problem.free & member & valid, longest * units, 0)
+    problem = problem._replace(valid=valid, scale=scale)
     unit = divide(jnp.where(valid, factor, 0), longest)
-    weight = unit / _y_unit(problem) * (1 if ratio is None else ratio)
-    columns = (
-        weight * jnp.sqrt(size) * (1 if share is None else 1 - share),
-        None if share is None else weight * share,
-        None if ratio is None else divide((1 - ratio) * unit, longest),
-        jax.tree.map(
-            lambda bound: jnp.where(bound == 0, 0, jnp.copysign(jnp.inf, bound)),
-            lax.stop_gradient(options.bounds),
-        ),
-        jax.tree.map(lambda bound: plain_bound(bound, problem.scale / _y_unit(problem), problem.free), box),
-    )
+    weight = unit / problem.target_unit * (1 if ratio is None else ratio)
+    signs = jax.tree.map(_sign_bound, lax.stop_gradient(options.bounds))
+    box = jax.tree.map(lambda end: plain_bound(end, problem.scale / problem.target_unit, problem.free), box)
+    norm = weight * jnp.sqrt(size) * (1 if share is None else 1 - share)
+    l1 = None if share is None else weight * share
+    l2 = None if ratio is None else divide((1 - ratio) * unit, longest)
+    columns = norm, l1, l2, signs, box
     norm, l1, l2, signs, box = jax.tree.map(lambda column: column.reshape(-1, *[1] * outputs, 1), columns)
     fields = leader, norm, l1, l2, None if ratio is None else ratio < 0.01, signs
     return problem, GroupNorms(*fields) if box is None else BoundedGroups(*fields, box)
+
+
+def _sign_bound(bound: Array) -> Array:
+    return jnp.where(bound == 0, 0, jnp.copysign(jnp.inf, bound))
 
 
 def fix_only_signs(*bounds: Any) -> bool:

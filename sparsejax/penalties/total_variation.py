@@ -4,6 +4,7 @@
 
 A chain is the entries of an array that have a positive weight, and they come first. A run is a stretch of
 equal x. The dual u_i = Σ_{j ≤ i} w_j (x_j − y_j) stays within ±penalty, and reaches it where x jumps.
+Soft thresholding the minimiser at t adds the term t · Σ w_i |x_i| to what it minimises.
 """
 
 from collections.abc import Callable
@@ -33,11 +34,6 @@ def denoise_runs(values: Array, weights: Array, penalty: Array, ends: Array) -> 
     run = jnp.cumsum(previous(ends))
     total, weight = jnp.zeros_like(sums).at[jnp.where(ends, run, len(run))].set(sums).T
     return denoise(divide(total, weight), weight, penalty)[run]
-
-
-def shrink(values: Array, threshold: Array) -> Array:
-    """Soft thresholding. After `denoise`, it adds the term threshold · Σ w_i |x_i| to what was minimised."""
-    return values - jnp.clip(values, -threshold, threshold)
 
 
 def jumps(x: Array) -> Array:

@@ -70,9 +70,8 @@ def scores(fit: Any, ax: "Axes | None" = None, *, target: Any = None) -> "Axes":
     if errors is not None and errors[rows].any():
         ax.fill_between(grid, values[rows] - errors[rows], values[rows] + errors[rows], alpha=0.2, lw=0)
         best = values[rows].argmin()
-        near = choose(
-            values[rows], errors[rows], (-1 if fit._tuned == "alpha" else 1) * grid, one_standard_error=True
-        )
+        density = -grid if fit._tuned == "alpha" else grid
+        near = choose(values[rows], errors[rows], density, one_standard_error=True)
         for point, name, colour in ((best, "best", "C1"), (near, "within one standard error", "C2")):
             ax.axvline(grid[point], color=colour, linestyle=":", label=name, zorder=1)
         ax.legend(frameon=False, fontsize="small")
@@ -111,12 +110,8 @@ def inclusion(
     place, band = along_features(view.variants, len(values), ax)
     if point is None:
         for number, members in enumerate(view.sets):
-            ring: dict[str, Any] = {
-                "s": 60,
-                "facecolors": "none",
-                "edgecolors": f"C{1 + number % 9}",
-                "zorder": 3,
-            }
+            colour = f"C{1 + number % 9}"
+            ring: dict[str, Any] = {"s": 60, "facecolors": "none", "edgecolors": colour, "zorder": 3}
             ax.scatter(place[members], values[members], label=f"set {number} ({len(members)})", **ring)
         if 0 < len(view.sets) < _NAMED:
             legend(ax, title="95% sets")
@@ -153,9 +148,8 @@ def _room_for(labels: list[str], ax: "Axes") -> float:
     from matplotlib.textpath import text_to_path
 
     font = FontProperties(size="small")
-    points = max(
-        (text_to_path.get_text_width_height_descent(label, font, False)[0] for label in labels), default=0
-    )
+    widths = (text_to_path.get_text_width_height_descent(label, font, False)[0] for label in labels)
+    points = max(widths, default=0)
     share = min(1.15 * points / 72 / (ax.bbox.height / ax.figure.dpi), 0.8)
     return 1.1 / (1 - share)
 
@@ -192,9 +186,8 @@ def _profiles(view: View, ax: "Axes | None") -> "Axes":
     if (chosen := view.fitted("coef_")) is not None:
         curves = curves * (len(alphas) > 1) + [(chosen, view.fitted("alpha_"), {"color": "C1"})]
     for coef, alpha, style in curves:
-        ax.plot(
-            coef, drawstyle="steps-mid", label=f"α = {alpha:.2g}" + " (chosen)" * (coef is chosen), **style
-        )
+        label = f"α = {alpha:.2g}" + " (chosen)" * (coef is chosen)
+        ax.plot(coef, drawstyle="steps-mid", label=label, **style)
     if view.names is not None:
         ticks = range(0, len(view.names), -(-len(view.names) // 20))
         ax.set_xticks(ticks, [view.name(j) for j in ticks], rotation=90)

@@ -94,9 +94,7 @@ class Averaging(Wrapper):
         find = enumeration.enumerate_posterior if method == "exact" else em_posterior
         settings = self._settings(batch)
         found = one_at_a_time(lambda i: take(find(batch.design, take(settings, i), grid[i]), None), len(grid))
-        found = jax.tree.map(
-            lambda field: field.astype(grid.dtype) if field.dtype.kind == "f" else field, found
-        )
+        found = jax.tree.map(lambda x: x.astype(grid.dtype) if x.dtype.kind == "f" else x, found)
         return _finish(settings, grid, found, max_size=self.inner.max_size)
 
     def best_models(
@@ -117,23 +115,16 @@ class Averaging(Wrapper):
 
     def _settings(self, batch: Batch) -> Setting:
         shared = self.inner
-        return make_settings(
-            batch,
-            shared.slab_variance,
-            self.g,
-            shared.noise_variance,
-            shared.gamma_offset,
-            shared.standardize,
-        )
+        prior = shared.slab_variance, self.g, shared.noise_variance, shared.gamma_offset
+        return make_settings(batch, *prior, shared.standardize)
 
 
 @kernel(static=("max_size",))
 def _finish(settings: Setting, gammas: Array, posteriors: Posterior, max_size: int | None) -> AveragedPath:
     def points(setting: Setting, gammas: Array, posterior: Posterior) -> AveragedPath:
         problem = setting.problem
-        status = jnp.where(
-            problem.valid & jnp.isfinite(posterior.score), posterior.status, Status.INVALID_INPUT
-        )
+        valid = problem.valid & jnp.isfinite(posterior.score)
+        status = jnp.where(valid, posterior.status, Status.INVALID_INPUT)
         status = at_floor(problem, status, posterior.noise < 2 * setting.evidence.floor)
         more = {
             "noise_variance": posterior.noise * problem.target_scale**2,

@@ -14,11 +14,11 @@ from sparsejax.core.lanes import report, take
 from sparsejax.core.problem import Problem
 from sparsejax.engines.background import two_classes
 from sparsejax.engines.background.kinship import Kinship, Spectrum, spectrum_of, with_gram
-from sparsejax.engines.background.likelihood import Likelihood, by_eigenvalues, by_quadrature
+from sparsejax.engines.background.likelihood import RestrictedLikelihood, by_eigenvalues, by_quadrature
 from sparsejax.engines.background.whitening import white_lengths, white_problem, whiten
 from sparsejax.engines.posterior.stepwise import (
-    Evidence,
-    LeastSquares,
+    InclusionOdds,
+    SubsetFit,
     clear_effects,
     least_squares,
     stepwise,
@@ -76,7 +76,7 @@ class Backgrounds:
     def screen(self, target: int) -> Screening:
         """The cheap test. It sets aside only the effects whose odds are D to 1."""
         batch = self.data.batch(np.array([target]))
-        design, problem, evidence = batch.design, batch.first, Evidence.of(batch.first, self.offset)
+        design, problem, evidence = batch.design, batch.first, InclusionOdds.of(batch.first, self.offset)
         if not self._has_candidates(problem):
             return Screening(NONE, False, False)
         clear = clear_effects(design, problem, evidence)
@@ -92,10 +92,10 @@ class Backgrounds:
     def learn(self, target: int, always: bool, rival: Rival | None) -> None:
         """Find the target's background. Unless it is `always` wanted, it must beat the best sparse model.
 
-        Models are compared by BIC, with the prior on supports that `Evidence` has.
+        Models are compared by BIC, with the prior on supports that `InclusionOdds` has.
         """
         batch = self.data.batch(np.array([target]))
-        design, problem, evidence = batch.design, batch.first, Evidence.of(batch.first, self.offset)
+        design, problem, evidence = batch.design, batch.first, InclusionOdds.of(batch.first, self.offset)
         if not self._has_candidates(problem):
             return
         sparse = stepwise(design, problem, evidence, NONE)
@@ -111,7 +111,7 @@ class Backgrounds:
         score = likelihood.deviance(ratio) - 2 * evidence.log_prior(large.members)
         score += np.log(evidence.samples) - 2 * np.log(PRIOR_ODDS)
 
-        def is_beaten_by(other: LeastSquares) -> bool:
+        def is_beaten_by(other: SubsetFit) -> bool:
             deviance = (evidence.degrees - len(other.members)) * np.log(max(other.rss, 1e-300))
             return deviance - 2 * evidence.log_prior(other.members) <= score
 
@@ -157,10 +157,10 @@ class Backgrounds:
     def _has_candidates(self, problem: Problem) -> bool:
         return bool(problem.valid and (problem.free & self._by_products.base.free).any())
 
-    def _best_start(self, batch: Batch, sparse: LeastSquares, evidence: Evidence) -> LeastSquares:
+    def _best_start(self, batch: Batch, sparse: SubsetFit, evidence: InclusionOdds) -> SubsetFit:
         """The first 0, 1, 2, 4, … of a sparse fit. Among few features, a background alone would hide them."""
 
-        def score(large: LeastSquares) -> float:
+        def score(large: SubsetFit) -> float:
             likelihood = self._likelihood(batch.first, large)
             return likelihood.deviance(likelihood.best_ratio()) - 2 * evidence.log_prior(large.members)
 
@@ -168,11 +168,11 @@ class Backgrounds:
         starts = [sparse.first(size) for size in (0, *2 ** np.arange(doublings))]
         return min(starts, key=score) if doublings else starts[0]
 
-    def _in_turns(self, batch: Batch, large: LeastSquares) -> LeastSquares:
+    def _in_turns(self, batch: Batch, large: SubsetFit) -> SubsetFit:
         """Large effects and the background would each pass for the other, so they are found in turns."""
         for _ in range(ROUNDS):
             white = self._whiten(batch, self._likelihood(batch.first, large).best_ratio())
-            evidence = Evidence.of(white.first, self.offset)
+            evidence = InclusionOdds.of(white.first, self.offset)
             members = stepwise(white.design, white.first, evidence, large.members).members
             found = least_squares(batch.design, batch.first, members)
             if set(members) == set(large.members) or _is_exact(found, evidence):
@@ -191,7 +191,7 @@ class Backgrounds:
         problem = jax.device_get(white_problem(design, white_lengths(design, guess**2, measured)))
         return Batch(dataclasses.replace(batch.data, design=design), take(problem, None), batch.targets)
 
-    def _likelihood(self, problem: Problem, large: LeastSquares) -> Likelihood:
+    def _likelihood(self, problem: Problem, large: SubsetFit) -> RestrictedLikelihood:
         if (spectrum := self._spectrum(problem)).whole:
             return by_eigenvalues(problem, spectrum, large)
         return by_quadrature(problem, self._kinship, large, ESTIMATING_STEPS)
@@ -209,6 +209,6 @@ class Backgrounds:
         return value
 
 
-def _is_exact(fit: LeastSquares, evidence: Evidence) -> bool:
+def _is_exact(fit: SubsetFit, evidence: InclusionOdds) -> bool:
     """Whether nothing is left to learn a background from."""
     return fit.rss <= (1000 * evidence.rounding) ** 2 or evidence.degrees - len(fit.members) < 3

@@ -84,9 +84,8 @@ class Bridge(ConvexSolver):
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
         if self.q != 2:
             return LassoPath(**self.fields(batch, grid), alphas=grid)
-        path = RidgeSolver(None, False, self.max_size).solve(
-            batch, 2 * on_host(batch.problems.samples)[:, None] * grid
-        )
+        ridge_alphas = 2 * on_host(batch.problems.samples)[:, None] * grid
+        path = RidgeSolver(None, False, self.max_size).solve(batch, ridge_alphas)
         gap, steps = jax.device_put((np.zeros(grid.shape, grid.dtype), np.zeros(grid.shape, np.int32)))
         return LassoPath(path.coef, path.intercept, path.support, path.status, grid, gap, steps)
 
@@ -109,7 +108,7 @@ class Bridge(ConvexSolver):
 @kernel()
 @functools.partial(jax.vmap, in_axes=(0, None, 0))
 def _make_tasks(problem: Problem, q: Array, limits: Limits) -> Task:
-    unit = jnp.where(problem.target_scale > 0, problem.target_scale, 1)
+    unit = problem.target_unit
     weight = problem.free * (unit / jnp.where(problem.free, problem.scale, 1)) ** q / unit / unit
     return make_task(problem, LeastSquares(), Power(weight[:, None], q), limits)
 
@@ -167,14 +166,12 @@ def _linearize(task: Task, state: _Reweighting) -> tuple[Task, Array]:
     weight, q, size = task.penalty.weight, task.penalty.q, jnp.abs(state.record.coef.T)
     price = jnp.where(weight > 0, task.alphas * weight, 1)
     least = jnp.where(state.rounds < 2, (2 * (1 - q) * price) ** (1 / (2 - q)), 0)
-    slope = jnp.where(
-        size > 0, q * price * jnp.maximum(size, least) ** (q - 1), (price / _entry(q)) ** (1 / (2 - q))
-    )
+    tangent = q * price * jnp.maximum(size, least) ** (q - 1)
+    slope = jnp.where(size > 0, tangent, (price / _entry(q)) ** (1 / (2 - q)))
     bound = jnp.where((weight > 0) & ((size > 0) | (state.rounds == 0)), jnp.inf, jnp.zeros_like(size))
     penalty = ElasticNet(slope / task.alphas, jnp.zeros_like(weight), -bound, bound, jnp.bool_(False))
-    limits = task.limits._replace(
-        differentiated=task.limits.differentiated & (state.record.steps.max() < PATIENCE)
-    )
+    patient = state.record.steps.max() < PATIENCE
+    limits = task.limits._replace(differentiated=task.limits.differentiated & patient)
     start = state.record.coef * divide(task.problem.target_scale, task.problem.scale)
     return task._replace(penalty=penalty, skip=state.finished, limits=limits), start[jnp.argsort(task.order)]
 
@@ -185,6 +182,5 @@ def _update(task: Task, state: _Reweighting, new: Record) -> _Reweighting:
     steps = state.record.steps + new.steps
     status = jnp.where(steps >= task.limits.max_steps, Status.MAX_STEPS, RUNNING)
     status = jnp.where((new.steps == 0) & (state.rounds >= 2), Status.CONVERGED, status).astype(jnp.int32)
-    return _Reweighting(
-        select(state.finished, state.record, new._replace(steps=steps, status=status)), state.rounds + 1
-    )
+    record = select(state.finished, state.record, new._replace(steps=steps, status=status))
+    return _Reweighting(record, state.rounds + 1)

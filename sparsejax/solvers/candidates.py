@@ -24,7 +24,7 @@ from sparsejax.core.linalg import norm
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path
 from sparsejax.core.solver import Wrapper
-from sparsejax.engines.posterior.stepwise import Evidence, correlations, eliminate, least_squares
+from sparsejax.engines.posterior.stepwise import InclusionOdds, correlations, eliminate, least_squares
 
 FEWEST, PER_EFFECT = 1024, 8
 
@@ -37,9 +37,7 @@ class OnCandidates(Wrapper):
 
     def solve(self, batch: Batch, grid: Any) -> Path:
         grid = np.asarray(grid)
-        return one_at_a_time(
-            lambda position: self._solve_one(batch, position, grid[position, None]), len(grid)
-        )
+        return one_at_a_time(lambda at: self._solve_one(batch, at, grid[at, None]), len(grid))
 
     def _solve_one(self, batch: Batch, position: int, grid: np.ndarray) -> Path:
         offset = batch.data.per_feature("gamma_offset", self.inner.gamma_offset, 0)
@@ -68,11 +66,10 @@ def _choose(design: Design, problem: Problem, large: np.ndarray, offset: np.ndar
     if design.shape[1] <= count:
         return np.arange(design.shape[1], dtype=np.int32)
     # They were found on all rows. A fold keeps only those that its own rows support.
-    fit = eliminate(least_squares(design, problem, large), Evidence.of(problem, offset))
+    fit = eliminate(least_squares(design, problem, large), InclusionOdds.of(problem, offset))
     large, residual = fit.members, fit.residual
-    products = correlations(
-        design, problem, np.array([problem.target, residual / (np.linalg.norm(residual) or 1)])
-    )
+    vectors = np.array([problem.target, residual / (np.linalg.norm(residual) or 1)])
+    products = correlations(design, problem, vectors)
     odds = np.where(problem.free, offset + problem.samples / 2 * products**2, -np.inf)
     ranks = np.argsort(np.argsort(-odds, kind="stable")).min(axis=0)
     ranks[large], ranks[problem.kept] = -1, -1

@@ -186,10 +186,8 @@ def _score_model(design: Design, problem: Problem, evidence: Evidence, members: 
 
     Also returns whether rounding can be trusted to have moved it by less than about 0.1.
     """
-    present = members < design.shape[1]
-    members = jnp.where(present, members, 0)
-    ridge = evidence.ridge[members] * present
-    columns = problem.columns(design, members) * present[:, None]
+    ridge = jnp.take(evidence.ridge, members, fill_value=0)
+    columns = problem.padded_columns(design, members)
     basis, mixing = orthonormalize(jnp.concatenate([columns, jnp.diag(root(ridge))], axis=1))
     target = jnp.pad(problem.target, (0, len(members)))
     residual = target - matmul(inner(target, basis), basis)

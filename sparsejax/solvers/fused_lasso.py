@@ -122,9 +122,8 @@ class Fused(Iterative):
     def grid(self, batch: Batch) -> Any:
         if self.given_grid is not None:
             return batch.per_point("alphas", self.given_grid)
-        engine, depth = (
-            (signal, SIGNAL_GRID_DEPTH) if isinstance(batch.design, Identity) else (regression, GRID_DEPTH)
-        )
+        is_signal = isinstance(batch.design, Identity)
+        engine, depth = (signal, SIGNAL_GRID_DEPTH) if is_signal else (regression, GRID_DEPTH)
         return _default_alphas(engine.set_up(batch, self._l1_weight(batch)).alpha_max, depth)
 
     def stages(self, grid: np.ndarray, data: Data) -> Stages:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, check_choice, check_count
+from sparsejax.core.arguments import Matrix, check_choice, check_limit
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
@@ -20,7 +20,7 @@ from sparsejax.core.solver import Solver
 from sparsejax.core.stages import Stages
 from sparsejax.core.status import Status
 from sparsejax.engines.subsets.optimum import Refit
-from sparsejax.engines.subsets.path import Outcome, describe, explore, largest_size, size_limit
+from sparsejax.engines.subsets.path import Searched, describe, explore, largest_size, size_limit
 from sparsejax.engines.subsets.rules import METHODS, GreedyRule, fits
 from sparsejax.solvers.preparing import prepare
 
@@ -105,11 +105,8 @@ class SubsetSolver(Solver):
 
         A criterion's own limit comes from the sum of the weights, which repeated rows inflate.
         """
-        return np.where(
-            np.asarray(path.size) <= np.asarray(support_limits(batch.design, batch.problems))[:, None],
-            path.size,
-            np.nan,
-        )
+        limits = np.asarray(support_limits(batch.design, batch.problems))[:, None]
+        return np.where(np.asarray(path.size) <= limits, path.size, np.nan)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,12 +125,11 @@ class Greedy(SubsetSolver):
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
-        if self.max_size is not None:
-            check_count("max_size", self.max_size, 0)
-            if self.sizes is not None and self.sizes.max() > self.max_size:
-                raise ValueError(
-                    f"size is {self.sizes.max()}, but max_size is {self.max_size}. Raise or drop max_size."
-                )
+        check_limit("max_size", self.max_size)
+        if self.max_size is not None and self.sizes is not None and self.sizes.max() > self.max_size:
+            raise ValueError(
+                f"size is {self.sizes.max()}, but max_size is {self.max_size}. Raise or drop max_size."
+            )
 
     def grid(self, batch: Batch) -> np.ndarray:
         if self.sizes is not None:
@@ -167,7 +163,7 @@ class Greedy(SubsetSolver):
 
 @kernel()
 @jax.vmap
-def _by_size(rule: GreedyRule, outcome: Outcome, sizes: Array) -> GreedyPath:
+def _by_size(rule: GreedyRule, outcome: Searched, sizes: Array) -> GreedyPath:
     log = outcome.log
     reached = jnp.minimum(sizes, jnp.max(log.size))
     rows = jnp.argmin(jnp.where(log.size == reached[:, None], log.rss, jnp.inf), axis=1)
@@ -177,7 +173,7 @@ def _by_size(rule: GreedyRule, outcome: Outcome, sizes: Array) -> GreedyPath:
 
 @kernel()
 @jax.vmap
-def _by_rss(rule: GreedyRule, outcome: Outcome) -> GreedyPath:
+def _by_rss(rule: GreedyRule, outcome: Searched) -> GreedyPath:
     missed = jnp.where(outcome.finished, Status.MAX_SIZE, Status.MAX_STEPS)
     status = jnp.where(fits(outcome.log.rss, rule.max_rss), Status.CONVERGED, missed)
     return GreedyPath(**describe(rule.problem, outcome.log, jnp.zeros(1, jnp.int32), status))

@@ -77,9 +77,8 @@ def sample_horseshoe(
     >>> sj.sample_horseshoe(jax.random.key(0), X, y).support[0].tolist()
     [True, False, False, True]
     """
-    return fit_path(
-        HorseshoeSampler(key_words(key), chains, draws), prepare(X, y, sample_weight, keep, fit_intercept)
-    )
+    solver = HorseshoeSampler(key_words(key), chains, draws)
+    return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
 
 
 class HorseshoeSampler(MonteCarlo):
@@ -97,9 +96,8 @@ class HorseshoeSampler(MonteCarlo):
             f"Drawing {chains} × {draws:,} times from the horseshoe on {rows:,} × {features:,} values",
             "Pass fewer draws, chains or features, or use SuSiE or the spike-and-slab sampler.",
         )
-        return _finish(
-            batch.problems, self.key, sample(batch.design, batch.problems, self.key, chains, draws)
-        )
+        drawn = sample(batch.design, batch.problems, self.key, chains, draws)
+        return _finish(batch.problems, self.key, drawn)
 
 
 @kernel()
@@ -108,17 +106,13 @@ def _finish(problems: Problem, key: Array, draws: Draws) -> HorseshoePath:
         capped = is_capped(coef, noise)
         coef *= column_units(problem)
         # Given the others, the intercept and the kept columns are least squares plus noise.
-        normal = jax.random.normal(
-            jax.random.wrap_key_data(key, impl="threefry2x32"),
-            (*noise.shape, len(problem.basis)),
-            noise.dtype,
-        )
+        wrapped = jax.random.wrap_key_data(key, impl="threefry2x32")
+        normal = jax.random.normal(wrapped, (*noise.shape, len(problem.basis)), noise.dtype)
         error = normal * jnp.sqrt(noise / problem.samples)[..., None] * problem.target_scale
         own = problem._replace(target_loadings=problem.target_loadings + error).restore(coef)[0]
         r_hat, effective_size = diagnose(own)
-        status = jnp.where(
-            jnp.all(r_hat <= HorseshoeSampler.disagreement), Status.CONVERGED, Status.MAX_STEPS
-        )
+        agree = jnp.all(r_hat <= HorseshoeSampler.disagreement)
+        status = jnp.where(agree, Status.CONVERGED, Status.MAX_STEPS)
         status = jnp.where(jnp.isfinite(own).all(), status, Status.ILL_CONDITIONED)
         status = at_floor(problem, status, capped)
         status = jnp.where(problem.valid, status, Status.INVALID_INPUT)

@@ -172,13 +172,11 @@ class LassoSolver(ConvexSolver):
             return data
         factor = data.per_feature("penalty_factor", self.penalty.penalty_factor, 1)
         if not is_traced(factor):
-            return dataclasses.replace(
-                data, kept=np.union1d(data.kept, np.flatnonzero(np.asarray(factor) == 0))
-            )
+            kept = np.union1d(data.kept, np.flatnonzero(np.asarray(factor) == 0))
+            return dataclasses.replace(data, kept=kept)
         # Any more than this many are left to the solver, which is right but slower.
-        zeros = jnp.flatnonzero(
-            factor == 0, size=min(len(factor), TRACED_UNPENALIZED), fill_value=len(factor)
-        )
+        most = min(len(factor), TRACED_UNPENALIZED)
+        zeros = jnp.flatnonzero(factor == 0, size=most, fill_value=len(factor))
         return dataclasses.replace(data, kept=jnp.concatenate([data.kept, zeros]))
 
     def tasks(self, batch: Batch, least_l1_ratio: float = 0) -> Task:

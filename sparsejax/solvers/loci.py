@@ -66,9 +66,8 @@ class Loci(Wrapper):
         if self.offset is not None:
             offsets = np.append(self.offset, [-np.inf])[design.member]
             fits = {block: fit.under(offsets[block]) for block, fit in fits.items()}
-        rate = _log_rate(
-            np.concatenate([[], *(fit.log_bayes_factor for fit in fits.values())]), len(design.member)
-        )
+        factors = np.concatenate([[], *(fit.log_bayes_factor for fit in fits.values())])
+        rate = _log_rate(factors, len(design.member))
         (coef, inclusion), worst = np.zeros((2, design.shape[1]), design.dtype), np.zeros(3)
         self.rankings.clear()
         for block, (fit, log_bayes_factor) in fits.items():
@@ -79,15 +78,8 @@ class Loci(Wrapper):
             worst = np.maximum(worst, [fit.status, fit.change, fit.steps])
             for ranking in _rankings(design, block, chances[chances.sum(axis=1) > 0.5]):
                 self.rankings.append(ranking | {"members": members[ranking["members"]]})
-        fields: Any = (
-            coef,
-            0 * coef[0],
-            inclusion > 0.5,
-            np.int32(worst[0]),
-            inclusion,
-            worst[1].astype(coef.dtype),
-            np.int32(worst[2]),
-        )
+        status, change, steps = np.int32(worst[0]), worst[1].astype(coef.dtype), np.int32(worst[2])
+        fields: Any = coef, 0 * coef[0], inclusion > 0.5, status, inclusion, change, steps
         return LociPath(*(jnp.asarray(field)[None, None] for field in fields))
 
     def _with_signal(self, batch: Batch, design: Any) -> np.ndarray:
@@ -103,9 +95,8 @@ class Loci(Wrapper):
             chunk = blocks[first : first + LANES]
             lanes = take((design.transposed, *rows), np.resize(chunk, LANES))
             with progress_span(first / len(blocks), (first + len(chunk)) / len(blocks)):
-                fits, full = jax.device_get(
-                    wait(_fit_blocks(*lanes, self.inner.tol, self.inner.max_steps, effects))
-                )
+                found = _fit_blocks(*lanes, self.inner.tol, self.inner.max_steps, effects)
+                fits, full = jax.device_get(wait(found))
             for lane, block in enumerate(chunk.tolist()):
                 if full[lane] and self.inner.grows and 4 * effects <= rows[0].shape[1]:
                     crowded.append(block)
@@ -151,8 +142,7 @@ def _fit_blocks(
         )
         occam = sd * spread[lead[..., 0]] / jnp.sqrt(path.prior_variance) / (chance * jnp.sum(spread > 0))
         evidence = jnp.where(path.prior_variance > 0, jnp.log(occam) + (mean / sd) ** 2 / 2, -jnp.inf)
-        return BlockFit(path, evidence), path.prior_variance.min() * weights.sum() > 4 * path.noise_variance[
-            0
-        ]
+        uses_all = path.prior_variance.min() * weights.sum() > 4 * path.noise_variance[0]
+        return BlockFit(path, evidence), uses_all
 
     return jax.vmap(fit)(transposed, y, weights)

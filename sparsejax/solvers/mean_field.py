@@ -86,18 +86,16 @@ class MeanField(Iterative):
         return _finish(design, grid.models, grid.gammas, gammas, lanes, self.max_size)
 
     def optimum(self, batch: Batch, grid: Any) -> FixedPoint:
-        return FixedPoint(
-            _make_models(batch.problems, *_outcome(batch), *self.options(batch), self.slab(batch))
-        )
+        models = _make_models(batch.problems, *_outcome(batch), *self.options(batch), self.slab(batch))
+        return FixedPoint(models)
 
     def slab(self, batch: Batch) -> SlabOption | None:
         return None
 
     def options(self, batch: Batch) -> tuple[Any, Any]:
         """The offset (D,), and the noise variance (P,) if it is given."""
-        noise = (
-            None if self.noise_variance is None else batch.per_target("noise_variance", self.noise_variance)
-        )
+        known = self.noise_variance is not None
+        noise = batch.per_target("noise_variance", self.noise_variance) if known else None
         return batch.data.per_feature("gamma_offset", self.gamma_offset, 0), noise
 
 
@@ -115,9 +113,8 @@ def make_model(
         prior = make_slab(problem, slab.variance, slab.standardize)
         valid &= slab.learnt | (jnp.isfinite(prior.known_width) & (prior.known_width > 0))
         prior = prior._replace(known_width=jnp.where(valid, prior.known_width, 0))
-    return Model(
-        problem._replace(valid=valid), jnp.where(valid, offset, 0), jnp.where(valid, noise, 0), prior
-    )
+    offset, noise = jnp.where(valid, offset, 0), jnp.where(valid, noise, 0)
+    return Model(problem._replace(valid=valid), offset, noise, prior)
 
 
 @kernel()
@@ -150,9 +147,8 @@ def _with_likelihood(loss: Loss, model: Model, y: Array) -> Model:
 
 def densest_gamma(problem: Problem) -> Array:
     """Where the prior alone makes Σ m about N/10. From about N/5, lanes drift towards interpolating."""
-    return -jnp.maximum(
-        1, jnp.log(10 * problem.free.sum(axis=-1, dtype=problem.samples.dtype) / problem.samples)
-    )
+    free = problem.free.sum(axis=-1, dtype=problem.samples.dtype)
+    return -jnp.maximum(1, jnp.log(10 * free / problem.samples))
 
 
 @kernel(static=("restarts",))
@@ -179,9 +175,8 @@ def _make_grid(
     free = problems.free.sum(axis=1, dtype=design.dtype) + passed_over
     # The best of D useless features lowers the free energy by about ln D.
     overfitting_gamma = -jnp.log(1 + free)
-    restart_gammas = jnp.linspace(
-        densest_gamma(problems), overfitting_gamma, restarts, endpoint=False, axis=1
-    )
+    densest = densest_gamma(problems)
+    restart_gammas = jnp.linspace(densest, overfitting_gamma, restarts, endpoint=False, axis=1)
     tols = jnp.concatenate([jnp.full_like(gammas, tol), jnp.full_like(restart_gammas, RESTART_TOL)], axis=1)
     patience = RESTART_STEPS if math.prod(design.shape) > SMALL_DESIGN else jnp.inf
     enough = jnp.array([jnp.inf] * gammas.shape[1] + [patience] * restarts, jnp.float32)
@@ -219,16 +214,14 @@ def _from_starts(grid: Grid, starts: Starts, valid: Array, overfitting_gamma: Ar
         # Where no switch is in doubt, least squares on the subset is the fixed point, and needs no step.
         change = starts.change_bound(model, size, gamma)
         energy, mass = starts.energy[size] - gamma * size, size.astype(effect.dtype)
-        settled = waiting._replace(
-            free_energy=energy, mass=mass, change=change, status=jnp.int32(Status.CONVERGED)
-        )
+        converged = jnp.int32(Status.CONVERGED)
+        settled = waiting._replace(free_energy=energy, mass=mass, change=change, status=converged)
         return select(valid & ~empty & (change <= tol), settled, waiting)
 
     empty = jnp.arange(valid.shape[1])[::-1] < restarts
     of_problem = jax.vmap(lane, (None, None, None, 0, 0, 0, 0))
-    return jax.vmap(of_problem, (0, 0, 0, 0, 0, 0, None))(
-        grid.models, starts, overfitting_gamma, grid.gammas, grid.tol, valid, empty
-    )
+    of_all = jax.vmap(of_problem, (0, 0, 0, 0, 0, 0, None))
+    return of_all(grid.models, starts, overfitting_gamma, grid.gammas, grid.tol, valid, empty)
 
 
 @kernel(donate=("lanes",))
@@ -250,9 +243,8 @@ def _finish(
     def path(model: Model, gammas: Array, given: Array, lanes: Lanes) -> dict[str, Array]:
         def point(gamma: Array, lane: Lanes) -> tuple[Array, dict[str, Array]]:
             at = model._replace(prior=model.prior + gamma)
-            return at.inclusion(lane.effect, lane.variances), scalar_fields(
-                at, lane.variances, lane.free_energy
-            )
+            scalars = scalar_fields(at, lane.variances, lane.free_energy)
+            return at.inclusion(lane.effect, lane.variances), scalars
 
         inclusion, more = jax.vmap(point)(gammas, lanes)
         coef, problem = inclusion * lanes.effect, model.problem

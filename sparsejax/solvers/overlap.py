@@ -78,9 +78,8 @@ class Copies(NamedTuple):
         """A result over the columns of X, on the host unless it is traced."""
         path = jax.tree.map(on_host, path)
         fill = None if path._fill is None else path._fill[..., : self.features]
-        return dataclasses.replace(
-            path, coef=self.summed(path.coef), support=self.summed(path.support), _fill=fill
-        )
+        coef, support = self.summed(path.coef), self.summed(path.support)
+        return dataclasses.replace(path, coef=coef, support=support, _fill=fill)
 
 
 def _members(position: int, group: Any, names: Any, features: int) -> np.ndarray:

@@ -69,11 +69,8 @@ def background_jobs(
     use_candidates = garrote and solver.given_grid is None and solver.init is None
     use_candidates &= data.design.entries >= hardware().screened_entries and data.shape[1] >= MANY_FEATURES
     # An earlier result holds the small effects too, and so is no start for the large ones.
-    without_init = (
-        without_restarts
-        if getattr(without_restarts, "init", None) is None
-        else dataclasses.replace(without_restarts, init=None)
-    )
+    warm = getattr(solver, "init", None) is not None
+    without_init = dataclasses.replace(without_restarts, init=None) if warm else without_restarts
     for target in range(len(data.y)):
         screening = None if always else backgrounds.screen(target)
         if screening is None or screening.suggests_background:

@@ -47,9 +47,8 @@ def prepare(
     dataset = read_arrays(
         X, y, sample_weight, loss.observes, loss.has_outputs, observed, shares=shares, check=not tracing()
     )
-    return dataclasses.replace(
-        to_device(dataset, keep, fit_intercept, dtype, loss), fingerprints=fingerprints(X)
-    )
+    data = to_device(dataset, keep, fit_intercept, dtype, loss)
+    return dataclasses.replace(data, fingerprints=fingerprints(X))
 
 
 def to_device(
@@ -59,12 +58,9 @@ def to_device(
     check_choice("fit_intercept", fit_intercept, (True, False))
     if not (dataset.has_rows or loss.quadratic):
         raise ValueError("Summary statistics serve only the squared loss. Pass X and y.")
+    X, y, weights = as_matrix(dataset.X), on_host(dataset.y), dataset.weights
     # Fitting an intercept that the loss ignores centres the columns.
-    X = as_matrix(dataset.X)
-    y = on_host(dataset.y)
-    weights = dataset.weights
-    fit_intercept = fit_intercept or not loss.has_intercept
-    fit_intercept = fit_intercept and not isinstance(X, BlockDiagonal)
+    fit_intercept = (fit_intercept or not loss.has_intercept) and not isinstance(X, BlockDiagonal)
     if len(X.shape) != 2 or 0 in X.shape:
         raise ValueError(f"X has shape {X.shape}. Pass (samples, features), with at least one of each.")
     rows, features = X.shape
@@ -73,11 +69,8 @@ def to_device(
             f"X has {rows} rows but y has shape {y.shape}. Pass y as ({rows},) or ({rows}, targets)."
         )
     dtype = dtype or jnp.result_type(*map(jax.dtypes.canonicalize_dtype, (X.dtype, y.dtype)), jnp.float32)
-    observed = Outcome(
-        None,
-        _by_row("offset", dataset.offset, y.shape if loss.has_outputs else (rows,)),
-        _by_row("event", dataset.event, (rows,)),
-    )
+    offset = _by_row("offset", dataset.offset, y.shape if loss.has_outputs else (rows,))
+    observed = Outcome(None, offset, _by_row("event", dataset.event, (rows,)))
     if loss.additive and observed.offset is not None:
         y, observed = (y.T - observed.offset.T).T, observed._replace(offset=None)
     if loss.observes == "classes":
@@ -90,11 +83,8 @@ def to_device(
     weights = np.ones(rows) if weights is None else weights
     weights = shaped("sample_weight", weights, dtype, (rows,), (rows, *target_shape)).reshape(rows, -1).T
     weights = weights[np.arange(math.prod(target_shape)) % len(weights)]
-    kept = (
-        np.union1d(kept_indices(keep, features), X._kept)
-        if isinstance(X, Source)
-        else kept_indices(keep, features)
-    )
+    kept = kept_indices(keep, features)
+    kept = np.union1d(kept, X._kept) if isinstance(X, Source) else kept
     uses = (weights > 0).sum(axis=0) if fit_intercept else None
     design, origin = place(X, dtype, uses, pad=len(weights) == 1 or len(weights) * features <= LARGE_JOB)
     y, weights = (pad_to(x, design.shape[:1]) for x in (y.T.reshape(len(weights), *outputs, rows), weights))
@@ -122,9 +112,8 @@ def to_device(
 def _medians(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Over the last axis, of the finite values that have weight."""
     counted = np.sort(np.where((weights > 0) & np.isfinite(y), y, np.inf))
-    medians = np.take_along_axis(
-        counted, (np.isfinite(counted).sum(axis=-1, keepdims=True) - 1) // 2, axis=-1
-    )[..., 0]
+    middle = (np.isfinite(counted).sum(axis=-1, keepdims=True) - 1) // 2
+    medians = np.take_along_axis(counted, middle, axis=-1)[..., 0]
     return np.where(np.isfinite(medians), medians, 0).astype(float)
 
 

@@ -39,9 +39,8 @@ def refit(batch: Batch, support: np.ndarray, start: Any = None) -> Path:
 
 def penalized(batch: Batch, support: Any) -> np.ndarray:
     """The supports (P, L, D) without the kept columns, and as wide as the design."""
-    return (
-        pad_to(np.asarray(support), batch.design.shape[1:]) & (np.asarray(batch.problems.scale) > 0)[:, None]
-    )
+    free = np.asarray(batch.problems.scale) > 0
+    return pad_to(np.asarray(support), batch.design.shape[1:]) & free[:, None]
 
 
 def ranks_and_traces(batch: Batch, support: np.ndarray, ridge: np.ndarray, alphas: np.ndarray) -> np.ndarray:
@@ -94,7 +93,7 @@ def _refit(design: Design, problems: Problem, loss: Loss, outcome: Outcome, own:
 def _rank_and_trace(
     design: Design, problem: Problem, members: Array, ridge: Array, alpha: Array
 ) -> tuple[Array, Array]:
-    columns = problem.columns(design, members) * (members < design.shape[1])[:, None]
+    columns = problem.padded_columns(design, members)
     values, vectors = factorize(jnp.linalg.eigh, inner(columns, columns))
     spanned = values > 30 * epsilon(values) * values[-1]
     # With G = F Fᵀ and Λ the ridge terms, the trace is Σ e / (1 + e) over the eigenvalues of Fᵀ Λ⁻¹ F.

@@ -46,9 +46,8 @@ class RelaxedLasso(Wrapper):
         end_rehearsal()  # The refits are sized by the supports.
         support = penalized(batch, path.support)
         # Refitting close to interpolation is slow, and never wanted.
-        wanted = (
-            support.sum(axis=2) <= 1.6 * np.asarray(support_limits(batch.design, batch.problems))[:, None]
-        )
+        limits = np.asarray(support_limits(batch.design, batch.problems))[:, None]
+        wanted = support.sum(axis=2) <= 1.6 * limits
         refitted = refit(batch, support & wanted[..., None], path.coef)
         return _blend(path, refitted, wanted, np.array(self.blends, batch.design.dtype))
 

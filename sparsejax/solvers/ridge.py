@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, check_choice, check_count
+from sparsejax.core.arguments import Matrix, check_choice, check_limit
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import require_memory
@@ -22,7 +22,7 @@ from sparsejax.core.result import Path, finish, result
 from sparsejax.core.solver import Solver
 from sparsejax.core.stages import Stages, falling
 from sparsejax.core.status import Status
-from sparsejax.engines.direct.least_squares import Ridge, Solution, solve_ridge
+from sparsejax.engines.direct.least_squares import RidgeTask, Solution, solve_ridge
 from sparsejax.engines.direct.optimum import Primal, ridge_optimum
 from sparsejax.solvers.preparing import prepare
 
@@ -68,10 +68,8 @@ def ridge_path(
     >>> [round(float(slope), 3) for slope in path.coef[:, 0]]
     [2.0, 1.0]
     """
-    return fit_path(
-        RidgeSolver(alphas, standardize, max_size),
-        prepare(X, y, sample_weight, keep, fit_intercept, shares=False),
-    )
+    data = prepare(X, y, sample_weight, keep, fit_intercept, shares=False)
+    return fit_path(RidgeSolver(alphas, standardize, max_size), data)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,15 +82,12 @@ class RidgeSolver(Solver):
 
     def __post_init__(self) -> None:
         check_choice("standardize", self.standardize, (True, False))
-        if self.max_size is not None:
-            check_count("max_size", self.max_size, 0)
+        check_limit("max_size", self.max_size)
 
     def grid(self, batch: Batch) -> Any:
-        return (
-            batch.per_point("alphas", self.alphas)
-            if self.alphas is not None
-            else _default_alphas(batch.problems, bool(self.standardize))
-        )
+        if self.alphas is None:
+            return _default_alphas(batch.problems, bool(self.standardize))
+        return batch.per_point("alphas", self.alphas)
 
     def stages(self, grid: np.ndarray, data: Data) -> Stages:
         return falling(grid, GRID_POINTS)  # One decomposition serves them all.
@@ -132,17 +127,17 @@ def _default_alphas(problem: Problem, standardize: bool) -> Array:
 
 @kernel()
 @functools.partial(jax.vmap, in_axes=(0, 0, None))
-def _make_ridges(problem: Problem, alphas: Array, standardize: bool) -> Ridge:
+def _make_ridges(problem: Problem, alphas: Array, standardize: bool) -> RidgeTask:
     valid = problem.valid & jnp.isfinite(alphas) & (alphas >= 0)
     lengths = _lengths(problem, standardize)
     unit = jnp.max(lengths)
     plain = jnp.where(valid, divide(divide(alphas / problem.samples, unit), unit), 1)
-    return Ridge(problem, divide(lengths, unit), jnp.minimum(plain, jnp.finfo(unit.dtype).max / 4), valid)
+    return RidgeTask(problem, divide(lengths, unit), jnp.minimum(plain, jnp.finfo(unit.dtype).max / 4), valid)
 
 
 @kernel(static=("max_size",))
-def _finish(ridges: Ridge, solutions: Solution, grid: Array, max_size: int | None) -> RidgePath:
-    def one(ridge: Ridge, solution: Solution, alphas: Array) -> RidgePath:
+def _finish(ridges: RidgeTask, solutions: Solution, grid: Array, max_size: int | None) -> RidgePath:
+    def one(ridge: RidgeTask, solution: Solution, alphas: Array) -> RidgePath:
         status = jnp.where(ridge.wanted, solution.status, Status.INVALID_INPUT)
         fields = finish(ridge.problem, solution.coef, status, max_size)
         return RidgePath(**fields, alphas=alphas, degrees_of_freedom=solution.degrees)

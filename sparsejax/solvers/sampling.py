@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, check_count, key_words
+from sparsejax.core.arguments import Matrix, check_count, check_limit, key_words
 from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
@@ -94,18 +94,8 @@ def sample_spike_slab(
     >>> sj.sample_spike_slab(jax.random.key(0), X, y, draws=500).support[0].tolist()
     [True, False, False, True]
     """
-    solver = Sampler(
-        key_words(key),
-        chains,
-        draws,
-        gamma,
-        slab_variance,
-        g,
-        noise_variance,
-        gamma_offset,
-        max_size,
-        standardize,
-    )
+    prior = gamma, slab_variance, g, noise_variance, gamma_offset
+    solver = Sampler(key_words(key), chains, draws, *prior, max_size, standardize)
     return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
 
 
@@ -126,15 +116,13 @@ class Sampler(MonteCarlo):
     def __post_init__(self) -> None:
         check_one_prior(self.slab_variance, self.g)
         check_count("chains", self.chains, 2)
-        for name, least in {"draws": 1, "max_size": 0}.items():
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name), least)
+        check_limit("draws", self.draws, 1)
+        check_limit("max_size", self.max_size)
 
     def solve(self, batch: Batch, grid: Any) -> SampledPath:
         batch.require_room(10 * self.chains)
-        settings = make_settings(
-            batch, self.slab_variance, self.g, self.noise_variance, self.gamma_offset, self.standardize
-        )
+        prior = self.slab_variance, self.g, self.noise_variance, self.gamma_offset
+        settings = make_settings(batch, *prior, self.standardize)
         gammas = batch.per_target("gamma", 0 if self.gamma is None else self.gamma)
         request = Request(settings, gammas, self.gamma is None, self.draws or 0, self.key)
         return _finish(request, run_chains(batch.design, request, int(self.chains)), self.max_size)
@@ -168,6 +156,5 @@ def _finish(request: Request, chains: Chains, max_size: int | None) -> SampledPa
         coef, status, inclusion, more = take((means.coef, status, inclusion, more), None)
         return SampledPath(**finish(problem, coef, status, max_size, inclusion, **more))
 
-    return jax.vmap(point)(
-        request.settings, request.gammas, chains.sums, chains.states, chains.width, chains.epochs
-    )
+    ended = chains.sums, chains.states, chains.width, chains.epochs
+    return jax.vmap(point)(request.settings, request.gammas, *ended)

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, check_count
+from sparsejax.core.arguments import Matrix, check_limit
 from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
 from sparsejax.core.result import result
 from sparsejax.core.status import Status
-from sparsejax.engines.subsets.path import Outcome, describe, explore, price_of, size_limit
+from sparsejax.engines.subsets.path import Searched, describe, explore, price_of, size_limit
 from sparsejax.engines.subsets.rules import GreedyRule
 from sparsejax.solvers.greedy import Greedy, GreedyPath, SubsetSolver
 from sparsejax.solvers.preparing import prepare
@@ -78,8 +78,7 @@ class SBR(SubsetSolver):
     max_size: int | None
 
     def __post_init__(self) -> None:
-        if self.max_size is not None:
-            check_count("max_size", self.max_size, 0)
+        check_limit("max_size", self.max_size)
 
     def grid(self, batch: Batch) -> Any:
         if self.alphas is None:
@@ -99,21 +98,20 @@ class SBR(SubsetSolver):
 
 @kernel()
 @jax.vmap
-def _at_alphas(rule: GreedyRule, outcome: Outcome, alphas: Array) -> SBRPath:
+def _at_alphas(rule: GreedyRule, outcome: Searched, alphas: Array) -> SBRPath:
     lowest = outcome.prices.lowest
     solves = jnp.isfinite(lowest) & (lowest <= price_of(rule.problem, alphas)[:, None])
     solved = solves.any(axis=1)
     rows = jnp.where(solved, jnp.argmax(solves, axis=1), jnp.sum(outcome.log.size >= 0) - 1)
-    status = jnp.where(
-        solved, Status.CONVERGED, jnp.where(outcome.finished, Status.MAX_SIZE, Status.MAX_STEPS)
-    )
+    missed = jnp.where(outcome.finished, Status.MAX_SIZE, Status.MAX_STEPS)
+    status = jnp.where(solved, Status.CONVERGED, missed)
     status = jnp.where(jnp.isfinite(alphas) & (alphas >= 0), status, Status.INVALID_INPUT)
     return SBRPath(alphas=alphas, **describe(rule.problem, outcome.log, rows, status))
 
 
 @kernel()
 @jax.vmap
-def _up_to_sizes(rule: GreedyRule, outcome: Outcome, sizes: Array) -> SBRPath:
+def _up_to_sizes(rule: GreedyRule, outcome: Searched, sizes: Array) -> SBRPath:
     log, prices = outcome.log, outcome.prices
     stable = jnp.isfinite(prices.lowest)
     within = stable & (lax.cummax(jnp.where(stable, log.size, 0)) <= sizes[:, None])

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, check_choice, check_count, key_words
+from sparsejax.core.arguments import Matrix, check_choice, check_count, check_limit, key_words
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
@@ -116,8 +116,7 @@ class ShrinkageSampler(MonteCarlo):
 
     def __post_init__(self) -> None:
         check_count("chains", self.chains, 2)
-        if self.draws is not None:
-            check_count("draws", self.draws, 1)
+        check_limit("draws", self.draws, 1)
 
     def solve(self, batch: Batch, grid: Any) -> ShrinkagePath:
         data, y = batch.data, batch.outcome.y
@@ -137,9 +136,8 @@ class ShrinkageSampler(MonteCarlo):
             )
         offset = None if self.gamma_offset is None else data.per_feature("gamma_offset", self.gamma_offset, 0)
         models = _make_models(batch.problems, offset, y)
-        chains = run_chains(
-            batch.design, models, self.key, int(self.chains), self.draws or 0, batch.same_rows
-        )
+        draws = self.draws or 0
+        chains = run_chains(batch.design, models, self.key, int(self.chains), draws, batch.same_rows)
         return _finish(batch.design, models, chains)
 
 
@@ -147,9 +145,8 @@ class ShrinkageSampler(MonteCarlo):
 @functools.partial(jax.vmap, in_axes=(0, None, 0))
 def _make_models(problem: Problem, offset: Array | None, y: Array | None) -> Model:
     if offset is not None:
-        problem = problem._replace(
-            valid=problem.valid & jnp.isfinite(offset).all(), scale=problem.scale * (offset > EXCLUDED)
-        )
+        valid = problem.valid & jnp.isfinite(offset).all()
+        problem = problem._replace(valid=valid, scale=problem.scale * (offset > EXCLUDED))
         offset = jnp.nan_to_num(offset).clip(-30, 30)
     if y is None:
         return Model(problem, offset, None)
@@ -162,44 +159,33 @@ def _make_models(problem: Problem, offset: Array | None, y: Array | None) -> Mod
 @functools.partial(jax.vmap, in_axes=(None, 0, 0))
 def _finish(design: Design, model: Model, chains: Chains) -> ShrinkagePath:
     problem, count, ran = model.problem, chains.counted, chains.counted > 0
-    sums = chains.sums._replace(
-        expected=jax.tree.map(lambda field: from_blocks(field, design), chains.sums.expected)
-    )
+    expected = jax.tree.map(lambda field: from_blocks(field, design), chains.sums.expected)
+    sums = chains.sums._replace(expected=expected)
     means = jax.tree.map(lambda field: field.mean(axis=0) / jnp.maximum(count, 1), sums)
 
     # Given the effects, the intercept and the kept columns are least squares plus noise.
     filled = jnp.repeat(jnp.arange(KEPT_DRAWS) * EPOCH < count, len(sums.noise))[:, None]
     shifts = filled * (lax.collapse(chains.draws, 0, 2) - means.expected.coef)
-    moves = (
-        (model.cases is not None) * filled * (lax.collapse(chains.draw_intercepts, 0, 2) - means.intercepts)
-    )
-    errors = (
-        jnp.eye(len(problem.basis), dtype=design.dtype)
-        * jnp.sqrt(means.noise / problem.samples)
-        * problem.target_scale
-    )
+    moves = filled * (lax.collapse(chains.draw_intercepts, 0, 2) - means.intercepts)
+    moves *= model.cases is not None
+    sd = jnp.sqrt(means.noise / problem.samples) * problem.target_scale
+    errors = sd * jnp.eye(len(problem.basis), dtype=design.dtype)
     shifts, moves = (divide(part, jnp.sqrt(filled.sum(dtype=design.dtype))) for part in (shifts, moves))
-    spread = problem._replace(
-        target_loadings=jnp.concatenate([moves, errors]), target_origin=0 * problem.samples
-    )
+    loadings = jnp.concatenate([moves, errors])
+    spread = problem._replace(target_loadings=loadings, target_origin=0 * problem.samples)
     draws, draw_intercepts = spread.restore(jnp.pad(shifts, ((0, len(errors)), (0, 0))))
     if model.cases is not None:
-        problem = problem._replace(
-            target_loadings=jnp.where(ran, means.intercepts, chains.chain.intercepts[0])
-        )
+        intercepts = jnp.where(ran, means.intercepts, chains.chain.intercepts[0])
+        problem = problem._replace(target_loadings=intercepts)
 
     shares = jnp.sort(jnp.where(jnp.arange(KEPT_SHARES)[:, None] < count, chains.shares, jnp.inf).ravel())
     ends = np.array([0.05, 0.95], np.float32) * (jnp.minimum(count, KEPT_SHARES) * len(sums.noise) - 1)
-    status = jnp.where(
-        chains.disagreement <= ShrinkageSampler.disagreement, Status.CONVERGED, Status.MAX_STEPS
-    )
+    agree = chains.disagreement <= ShrinkageSampler.disagreement
+    status = jnp.where(agree, Status.CONVERGED, Status.MAX_STEPS)
     floor = noise_floor(means.noise)
     # At the floor there is no noise to disagree beside.
-    status = at_floor(
-        problem,
-        jnp.where(means.noise < 4 * floor, Status.CONVERGED, status),
-        ran & (means.noise < 100 * floor),
-    )
+    status = jnp.where(means.noise < 4 * floor, Status.CONVERGED, status)
+    status = at_floor(problem, status, ran & (means.noise < 100 * floor))
     more = {
         "explained": means.explained,
         "explained_interval": jnp.where(ran, shares[jnp.round(ends).astype(jnp.int32)], 0),

@@ -100,9 +100,8 @@ def spike_slab_path(
     >>> bool((path.support[path.elbo.argmax()] == (coef != 0)).all())
     True
     """
-    solver = PairedMeanField(
-        gammas, max_size, init, tol, max_steps, noise_variance, gamma_offset, slab_variance, standardize
-    )
+    prior = noise_variance, gamma_offset, slab_variance, standardize
+    solver = PairedMeanField(gammas, max_size, init, tol, max_steps, *prior)
     return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
 
 
@@ -135,7 +134,6 @@ def _default_gammas(problem: Problem, offset: Array) -> Array:
     usable = problem.free & jnp.isfinite(offset)
     offset = jnp.where(usable.any(), jnp.where(usable, offset, -jnp.inf), 0)
     log_count = jnp.where(usable.any(), jax.nn.logsumexp(offset), 0)
-    last = jnp.minimum(
-        jnp.log(jnp.maximum(problem.samples / 5, 1)) - log_count, jnp.maximum(-offset.max(), 0)
-    )
+    fifth = jnp.log(jnp.maximum(problem.samples / 5, 1)) - log_count
+    last = jnp.minimum(fifth, jnp.maximum(-offset.max(), 0))
     return jnp.linspace(jnp.minimum(-log_count, last) - 2, last, GRID_POINTS)

@@ -151,10 +151,8 @@ def _make_models(problem: Problem, noise: Array | None, prior: Array | None) -> 
 @kernel(static=("max_size",))
 def _finish(problems: Problem, fits: Fit, max_size: int | None) -> SusiePath:
     def point(problem: Problem, fit: Fit) -> SusiePath:
-        more = describe_effects(problem, fit.effects, fit.fitted, fit.noise) | {
-            "change": fit.change,
-            "steps": fit.steps,
-        }
+        more = describe_effects(problem, fit.effects, fit.fitted, fit.noise)
+        more |= {"change": fit.change, "steps": fit.steps}
         # The noise variance is a difference of sums near 1, so it loses digits well before its floor.
         status = at_floor(problem, fit.status, fit.noise < 300 * epsilon(fit.noise))
         coef, status, more = take((fit.effects.coef.sum(axis=0), status, more), None)

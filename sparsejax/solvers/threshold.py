@@ -42,9 +42,8 @@ def with_threshold(data: Data, solver: Callable[[Any, Pilot], Solver]) -> Data:
     assert isinstance(data.loss, Huber)
     if (given := data.loss.threshold) is None:
         return dataclasses.replace(data, loss=Huber(EFFICIENT * _noise(data, solver)))
-    threshold = shaped(
-        "threshold", data.by_target("threshold", given), data.design.dtype, (), data.target_shape
-    )
+    by_target = data.by_target("threshold", given)
+    threshold = shaped("threshold", by_target, data.design.dtype, (), data.target_shape)
     if not is_traced(threshold) and not np.all(Huber(threshold).admits(0)):
         raise ValueError(f"threshold is {given}. Pass a positive number, or None to have it estimated.")
     return dataclasses.replace(data, loss=Huber(threshold * np.ones(len(data.y), threshold.dtype)))
@@ -101,9 +100,8 @@ def _less_kept(problem: Problem, y: Array) -> Array:
 
     def residual(pull: Array) -> Array:
         basis = orthonormalize(pull * problem.basis)[0]
-        return y - divide(
-            matmul(inner(pull * problem.root_weight * y, basis), basis), pull * problem.root_weight
-        )
+        loadings = inner(pull * problem.root_weight * y, basis)
+        return y - divide(matmul(loadings, basis), pull * problem.root_weight)
 
     def reweight(_: Array, last: Array) -> Array:
         threshold = EFFICIENT * robust_scale(last, problem.root_weight**2)

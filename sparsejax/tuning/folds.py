@@ -50,9 +50,8 @@ def relatives(dataset: Dataset, parts: int) -> np.ndarray | None:
     if dataset.families is None:
         return dataset.groups
     sizes = np.unique(dataset.families[dataset.counted], return_counts=True)[1]
-    return (
-        dataset.families if len(sizes) >= max(3 * parts, 10) and sizes.max() <= sizes.sum() / parts else None
-    )
+    enough = len(sizes) >= max(3 * parts, 10) and sizes.max() <= sizes.sum() / parts
+    return dataset.families if enough else None
 
 
 def _shuffled(folds: int, rows: int, groups: np.ndarray | None, random_state: Any, stratify: bool) -> Any:

@@ -47,11 +47,8 @@ class Selection(NamedTuple):
         if self.folds is not None:
             scores, errors = held_out_scores(fits)
         else:
-            scores = (
-                -fits.path._log_evidence
-                if self.rule == "evidence"
-                else _criterion(str(self.rule), fits, data)
-            )
+            by_evidence = self.rule == "evidence"
+            scores = -fits.path._log_evidence if by_evidence else _criterion(str(self.rule), fits, data)
             errors = np.zeros_like(scores)
         return np.where(eligible(fits), scores, np.inf), errors
 
@@ -73,9 +70,8 @@ class Selection(NamedTuple):
         if len(hopeless := np.flatnonzero(~np.isfinite(scores).any(axis=1))):
             reason = why_no_solution(fits.status[hopeless[0]]) or "all are too dense to be scored"
             raise ValueError(f"No point of the path can be chosen: {reason}.")
-        index = np.array(
-            [choose(*rows, self.rule == "cv_1se") for rows in zip(scores, errors, density, strict=True)]
-        )
+        by_target = zip(scores, errors, density, strict=True)
+        index = np.array([choose(*rows, self.rule == "cv_1se") for rows in by_target])
         return Choice(fits, variant, index, scores, errors, any(map(_is_densest, index, scores, density)))
 
 

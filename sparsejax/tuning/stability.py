@@ -56,9 +56,8 @@ def default_size(data: Data, features: int, threshold: float) -> int:
     plain = dataclasses.replace(data, y=y, weights=np.repeat(data.weights, outputs, axis=0), loss=Squared())
     for targets in np.arange(len(y)).reshape(-1, outputs, 1):
         batches = map(plain.batch, targets)
-        clear = max(
-            clear, len({j for batch in batches for j in clear_effects(batch.design, batch.first).members})
-        )
+        found = {j for batch in batches for j in clear_effects(batch.design, batch.first).members}
+        clear = max(clear, len(found))
     return max(1, min(max(size, clear + math.ceil(clear / 4)), int(data.weights.any(axis=0).sum()) // 4))
 
 

@@ -96,6 +96,5 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
 def _with_background_share(fits: Fits) -> Fits:
     if fits.path._background is not None:
         return fits
-    return fits._replace(
-        path=dataclasses.replace(fits.path, _background=np.zeros_like(fits.path.coef[..., 0]))
-    )
+    none = np.zeros_like(fits.path.coef[..., 0])
+    return fits._replace(path=dataclasses.replace(fits.path, _background=none))

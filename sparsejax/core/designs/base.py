@@ -1,20 +1,24 @@
 """The design matrix X, behind the four operations that engines may use."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from jax import Array
 
+from sparsejax.core.pytree import Pytree
 from sparsejax.data.rows import People
 
 
-class Design(abc.ABC):
-    """An N x D matrix, and a pytree.
+class Design(Pytree, abc.ABC):
+    """An N x D matrix.
 
     Vectors may have leading batch axes, and `vmap` over them also gives one product for the batch.
     `mean` (D,) is the first result of `moments`: a design with missing entries reads them as that.
     """
+
+    fills: ClassVar[bool] = False  # Whether entries may be missing, so that a prediction needs the means.
+    has_columns: ClassVar[bool] = True  # Whether a column costs far less than a product.
 
     @property
     @abc.abstractmethod
@@ -30,16 +34,6 @@ class Design(abc.ABC):
     def entries(self) -> int:
         """How many numbers a product reads."""
         return self.shape[0] * self.shape[1]
-
-    @property
-    def fills(self) -> bool:
-        """Whether it is of a kind that may have missing entries, so that a prediction needs the means."""
-        return False
-
-    @property
-    def has_columns(self) -> bool:
-        """Whether a column costs far less than a product, as working sets and samplers need."""
-        return True
 
     @property
     def reach(self) -> int | None:

@@ -7,19 +7,19 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.linalg import inner, matmul, root
-from sparsejax.core.pytree import Pytree
 
 
-class BlockDiagonal(Pytree, Design):
+class BlockDiagonal(Design):
     """Consecutive columns form blocks. Each is padded to M columns, and to K rows with no weight."""
+
+    fills = True
 
     transposed: Array  # (blocks, M, K)
     member: Array  # (blocks, M) the column in each slot, or D.
     slot: Array  # (D,) where each column is, counting through the blocks.
     origin: Array  # (D,) the means of the real columns.
-    row_shares: (
-        Array  # (blocks × K,) weights under which the mean square of X @ coef is the real one's variance.
-    )
+    # (blocks × K,) weights under which the mean square of X @ coef is the real one's variance.
+    row_shares: Array
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -32,10 +32,6 @@ class BlockDiagonal(Pytree, Design):
     @property
     def entries(self) -> int:
         return self.transposed.size
-
-    @property
-    def fills(self) -> bool:
-        return True
 
     @property
     def reach(self) -> int:
@@ -54,9 +50,8 @@ class BlockDiagonal(Pytree, Design):
         return lax.collapse(own * self.transposed[block, place][..., None, :], jnp.ndim(index))
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
-        squares = lax.map(
-            lambda block: inner(block[0] ** 2, block[1]), (self.transposed, self._by_block(weights))
-        )
+        blocks = self.transposed, self._by_block(weights)
+        squares = lax.map(lambda block: inner(block[0] ** 2, block[1]), blocks)
         return jnp.zeros(len(self.slot), self.dtype), root(self._by_column(squares))
 
     def _by_block(self, vectors: Array) -> Array:

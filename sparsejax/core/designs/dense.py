@@ -1,6 +1,5 @@
 """A dense X, and the origin that is subtracted from it before it is rounded."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -22,8 +21,6 @@ from sparsejax.core.linalg import apply_rows, banded_root, banded_squares, inner
 from sparsejax.data.tables import is_traced
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
 class Dense(Divisible):
     """A dense matrix, held as its transpose: that halves the time of `correlate` on a CPU."""
 
@@ -57,8 +54,6 @@ class Dense(Divisible):
         return parts[:, 0].sum(axis=0), norm(parts[:, 1].T)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
 class RowMajor(Design):
     """A dense matrix as it stands: X where a copy would cost too much, or a few of its columns.
 
@@ -84,9 +79,8 @@ class RowMajor(Design):
     def multiply(self, coef: Array, mean: Array) -> Array:
         if (origin := self.origin) is None:
             return apply_rows(self.matrix, coef)
-        return jnp.moveaxis(
-            map_blocks(lambda rows: inner(rows - origin, coef), self.matrix, self._band), 0, -1
-        )
+        products = map_blocks(lambda rows: inner(rows - origin, coef), self.matrix, self._band)
+        return jnp.moveaxis(products, 0, -1)
 
     def correlate(self, vectors: Array, mean: Array) -> Array:
         if self.origin is None:
@@ -115,16 +109,14 @@ class RowMajor(Design):
         @functools.partial(jax.checkpoint, prevent_cse=False)
         def of_band(band: Any) -> Array:
             start = jnp.minimum(band * size, total - size)  # The last band overlaps the one before it.
-            part = lax.dynamic_slice_in_dim(vectors, start, size, -1) * (
-                start + jnp.arange(size) >= band * size
-            )
+            unseen = start + jnp.arange(size) >= band * size
+            part = lax.dynamic_slice_in_dim(vectors, start, size, -1) * unseen
             rows = lax.dynamic_slice_in_dim(self.matrix, start, size)
             return term(part, rows if self.origin is None else rows - self.origin)
 
         shape = jax.eval_shape(of_band, 0)
-        return lax.fori_loop(
-            0, -(-total // size), lambda band, sums: sums + of_band(band), jnp.zeros_like(shape)
-        )
+        bands = -(-total // size)
+        return lax.fori_loop(0, bands, lambda band, sums: sums + of_band(band), jnp.zeros_like(shape))
 
 
 def _moments(transposed: Array, weights: Array) -> tuple[Array, Array]:
@@ -227,7 +219,6 @@ def _shift_on_host(X: np.ndarray, origin: np.ndarray, padded: np.ndarray) -> Non
     band = len(X) if X.flags.f_contiguous else 128  # Transposing a band of rows at a time stays in the cache.
     with np.errstate(invalid="ignore", over="ignore"):  # Values that are not finite become a status.
         for row in range(0, len(X), band):
-            np.subtract(
-                X[row : row + band].T, origin[:, None], out=shifted[row : row + band].T, casting="same_kind"
-            )
+            rows = slice(row, row + band)
+            np.subtract(X[rows].T, origin[:, None], out=shifted[rows].T, casting="same_kind")
     padded[len(X) :], padded[:, X.shape[1] :] = 0, 0

@@ -1,7 +1,5 @@
 """The design of a signal, which has a coefficient for each sample."""
 
-import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -9,15 +7,14 @@ from jax import Array
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.linalg import root
+from sparsejax.core.pytree import static
 
 
-@functools.partial(jax.tree_util.register_dataclass, data_fields=[], meta_fields=["size", "precision"])
-@dataclasses.dataclass(frozen=True)
 class Identity(Design):
     """The identity matrix."""
 
-    size: int
-    precision: Any
+    size: int = static()
+    precision: Any = static()
 
     @property
     def shape(self) -> tuple[int, int]:

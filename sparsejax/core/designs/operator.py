@@ -15,7 +15,7 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import once
 from sparsejax.core.linalg import divide, epsilon, norm, root
-from sparsejax.core.pytree import Pytree, static
+from sparsejax.core.pytree import static
 from sparsejax.data.tables import Checked, is_traced
 
 LARGEST_WRITTEN_OUT = 2**22  # Entries. A matrix this small is quicker than its operator, and exact.
@@ -135,8 +135,10 @@ def _linearize(matvec: Callable[[Array], Array], rows: int, features: int, dtype
     return linear, jnp.where(is_linear, 0, jnp.nan).astype(dtype)
 
 
-class Products(Pytree, Design):
+class Products(Design):
     """An operator's design. A column costs as much as a whole product."""
+
+    has_columns = False
 
     linear: Any  # A function that is also a pytree.
     flaw: Array  # 0; or if the function is not linear NaN, which makes a traced fit invalid.
@@ -156,10 +158,6 @@ class Products(Pytree, Design):
     def entries(self) -> int:
         """As for a fast transform."""
         return 32 * (self.rows + self.features)
-
-    @property
-    def has_columns(self) -> bool:
-        return False
 
     def multiply(self, coef: Array, mean: Any = None) -> Array:
         return self._each(self.linear, coef.astype(self.dtype), 1)
@@ -187,9 +185,8 @@ class Products(Pytree, Design):
 
         if self.norms is None:
             return mean, estimate()
-        return mean, once(
-            weights.min() < weights.max(), estimate, jnp.ones_like(mean) * self.norms / self.rows**0.5
-        )
+        unweighted = jnp.ones_like(mean) * self.norms / self.rows**0.5
+        return mean, once(weights.min() < weights.max(), estimate, unweighted)
 
     def _variances(self, weights: Array, mean: Array) -> Array:
         """Each probe takes every so many rows, with random signs so that their cross terms average to 0.
@@ -212,9 +209,8 @@ class Products(Pytree, Design):
         varies = own > (100 * epsilon(own) * mean) ** 2
         logs = jnp.log(jnp.where(varies & (both.min(axis=0) > 0), both, 1))
         average = functools.partial(jnp.mean, where=varies)
-        noise = lax.stop_gradient(
-            divide(average((logs[0] - logs[1]) ** 2) / 4, jnp.var(logs.mean(axis=0), where=varies))
-        )
+        error = average((logs[0] - logs[1]) ** 2) / 4
+        noise = lax.stop_gradient(divide(error, jnp.var(logs.mean(axis=0), where=varies)))
         ratio = jnp.where(varies, divide(average(own), own), 1)
         return jnp.where(varies, own * ratio ** jnp.nan_to_num(noise).clip(0, 1), 0)
 

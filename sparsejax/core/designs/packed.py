@@ -46,13 +46,11 @@ class Coding:
     def pack(self, values: np.ndarray) -> np.ndarray:
         """Any negative value is missing. The padding is zeros."""
         if self.per_byte == 1:
-            return np.where(values < 0, self.missing, np.rint(values * np.float32(self.steps))).astype(
-                np.uint8
-            )
+            rounded = np.rint(values * np.float32(self.steps))
+            return np.where(values < 0, self.missing, rounded).astype(np.uint8)
         codes = np.zeros((len(values), values.shape[1] + -values.shape[1] % self.per_byte), np.uint8)
-        np.minimum(
-            values.astype(np.int8, copy=False).view(np.uint8), self.missing, out=codes[:, : values.shape[1]]
-        )
+        unsigned = values.astype(np.int8, copy=False).view(np.uint8)
+        np.minimum(unsigned, self.missing, out=codes[:, : values.shape[1]])
         # One multiplication moves the low bits of four bytes into the top byte.
         return ((codes.view("<u4") * np.uint32(0x01041040)) >> 24).astype(np.uint8)
 
@@ -70,8 +68,6 @@ class Coding:
 CALLS, DOSAGES = Coding(2, 1), Coding(8, 127)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
 class Packed(Divisible):
     """Calls less their variant's `origin`.
 
@@ -194,10 +190,10 @@ def _inner(block: Planes, vectors: Planes) -> Array:
     return jnp.moveaxis(products, 0, -1)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
 class Cohort(Design):
     """Calls, cut or padded to the design's shape, with any covariates after the last variant."""
+
+    fills = True
 
     calls: Design  # Zeros after the last variant.
     covariates: Design | None
@@ -206,26 +202,22 @@ class Cohort(Design):
     features: int = static()
     means: Array | None = None  # (P, D), all alike. If given, they replace the operations' `mean`.
 
-    @property
-    def fills(self) -> bool:
-        return True
-
     def with_common_mean(self, means: Array) -> "Cohort":
         """This halves the cost of missing calls."""
 
         def tell(packed: Packed) -> Packed:
-            return dataclasses.replace(packed, one_mean=packed.has_missing)
+            return packed._replace(one_mean=packed.has_missing)
 
         calls = jax.tree.map(tell, self.calls, is_leaf=lambda node: isinstance(node, Packed))
         unchanged = len({jax.tree.structure(calls), jax.tree.structure(self.calls)}) == 1
-        return self if unchanged else dataclasses.replace(self, calls=calls, means=means)
+        return self if unchanged else self._replace(calls=calls, means=means)
 
     def brief_columns(self, index: Array, mean: Array) -> tuple[Design | None, Array]:
         """They stay packed, since decoding into the order of the samples is several times slower."""
         if not isinstance(calls := self.calls, Packed):
             return None, mean[index]
         own = jnp.minimum(index, calls.shape[1] - 1)
-        calls = dataclasses.replace(calls, calls=calls.calls[own], origin=calls.origin[own])
+        calls = calls._replace(calls=calls.calls[own], origin=calls.origin[own])
         means = None if self.means is None else self.means[:1, index]
         return Cohort(calls, None, len(index), self.samples, len(index), means), mean[index]
 
@@ -245,9 +237,8 @@ class Cohort(Design):
 
     def correlate(self, vectors: Array, mean: Array) -> Array:
         products = self.calls.correlate(_pad(vectors, self.calls.shape[0]), self._fill(mean))
-        return self._join(
-            products, None if self.covariates is None else self.covariates.correlate(vectors, mean)
-        )
+        of_covariates = None if self.covariates is None else self.covariates.correlate(vectors, mean)
+        return self._join(products, of_covariates)
 
     def columns(self, index: Array, mean: Array) -> Array:
         index = jnp.asarray(index)

@@ -63,11 +63,9 @@ def place(X: Any, dtype: Any, uses: Any | None, pad: bool = False) -> tuple[Desi
         "Pass allele counts as sj.Genotypes, or mostly zeros as a SciPy sparse matrix, or shard X over more "
         "devices.",
     )
-    return (
-        shard_dense(X, anchors, layout, np.dtype(dtype))
-        if layout
-        else dense_design(X, dtype, anchors, shape, absent)
-    )
+    if layout:
+        return shard_dense(X, anchors, layout, np.dtype(dtype))
+    return dense_design(X, dtype, anchors, shape, absent)
 
 
 def product(X: Any, coef: Any, fill: Any | None) -> Any:

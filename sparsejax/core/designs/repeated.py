@@ -1,8 +1,5 @@
 """A design in which some columns appear more than once, with no copy of X."""
 
-import dataclasses
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,8 +7,6 @@ from jax import Array
 from sparsejax.core.designs.base import Design
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
 class Repeated(Design):
     """The columns of `inner` at `source`."""
 
@@ -31,11 +26,11 @@ class Repeated(Design):
         return self.inner.entries
 
     @property
-    def fills(self) -> bool:
+    def fills(self) -> bool:  # type: ignore[override]
         return self.inner.fills
 
     @property
-    def has_columns(self) -> bool:
+    def has_columns(self) -> bool:  # type: ignore[override]
         return self.inner.has_columns
 
     def laid_out(self) -> "Repeated":

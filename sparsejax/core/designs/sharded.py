@@ -4,7 +4,6 @@ Each device runs the ordinary operation on its own block, and only the small res
 come out whole on every device, so solvers never see the mesh, and all hosts take the same decisions.
 """
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -67,8 +66,6 @@ def layout_of(X: Any) -> Layout | None:
     return None
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
 class Sharded(Design):
     """A design whose arrays, each (D,) or (D, N), are split as `layout` says."""
 

@@ -4,7 +4,6 @@ A scatter costs many times what a gather does. So each column, and each row, is 
 width. A product then gathers and sums along the strips, and scatters only one number for each.
 """
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -51,8 +50,6 @@ class Strips(NamedTuple):
         return jnp.moveaxis(self.totals(terms, lines, vectors.shape[:-1]), 0, -1)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
 class Sparse(Design):
     """A matrix whose memory and products cost in proportion to its entries that are not zero."""
 

@@ -36,9 +36,8 @@ def file_for(description: str) -> Path | None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if _is_private(folder.stat()):
             settings = (os.environ.get("XLA_FLAGS"), sorted(jax.config.values.items()))
-            return folder / (
-                hashlib.sha256(f"{_build()}{settings}{description}".encode()).hexdigest() + SUFFIX
-            )
+            digest = hashlib.sha256(f"{_build()}{settings}{description}".encode()).hexdigest()
+            return folder / (digest + SUFFIX)
     return None
 
 

@@ -115,15 +115,9 @@ def kernel(
                     return results
 
                 flat.__name__ = function.__name__
-                donated = jax.tree.leaves(
-                    {
-                        name: jax.tree.map(lambda _, name=name: name in donate, value)
-                        for name, value in given.items()
-                    }
-                )
-                return jax.jit(
-                    flat, donate_argnums=np.flatnonzero(donated).tolist(), compiler_options=_options(scatters)
-                )
+                flags = [name in donate for name in sorted(given) for _ in jax.tree.leaves(given[name])]
+                donated = np.flatnonzero(flags).tolist()
+                return jax.jit(flat, donate_argnums=donated, compiler_options=_options(scatters))
 
             return _run((title, *fixed.values(), structure), jitted, leaves)
 

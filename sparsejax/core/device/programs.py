@@ -69,11 +69,8 @@ def make_program(description: str | None, trace: Callable[[], tuple[Any, Any]], 
         if b"lapack_" in serialized[0]:  # JAX binds LAPACK only when it first lowers a call of it.
             jax.jit(jax.lax.linalg.cholesky).lower(np.ones((1, 1), np.float32))
         target = {"backend": chosen.client, "execution_devices": [chosen]}
-        return Program(
-            structure,
-            results,
-            in_thread(lambda: serialize_executable.deserialize_and_load(*serialized, **target)),
-        )
+        loaded = in_thread(lambda: serialize_executable.deserialize_and_load(*serialized, **target))
+        return Program(structure, results, loaded)
 
     traced, structure = trace()
     results = [(out.shape, out.dtype, out.weak_type) for out in traced.out_info]

@@ -93,7 +93,7 @@ def _is_tall(design: Design) -> bool:
 
 @kernel(donate=("gram",))
 def _add_columns(kinship: Kinship, gram: Array, index: Array) -> Array:
-    columns = kinship.base.columns(kinship.design, index) * (index < kinship.design.shape[1])[:, None]
+    columns = kinship.base.padded_columns(kinship.design, index)
     rows = lax.optimization_barrier(columns.T)
     return gram + inner(rows, rows)
 
@@ -105,19 +105,16 @@ def _from_gram(kinship: Kinship, problem: Problem, rows: Array) -> tuple[Array, 
     weights = divide(problem.root_weight, kinship.base.root_weight)
     gram = problem.project(problem.project(weights[:, None] * kinship.gram * weights).T)
     values, vectors = factorize(jnp.linalg.eigh, gram[rows][:, rows])
-    return jnp.zeros((len(gram), len(rows)), gram.dtype).at[rows].set(vectors).T, kinship.size(
-        problem
-    ) * jnp.maximum(values, 0)
+    padded = jnp.zeros((len(gram), len(rows)), gram.dtype).at[rows].set(vectors)
+    return padded.T, kinship.size(problem) * jnp.maximum(values, 0)
 
 
 @kernel()
 def _from_columns(kinship: Kinship, problem: Problem) -> tuple[Array, Array]:
     """By way of the D × D Gram matrix, which has the same eigenvalues."""
     design = kinship.design
-    columns = (
-        problem.columns(design, jnp.arange(design.shape[1]))
-        * root(kinship.column_variances(problem))[:, None]
-    )
+    columns = problem.columns(design, jnp.arange(design.shape[1]))
+    columns *= root(kinship.column_variances(problem))[:, None]
     values, mixing = factorize(jnp.linalg.eigh, inner(columns, columns))
     values = jnp.where(values > 10 * epsilon(values) * values[-1], values, 0)
     return matmul(divide(mixing, root(values)).T, columns), values

@@ -15,13 +15,13 @@ from scipy.optimize import minimize_scalar
 from sparsejax.core.problem import Problem
 from sparsejax.core.spectrum import LANES, lanczos, random_signs
 from sparsejax.engines.background.kinship import Kinship, Spectrum, kinship_times
-from sparsejax.engines.posterior.stepwise import LeastSquares
+from sparsejax.engines.posterior.stepwise import SubsetFit
 
 RATIOS = np.geomspace(1e-6, 50, 24)  # At the largest, the background is 98% of what the large effects leave.
 SETTLED = 0.2
 
 
-class Likelihood(NamedTuple):
+class RestrictedLikelihood(NamedTuple):
     terms: Callable[[float], tuple[float, float]]  # From τ to rᵀV⁻¹r and ln det V.
     degrees: float
 
@@ -40,7 +40,7 @@ class Likelihood(NamedTuple):
         return float(np.exp(found.x))
 
 
-def by_eigenvalues(problem: Problem, spectrum: Spectrum, large: LeastSquares) -> Likelihood:
+def by_eigenvalues(problem: Problem, spectrum: Spectrum, large: SubsetFit) -> RestrictedLikelihood:
     """Exactly, from a whole spectrum."""
     values, vectors = np.asarray(spectrum.values, float), np.asarray(spectrum.vectors)
     rss = large.rss
@@ -52,10 +52,12 @@ def by_eigenvalues(problem: Problem, spectrum: Spectrum, large: LeastSquares) ->
         whole, fixed = (np.linalg.slogdet(part)[1] for part in (gram, gram[:-1, :-1]))
         return rss * np.exp(whole - fixed), np.log1p(ratio * values).sum() + fixed
 
-    return Likelihood(terms, problem.degrees - len(large.members))
+    return RestrictedLikelihood(terms, problem.degrees - len(large.members))
 
 
-def by_quadrature(problem: Problem, kinship: Kinship, large: LeastSquares, most_steps: int) -> Likelihood:
+def by_quadrature(
+    problem: Problem, kinship: Kinship, large: SubsetFit, most_steps: int
+) -> RestrictedLikelihood:
     """From products with K alone, by stochastic Lanczos quadrature (Ubaru, Chen and Saad, 2017).
 
     Both terms are sums over K's eigenvalues: the first as r weighs them, and the second as random vectors do.
@@ -70,9 +72,8 @@ def by_quadrature(problem: Problem, kinship: Kinship, large: LeastSquares, most_
     def times(vectors: np.ndarray) -> np.ndarray:
         return project(np.asarray(kinship_times(kinship, problem, vectors)))
 
-    starts = project(
-        np.vstack([large.residual / np.sqrt(rss), random_signs(LANES - 1, present)]).astype(basis.dtype)
-    )
+    probes = np.vstack([large.residual / np.sqrt(rss), random_signs(LANES - 1, present)])
+    starts = project(probes.astype(basis.dtype))
 
     def terms(nodes: np.ndarray, weights: np.ndarray, ratio: float) -> tuple[float, float]:
         variances = 1 + ratio * nodes.clip(0)
@@ -81,7 +82,9 @@ def by_quadrature(problem: Problem, kinship: Kinship, large: LeastSquares, most_
 
     before = None
     for rule in lanczos(times, starts, most_steps):
-        likelihood = Likelihood(functools.partial(terms, *rule), problem.degrees - len(large.members))
+        likelihood = RestrictedLikelihood(
+            functools.partial(terms, *rule), problem.degrees - len(large.members)
+        )
         # Too few steps flatter a large τ, so the deviance must have settled well beyond the best one.
         far = 3 * min((1 / 3, 2, 16), key=likelihood.deviance)
         if before and abs(likelihood.deviance(far) - before.deviance(far)) < SETTLED:

@@ -23,16 +23,13 @@ def approximate(data: Data, target: int, kinship: Kinship, large: np.ndarray, va
     for _ in range(NEWTON_STEPS):
         working = working_problem(data, target, linear)
         problem = working.data.batch().first
-        columns = (
-            columns_of(kinship.design, problem, large)
-            * (problem.scale / kinship.base.scale.clip(1e-30))[large, None]
-        )
+        lengths = problem.scale / kinship.base.scale.clip(1e-30)
+        columns = columns_of(kinship.design, problem, large) * lengths[large, None]
         columns *= EFFECT_SCALE * np.sqrt(problem.samples * working.curvature)
         residual = _weighted_residual(kinship, problem, columns, variance * working.curvature)
         present = problem.root_weight > 0
-        step = (working.data.y[0] - linear)[present] - problem.target_scale * residual[
-            present
-        ] / problem.root_weight[present]
+        error = problem.target_scale * residual[present] / problem.root_weight[present]
+        step = (working.data.y[0] - linear)[present] - error
         linear[present] += step * min(1, 4 / max(np.abs(step).max(), TOLERANCE))
         if np.abs(step).max() < TOLERANCE:
             break

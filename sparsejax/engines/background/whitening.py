@@ -1,6 +1,5 @@
 """Making a background's noise white, and adding its effects back to a fit."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -76,13 +75,10 @@ class Whitener(NamedTuple):
             term = jnp.where(k == 1, scaled, 2 * scaled - before)
             return total + series.coefficients[k] * term, last, term
 
-        return lax.fori_loop(1, series.terms, add_term, (series.coefficients[0] * vectors, vectors, vectors))[
-            0
-        ]
+        first = series.coefficients[0] * vectors, vectors, vectors
+        return lax.fori_loop(1, series.terms, add_term, first)[0]
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
 class Whitened(Design):
     """F times a problem's projected columns, in the caller's units, with the weights undone."""
 
@@ -197,9 +193,8 @@ _remainder = kernel()(Whitener.remainder)
 @kernel()
 def _association(white: Whitened) -> Array:
     problem, whitener = white.problem, white.whitener
-    return problem.correlate(
-        white.design, problem.project(whitener.transposed(whitener.apply(problem.target)))
-    )
+    weighted = whitener.transposed(whitener.apply(problem.target))
+    return problem.correlate(white.design, problem.project(weighted))
 
 
 @kernel()

@@ -4,6 +4,7 @@ Past 2N features a product with the Gram matrix costs more than two with the col
 the columns of its working set afresh, and the last and largest working set is X itself.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -111,9 +112,8 @@ def _work(
         motion = motion._replace(velocity=motion.velocity[members])
         answer, motion = _descend(task, window, columns, coef[members], motion, steps)
         coef, velocity = (jnp.zeros_like(coef).at[members].set(x) for x in (answer.coef, motion.velocity))
-        return answer._replace(coef=coef), LastRound(
-            window.position, coef, motion._replace(velocity=velocity), buffers
-        )
+        last = LastRound(window.position, coef, motion._replace(velocity=velocity), buffers)
+        return answer._replace(coef=coef), last
 
     return over_problems(work)(tasks, windows, lasts)
 
@@ -123,9 +123,8 @@ def _resume(task: Task, window: Window, last: LastRound) -> tuple[Array, fista.M
     same, alphas = last.position[window.source] == window.position, task.alphas[last.position]
     motion = jax.tree.map(lambda field: field[..., window.source], last.motion)
     reach = divide(window.alpha - alphas[window.source], alphas[window.source] - alphas[0]).clip(0, 1)
-    trend = jnp.where(
-        (window.coef != 0) & (last.position[0] < len(task.alphas)), window.coef - last.coef[..., :1], 0
-    )
+    moving = (window.coef != 0) & (last.position[0] < len(task.alphas))
+    trend = jnp.where(moving, window.coef - last.coef[..., :1], 0)
     return window.coef + reach * trend, motion._replace(age=same * motion.age)
 
 
@@ -144,9 +143,7 @@ def _gather(
         fitted = matmul(lanes, rows) if buffers is None else apply_rows(buffers.columns, lanes)
         return fitted.reshape(*coef.shape[1:], -1).swapaxes(0, -2)
 
-    return Columns(
-        multiply, lambda vectors: _correlate(rows, vectors), task.penalty.restrict(members)
-    ), buffers
+    return Columns(multiply, functools.partial(_correlate, rows), task.penalty.restrict(members)), buffers
 
 
 def _correlate(rows: Array, vectors: Array) -> Array:
@@ -173,9 +170,8 @@ def _descend(
         enough = round_target(task, window, partial=not whole) * (1.9 if whole else 1)
 
         def unfinished(coef: Array, fitted: Array) -> Array:
-            gap = squared_gap(
-                penalty, window.alpha, coef, correlate(residual(fitted)), datafit.value(problem, fitted)
-            )
+            gradient, loss = correlate(residual(fitted)), datafit.value(problem, fitted)
+            gap = squared_gap(penalty, window.alpha, coef, gradient, loss)
             return jnp.any(gap > enough)
 
         objective = fista.Objective(multiply, correlate, residual, True, prox, unfinished)
@@ -193,8 +189,7 @@ def _descend(
         unfinished=lambda *_: jnp.bool_(True),  # Its gap is left to the check that ends the round.
     )
     motion = motion._replace(velocity=jnp.concatenate([motion.velocity, 0 * window.intercepts]))
-    unknowns, motion, taken = fista.accelerate(
-        objective, jnp.concatenate([coef, window.intercepts]), motion, budget
-    )
+    unknowns = jnp.concatenate([coef, window.intercepts])
+    unknowns, motion, taken = fista.accelerate(objective, unknowns, motion, budget)
     coef, intercepts = jnp.split(unknowns, [count])
     return Answer(coef, multiply(coef), intercepts, taken), motion._replace(velocity=motion.velocity[:count])

@@ -51,11 +51,8 @@ class GramRounds(NamedTuple):
     def of(cls, design: Design, tasks: Task, start: Array | None, method: str, shared: bool) -> Self:
         rows, features = design.shape
         whole = shared or (tasks.datafit.quadratic and features <= WHOLE)
-        apart = (
-            hardware().problems_in_turns
-            and features > WHOLE
-            and not (whole or is_traced((design, tasks, start)))
-        )
+        concrete = not is_traced((design, tasks, start))
+        apart = hardware().problems_in_turns and features > WHOLE and concrete and not whole
         sizes = working_set.capacities(rows, features, whole, apart and len(tasks.alphas) >= MANY)
         return cls(tuple(sizes), hardware().window, method != "cd", whole, shared, apart)
 
@@ -80,11 +77,9 @@ class GramRounds(NamedTuple):
         return [Group(over_problems(one)(tasks), dual)]
 
     def widen(self, design: Design, tasks: Task, groups: list[Group], capacity: int) -> list[Group]:
-        return (
-            groups
-            if capacity == self.capacities[0]
-            else [_widen(each, capacity, design.shape[1]) for each in groups]
-        )
+        if capacity == self.capacities[0]:
+            return groups
+        return [_widen(each, capacity, design.shape[1]) for each in groups]
 
     def work(
         self, design: Design, tasks: Task, windows: Window, groups: list[Group], capacity: int
@@ -122,9 +117,8 @@ def _work(
         start = _iterate(window, working.members, dual, working.members == before)
         target, budget = _goals(design, task, window, working, admm)
         if task.datafit.quadratic:
-            quadratic = Quadratic(
-                working.gram, working.inverse, task.penalty.restrict(working.members), window.alpha
-            )
+            penalty = task.penalty.restrict(working.members)
+            quadratic = Quadratic(working.gram, working.inverse, penalty, window.alpha)
             (end, steps), intercepts = minimize(quadratic, start, target, budget), window.intercepts
         else:
             end, intercepts, steps = newton_steps(task, working, window, start, target, admm)
@@ -156,9 +150,8 @@ def _work_together(tasks: Task, windows: Window, group: Group) -> tuple[Answer, 
         return task.penalty.restrict(members), start, round_target(task, window, partial=False)
 
     penalty, start, target = jax.vmap(begin)(tasks, windows, group.dual)
-    budget = jnp.minimum(
-        tasks.limits.max_steps - windows.age, min(LONG_ROUND, LONGEST_ROUND // len(members) ** 2)
-    )
+    longest = min(LONG_ROUND, LONGEST_ROUND // len(members) ** 2)
+    budget = jnp.minimum(tasks.limits.max_steps - windows.age, longest)
     end, steps = minimize_together(Quadratic(gram, inverse, penalty, windows.alpha), start, target, budget)
     return Answer(end.coef[:, :features], None, windows.intercepts, steps), group._replace(dual=end.dual)
 
@@ -200,12 +193,10 @@ def _goals(
     check_cost = design.entries // capacity**2  # In steps.
     budget: Array | int = LONG_ROUND
     if working.columns is not None:
-        budget = max(
-            (ADMM_STEPS if admm else SWEEPS) * (2 if capacity <= WHOLE else 1), min(check_cost, LONG_ROUND)
-        )
+        usual = (ADMM_STEPS if admm else SWEEPS) * (2 if capacity <= WHOLE else 1)
+        budget = max(usual, min(check_cost, LONG_ROUND))
         # On a hard problem a short round is a poor guide to the next working set, and undoes its own work.
         budget = jnp.where(window.age > PATIENCE * budget, window.age // 2, budget)
     target = round_target(task, window, partial=working.columns is not None and check_cost < CHEAP_CHECK)
-    return target, jnp.minimum(
-        budget, jnp.minimum(task.limits.max_steps - window.age, LONGEST_ROUND // capacity**2)
-    )
+    longest = jnp.minimum(task.limits.max_steps - window.age, LONGEST_ROUND // capacity**2)
+    return target, jnp.minimum(budget, longest)

@@ -29,25 +29,19 @@ class Penalized(Optimum):
     def locate(self, design: Design, point: Path, alpha: Array) -> tuple[Array, Array]:
         problem, coef = self.problem, self.problem.standardize(point.coef)
         constant = point.intercept[..., None] * inner(problem.basis, problem.root_weight)
-        intercepts = (inner(point.coef, problem.loadings) + constant) / jnp.where(
-            problem.target_scale > 0, problem.target_scale, 1
-        )
-        scaling = (
-            jnp.broadcast_to(self.penalty.scaling(coef.T[..., None], alpha)[..., 0].T, coef.shape)
-            * problem.free
-        )
+        intercepts = (inner(point.coef, problem.loadings) + constant) / problem.target_unit
+        scaling = self.penalty.scaling(coef.T[..., None], alpha)[..., 0].T
+        scaling = jnp.broadcast_to(scaling, coef.shape) * problem.free
         # The intercepts of least squares are projected out. Dependent kept columns have none.
-        fitted = jnp.zeros_like(intercepts) + (not self.datafit.quadratic) * jnp.any(
-            problem.basis != 0, axis=1
-        )
+        independent = jnp.any(problem.basis != 0, axis=1)
+        fitted = jnp.zeros_like(intercepts) + (not self.datafit.quadratic) * independent
         return jnp.concatenate([coef, intercepts], -1).ravel(), jnp.concatenate([scaling, fitted], -1).ravel()
 
     def energy(self, design: Design, unknowns: Array, alpha: Array) -> Array:
         problem, (coef, intercepts) = self.problem, self._split(unknowns, alpha)
         if self.gram is None:
-            loss = self.datafit.value(
-                problem, self.datafit.linear(problem, problem.multiply(design, coef), intercepts)
-            )
+            linear = self.datafit.linear(problem, problem.multiply(design, coef), intercepts)
+            loss = self.datafit.value(problem, linear)
         else:
             loss = _half_form(self.gram, coef)
         return loss + self.penalty.value(coef.T[..., None], alpha)[0]

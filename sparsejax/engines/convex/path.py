@@ -110,9 +110,8 @@ def solve_path(
 
 @kernel(static=("rounds",))
 def _init(design: Design, tasks: Task, starts: Array | None, rounds: Rounds) -> tuple[Progress, Answer, Any]:
-    window, record, answer = over_problems(functools.partial(open_window, design, width=rounds.width))(
-        tasks, starts
-    )
+    opening = functools.partial(open_window, design, width=rounds.width)
+    window, record, answer = over_problems(opening)(tasks, starts)
     carried = rounds.init(design, tasks, window)
     answer = answer if rounds.whole_gram(carried) is None else answer._replace(fitted=None)
     return Progress(window, record, tasks.skip, jnp.int32(0)), answer, carried
@@ -160,9 +159,8 @@ def _worth_sharing(features: int, problems: int, points: int) -> bool:
 
 def _gradients_first(fallback: Solve, design: Design, tasks: Task, start: Array | None) -> Record:
     """For one α on a small X, gradient steps usually finish before a Gram matrix could be built."""
-    brief = tasks._replace(
-        limits=tasks.limits._replace(max_steps=jnp.minimum(tasks.limits.max_steps, TRIAL_STEPS))
-    )
+    steps = jnp.minimum(tasks.limits.max_steps, TRIAL_STEPS)
+    brief = tasks._replace(limits=tasks.limits._replace(max_steps=steps))
     record = follow(design, brief, start, GradientRounds.of(design, tasks, sparse=False))
 
     def finish(tasks: Task, start: Array | None, record: Record) -> Record:

@@ -64,28 +64,23 @@ def newton_steps(
         drift = _Move(momentum * last.coef, momentum * last.intercepts, momentum[:, None] * last.linear)
         ahead = linear + drift.linear
         curvature = datafit.step_curvature(ahead)
-        multiple = damping * (
-            divide(inner(curvature**2, shares), inner(curvature * weight**2, shares)) + 1e-10
-        )
+        ratio = divide(inner(curvature**2, shares), inner(curvature * weight**2, shares))
+        multiple = damping * (ratio + 1e-10)
         response = datafit.residual(problem, ahead) / weight / multiple[:, None]
         model = Iterate(coef + drift.coef, inner(weighted, response), dual / multiple, jnp.ones_like(alpha))
         quadratic = Quadratic(gram, inverse, penalty.near(model.coef, alpha), alpha / multiple)
         solved, taken = minimize(quadratic, model, target, 1)
 
         move, further = solved.coef - coef, solved.coef - model.coef
-        intercept_move = drift.intercepts + matmul(
-            mixing.T, inner(basis, response) - matmul(loadings.T, further)
-        )
+        in_basis = inner(basis, response) - matmul(loadings.T, further)
+        intercept_move = drift.intercepts + matmul(mixing.T, in_basis)
         shift = shift_of(problem, matmul(move.T, columns), intercept_move.T)
         # The model of an exponential holds only nearby.
         share = LONGEST_SHIFT / jnp.max(jnp.abs(shift), axis=1, initial=LONGEST_SHIFT)
         move, intercept_move, shift = share * move, share * intercept_move, share[:, None] * shift
         rounding = 4 * epsilon(linear) * window.certificate.loss
-        fell = (
-            datafit.increase(problem, linear, problem.root_weight * shift)
-            + penalty.increase(coef, move, alpha)
-            <= rounding
-        )
+        increase = datafit.increase(problem, linear, problem.root_weight * shift)
+        fell = increase + penalty.increase(coef, move, alpha) <= rounding
         # Coordinate descent has momentum of its own, and with both it stalls short of a tight gap.
         onward = fell & (jnp.sum(further * move, axis=0) > 0) & (inverse is not None)
         made = (jnp.where(jnp.isfinite(part), part, 0) for part in (move, intercept_move, shift))

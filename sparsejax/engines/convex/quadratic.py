@@ -64,11 +64,9 @@ def minimize(
         fall = jnp.sum(move * (old.correlation - response / 2), axis=0)
         new = Iterate(coef, old.correlation - response, dual, old.loss - fall)
         unfinished = jnp.any(squared_gap(penalty, alpha, coef, new.correlation, new.loss) > target)
-        momentum = (
-            loop.momentum * (fall > penalty.increase(old.coef, move, alpha))
-            if inverse is None
-            else loop.momentum
-        )
+        momentum = loop.momentum
+        if inverse is None:
+            momentum *= fall > penalty.increase(old.coef, move, alpha)
         return _Loop(new, move, response, momentum, unfinished, loop.steps + chunk)
 
     still = jnp.zeros_like(start.coef)
@@ -105,13 +103,8 @@ def _extrapolate(quadratic: Quadratic, loop: _Loop) -> Iterate:
     (coef, correlation, dual, loss), move, response = loop[:3]
     lengths = jnp.array(EXTRAPOLATIONS, coef.dtype)[:, None]
     slope, curvature = jnp.sum(move * correlation, axis=0), jnp.sum(move * response, axis=0)
-    increases = jax.vmap(lambda length: quadratic.penalty.increase(coef, length * move, quadratic.alpha))(
-        lengths
-    )
+    moves = lengths[..., None] * move
+    increases = jax.vmap(quadratic.penalty.increase, (None, 0, None))(coef, moves, quadratic.alpha)
     length = lengths[jnp.argmax(lengths * (slope - lengths / 2 * curvature) - increases, axis=0), 0]
-    return Iterate(
-        coef + length * move,
-        correlation - length * response,
-        dual,
-        loss - length * (slope - length / 2 * curvature),
-    )
+    fall = length * (slope - length / 2 * curvature)
+    return Iterate(coef + length * move, correlation - length * response, dual, loss - fall)

@@ -95,15 +95,13 @@ def verdict(task: Task, objective: Array, gap: Array, rounding: Array, steps: Ar
     limits, spent = task.limits, steps >= task.limits.max_steps
     status = jnp.where(spent, Status.MAX_STEPS, RUNNING)
     # More steps cannot help a point whose gap is mostly rounding. Only least squares knows that in advance.
-    hopeless = (rounding > MARGIN * limits.tol * task.null_loss) & (
-        task.datafit.quadratic | (steps > PATIENCE)
-    )
+    hopeless = rounding > MARGIN * limits.tol * task.null_loss
+    hopeless &= task.datafit.quadratic | (steps > PATIENCE)
     status = jnp.where((hopeless | spent) & (gap <= 5 * rounding), Status.ILL_CONDITIONED, status)
     status = jnp.where(jnp.isnan(gap) & (steps > PATIENCE), Status.ILL_CONDITIONED, status)  # An overflow.
     met = jnp.where(_lacks_digits(task, objective, gap), Status.ILL_CONDITIONED, Status.CONVERGED)
-    return jnp.where(gap <= MARGIN * goal(task, objective, steps) * task.null_loss, met, status).astype(
-        jnp.int32
-    )
+    near_enough = gap <= MARGIN * goal(task, objective, steps) * task.null_loss
+    return jnp.where(near_enough, met, status).astype(jnp.int32)
 
 
 def separates(task: Task, alpha: Array, coef: Array, loss: Array) -> Array:

@@ -35,9 +35,8 @@ def help_slow_lanes(design: Design, tasks: Task, windows: Window, answers: Answe
         return answers
     if is_traced((windows, answers)):
         capacity = min(TRACED_COLUMNS, design.shape[1])
-        return once(
-            jnp.any(windows.age >= SLOW), lambda: _help(design, tasks, windows, answers, capacity), answers
-        )
+        any_slow = jnp.any(windows.age >= SLOW)
+        return once(any_slow, lambda: _help(design, tasks, windows, answers, capacity), answers)
     sizes = np.asarray(windows.used).sum(axis=1)[np.asarray(windows.age) >= SLOW]
     if not len(sizes) and tasks.datafit.loss.has_straight_parts:
         sizes = np.zeros(1, int)  # Most such fits need help somewhere, so the first one compiles it for all.
@@ -56,9 +55,8 @@ def _help(design: Design, tasks: Task, windows: Window, answers: Answer, capacit
         helped = (window.position < len(task.alphas)) & (window.age >= SLOW) & (used.sum() <= capacity)
 
         def lane(alpha: Array, helped: Array, unknowns: Array) -> Array:
-            objective = newton.Objective(
-                task.problem, task.datafit, task.penalty.restrict(members), alpha[None], columns, None
-            )
+            penalty = task.penalty.restrict(members)
+            objective = newton.Objective(task.problem, task.datafit, penalty, alpha[None], columns, None)
             count, krylov = HELPING_STEPS, KRYLOV_STEPS * unknowns.size
             if capacity > TRACED_COLUMNS:
                 count, krylov = ROUGH_STEPS, ROUGH_KRYLOV_STEPS
@@ -83,7 +81,7 @@ def refit(
     Duplicate columns share their move from the start. So that classes which separate have a finite fit, the
     effects of a likelihood have a weak normal prior.
     """
-    columns = problem.columns(design, members) * (members < design.shape[1])[:, None]
+    columns = problem.padded_columns(design, members)
     columns, count = jnp.concatenate([columns, problem.basis]), len(members)
     gram = inner(columns, columns) if datafit.quadratic else None
     ridge = (problem.units(True) / jnp.where(problem.free, problem.scale, 1))[members] ** 2 / EFFECT_SCALE**2
@@ -92,16 +90,14 @@ def refit(
     def lane(support: Array, start: Array) -> tuple[Array, Array, Array]:
         bound, zero = jnp.where(support, jnp.inf, 0 * ridge)[:, None], jnp.zeros_like(ridge)[:, None]
         penalty = ElasticNet(zero, ridge[:, None], -bound, bound, jnp.bool_(True))
-        penalty = jax.tree.map(
-            lambda field: field[:, None] if field.ndim and start.ndim > 1 else field, penalty
-        )
+        if start.ndim > 1:
+            penalty = jax.tree.map(lambda field: field[:, None] if field.ndim else field, penalty)
         objective = newton.Objective(problem, datafit, penalty, jnp.ones(1, ridge.dtype), columns, gram)
         coef = start[..., members] * support
-        intercepts = (
-            datafit.null(problem)[0]
-            if datafit.quadratic
-            else datafit.best_intercepts(problem, matmul(coef, columns[:count]))
-        )
+        if datafit.quadratic:
+            intercepts = datafit.null(problem)[0]
+        else:
+            intercepts = datafit.best_intercepts(problem, matmul(coef, columns[:count]))
         step = functools.partial(newton.step, objective, max_steps=REFITTING_KRYLOV_STEPS, selects=False)
         enough = epsilon(ridge) ** (2 / 3 if datafit.quadratic else 1)
         first = newton.init(jnp.concatenate([coef, intercepts], -1))

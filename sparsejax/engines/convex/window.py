@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.lanes import next_lanes, select
+from sparsejax.core.lanes import next_lanes, select, take
 from sparsejax.core.status import RUNNING, Status
 from sparsejax.engines.convex.stopping import MARGIN, Certificate, goal, separates, verdict
 from sparsejax.engines.convex.task import Task
@@ -129,9 +129,8 @@ def slide(task: Task, record: Record, window: Window, answer: Answer, certificat
         behind = (window.position < points) & (window.position <= position[:, None])
         source = jnp.maximum(jnp.sum(behind, axis=1, dtype=jnp.int32) - 1, 0)
     alpha = jnp.where(busy, task.alphas[position], window.alpha[source])
-    coef, intercepts, certificate = jax.tree.map(
-        lambda field: field[..., source], (answer.coef, answer.intercepts, certificate)
-    )
+    last = answer.coef, answer.intercepts, certificate
+    coef, intercepts, certificate = take(last, (..., source))
     gap = jnp.where(window.position[source] == position, certificate.gap, task.null_loss)
     violation = task.penalty.violation(coef, certificate.gradient, alpha)
     score = jnp.where(coef != 0, 1 + jnp.abs(violation - 1), violation)

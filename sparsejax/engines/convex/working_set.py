@@ -53,11 +53,8 @@ def swap_size(capacity: int) -> int:
 def empty(design: Design, capacity: int, with_gram: bool, with_inverse: bool) -> WorkingSet:
     square = jnp.zeros((0, 0), design.dtype) if with_gram else None
     columns = jnp.zeros((0, design.shape[0]), design.dtype)
-    return add_slots(
-        WorkingSet(jnp.zeros(0, jnp.int32), columns, square, square if with_inverse else None),
-        capacity,
-        design.shape[1],
-    )
+    no_slots = WorkingSet(jnp.zeros(0, jnp.int32), columns, square, square if with_inverse else None)
+    return add_slots(no_slots, capacity, design.shape[1])
 
 
 def all_features(design: Design, problem: Problem, capacity: int, with_inverse: bool) -> WorkingSet:
@@ -75,23 +72,17 @@ def add_slots(working: WorkingSet, capacity: int, features: int) -> WorkingSet:
     members = jnp.pad(working.members, extra, constant_values=features)
     columns, gram, inverse = working[1:]
     if inverse is not None:
-        inverse = jnp.pad(inverse, extra) + jnp.diag(
-            jnp.pad(jnp.zeros(len(inverse), inverse.dtype), extra, constant_values=1 / SHIFT)
-        )
-    return WorkingSet(
-        members,
-        None if columns is None else jnp.pad(columns, (extra, (0, 0))),
-        None if gram is None else jnp.pad(gram, extra),
-        inverse,
-    )
+        diagonal = jnp.pad(jnp.zeros(len(inverse), inverse.dtype), extra, constant_values=1 / SHIFT)
+        inverse = jnp.pad(inverse, extra) + jnp.diag(diagonal)
+    columns = None if columns is None else jnp.pad(columns, (extra, (0, 0)))
+    return WorkingSet(members, columns, None if gram is None else jnp.pad(gram, extra), inverse)
 
 
 def slots_of(working: WorkingSet, features: int) -> Array:
     """(D,) each feature's slot, or K if it has none."""
     capacity = len(working.members)
-    return (
-        jnp.full(features, capacity, jnp.int32).at[working.members].set(jnp.arange(capacity, dtype=jnp.int32))
-    )
+    outside = jnp.full(features, capacity, jnp.int32)
+    return outside.at[working.members].set(jnp.arange(capacity, dtype=jnp.int32))
 
 
 def swap_block(
@@ -136,9 +127,8 @@ def shifted_inverse(gram: Array) -> Array:
         rows = jnp.where(others, rows, -identities)
         return matrix * others * others[:, None] - matmul(rows.T, matmul(_small_inverse(pivot), rows))
 
-    return -lax.fori_loop(
-        0, len(gram) // size, eliminate, gram + SHIFT * jnp.eye(len(gram), dtype=gram.dtype)
-    )
+    shifted = gram + SHIFT * jnp.eye(len(gram), dtype=gram.dtype)
+    return -lax.fori_loop(0, len(gram) // size, eliminate, shifted)
 
 
 def _replace(inverse: Array, slots: Array, outside: Array, inside: Array, placement: Array) -> Array:
@@ -150,9 +140,8 @@ def _replace(inverse: Array, slots: Array, outside: Array, inside: Array, placem
     leaving = inverse[slots]
     removal = matmul(_small_inverse(leaving[:, slots]), leaving)
     fitted = matmul(inverse, outside) - matmul(leaving.T, matmul(removal, outside))
-    addition = _small_inverse(
-        inside + SHIFT * jnp.eye(len(slots), dtype=inside.dtype) - matmul(outside.T, fitted)
-    )
+    shifted = inside + SHIFT * jnp.eye(len(slots), dtype=inside.dtype)
+    addition = _small_inverse(shifted - matmul(outside.T, fitted))
     fitted -= placement
     left = jnp.concatenate([fitted, leaving.T], axis=1)
     return inverse + matmul(left, jnp.concatenate([inner(addition, fitted), -removal]))

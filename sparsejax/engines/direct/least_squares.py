@@ -27,7 +27,7 @@ from sparsejax.core.status import Status
 REFINEMENTS = 2
 
 
-class Ridge(NamedTuple):
+class RidgeTask(NamedTuple):
     """‖y − Xb‖² + α Σ (b_j / lengths_j)² in the plain problem, at each of `alphas` that is `wanted`."""
 
     problem: Problem
@@ -51,12 +51,11 @@ class _State(NamedTuple):
     finished: Array  # (P,)
 
 
-def solve_ridge(design: Design, ridges: Ridge) -> Solution:
+def solve_ridge(design: Design, ridges: RidgeTask) -> Solution:
     """Solve P problems."""
     rows, features = design.shape
-    methods = (
-        ["gram"] * (min(rows, features) > hardware().largest_svd) + ["svd"] + ["qr"] * (features <= rows)
-    )
+    large = min(rows, features) > hardware().largest_svd
+    methods = ["gram"] * large + ["svd"] + ["qr"] * (features <= rows)
     return _solve(design, ridges, methods)
 
 
@@ -66,17 +65,13 @@ def least_squares(design: Design, problems: Problem, usable: Array, alphas: Any)
 
 
 @kernel()
-def _unpenalized(problems: Problem, usable: Array, alphas: Array) -> Ridge:
+def _unpenalized(problems: Problem, usable: Array, alphas: Array) -> RidgeTask:
     wanted = problems.valid[:, None] & (alphas == 0).any(axis=1, keepdims=True)
-    return Ridge(
-        problems,
-        (usable > 0).reshape(problems.scale.shape).astype(alphas.dtype),
-        jnp.zeros_like(alphas[:, :1]),
-        wanted,
-    )
+    lengths = (usable > 0).reshape(problems.scale.shape).astype(alphas.dtype)
+    return RidgeTask(problems, lengths, jnp.zeros_like(alphas[:, :1]), wanted)
 
 
-def _solve(design: Design, ridges: Ridge, methods: list[str]) -> Solution:
+def _solve(design: Design, ridges: RidgeTask, methods: list[str]) -> Solution:
     solutions = None
     for method in fallbacks(methods):
         solutions = drive(functools.partial(_advance, design, ridges, method), _begin(ridges, solutions))[0]
@@ -85,7 +80,7 @@ def _solve(design: Design, ridges: Ridge, methods: list[str]) -> Solution:
 
 
 @kernel(donate=("solutions",))
-def _begin(ridges: Ridge, solutions: Solution | None) -> _State:
+def _begin(ridges: RidgeTask, solutions: Solution | None) -> _State:
     if solutions is None:
         coef = jnp.zeros((*ridges.alphas.shape, ridges.lengths.shape[1]), ridges.alphas.dtype)
         solutions = Solution(coef, jnp.zeros_like(ridges.alphas), ~ridges.wanted)
@@ -93,7 +88,7 @@ def _begin(ridges: Ridge, solutions: Solution | None) -> _State:
 
 
 @kernel(static=("method",), donate=("state",))
-def _advance(design: Design, ridges: Ridge, method: str, state: _State) -> _State:
+def _advance(design: Design, ridges: RidgeTask, method: str, state: _State) -> _State:
     """One problem at a time, since each holds a copy of its columns."""
     index = next_lanes(state.finished, 1)[0][0]
     ridge, old = take((ridges, state.solutions), index)
@@ -105,7 +100,7 @@ def _advance(design: Design, ridges: Ridge, method: str, state: _State) -> _Stat
     return _State(put(state.solutions, index, solution), state.finished.at[index].set(True))
 
 
-def _by_gram(design: Design, ridge: Ridge) -> Solution:
+def _by_gram(design: Design, ridge: RidgeTask) -> Solution:
     rows, features = design.shape
     if features <= rows:
         columns = ridge.problem.columns(design, jnp.arange(features)) * ridge.lengths[:, None]
@@ -120,7 +115,7 @@ def _by_gram(design: Design, ridge: Ridge) -> Solution:
     return solution._replace(accurate=solution.accurate & resolved)
 
 
-def _by_svd(design: Design, ridge: Ridge) -> Solution:
+def _by_svd(design: Design, ridge: RidgeTask) -> Solution:
     rows, features = design.shape
     if features <= rows:
         factor, order = _column_factor(design, ridge)
@@ -137,7 +132,7 @@ def _by_svd(design: Design, ridge: Ridge) -> Solution:
     return _from_spectrum(design, ridge, jnp.where(spanned, values**2, 0), vectors)
 
 
-def _by_qr(design: Design, ridge: Ridge) -> Solution:
+def _by_qr(design: Design, ridge: RidgeTask) -> Solution:
     factor, order = _column_factor(design, ridge)
     factor = factor[:, jnp.argsort(order)] * ridge.lengths
 
@@ -145,9 +140,8 @@ def _by_qr(design: Design, ridge: Ridge) -> Solution:
         unit = divide(1.0, root(ridge.lengths**2 + alpha))
         penalty = jnp.diag(jnp.where(unit > 0, root(alpha) * unit, 1))
         triangle = factorize(jnp.linalg.qr, jnp.concatenate([factor * unit, penalty]), mode="r")
-        inverse = unit[:, None] * factorize(
-            jax.scipy.linalg.solve_triangular, triangle, jnp.eye(len(unit), dtype=unit.dtype)
-        )
+        identity = jnp.eye(len(unit), dtype=unit.dtype)
+        inverse = unit[:, None] * factorize(jax.scipy.linalg.solve_triangular, triangle, identity)
         coef, accurate = _refine(design, ridge, alpha[None], lambda v: inner(matmul(v, inverse), inverse))
         return Solution(coef[0], jnp.sum(matmul(factor, inverse) ** 2), accurate[0])
 
@@ -155,14 +149,14 @@ def _by_qr(design: Design, ridge: Ridge) -> Solution:
     return lax.map(lambda point: once(point[1], lambda: solve(point[0]), nothing), ridge[2:])
 
 
-def _column_factor(design: Design, ridge: Ridge) -> tuple[Array, Array]:
+def _column_factor(design: Design, ridge: RidgeTask) -> tuple[Array, Array]:
     """R (D, D) with RᵀR = XᵀX, and the order of its columns: longest first, which an SVD resolves best."""
     order = jnp.argsort(-ridge.lengths)
     columns = ridge.problem.columns(design, order) * (ridge.lengths[order] > 0)[:, None]
     return factorize(jnp.linalg.qr, columns.T, mode="r"), order
 
 
-def _over_columns(design: Design, ridge: Ridge, absorb: Callable[[Array, Array], Array]) -> Array:
+def _over_columns(design: Design, ridge: RidgeTask, absorb: Callable[[Array, Array], Array]) -> Array:
     """An (N, N) matrix that has absorbed the columns times their lengths, a block at a time."""
     rows, features = design.shape
     size = min(features, max(4 * rows, 1024))
@@ -175,7 +169,7 @@ def _over_columns(design: Design, ridge: Ridge, absorb: Callable[[Array, Array],
     return lax.scan(add, jnp.zeros((rows, rows), design.dtype), blocks.reshape(-1, size))[0]
 
 
-def _from_spectrum(design: Design, ridge: Ridge, squares: Array, vectors: Array) -> Solution:
+def _from_spectrum(design: Design, ridge: RidgeTask, squares: Array, vectors: Array) -> Solution:
     gains = jnp.where(squares > 0, divide(1.0, squares + ridge.alphas[:, None]), 0)
     coef, accurate = _refine(
         design, ridge, ridge.alphas, lambda v: matmul(inner(v, vectors) * gains, vectors)
@@ -184,7 +178,7 @@ def _from_spectrum(design: Design, ridge: Ridge, squares: Array, vectors: Array)
 
 
 def _refine(
-    design: Design, ridge: Ridge, alphas: Array, invert: Callable[[Array], Array]
+    design: Design, ridge: RidgeTask, alphas: Array, invert: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
     """Iterative refinement with a rough inverse, in the smaller of the two spaces, and the check."""
     (rows, features), (problem, lengths, *_), alphas = design.shape, ridge, alphas[:, None]
@@ -204,9 +198,8 @@ def _refine(
             dual, move = dual + step, lengths**2 * problem.correlate(design, step)
         return dual, coef + move, norm(move)
 
-    dual, coef = (
-        jnp.zeros((len(alphas), size), design.dtype) for size in (rows * (features > rows), features)
-    )
+    dual = jnp.zeros((len(alphas), rows * (features > rows)), design.dtype)
+    coef = jnp.zeros((len(alphas), features), design.dtype)
     _, coef, last_move = lax.fori_loop(0, 1 + REFINEMENTS, refine, (dual, coef, alphas[:, 0]))
 
     # The equations must hold with each column at unit length, and refinement must have stopped moving.

@@ -62,9 +62,8 @@ def ridge_optimum(batch: Batch, standardize: bool, price: Array | float) -> Prim
     """The optimum of RSS + alpha × price × ‖coef‖², for a `price` that is a scalar or (P,)."""
     rows, features = batch.design.shape
     price = jnp.broadcast_to(price, batch.targets.shape).astype(batch.design.dtype)
-    return (Primal if features <= rows else Dual)(
-        batch.problems, *_lengths_and_price(batch.problems, bool(standardize), price)
-    )
+    form = Primal if features <= rows else Dual
+    return form(batch.problems, *_lengths_and_price(batch.problems, bool(standardize), price))
 
 
 @kernel()

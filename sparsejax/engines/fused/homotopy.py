@@ -43,9 +43,7 @@ def follow_path(design: Design, tasks: Task, alpha_max: Array) -> np.ndarray:
 def _follow(design: Design, tasks: Task, alpha_max: Array, index: int) -> Array:
     task = take(tasks, index)
     problem = task.problem
-    chain = task.penalty.chain
-    lengths = task.penalty.lengths
-    weight = task.penalty.weight
+    chain, lengths, weight = task.penalty.chain, task.penalty.lengths, task.penalty.weight
     columns = problem.columns(design, chain.order) * (chain.present * lengths[chain.order])[:, None]
     sums = jnp.pad(jnp.cumsum(columns, axis=0), ((1, 0), (0, 0)))
     alphas, top = jnp.where(task.skip, jnp.inf, weight * task.alphas), weight * alpha_max[index]

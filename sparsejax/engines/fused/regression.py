@@ -92,9 +92,8 @@ def _set_up(design: Design, problem: Problem, l1_weight: Array) -> Regression:
     relative = divide(problem.scale, longest)
     # Where the columns sum to a constant, as shares and dummies do, a shift changes nothing.
     flat = problem.project(problem.multiply(design, relative))
-    inverse = (
-        divide(1.0, norm(flat)) * (chain.l1_weight == 0) * (norm(flat) > 100 * rounding * norm(relative))
-    )
+    shifts = (chain.l1_weight == 0) & (norm(flat) > 100 * rounding * norm(relative))
+    inverse = divide(1.0, norm(flat)) * shifts
     problem = problem._replace(basis=jnp.concatenate([problem.basis, inverse * flat[None]]))
     target = problem.project(problem.project(problem.target))
     left = norm(target) * (norm(target) > 10 * rounding)

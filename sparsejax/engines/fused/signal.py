@@ -15,8 +15,9 @@ from sparsejax.core.linalg import divide, epsilon
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 from sparsejax.engines.convex.window import Record
+from sparsejax.penalties.base import soft_threshold
 from sparsejax.penalties.chain import Chain, dual_norm, make_chain
-from sparsejax.penalties.total_variation import accumulate, denoise, jumps, previous, refit, shrink
+from sparsejax.penalties.total_variation import accumulate, denoise, jumps, previous, refit
 
 
 class Signal(NamedTuple):
@@ -52,9 +53,8 @@ def solve(batch: Batch, signals: Signal, alphas: Any, tol: Any) -> tuple[Problem
     """Every point, and problems for which plain coefficients are the caller's."""
     points = drive(functools.partial(_advance, signals, alphas), _begin(signals, alphas))
     ones = (jnp if tracing() else np).ones(points.coef.shape[::2], batch.design.dtype)
-    return batch.problems._replace(scale=ones, target_scale=ones[:, 0]), _record(
-        signals.valid, alphas, points, tol
-    )
+    problems = batch.problems._replace(scale=ones, target_scale=ones[:, 0])
+    return problems, _record(signals.valid, alphas, points, tol)
 
 
 @kernel()
@@ -127,4 +127,4 @@ def _fit(signal: Signal, alpha: Array) -> tuple[Array, Array]:
 
     # A sample's L1 term has its weight, as a repeated row's would, so thresholding is exact and adds no gap.
     threshold = alpha * chain.l1_weight * signal.samples
-    return shrink(signal.centre + signal.unit * x, threshold)[chain.place], gap
+    return soft_threshold(signal.centre + signal.unit * x, threshold)[chain.place], gap

@@ -58,9 +58,8 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
         uphill = (descent.damping < 1) & ((ratio - 1) * slope > 0)
         return value * jnp.where(uphill, 1, ratio**descent.damping)
 
-    new = evaluate(
-        design, model, old.effect + move, jax.tree.map(damped, old.variances, old.wanted, old.slopes)
-    )
+    variances = jax.tree.map(damped, old.variances, old.wanted, old.slopes)
+    new = evaluate(design, model, old.effect + move, variances)
 
     # Where the energy is flat or concave, assume a slight curvature: the next step is then long.
     response = jnp.where(jnp.isfinite(old.free_energy), old.update - new.update, 0)

@@ -53,9 +53,8 @@ class Model(NamedTuple):
             shrinkage = coef * (noise * problem.target_scale**2 / (EFFECT_SCALE**2 * problem.samples))
             rss = 2 * noise * datafit.value(problem, linear) + jnp.sum(shrinkage * coef)
         correlation = problem.correlate(design, problem.project(residual)) - shrinkage
-        return garrote.Fit(
-            fitted, correlation, rss + (0 if self.error_elsewhere is None else self.error_elsewhere)
-        )
+        elsewhere = 0 if self.error_elsewhere is None else self.error_elsewhere
+        return garrote.Fit(fitted, correlation, rss + elsewhere)
 
     def with_intercepts(self, design: Design, coef: Array) -> Problem:
         """The problem whose `restore` gives the unpenalised coefficients that go with `coef` (D,)."""
@@ -67,10 +66,8 @@ class Model(NamedTuple):
 
     def inclusion(self, effect: Array, variances: Variances) -> Array:
         state = garrote.State(effect * self.squared_length(variances) ** 0.5, variances.noise)
-        return (
-            jax.nn.sigmoid(garrote.log_odds(self.problem, self.net_prior(variances), state))
-            * self.problem.free
-        )
+        log_odds = garrote.log_odds(self.problem, self.net_prior(variances), state)
+        return jax.nn.sigmoid(log_odds) * self.problem.free
 
     def ridge(self, variances: Variances) -> Array | float:
         """λ."""
@@ -92,9 +89,8 @@ class Model(NamedTuple):
         if self.slab is None:
             return Variances(noise, None)
         squares = jnp.sum(inclusion * self.slab.ridge * effect**2) * (self.problem.samples / noise)
-        return Variances(
-            noise, self.slab.width_for(divide(squares, jnp.sum(inclusion / self.squared_length(now))))
-        )
+        mean_square = divide(squares, jnp.sum(inclusion / self.squared_length(now)))
+        return Variances(noise, self.slab.width_for(mean_square))
 
     def noise_for(self, error: Array) -> Array:
         """The best noise variance for an expected squared error."""
@@ -136,19 +132,16 @@ def evaluate(design: Design, model: Model, effect: Array, variances: Variances) 
         return garrote.Fit(fitted, (correlation - ridge * coef) / length, rss + jnp.sum(ridge * coef**2))
 
     state = garrote.State(length * effect, noise)
-    step = garrote.evaluate(
-        fit_of if model.slab is None else with_ridge, problem, model.net_prior(variances), state
-    )
+    fit = fit_of if model.slab is None else with_ridge
+    step = garrote.evaluate(fit, problem, model.net_prior(variances), state)
     # The variances act on the energy directly, and through m while w is off its fixed point.
     variance = step.switch_variance * state.effect**2
     pull = precision * state.effect * step.update
     width_slope = None
     if model.slab is not None:
         direct, squares = 1 / squared, precision * ridge * effect**2
-        width_slope = (
-            jnp.sum(step.inclusion * (direct - squares) + step.switch_variance * pull * (direct + squares))
-            / 2
-        )
+        slopes = step.inclusion * (direct - squares) + step.switch_variance * pull * (direct + squares)
+        width_slope = jnp.sum(slopes) / 2
     return Point(
         effect=effect,
         variances=variances,

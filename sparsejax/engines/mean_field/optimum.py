@@ -32,7 +32,7 @@ def scalar_fields(model: Model, variances: Variances, free_energy: Array) -> dic
     """One point's variances and bound, in the caller's units."""
     problem = model.problem
     if model.likelihood is None:
-        free_energy += problem.samples * jnp.log(jnp.where(problem.target_scale > 0, problem.target_scale, 1))
+        free_energy += problem.samples * jnp.log(problem.target_unit)
     else:
         free_energy -= problem.samples / 2 * jnp.log(2 * jnp.pi * variances.noise)
     fields = {"noise_variance": variances.noise * problem.target_scale**2}
@@ -53,9 +53,8 @@ class FixedPoint(Optimum):
         slab_variance = getattr(point, "slab_variance", None)
         # An inclusion near underflow says nothing of its effect, and has no derivative to speak of.
         live = point.inclusion > epsilon(gamma) ** 2
-        effect, variances = from_result(
-            model, point.coef, point.inclusion * live, point.noise_variance, slab_variance
-        )
+        switches = point.inclusion * live
+        effect, variances = from_result(model, point.coef, switches, point.noise_variance, slab_variance)
         state, samples = evaluate(design, model, effect, variances), model.problem.samples
         curvature = live * state.metric * (samples / variances.noise)
 

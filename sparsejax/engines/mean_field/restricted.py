@@ -48,9 +48,8 @@ def descend_on_working_set(
 ) -> tuple[Array, Variances]:
     """The effects and variances that a working set reaches from `point`, whose change is `change`."""
     inclusion = model.inclusion(point.effect, point.variances)
-    members = strongest(
-        jnp.maximum(inclusion, model.inclusion(point.effect + point.update, point.wanted)), capacity
-    )
+    next_inclusion = model.inclusion(point.effect + point.update, point.wanted)
+    members = strongest(jnp.maximum(inclusion, next_inclusion), capacity)
     columns, narrow = _restrict(design, model, point, inclusion, members)
     room = mass_limit - point.mass + inclusion[members].sum()
 

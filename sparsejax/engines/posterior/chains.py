@@ -64,9 +64,9 @@ def run_chains(design: Design, request: Request, count: int) -> Chains:
         return _absorb(request, chains, walks, capacity == capacities[-1])
 
     def widen(capacity: int, chains: Chains) -> Chains:
-        return (
-            chains if capacity == capacities[0] else chains._replace(states=_widen(chains.states, capacity))
-        )
+        if capacity == capacities[0]:
+            return chains
+        return chains._replace(states=_widen(chains.states, capacity))
 
     start = _init(request, count, capacities[0])
     return grow(advance, start, capacities, lambda _: 1, widen, lambda chains: chains.progress)
@@ -116,14 +116,12 @@ def _rules(request: Request, chains: Chains) -> tuple[TemperedGibbs, Array]:
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, chains.epochs + WARM_UP)
     uniform = jax.vmap(lambda key: jax.random.uniform(key, (count, EPOCH, 2), jnp.float32))(keys)
     left = jnp.where((request.draws > 0) & (chains.epochs >= 0), request.draws - EPOCH * chains.epochs, EPOCH)
-    settings, gammas, width, length, idle = take(
-        (request.settings, request.gammas, chains.width, jnp.minimum(left, EPOCH), chains.finished), owner
-    )
+    by_problem = request.settings, request.gammas, chains.width, jnp.minimum(left, EPOCH), chains.finished
+    settings, gammas, width, length, idle = take(by_problem, owner)
     local = LocalSearch(settings, gammas, width, chains.inside[owner, chain].astype(dtype), None)
     blank = jax.tree.map(jnp.zeros_like, take(chains.states, (owner, chain, 0)))
-    return TemperedGibbs(
-        local, jnp.full(len(owner), request.learns_rate), length, uniform[owner, chain], blank
-    ), idle
+    learns_rate = jnp.full(len(owner), request.learns_rate)
+    return TemperedGibbs(local, learns_rate, length, uniform[owner, chain], blank), idle
 
 
 @kernel(donate=("chains",))

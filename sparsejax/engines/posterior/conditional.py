@@ -13,8 +13,8 @@ from scipy.special import logsumexp
 from sparsejax.core.designs.base import Design
 from sparsejax.core.problem import Problem
 from sparsejax.engines.posterior.stepwise import (
-    Evidence,
-    LeastSquares,
+    InclusionOdds,
+    SubsetFit,
     correlations,
     eliminate,
     extend,
@@ -25,14 +25,14 @@ MOST_STAND_INS = 100  # A selection whose own odds are below one in this many is
 LOOK_ALIKE = 0.25  # A squared partial correlation.
 
 
-class Effect(NamedTuple):
+class Location(NamedTuple):
     feature: int | None  # The selection that stands for it, or None if the fit passed it over.
     probability: np.ndarray  # (D,) of its being at each feature. The rest is that of there being no effect.
 
 
 def effects_of(
-    design: Design, problem: Problem, evidence: Evidence, selected: np.ndarray
-) -> Iterator[Effect]:
+    design: Design, problem: Problem, evidence: InclusionOdds, selected: np.ndarray
+) -> Iterator[Location]:
     """The effects in the data, from a fit's `selected` features, of which the more important come first.
 
     Selections that are more likely noise than an effect are dropped, and clear effects that were not selected
@@ -48,14 +48,14 @@ def effects_of(
         own = odds.in_place_of(position)[0]
         top = max(own.max(), 0)
         share = np.exp(own - top) - np.exp(np.minimum(own, odds.beside) - top)
-        yield Effect(int(feature) if feature in selected else None, share / (share.sum() + np.exp(-top)))
-    yield Effect(None, np.exp(odds.beside - np.logaddexp(0, logsumexp(odds.beside))))
+        yield Location(int(feature) if feature in selected else None, share / (share.sum() + np.exp(-top)))
+    yield Location(None, np.exp(odds.beside - np.logaddexp(0, logsumexp(odds.beside))))
 
 
 class _Odds:
     """Every feature's log-odds of joining a least-squares fit, from one pass over X."""
 
-    def __init__(self, design: Design, problem: Problem, evidence: Evidence, fit: LeastSquares) -> None:
+    def __init__(self, design: Design, problem: Problem, evidence: InclusionOdds, fit: SubsetFit) -> None:
         products = correlations(design, problem, np.vstack([fit.residual, fit.basis]))
         remaining = 1 - np.einsum("kd,kd->d", products[1:], products[1:], dtype=float)
         remaining[fit.members] = 0
@@ -70,9 +70,8 @@ class _Odds:
 
     def in_place_of(self, position: int) -> tuple[np.ndarray, np.ndarray]:
         """(D,) the log-odds once that member is out, and the squared partial correlations with it."""
-        along = self.along[position]
+        along, correlation = self.along[position], self.correlation
         cosines = self.cosines[position].astype(float)
-        correlation = self.correlation
         addable = (lengths := self.remaining + cosines**2) > self.evidence.spanned
         lengths = np.where(addable, lengths, np.inf)
         gains = (correlation * (correlation + 2 * along * cosines) - along**2 * self.remaining) / lengths
@@ -86,13 +85,8 @@ class _Odds:
         bonus = np.zeros(size)
         for position in np.flatnonzero(own < np.log(MOST_STAND_INS)).tolist():
             odds, likeness = self.in_place_of(position)
-            bonus[position] = (
-                np.logaddexp(
-                    own[position],
-                    logsumexp(odds, b=(likeness > LOOK_ALIKE) & (np.arange(len(odds)) != members[position])),
-                )
-                - own[position]
-            )
+            stand_ins = (likeness > LOOK_ALIKE) & (np.arange(len(odds)) != members[position])
+            bonus[position] = np.logaddexp(own[position], logsumexp(odds, b=stand_ins)) - own[position]
         return bonus
 
     def _log_odds(self, others: int, before: float, gains: np.ndarray) -> np.ndarray:

@@ -24,8 +24,7 @@ def diagnose(draws: Array) -> tuple[Array, Array]:
         # Geyer's rule: sum the pairs of autocorrelations while they are positive and falling.
         time = 2 * jnp.sum(lax.cummin(jnp.maximum(pairs, 0), 1), axis=1) - 1
         varies, count = total[:, 0] > 0, halves[0].size
-        return jnp.where(varies, jnp.sqrt(total / within)[:, 0], 1), count / jnp.where(
-            varies, jnp.maximum(time, 0.5), 1
-        )
+        r_hat = jnp.where(varies, jnp.sqrt(total / within)[:, 0], 1)
+        return r_hat, count / jnp.where(varies, jnp.maximum(time, 0.5), 1)
 
     return map_blocks(of_block, jnp.arange(draws.shape[2]), max(1, BLOCK_ENTRIES // draws[..., 0].size))

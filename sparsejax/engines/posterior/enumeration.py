@@ -152,9 +152,8 @@ def _tally_block(table: Array, evidence: Evidence, offset: Array, chosen: Array)
         table, score = state
         inverse, gain = _enter(table[level, level], evidence, offset, level)
         row = table[level] * inverse * chosen[level]
-        return (table - jnp.outer(table[:, level], row)).at[level].set(row), score + jnp.where(
-            chosen[level], gain, 0
-        )
+        swept = (table - jnp.outer(table[:, level], row)).at[level].set(row)
+        return swept, score + jnp.where(chosen[level], gain, 0)
 
     table, score = lax.fori_loop(0, upper, decide, (table, jnp.zeros_like(offset[0])))
 

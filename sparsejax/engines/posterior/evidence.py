@@ -46,11 +46,8 @@ class Evidence(NamedTuple):
 
     def noise(self, rss: Array) -> Array:
         """σ², or its estimate in this model."""
-        return jnp.where(
-            self.known_noise > 0,
-            self.known_noise,
-            self.error(rss) * self.samples / jnp.maximum(self.degrees, 1),
-        )
+        estimate = self.error(rss) * self.samples / jnp.maximum(self.degrees, 1)
+        return jnp.where(self.known_noise > 0, self.known_noise, estimate)
 
     def fit(self, rss: Array) -> Array:
         """The log evidence before the prices."""
@@ -63,7 +60,7 @@ class Evidence(NamedTuple):
 
 def make_evidence(problem: Problem, ridge: Array, g: Array, noise_variance: Array) -> Evidence:
     """`noise_variance` is in the caller's units. A positive `g` replaces the ridge."""
-    unit = jnp.where(problem.target_scale > 0, problem.target_scale, 1)
+    unit = problem.target_unit
     return Evidence(
         ridge=jnp.where(g > 0, 0, ridge),
         g=g,

@@ -133,11 +133,8 @@ def _draw(
 
     def factor(shared: Array) -> tuple[Array, Array, Array, Array]:
         lower, error = factorize(_whiten, jnp.eye(len(gram), dtype=gram.dtype) + shared * gram, target)
-        log_density = (
-            (jnp.log(shared) - degrees * jnp.log(error)) / 2
-            - jnp.log1p(shared)
-            - jnp.log(jnp.diag(lower)).sum()
-        )
+        log_density = (jnp.log(shared) - degrees * jnp.log(error)) / 2 - jnp.log1p(shared)
+        log_density -= jnp.log(jnp.diag(lower)).sum()
         return shared, lower, error, jnp.where(jnp.isfinite(log_density), log_density, -jnp.inf)
 
     current, proposed = factor(scales.shared), factor(scales.shared * jnp.exp(PROPOSAL * normal[0]))

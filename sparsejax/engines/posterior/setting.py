@@ -54,9 +54,8 @@ def make_settings(
     options = [batch.per_target(name, 0 if value is None else value) for name, value in named.items()]
     offset = batch.data.per_feature("gamma_offset", gamma_offset, 0)
     learnt = [value is None for value in named.values()]
-    return jax.tree.map(
-        on_host, _settings(batch.design, offset, learnt, bool(standardize), batch.problems, *options)
-    )
+    settings = _settings(batch.design, offset, learnt, bool(standardize), batch.problems, *options)
+    return jax.tree.map(on_host, settings)
 
 
 @kernel()

@@ -79,9 +79,8 @@ def single_effect(problem: Problem, estimate: Array, prior: Array, noise: Array)
     probability = jnp.exp(log_probability) * problem.free
     count = jnp.maximum(problem.free.sum(dtype=noise.dtype), 1)
     divergence = jnp.sum(probability * (log_probability + jnp.log(count) + kept * lost * squares / 2))
-    return Effect(
-        probability, kept * estimate, kept * sampling, prior, divergence - (jnp.log(lost) + kept) / 2
-    )
+    divergence -= (jnp.log(lost) + kept) / 2
+    return Effect(probability, kept * estimate, kept * sampling, prior, divergence)
 
 
 def best_prior(problem: Problem, estimate: Array, noise: Array) -> Array:
@@ -101,9 +100,8 @@ def best_prior(problem: Problem, estimate: Array, noise: Array) -> Array:
 
     lost = lax.fori_loop(0, NEWTON_STEPS, newton, 1 / top)
     total = jnp.sum(jnp.exp((1 - lost) * below / 2) * problem.free)
-    log_factor = (jnp.log(lost) + (1 - lost) * top) / 2 + jnp.log(
-        divide(total, problem.free.sum(dtype=top.dtype))
-    )
+    average = divide(total, problem.free.sum(dtype=top.dtype))
+    log_factor = (jnp.log(lost) + (1 - lost) * top) / 2 + jnp.log(average)
     return jnp.where(log_factor > 1e-5, sampling * (1 - lost) / lost, 0)
 
 
@@ -171,9 +169,8 @@ def _advance(
 
     def step(model: SumOfEffects, covariance: Array, old: Fit) -> Fit:
         new = _sweep(design, model, covariance, old)
-        status = jnp.where(
-            new.change <= tol, Status.CONVERGED, jnp.where(new.steps < max_steps, RUNNING, Status.MAX_STEPS)
-        )
+        status = jnp.where(new.steps < max_steps, RUNNING, Status.MAX_STEPS)
+        status = jnp.where(new.change <= tol, Status.CONVERGED, status)
         return select(old.finished, old, new._replace(status=status.astype(jnp.int32)))
 
     steps = functools.partial(over_problems(step), models, covariance)
@@ -191,14 +188,12 @@ def _sweep(design: Design, model: SumOfEffects, covariance: Array, old: Fit) -> 
 
         def products() -> tuple[Array, Array]:
             # Subnormal numbers would make them several times slower.
-            fitted = problem.multiply(
-                design, jnp.where(effect.probability > epsilon(prior) ** 3, effect.coef, 0)
-            )
+            possible = effect.probability > epsilon(prior) ** 3
+            fitted = problem.multiply(design, jnp.where(possible, effect.coef, 0))
             return fitted, problem.correlate(design, problem.project(fitted))
 
-        fitted, response = once(
-            prior > 0, products, (jnp.zeros_like(problem.target), jnp.zeros_like(estimate))
-        )
+        absent = jnp.zeros_like(problem.target), jnp.zeros_like(estimate)
+        fitted, response = once(prior > 0, products, absent)
         return estimate - response, put(parts, which, (effect, fitted, response))
 
     start = covariance - old.response.sum(axis=0), (old.effects, old.fitted, old.response)
@@ -208,22 +203,13 @@ def _sweep(design: Design, model: SumOfEffects, covariance: Array, old: Fit) -> 
     # The largest change in α, in a coefficient measured in standard errors, or in ln σ², beyond rounding.
     error, rounding = jnp.sqrt(noise / problem.samples), 8 * epsilon(noise)
     largest = 1 + jnp.abs(effects.mean).max()
-    moved = (
-        jnp.abs(effects.probability - old.effects.probability)
-        * (effects.prior + old.effects.prior > 0)[:, None]
-    )
-    slack = (
-        rounding
-        * largest
-        * jnp.abs(effects.mean)
-        / error**2
-        * effects.probability
-        * (1 - effects.probability)
-    )
+    present = (effects.prior + old.effects.prior > 0)[:, None]
+    moved = jnp.abs(effects.probability - old.effects.probability) * present
+    odds_rounding = rounding * largest * jnp.abs(effects.mean) / error**2
+    slack = odds_rounding * effects.probability * (1 - effects.probability)
     shifted = jnp.abs(effects.coef - old.effects.coef) - slack * jnp.abs(effects.mean) - rounding * largest
-    change = jnp.maximum(
-        jnp.maximum(moved - slack, shifted / error).max(), (jnp.abs(noise - old.noise) - rounding) / noise
-    )
+    of_noise = (jnp.abs(noise - old.noise) - rounding) / noise
+    change = jnp.maximum(jnp.maximum(moved - slack, shifted / error).max(), of_noise)
     return Fit(effects, fitted, response, noise, jnp.maximum(change, 0), old.steps + 1, old.status)
 
 
@@ -242,8 +228,7 @@ def describe_effects(problem: Problem, effects: Effect, fitted: Array, noise: Ar
         "effect_sd": root(effects.variance)[:, None] * units,
         "prior_variance": effects.prior * scale**2,
         "noise_variance": noise * scale**2,
-        "elbo": elbo(problem, effects, fitted, noise)
-        - problem.samples * jnp.log(jnp.where(scale > 0, scale, 1)),
+        "elbo": elbo(problem, effects, fitted, noise) - problem.samples * jnp.log(problem.target_unit),
     }
 
 
@@ -254,19 +239,16 @@ class BestEffects(Optimum):
 
     def locate(self, design: Design, point: Any, parameter: Array) -> tuple[Array, Array]:
         problem = self.model.problem
-        prior, noise = (
-            divide(variance, problem.target_scale**2)
-            for variance in (point.prior_variance, point.noise_variance)
-        )
+        prior = divide(point.prior_variance, problem.target_scale**2)
+        noise = divide(point.noise_variance, problem.target_scale**2)
         noise = self.model.noise_for(noise)
         kept = (prior / (prior + noise / problem.samples))[:, None]
         estimate, precision = divide(problem.standardize(point.effect_mean), kept), problem.samples / noise
         weight = point.effect_inclusion * (point.effect_inclusion > epsilon(noise) ** 2)
         curvature = weight * kept * precision * (1 + (1 - weight) * kept * precision * estimate**2)
         learnt = self.model.noise_for(0.99 * noise) < 0.995 * noise
-        of_logs = jnp.append(
-            (prior > 0) * (self.model.known_prior == 0) * kept[:, 0] ** 2, learnt * problem.samples
-        )
+        of_priors = (prior > 0) * (self.model.known_prior == 0) * kept[:, 0] ** 2
+        of_logs = jnp.append(of_priors, learnt * problem.samples)
         logs = jnp.append(jnp.log(prior), jnp.log(noise) - ~learnt).clip(-1e4)
         return jnp.append(estimate, logs), divide(1.0, root(jnp.append(curvature, of_logs / 2)))
 

@@ -20,7 +20,7 @@ from sparsejax.kernels.subset import least_remaining
 POOL = 128  # Candidates that share one pass over X.
 
 
-class Evidence(NamedTuple):
+class InclusionOdds(NamedTuple):
     """The posterior log-odds that a feature belongs, given which others do."""
 
     prior: np.ndarray  # (D,) the prior log-odds, less the price of the slab's width; −inf if it is not free.
@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
     @classmethod
     def of(
         cls, problem: Problem, offset: np.ndarray, gamma: Any = None, width: Any = None, noise: float = 0
-    ) -> "Evidence":
+    ) -> "InclusionOdds":
         """By default an effect has a unit-information prior, and the prior odds are (k + 1) / 2D.
 
         `offset` (D,) then shares those odds out unequally. `width` is a slab's variance in standard errors.
@@ -67,7 +67,7 @@ class Evidence(NamedTuple):
         return float(self.prior[members].sum() + self.by_count * np.log1p(np.arange(len(members))).sum())
 
 
-class LeastSquares(NamedTuple):
+class SubsetFit(NamedTuple):
     """A fit of the target on k independent columns, which are `factor.T @ basis`."""
 
     members: np.ndarray  # (k,)
@@ -80,11 +80,11 @@ class LeastSquares(NamedTuple):
     def rss(self) -> float:
         return float(self.residual @ self.residual)
 
-    def first(self, count: int) -> "LeastSquares":
+    def first(self, count: int) -> "SubsetFit":
         """The fit on the first so many members."""
         residual = self.residual + self.explained[count:] @ self.basis[count:]
         part = slice(count)
-        return LeastSquares(
+        return SubsetFit(
             self.members[part], self.basis[part], self.factor[part, part], self.explained[part], residual
         )
 
@@ -98,9 +98,8 @@ def columns_of(design: Design, problem: Problem, index: np.ndarray) -> np.ndarra
     """(k, N) in float64."""
     if not len(index):
         return np.zeros((0, design.shape[0]))
-    return in_blocks(lambda part: plain_columns(design, problem, part), index.astype(np.int32), POOL).astype(
-        float
-    )
+    columns = in_blocks(lambda part: plain_columns(design, problem, part), index.astype(np.int32), POOL)
+    return columns.astype(float)
 
 
 def correlations(design: Design, problem: Problem, vectors: np.ndarray) -> np.ndarray:
@@ -108,12 +107,12 @@ def correlations(design: Design, problem: Problem, vectors: np.ndarray) -> np.nd
     return in_blocks(lambda part: _correlate(design, problem, part), vectors.astype(design.dtype), LANES)
 
 
-def least_squares(design: Design, problem: Problem, members: np.ndarray) -> LeastSquares:
+def least_squares(design: Design, problem: Problem, members: np.ndarray) -> SubsetFit:
     """The fit on these columns, without any that those before it span."""
     return _fit(members, columns_of(design, problem, members), problem.target, least_remaining(problem.scale))
 
 
-def eliminate(fit: LeastSquares, evidence: Evidence, bonus: Any = 0.0) -> LeastSquares:
+def eliminate(fit: SubsetFit, evidence: InclusionOdds, bonus: Any = 0.0) -> SubsetFit:
     """Drop the least probable member for as long as its log-odds, plus its `bonus`, are below 0."""
     duals, rss, stays = np.linalg.inv(fit.factor), fit.rss, np.ones(len(fit.members), bool)
     while stays.any():
@@ -126,14 +125,13 @@ def eliminate(fit: LeastSquares, evidence: Evidence, bonus: Any = 0.0) -> LeastS
         duals, rss, stays[worst] = duals - np.outer(duals @ direction, direction), rss + rises[worst], False
     if stays.all():
         return fit
-    return _fit(
-        fit.members[stays], fit.factor.T[stays] @ fit.basis, fit.residual + fit.explained @ fit.basis, 0
-    )
+    target = fit.residual + fit.explained @ fit.basis
+    return _fit(fit.members[stays], fit.factor.T[stays] @ fit.basis, target, 0)
 
 
 def extend(
-    design: Design, problem: Problem, fit: LeastSquares, evidence: Evidence, least: float = 0
-) -> LeastSquares:
+    design: Design, problem: Problem, fit: SubsetFit, evidence: InclusionOdds, least: float = 0
+) -> SubsetFit:
     """Add the most probable feature for as long as its log-odds are above `least`, short of interpolating."""
     most = min(int(evidence.degrees), int(np.count_nonzero(problem.root_weight))) // 2
     while len(fit.members) < most and fit.rss > 0:
@@ -151,21 +149,21 @@ def extend(
     return fit
 
 
-def stepwise(design: Design, problem: Problem, evidence: Evidence, start: np.ndarray) -> LeastSquares:
+def stepwise(design: Design, problem: Problem, evidence: InclusionOdds, start: np.ndarray) -> SubsetFit:
     """From the features at `start`: backwards, forwards, and backwards again."""
     fit = eliminate(least_squares(design, problem, start), evidence)
     return eliminate(extend(design, problem, fit, evidence), evidence)
 
 
-def clear_effects(design: Design, problem: Problem, evidence: Evidence | None = None) -> LeastSquares:
+def clear_effects(design: Design, problem: Problem, evidence: InclusionOdds | None = None) -> SubsetFit:
     """The features whose odds are D to 1, added one by one."""
-    evidence = evidence or Evidence.of(problem, np.zeros(len(problem.scale)))
+    evidence = evidence or InclusionOdds.of(problem, np.zeros(len(problem.scale)))
     empty = least_squares(design, problem, np.zeros(0, int))
     return extend(design, problem, empty, evidence, float(np.log(problem.free.sum() or 1)))
 
 
 def _forward(
-    fit: LeastSquares, pool: np.ndarray, columns: np.ndarray, evidence: Evidence, least: float, most: int
+    fit: SubsetFit, pool: np.ndarray, columns: np.ndarray, evidence: InclusionOdds, least: float, most: int
 ) -> list[int]:
     """Forward selection within a pool. The result is positions in it."""
     smallest = evidence.spanned * np.sum(columns**2, axis=1)
@@ -183,7 +181,7 @@ def _forward(
     return added
 
 
-def _fit(members: np.ndarray, columns: np.ndarray, target: Any, spanned: float) -> LeastSquares:
+def _fit(members: np.ndarray, columns: np.ndarray, target: Any, spanned: float) -> SubsetFit:
     basis, factor = scipy.linalg.qr(columns.T, mode="economic") if len(members) else (columns.T, np.eye(0))
     while True:
         novel = np.pad(np.diag(factor), (0, len(members) - min(factor.shape))) ** 2
@@ -193,7 +191,7 @@ def _fit(members: np.ndarray, columns: np.ndarray, target: Any, spanned: float) 
         rotation, factor = np.linalg.qr(np.delete(factor, redundant[0], axis=1))
         basis = basis @ rotation
     explained = target @ basis
-    return LeastSquares(members, basis.T, factor, explained, target - basis @ explained)
+    return SubsetFit(members, basis.T, factor, explained, target - basis @ explained)
 
 
 @kernel()

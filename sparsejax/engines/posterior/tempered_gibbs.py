@@ -89,9 +89,8 @@ class TemperedGibbs(NamedTuple):
     def choose(self, search: Search, made: Array, candidates: Array) -> tuple[Choice, Array, Walk]:
         subset, walk, free = search.subset, search.memory, self.problem.free.sum(dtype=made.dtype)
         inside, gain, _ = self.local.flips(subset, 4 * self.jitter)
-        gain += self.learns_rate * jnp.where(
-            inside, -_log_odds(subset.size - 1, free), _log_odds(subset.size, free)
-        )
+        of_size = jnp.where(inside, -_log_odds(subset.size - 1, free), _log_odds(subset.size, free))
+        gain += self.learns_rate * of_size
         room = subset.size + 1 <= jnp.minimum(len(subset.members), self.local.setting.size_limit)
         gain = jnp.where(inside | room, gain, -jnp.inf)
         waiting = jnp.where(inside | (gain == -jnp.inf), 0, walk.waiting)
@@ -115,9 +114,8 @@ class TemperedGibbs(NamedTuple):
     def _measure(self, subset: Subset, inclusion: Array, weight: Array, full: Array) -> tuple[Sums, States]:
         evidence = self.local.evidence
         noise, variance = evidence.noise(subset.rss), jnp.sum(subset.dual**2, axis=1)
-        squares = self.local.setting.slab.ridge[subset.members] * (
-            evidence.samples * subset.coef**2 / noise + variance
-        )
+        second_moments = evidence.samples * subset.coef**2 / noise + variance
+        squares = self.local.setting.slab.ridge[subset.members] * second_moments
         mean = subset.coef * evidence.shrinkage
         sd = root(variance * evidence.shrinkage * noise / evidence.samples)
         coef = jnp.zeros_like(inclusion).at[subset.members].set(mean)

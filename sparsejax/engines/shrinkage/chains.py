@@ -110,9 +110,8 @@ def _init(design: Design, models: Model, count: int) -> Chains:
         zeros, one = functools.partial(jnp.zeros, dtype=design.dtype), jnp.ones((), design.dtype)
         factors = problem.free * (one if model.offset is None else jnp.exp(model.offset))
         features = jnp.maximum(problem.free.sum(dtype=design.dtype), 1)
-        prior = Prior(zeros(SLABS), problem.samples, features, jnp.maximum(factors.sum(), 1e-20)).at_noise(
-            one
-        )
+        prior = Prior(zeros(SLABS), problem.samples, features, jnp.maximum(factors.sum(), 1e-20))
+        prior = prior.at_noise(one)
         # Chains start apart, so that their agreement means something.
         apart = jnp.geomspace(0.5, 2, count, dtype=design.dtype)
         odds = apart[:, None] * jnp.minimum(0.03 / prior.slabs, 0.2 * features) / prior.exposure
@@ -206,9 +205,8 @@ def _unit(model: Model, chain: Chain) -> Array:
 def _end_epoch(design: Design, model: Model, draws: Array, old: Chains, new: Chains) -> Chains:
     """One pass over X clears the residual's rounding errors, and finds each chain's predictions."""
     chain, problem, count = new.chain, model.problem, new.counted
-    coef = from_blocks(
-        jnp.stack([chain.coef, chain.coef * chain.in_spike, new.sums.expected.coef], axis=1), design
-    )
+    stacked = jnp.stack([chain.coef, chain.coef * chain.in_spike, new.sums.expected.coef], axis=1)
+    coef = from_blocks(stacked, design)
     fitted, background, sums = problem.multiply(design, coef)
     chain = chain._replace(residual=chain.target - fitted, background=background)
     between = jnp.sum(jnp.var(sums, axis=0, ddof=1)) / len(sums)

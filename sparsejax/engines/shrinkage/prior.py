@@ -45,9 +45,8 @@ class Prior(NamedTuple):
     def at_noise(self, noise: Array) -> "Prior":
         """With the ladder reaching down to what this much noise lets be seen."""
         narrowest = jnp.minimum(NARROWEST * noise / self.samples, WIDEST / 27)
-        return self._replace(
-            slabs=narrowest * (WIDEST / narrowest) ** jnp.linspace(0, 1, SLABS, dtype=noise.dtype)
-        )
+        rungs = jnp.linspace(0, 1, SLABS, dtype=noise.dtype)
+        return self._replace(slabs=narrowest * (WIDEST / narrowest) ** rungs)
 
     def visible(self, parameters: Parameters) -> Array:
         """(1 + SLABS, C, 1) the components whose effects can be found one by one; even the spike's may."""
@@ -75,9 +74,8 @@ def draw_odds(key: Array, prior: Prior, odds: Array, counts: Array, factors: Arr
     """
     first, second = jax.random.split(key)
     if factors is None:
-        exposure = jax.random.gamma(first, prior.features, odds.shape[:1], odds.dtype) / (
-            1 + odds.sum(axis=1)
-        )
+        exposure = jax.random.gamma(first, prior.features, odds.shape[:1], odds.dtype)
+        exposure /= 1 + odds.sum(axis=1)
     else:
         waits = jax.random.exponential(first, (len(odds), len(factors)), odds.dtype)
         exposure = jnp.sum(waits * factors / (1 + odds.sum(axis=1, keepdims=True) * factors), axis=1)
@@ -90,9 +88,8 @@ def draw_width(key: Array, prior: Prior, width: Array, count: Array, squares: Ar
     first, second = jax.random.split(key)
     proposed = squares / (2 * jax.random.gamma(first, jnp.maximum(count - 1, 1) / 2, dtype=width.dtype))
     cost = (proposed - width) * prior.features / (2 * SPIKE_SHARE)
-    accepted = (
-        (count > 1) & (proposed > 0) & (jax.random.exponential(second, width.shape, width.dtype) > cost)
-    )
+    allowance = jax.random.exponential(second, width.shape, width.dtype)
+    accepted = (count > 1) & (proposed > 0) & (allowance > cost)
     return jnp.where(accepted, proposed, width)
 
 

@@ -90,10 +90,7 @@ def members_of(design: Design) -> Array:
 
 def block_gram(design: Design, problem: Problem, members: Array) -> Array:
     """(B, B) the strict upper triangle of one block's Gram matrix."""
-    columns = (
-        problem.columns(design, jnp.minimum(members, design.shape[1] - 1))
-        * (members < design.shape[1])[:, None]
-    )
+    columns = problem.padded_columns(design, members)
     return jnp.triu(inner(columns, columns), 1)
 
 
@@ -122,10 +119,8 @@ def sweep(
     within: Any = 0
     if model.cases is not None:
         chain, within = _draw_liabilities(keys[0], problem, model.cases, chain)
-    randoms = (
-        jax.random.uniform(keys[1], chain.coef.shape, dtype),
-        jax.random.normal(keys[2], chain.coef.shape, dtype),
-    )
+    uniform = jax.random.uniform(keys[1], chain.coef.shape, dtype)
+    randoms = uniform, jax.random.normal(keys[2], chain.coef.shape, dtype)
     draw_effects = _draw_by_locus if design.reach else _draw_by_block
     (residual, background), (coef, in_spike, component, expected) = draw_effects(
         grams, design, model, prior, chain, randoms
@@ -142,17 +137,13 @@ def sweep(
     stretch = priors.draw_stretch(keys[5], prior, parameters, background, residual)[:, None]
     residual += (1 - stretch) * background
     least = priors.noise_floor(width)
-    parameters = Parameters(
-        odds,
-        jnp.maximum(parameters.width * stretch[:, 0] ** 2, 1e-4 * least / (prior.features * prior.samples)),
-        jnp.maximum(
-            _draw_noise(keys[6], model, problem.samples * jnp.sum(residual**2, axis=1) + within), least
-        ),
-    )
+    narrowest = 1e-4 * least / (prior.features * prior.samples)
+    width = jnp.maximum(parameters.width * stretch[:, 0] ** 2, narrowest)
+    drawn = _draw_noise(keys[6], model, problem.samples * jnp.sum(residual**2, axis=1) + within)
+    parameters = Parameters(odds, width, jnp.maximum(drawn, least))
     coef = jnp.where(in_spike, stretch * coef, coef)
-    return Chain(
-        coef, in_spike, chain.target, residual, stretch * background, chain.intercepts, parameters
-    ), expected
+    new = Chain(coef, in_spike, chain.target, residual, stretch * background, chain.intercepts, parameters)
+    return new, expected
 
 
 def _draw_by_block(
@@ -200,9 +191,8 @@ def _draw_by_locus(
         estimates = jax.vmap(inner, out_axes=-1)(columns, fits[:, : old.shape[1]] * weight) * scale[:, None]
         features = jnp.arange(RUN), estimates, gram, scale, offset, old, *randoms
         moves, outcome = lax.scan(visit, jnp.zeros_like(old), features)
-        moves = (
-            jnp.concatenate([moves, outcome[0] * outcome[1] - old * was_in_spike], axis=1) * scale[:, None]
-        )
+        in_background = outcome[0] * outcome[1] - old * was_in_spike
+        moves = jnp.concatenate([moves, in_background], axis=1) * scale[:, None]
         return fits + weight * matmul(moves.T, columns), outcome
 
     offsets = None if model.offset is None else to_blocks(model.offset, design)
@@ -210,10 +200,8 @@ def _draw_by_locus(
     runs = jax.tree.map(lambda field: field.reshape(-1, RUN, *field.shape[1:]), (*features, *randoms))
     fits = jnp.concatenate([chain.residual, chain.background]).reshape(-1, loci, weight.shape[-1])
     fits, outcome = lax.scan(visit_run, fits.swapaxes(0, 1), (jnp.arange(0, design.reach, RUN), runs))
-    return (
-        jnp.split(lax.collapse(fits.swapaxes(0, 1), 1), 2),
-        jax.tree.map(lambda field: lax.collapse(field, 0, 2), outcome),
-    )
+    outcome = jax.tree.map(lambda field: lax.collapse(field, 0, 2), outcome)
+    return jnp.split(lax.collapse(fits.swapaxes(0, 1), 1), 2), outcome
 
 
 def _outcome(
@@ -242,9 +230,8 @@ def _draw_liabilities(key: Array, problem: Problem, cases: Array, chain: Chain) 
     """Also their sum of squares within rows. Intercepts come first, as the effects' draws omit them."""
     first, second = jax.random.split(key)
     dtype, sd = chain.residual.dtype, jnp.sqrt(chain.parameters.noise)[:, None]
-    intercepts = chain.intercepts + sd / jnp.sqrt(problem.samples) * jax.random.normal(
-        first, chain.intercepts.shape, dtype
-    )
+    normal = jax.random.normal(first, chain.intercepts.shape, dtype)
+    intercepts = chain.intercepts + sd / jnp.sqrt(problem.samples) * normal
     fitted = chain.target - chain.residual
     linear = (fitted + matmul(intercepts, problem.basis)) * divide(1.0, problem.root_weight)
 
@@ -255,9 +242,8 @@ def _draw_liabilities(key: Array, problem: Problem, cases: Array, chain: Chain) 
     error = -ndtri(uniform * jnp.exp(log_ndtr(margin)))
     # A row of weight w stands for the mean of w liabilities. This has its first two moments.
     mean = jnp.exp(-(margin**2) / 2 - log_ndtr(margin)) / (2 * jnp.pi) ** 0.5
-    error = problem.root_weight * mean + (problem.root_weight > 0) * (error - mean) / jnp.sqrt(
-        problem.samples
-    )
+    deviation = (problem.root_weight > 0) * (error - mean) / jnp.sqrt(problem.samples)
+    error = problem.root_weight * mean + deviation
     residual = side * sd * error
     moved = inner(residual, problem.basis)
     residual -= matmul(moved, problem.basis)

@@ -32,7 +32,7 @@ MOVES_PER_SLOT = 6  # Bounds SBR, which needs 2 or so on strongly correlated col
 FEWEST_SLOTS, ENOUGH_SLOTS = 16, 128
 
 
-class Outcome(NamedTuple):
+class Searched(NamedTuple):
     """What is known of each lane's search."""
 
     log: Log
@@ -54,7 +54,7 @@ def size_limit(batch: Batch, max_size: int | None) -> int:
 
 def explore(
     batch: Batch, method: str, max_size: int, *, max_rss: Any = None, alphas: Any = None
-) -> tuple[GreedyRule, Outcome]:
+) -> tuple[GreedyRule, Searched]:
     """Search every problem up to `max_size`, or until it meets `max_rss` (P,) or solves `alphas` (P, L)."""
     design, count, most = batch.design, len(batch.targets), hardware().search_lanes
     slots = min(max(padded_points(max_size), FEWEST_SLOTS), *design.shape)
@@ -75,7 +75,7 @@ def explore(
         room = chunk_entries(design) // (2 * capacity * design.shape[0] + 8 * design.shape[1])
         size = chunk_size(count, min(count, room, most * capacities[0] // capacity))
 
-        def next_chunk(outcome: Outcome, capacity: int = capacity, size: int = size) -> Outcome:
+        def next_chunk(outcome: Searched, capacity: int = capacity, size: int = size) -> Searched:
             chunk, chosen, idle = _gather(rules, outcome, capacity, size)
             with progress_span(0, 0):
                 return _store(outcome, chunk, search_subsets(design, chosen, capacity, rows, max_moves, idle))
@@ -119,12 +119,12 @@ def _make_rules(
     method: str,
     rows: int,
     slots: int,
-) -> tuple[Array, GreedyRule, Outcome]:
+) -> tuple[Array, GreedyRule, Searched]:
     """Whether each lane is valid, its rule without a copy of its problem, and its empty outcome."""
 
     def pose(
         problem: Problem, max_rss: Array | None, alphas: Array | None
-    ) -> tuple[Array, GreedyRule, Outcome]:
+    ) -> tuple[Array, GreedyRule, Searched]:
         valid = problem.valid
         bound = min_price = jnp.zeros_like(problem.samples)
         if max_rss is not None:
@@ -133,22 +133,24 @@ def _make_rules(
         if alphas is not None:
             min_price = jnp.min(jnp.where(alphas >= 0, price_of(problem, alphas), jnp.inf))
         rule = GreedyRule(cast(Problem, None), jnp.int32(max_size), bound, min_price, method)
-        return valid, rule, Outcome(empty_log(design, rows, slots), rule.begin(rows), ~valid, jnp.int32(0))
+        return valid, rule, Searched(empty_log(design, rows, slots), rule.begin(rows), ~valid, jnp.int32(0))
 
     return jax.vmap(pose)(problems, max_rss, alphas)
 
 
-def _waiting(outcome: Outcome, capacity: int) -> Array:
+def _waiting(outcome: Searched, capacity: int) -> Array:
     return ~outcome.finished & (outcome.capacity < capacity)
 
 
 @kernel()
-def _any_waiting(outcome: Outcome, capacity: int) -> Array:
+def _any_waiting(outcome: Searched, capacity: int) -> Array:
     return _waiting(outcome, capacity).any()
 
 
 @kernel(static=("size",))
-def _gather(rules: GreedyRule, outcome: Outcome, capacity: int, size: int) -> tuple[Array, GreedyRule, Array]:
+def _gather(
+    rules: GreedyRule, outcome: Searched, capacity: int, size: int
+) -> tuple[Array, GreedyRule, Array]:
     """The next lanes to run, their rules, and which are idle. Those have an index past the last lane."""
     idle = ~_waiting(outcome, capacity)
     (chunk,) = next_lanes(idle, size)
@@ -156,11 +158,11 @@ def _gather(rules: GreedyRule, outcome: Outcome, capacity: int, size: int) -> tu
 
 
 @kernel(donate=("outcome",), scatters=True)
-def _store(outcome: Outcome, chunk: Array, searches: Search) -> Outcome:
+def _store(outcome: Searched, chunk: Array, searches: Search) -> Searched:
     log = jax.tree.map(
         lambda old, new: lax.dynamic_update_slice(old, new, (0,) * old.ndim),
         take(outcome.log, chunk),
         searches.log,
     )
     capacity = jnp.int32(searches.log.members.shape[-1])
-    return put(outcome, chunk, Outcome(log, searches.memory, searches.choice.sign == 0, capacity))
+    return put(outcome, chunk, Searched(log, searches.memory, searches.choice.sign == 0, capacity))

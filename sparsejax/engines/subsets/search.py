@@ -82,9 +82,8 @@ def search_subsets(
     def advance(searches: Search) -> Search:
         if planning:
             return _advance_by_plan(design, rules, max_moves, searches, length)
-        return _advance(
-            design, rules, max_moves, searches, block_width(searches.finished, lanes) if large else lanes
-        )
+        width = block_width(searches.finished, lanes) if large else lanes
+        return _advance(design, rules, max_moves, searches, width)
 
     return drive(advance, searches)
 
@@ -131,14 +130,12 @@ def _advance_by_plan(design: Design, rules: Any, max_moves: Array, searches: Sea
     def step(state: tuple[Array, Array, Search]) -> tuple[Array, Array, Search]:
         count, on_plan, searches = state
         moves, following = take(plans, np.s_[:, count]), take(plans, np.s_[:, count + 1])
-        moves = moves._replace(
-            sign=moves.sign * on_plan, entry=jnp.where(on_plan, moves.entry, design.shape[1])
-        )
+        entry = jnp.where(on_plan, moves.entry, design.shape[1])
+        moves = moves._replace(sign=moves.sign * on_plan, entry=entry)
         searches = follow(rules, max_moves, searches, moves, products[:, count], _everything(design))
         sign, slot, feature = searches.choice
-        agrees = (
-            (following.sign == sign) & (following.slot == slot) & ((sign < 0) | (following.entry == feature))
-        )
+        same_feature = (sign < 0) | (following.entry == feature)
+        agrees = (following.sign == sign) & (following.slot == slot) & same_feature
         return count + 1, on_plan & agrees & ~searches.finished, searches
 
     return block(step, (jnp.int32(0), ~searches.finished, searches), length, lambda state: state[1].any())[2]

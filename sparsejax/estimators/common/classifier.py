@@ -46,13 +46,8 @@ class Classifier(OnGenotypes, ClassifierMixin):
         dataset, described = self._scored(X, y, sample_weight, offset)
         rows = dataset.counted
         labels = described["classes_"][dataset.y[rows].astype(int)].tolist()
-        return float(
-            accuracy_score(
-                labels,
-                self.predict(dataset.X, offset=dataset.offset)[rows],
-                sample_weight=dataset.weights[rows],
-            )
-        )
+        predictions = self.predict(dataset.X, offset=dataset.offset)[rows]
+        return float(accuracy_score(labels, predictions, sample_weight=dataset.weights[rows]))
 
     def summary(self) -> pd.DataFrame:
         """The selected features, with the largest effect first, and each one's `odds_ratio`.
@@ -64,9 +59,8 @@ class Classifier(OnGenotypes, ClassifierMixin):
         table = super().summary()
         if len(self.classes_) > 2:
             return table
-        return table.assign(
-            log_odds_of=self.classes_[1], favours=self.classes_[(table["coef"] > 0).to_numpy(int)]
-        )
+        favours = self.classes_[(table["coef"] > 0).to_numpy(int)]
+        return table.assign(log_odds_of=self.classes_[1], favours=favours)
 
     def _probabilities(self, linear: np.ndarray) -> np.ndarray:
         return self._loss.mean(linear if linear.ndim == 2 else np.outer(linear, [-1, 1]))

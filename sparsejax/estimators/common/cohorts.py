@@ -23,9 +23,8 @@ class OnGenotypes:
         check_is_fitted(self)
         weights = weights_of(self)
         names = self._row_labels()[1] if self.coef_.ndim == 2 else ["coef"]
-        scoring.write_scores(
-            file, weights, [f"coef_{row}" for row in range(len(weights.coef))] if names is None else names
-        )
+        numbered = [f"coef_{row}" for row in range(len(weights.coef))]
+        scoring.write_scores(file, weights, numbered if names is None else names)
 
     def match(self: Any, G: Genotypes) -> pd.DataFrame:
         """What `predict` would make of each fitted variant in these genotypes.
@@ -88,11 +87,8 @@ def selected_columns(model: Any, G: Genotypes) -> np.ndarray:
 
 def weights_of(model: Any) -> scoring.Weights:
     if not hasattr(model, "_fill"):
-        remedy = (
-            "Its coefficients are in standard deviations."
-            if hasattr(model, "_variants")
-            else "It knows no variants."
-        )
+        named = hasattr(model, "_variants")
+        remedy = "Its coefficients are in standard deviations." if named else "It knows no variants."
         raise ValueError(
             f"The model was not fitted on sj.Genotypes. {remedy} Fit it on those, or use predict on an array."
         )

@@ -9,7 +9,7 @@ from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 from sparsejax.engines.posterior.conditional import effects_of
 from sparsejax.engines.posterior.credible_sets import Ranking, rank
-from sparsejax.engines.posterior.stepwise import Evidence
+from sparsejax.engines.posterior.stepwise import InclusionOdds
 
 
 class Effects(NamedTuple):
@@ -20,7 +20,7 @@ class Effects(NamedTuple):
     sets: list[Ranking]
 
 
-def describe_effects(batch: Batch, judged: Batch, evidence: Evidence, point: Any) -> Effects:
+def describe_effects(batch: Batch, judged: Batch, evidence: InclusionOdds, point: Any) -> Effects:
     """For one target's `point`. The `evidence` is that of `judged`, and the sets' purity that of `batch`."""
     problem, features = batch.first, batch.data.shape[1]
     selected = np.flatnonzero((point.inclusion > 0.5) & judged.first.free[:features])

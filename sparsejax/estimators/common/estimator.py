@@ -46,7 +46,7 @@ class Estimator(LinearModel, abc.ABC):
 
     @abc.abstractmethod
     def _solver(self) -> Solver:
-        """Check the options' values and set up the solver."""
+        """The solver for these options. Making it checks how they go together."""
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, *, offset: Any = None
@@ -126,9 +126,8 @@ class Estimator(LinearModel, abc.ABC):
         # These may replace some of the above: a garrote's probabilities take the place of its switches.
         fitted |= self._describe(point, data) | {"path_": fits.path, "_spread": fits.spread}
         if "polygenic" in vars(self):
-            fitted["background_share_"] = (
-                0 * point.coef[:, 0] if point._background is None else point._background
-            )
+            share = point._background
+            fitted["background_share_"] = 0 * point.coef[:, 0] if share is None else share
         fitted |= reporting.unbounded_effects(data, data.names)
         if not data.target_shape:
             public = {name: value for name, value in fitted.items() if name.endswith("_")}

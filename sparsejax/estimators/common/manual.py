@@ -115,8 +115,5 @@ def _entries(title: str, docstrings: str) -> dict[str, str]:
 
 def _section(title: str, entries: dict[str, str]) -> str:
     wrapper = textwrap.TextWrapper(100, " " * 4, " " * 8, break_on_hyphens=False)
-    return (
-        f"{title}:\n"
-        + "".join(f"{wrapper.fill(f'{name}: {text}')}\n" for name, text in entries.items())
-        + "\n"
-    )
+    lines = (f"{wrapper.fill(f'{name}: {text}')}\n" for name, text in entries.items())
+    return f"{title}:\n{''.join(lines)}\n"

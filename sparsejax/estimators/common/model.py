@@ -73,9 +73,8 @@ class LinearModel(BaseEstimator):
         coef = np.where(getattr(self, "_unbounded", False), np.copysign(np.inf, coef), coef)
         columns = {"coef": coef, "standardized_coef": coef * np.where(np.isinf(coef), 1, self._spread)}
         if self._loss.ratio_name:
-            columns[self._loss.ratio_name] = np.exp(
-                np.where(np.isinf(coef), coef, coef.clip(-700, 700)), dtype=np.float64
-            )
+            bounded = np.where(np.isinf(coef), coef, coef.clip(-700, 700))
+            columns[self._loss.ratio_name] = np.exp(bounded, dtype=np.float64)
         columns |= {"inclusion": self.inclusion_} if hasattr(self, "inclusion_") else {}
         support = np.broadcast_to(self.support_, coef.shape)
         row, feature = np.nonzero(support)
@@ -87,9 +86,8 @@ class LinearModel(BaseEstimator):
         if compared := getattr(self, "_compared_with", None):
             table["reference"] = [compared.get(name) for name in table.index]
         columns |= self._summary_columns()
-        return table.assign(
-            **{name: np.broadcast_to(values, coef.shape)[row, feature] for name, values in columns.items()}
-        )
+        shown = {name: np.broadcast_to(values, coef.shape)[row, feature] for name, values in columns.items()}
+        return table.assign(**shown)
 
     def _summary_columns(self) -> dict[str, np.ndarray]:
         """Any further columns of `summary`, each (D,) or (T, D)."""
@@ -127,18 +125,14 @@ class LinearModel(BaseEstimator):
         names = fitted.pop("feature_names_in_", None)
         for name in vars(self).get("_fitted", ()):
             self.__dict__.pop(name, None)
-        self.__dict__.update(
-            fitted if names is None else fitted | {"feature_names_in_": names}, _fitted=tuple(fitted)
-        )
+        named = {} if names is None else {"feature_names_in_": names}
+        self.__dict__.update(fitted | named, _fitted=tuple(fitted))
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "coef_" in state and "_fitted" not in state:  # Before 0.3.0. The exceptions are scikit-learn's.
-            ours = (
-                name
-                for name in state
-                if not name.startswith(("_skl", "_metadata", "n_features_in_", "feature_names_in_"))
-            )
+            theirs = "_skl", "_metadata", "n_features_in_", "feature_names_in_"
+            ours = (name for name in state if not name.startswith(theirs))
             state = state | {"_fitted": tuple(name for name in ours if "_" in (name[0], name[-1]))}
         super().__setstate__(state)
 
@@ -210,9 +204,8 @@ class Regressor(cohorts.OnGenotypes, RegressorMixin):
         """R² on these rows, or for counts the share of the deviance explained; averaged over targets."""
         dataset, _ = self._scored(X, y, sample_weight, offset)
         predictions = self.predict(dataset.X, offset=dataset.offset)
-        metric = (
-            functools.partial(d2_tweedie_score, power=1) if self._outcome is outcomes.COUNTS else r2_score
-        )
+        counts = self._outcome is outcomes.COUNTS
+        metric = functools.partial(d2_tweedie_score, power=1) if counts else r2_score
         arrays = dataset.y, predictions, dataset.weights
         columns = (np.reshape(array, (len(predictions), -1)).T for array in arrays)
         scores = [

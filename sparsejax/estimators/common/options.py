@@ -1,7 +1,7 @@
-"""An estimator's options for each feature or each target, put in the order of the data's columns."""
+"""An estimator's numeric options: checked, and put in the order of the data's columns."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from sparsejax.core.arguments import kept_indices
 from sparsejax.data.columns import by_name, column_indices
 from sparsejax.data.dataset import Dataset
 from sparsejax.data.tables import index_of, is_frame
+from sparsejax.data.values import require
 
 PER_FEATURE = ("penalty_factor", "gamma_offset", "feature_groups", "lower", "upper")
 PER_TARGET = (
@@ -24,6 +25,21 @@ PER_TARGET = (
     "prior_variance",
 )
 GRIDS = ("alphas", "gammas")  # As frames, these have a row for each target.
+
+PENALTY = (lambda value: np.isfinite(value) & (value >= 0), "Pass finite values of 0 or more.")
+VARIANCE = (lambda value: np.isfinite(value) & (value > 0), "Pass a positive number.")
+# What every entry of an option must pass, in whichever estimator has it, and the remedy.
+RANGES: dict[str, tuple[Callable[[np.ndarray], Any], str]] = {
+    **dict.fromkeys(("alpha", "alphas", "l1_weight"), PENALTY),
+    **dict.fromkeys(("slab_variance", "g", "noise_variance", "prior_variance"), VARIANCE),
+    "gammas": (np.isfinite, "Pass finite log-odds."),
+    "gamma_offset": (np.isfinite, "Pass finite log-odds; -1000 excludes a feature."),
+    "penalty_factor": (lambda factor: factor >= 0, "Pass factors from 0 to inf."),
+    "lower": (lambda bound: bound <= 0, "Pass bounds of at most 0."),
+    "upper": (lambda bound: bound >= 0, "Pass bounds of at least 0."),
+    "size": (lambda size: (size >= 0) & (size % 1 == 0), "Pass a whole number of 0 or more."),
+    "max_rss": (lambda rss: rss >= 0, "Pass a sum of squares of 0 or more."),
+}
 
 
 def with_options_matched(estimator: Any, dataset: Dataset, names: Any, levels: dict[int, np.ndarray]) -> Any:
@@ -41,15 +57,16 @@ def with_options_matched(estimator: Any, dataset: Dataset, names: Any, levels: d
         for name in options:
             if (value := getattr(method, name, None)) is not None:
                 setattr(method, name, by_name(name, value, labels, count, owner))
+    for name, (test, remedy) in RANGES.items():
+        require(name, getattr(method, name, None), test, remedy)
     method.keep = column_indices(method.keep, dataset.names)
     return method
 
 
 def _spread_over_indicators(method: Any, names: np.ndarray, levels: dict[int, np.ndarray]) -> None:
     """What was said of a column of categories is said of each of its indicators."""
-    source = np.repeat(
-        np.arange(len(names)), [len(levels.get(position, "1")) for position in range(len(names))]
-    )
+    widths = [len(levels[position]) if position in levels else 1 for position in range(len(names))]
+    source = np.repeat(np.arange(len(names)), widths)
     if getattr(method, "_groups_by_default", False) and method.feature_groups is None:
         method.feature_groups = names
     for option in PER_FEATURE:

@@ -12,7 +12,6 @@ from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
 from sparsejax.core.solver import Solver
 from sparsejax.data.dataset import Dataset
-from sparsejax.data.values import require
 from sparsejax.estimators.common.model import options
 from sparsejax.estimators.common.tuned import Iterating, is_count
 from sparsejax.penalties.concave import as_shape
@@ -75,21 +74,15 @@ class LassoOptions(Iterating, BaseEstimator):
 
     def _store(self, X: Any, fitted: dict[str, Any]) -> Any:
         if (copies := fitted.pop("_copies", None)) is not None:
-            fitted |= {
-                name: copies.summed(fitted[name])
-                for name in {"coef_", "support_", "_unbounded"} & set(fitted)
-            }
+            for name in {"coef_", "support_", "_unbounded"} & set(fitted):
+                fitted[name] = copies.summed(fitted[name])
             fitted |= {name: fitted[name][:, : copies.features] for name in ("_spread", "_fill")}
             fitted["path_"] = copies.result(fitted["path_"])
             del fitted["_group_labels"]
         return super()._store(X, fitted)
 
     def _solver(self) -> Solver:
-        check_alphas(self)
         check_choice("relax", self.relax, (True, False))
-        require("penalty_factor", self.penalty_factor, lambda f: f >= 0, "Pass factors from 0 to inf.")
-        require("lower", self.lower, lambda bound: bound <= 0, "Pass bounds of at most 0.")
-        require("upper", self.upper, lambda bound: bound >= 0, "Pass bounds of at least 0.")
         penalty = PenaltyOptions(
             l1_ratio=self.l1_ratio,
             penalty_factor=self.penalty_factor,
@@ -119,24 +112,12 @@ class LassoOptions(Iterating, BaseEstimator):
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
         fitted = {"standardize_": standardizes(self), "relaxation_": np.array(self._blends)[self._variant]}
-        return (
-            fitted
-            if self.feature_groups is None
-            else fitted | {"_group_labels": np.fromiter(self.feature_groups, object)}
-        )
+        if self.feature_groups is not None:
+            fitted["_group_labels"] = np.fromiter(self.feature_groups, object)
+        return fitted
 
     def _summary_columns(self) -> dict[str, np.ndarray]:
         return {"group": self._group_labels} if hasattr(self, "_group_labels") else {}
-
-
-def check_alphas(estimator: Any) -> None:
-    for name in ("alpha", "alphas"):
-        require(
-            name,
-            getattr(estimator, name),
-            lambda a: np.isfinite(a) & (a >= 0),
-            "Pass finite values of 0 or more.",
-        )
 
 
 def standardizes(estimator: Any) -> bool:

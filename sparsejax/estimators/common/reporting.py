@@ -54,10 +54,8 @@ def progress_bar(label: str, enabled: bool) -> Iterator[None]:
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     # The warning points at the first line outside the estimators, which is the caller's.
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    inside = sum(
-        1
-        for _ in itertools.takewhile(lambda file: Path(file).is_relative_to(Path(__file__).parents[1]), files)
-    )
+    folder = Path(__file__).parents[1]
+    inside = len(list(itertools.takewhile(lambda file: Path(file).is_relative_to(folder), files)))
     warnings.warn(message, category, stacklevel=1 + inside)
 
 

@@ -49,9 +49,8 @@ def make_scorer(model: Any, scoring: Any) -> Scorer:
             return zeros, zeros
         truth = outcome = take(outcome, np.s_[..., rows])
         if is_classifier(model):
-            truth = model.classes_[
-                outcome.y.argmax(axis=0) if outcome.y.ndim == 2 else outcome.y.round().astype(int)
-            ]
+            labels = outcome.y.argmax(axis=0) if outcome.y.ndim == 2 else outcome.y.round().astype(int)
+            truth = model.classes_[labels]
         elif not survival:
             truth = outcome.y.T
         weights = {} if np.ptp(scored[rows]) == 0 else {"sample_weight": scored[rows]}

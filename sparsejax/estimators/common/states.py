@@ -17,11 +17,7 @@ from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import take
 from sparsejax.data.dataset import Dataset
 from sparsejax.engines.posterior.credible_sets import Ranking, exclusive_probabilities, rank
-from sparsejax.estimators.common.uncertainty import (
-    DRAWS,
-    each_problem,
-    sparse_quantiles,
-)
+from sparsejax.estimators.common.uncertainty import DRAWS, each_problem, sparse_quantiles
 from sparsejax.solvers.preparing import to_device
 from sparsejax.solvers.sampling import Sampler
 
@@ -32,10 +28,8 @@ def sampled_sets(batch: Batch, point: Any) -> list[Ranking]:
     if not point._weights.any():
         return []
     members, problem = np.where(point._sds > 0, point._members, -1), batch.first
-    return [
-        rank(batch.design, problem, effect)
-        for effect in exclusive_probabilities(members, point._weights, len(point.coef))
-    ]
+    effects = exclusive_probabilities(members, point._weights, len(point.coef))
+    return [rank(batch.design, problem, effect) for effect in effects]
 
 
 def sampled_quantiles(
@@ -45,9 +39,8 @@ def sampled_quantiles(
     generator, running = np.random.default_rng(1), np.cumsum(point._weights, dtype=np.float64)
     states = np.searchsorted(running, (np.arange(4 * DRAWS) + 0.5) / (4 * DRAWS) * running[-1])
     means, sds = point._means[states], point._sds[states]
-    return sparse_quantiles(
-        point, point._members[states], means + sds * generator.standard_t(degrees, means.shape), kept, shares
-    )
+    values = means + sds * generator.standard_t(degrees, means.shape)
+    return sparse_quantiles(point, point._members[states], values, kept, shares)
 
 
 def reduce(data: Data, gamma_offset: Any, standardize: bool) -> list[dict[str, Any]]:
@@ -55,27 +48,17 @@ def reduce(data: Data, gamma_offset: Any, standardize: bool) -> list[dict[str, A
     reduced = []
     for target, batch, problem in each_problem(data):
         used = np.union1d(np.flatnonzero(problem.free), data.kept).astype(np.int32)
-        columns = np.asarray(
-            gather_columns(batch.design, pad_to(used, (round_up(len(used), 1, 32),)), problem.mean)
-        )
+        padded = pad_to(used, (round_up(len(used), 1, 32),))
+        columns = np.asarray(gather_columns(batch.design, padded, problem.mean))
         weights = data.weights[target].astype(np.float64)
         units = np.where(standardize & (problem.spread > 0), problem.spread, 1)[used].astype(float)
-        table = np.vstack(
-            [columns[: len(used)] / units[:, None], np.full(len(weights), data.fit_intercept), data.y[target]]
-        )
+        constant = np.full(len(weights), data.fit_intercept)
+        table = np.vstack([columns[: len(used)] / units[:, None], constant, data.y[target]])
         factor = np.linalg.qr((table[:, weights > 0] * np.sqrt(weights[weights > 0])).T, mode="r")
         offset = np.append(batch.data.per_feature("gamma_offset", gamma_offset, 0)[used], [0])
         keep = np.append(np.flatnonzero(np.isin(used, data.kept)), len(used))
-        reduced.append(
-            {
-                "factor": factor,
-                "samples": weights.sum(),
-                "used": used,
-                "keep": keep,
-                "offset": offset,
-                "units": units,
-            }
-        )
+        of_columns = {"used": used, "keep": keep, "offset": offset, "units": units}
+        reduced.append({"factor": factor, "samples": weights.sum()} | of_columns)
     return reduced
 
 
@@ -87,9 +70,8 @@ def sample_reduced(
     weight = reduced["samples"] / len(reduced["factor"])
     table = reduced["factor"] / np.sqrt(weight)
     with jax.enable_x64(True):
-        data = to_device(
-            Dataset(table[:, :-1], table[:, -1], np.full(len(table), weight)), reduced["keep"], False, None
-        )
+        dataset = Dataset(table[:, :-1], table[:, -1], np.full(len(table), weight))
+        data = to_device(dataset, reduced["keep"], False, None)
         options = {"gamma_offset": reduced["offset"], "max_size": None, **prior}
         sampler = Sampler(np.zeros(2, np.uint32), REDUCED_CHAINS, REDUCED_DRAWS, gamma, **options)
         yield data.batch(), take(jax.device_get(fit_path(sampler, data)), 0)

@@ -110,16 +110,9 @@ class TunedEstimator(Estimator):
                 "fall."
             )
         self._variant = choice.variant
-        return (
-            choice.fits,
-            choice.point,
-            {
-                f"{self._tuned}_": choice.fits.grid[np.arange(len(choice.point)), choice.point],
-                "scores_": choice.scores,
-                "scores_se_": choice.errors,
-                "select_": selection.rule,
-            },
-        )
+        value = choice.fits.grid[np.arange(len(choice.point)), choice.point]
+        why = {"scores_": choice.scores, "scores_se_": choice.errors, "select_": selection.rule}
+        return choice.fits, choice.point, {f"{self._tuned}_": value} | why
 
 
 @options

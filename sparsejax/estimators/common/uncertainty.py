@@ -15,11 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.lanes import take
 from sparsejax.core.problem import Problem
-from sparsejax.engines.posterior.credible_sets import (
-    Ranking,
-    pure_sets,
-    size_at,
-)
+from sparsejax.engines.posterior.credible_sets import Ranking, pure_sets, size_at
 
 DRAWS = 10_000  # From which a mixture's quantiles are read.
 
@@ -35,11 +31,8 @@ def kept_posterior(problem: Problem, features: int) -> dict[str, np.ndarray]:
     """How the kept columns' coefficients fall as the others rise, and their sd given those, over σ."""
     mixing = np.asarray(problem.mixing)[:, 1:]
     coupling = np.asarray(problem.loadings)[:, :features].T @ mixing
-    return {
-        "index": np.asarray(problem.kept),
-        "coupling": coupling,
-        "sd": np.linalg.norm(mixing, axis=0) / problem.samples**0.5,
-    }
+    sd = np.linalg.norm(mixing, axis=0) / problem.samples**0.5
+    return {"index": np.asarray(problem.kept), "coupling": coupling, "sd": sd}
 
 
 def _check_share(name: str, value: Any, zero: bool = False) -> None:
@@ -87,9 +80,7 @@ class WithSets(BaseEstimator):
             return {}
         sizes = np.ones((len(self._sets), self.coef_.shape[-1]), int)
         best = np.zeros(np.atleast_2d(self.coef_).shape)
-        columns: dict[str, Any] = (
-            {"effect_probability": self._existence} if hasattr(self, "_existence") else {}
-        )
+        columns = {"effect_probability": self._existence} if hasattr(self, "_existence") else {}
         positions = np.zeros(sizes.shape[1], int)
         if hasattr(self, "_variants"):
             positions[: len(self._variants["position"])] = self._variants["position"]
@@ -113,9 +104,8 @@ class WithIntervals(BaseEstimator):
         check_is_fitted(self)
         _check_share("level", level)
         coef = np.atleast_2d(self.coef_)
-        bounds = np.hstack(
-            [self._quantiles(target, np.array([1 - level, 1 + level]) / 2) for target in range(len(coef))]
-        )
+        shares = np.array([1 - level, 1 + level]) / 2
+        bounds = np.hstack([self._quantiles(target, shares) for target in range(len(coef))])
         table = self._feature_table(*np.divmod(np.arange(coef.size), coef.shape[1])).set_index("feature")
         return table.assign(lower=bounds[0], upper=bounds[1])
 
@@ -125,10 +115,8 @@ class WithIntervals(BaseEstimator):
 
     def _path_of(self, target: int) -> Any:
         """The one point of a target."""
-        return take(
-            dataclasses.replace(self.path_, _fill=None, _fingerprints=None),
-            (target, 0) if self.coef_.ndim == 2 else 0,
-        )
+        path = dataclasses.replace(self.path_, _fill=None, _fingerprints=None)
+        return take(path, (target, 0) if self.coef_.ndim == 2 else 0)
 
 
 def sparse_quantiles(
@@ -143,9 +131,8 @@ def sparse_quantiles(
     quantiles[:, often] = np.quantile(draws[:, often].toarray(), shares, axis=0)
     shift = draws @ kept["coupling"]
     noise = np.random.default_rng(0).standard_normal(shift.shape) * kept["sd"] * np.sqrt(point.noise_variance)
-    quantiles[:, kept["index"]] = point.coef[kept["index"]] + np.quantile(
-        noise - shift + shift.mean(axis=0), shares, axis=0
-    )
+    deviations = noise - shift + shift.mean(axis=0)
+    quantiles[:, kept["index"]] = point.coef[kept["index"]] + np.quantile(deviations, shares, axis=0)
     return quantiles
 
 
