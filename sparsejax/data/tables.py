@@ -76,6 +76,11 @@ def as_pandas(value: Any) -> Any:
     return pd.DataFrame({column.name: convert(column) for column in table.iter_columns()})
 
 
+def records_as_frame(X: Any) -> Any:
+    """The fields of an array of records name its columns. Any other X is left as it is."""
+    return as_pandas(X) if isinstance(X, np.ndarray) else X
+
+
 def as_numbers(table: Any) -> np.ndarray:
     """A NumPy array, copied only if it must be. One that is not all numbers is left for the caller to refuse.
 

@@ -17,7 +17,7 @@ from sparsejax.core.designs.operator import Operator
 from sparsejax.core.lanes import progress_span, report
 from sparsejax.data import outcomes
 from sparsejax.data.dataset import Dataset, observe
-from sparsejax.data.tables import as_pandas
+from sparsejax.data.tables import records_as_frame
 from sparsejax.estimators.common import precision, reporting
 from sparsejax.estimators.common.estimator import Estimator
 from sparsejax.estimators.common.model import LinearModel, options
@@ -89,7 +89,7 @@ class Knockoffs(Selector, BaseEstimator):
             return self._fit(X, y, sample_weight, **by_row)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **by_row: Any) -> Self:
-        X = as_pandas(X) if isinstance(X, np.ndarray) else X
+        X = records_as_frame(X)
         method, dataset, described = self.estimator._draft(X, y, sample_weight, **by_row)
         self._check_data(dataset)
         generator = np.random.default_rng(check_random_state(self.random_state).randint(2**31, size=4))

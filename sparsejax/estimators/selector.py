@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sparsejax.data.columns import check_columns
-from sparsejax.data.tables import as_numbers, as_pandas, column_names
+from sparsejax.data.tables import as_numbers, as_pandas, column_names, records_as_frame
 from sparsejax.estimators.common import cohorts
 from sparsejax.estimators.common.model import LinearModel, options
 from sparsejax.genetics.genotypes import Genotypes
@@ -28,7 +28,7 @@ class Selector(SelectorMixin):
 
         Genotypes stay packed, and their variants are found by id.
         """
-        mask, model = self._get_support_mask(), self._model
+        X, mask, model = records_as_frame(X), self._get_support_mask(), self._model
         if hasattr(model, "_levels"):
             X = as_pandas(X)
             if (names := column_names(X)) is not None:

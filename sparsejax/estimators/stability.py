@@ -18,6 +18,7 @@ from sparsejax.core.driver import fetch
 from sparsejax.core.lanes import take
 from sparsejax.core.loss import Loss
 from sparsejax.core.status import Status, why_no_solution
+from sparsejax.data.tables import records_as_frame
 from sparsejax.estimators.common import precision, reporting
 from sparsejax.estimators.common.model import LinearModel, Regressor, options
 from sparsejax.estimators.common.penalized import LassoOptions
@@ -92,6 +93,7 @@ class StabilitySelection(Selector, Regressor, LinearModel):
         self._check_options()
         if (strata is not None or entry is not None) and self.estimator._loss.observes != "times":
             raise ValueError("strata and entry belong to survival times. Drop them, or pass sj.CoxLasso().")
+        X = records_as_frame(X)
         by_row = {"groups": groups, "offset": offset, "strata": strata, "entry": entry}
         method, dataset, fitted = self.estimator._draft(X, y, sample_weight, **by_row)
         if not dataset.has_rows:

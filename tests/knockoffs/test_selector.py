@@ -34,6 +34,15 @@ def test_a_pipeline_gets_the_selected_columns_and_indicators():
     assert not hasattr(selector.fit(X, y), "feature_names_in_")
 
 
+@pytest.mark.parametrize("selector", [sj.SelectSupport, sj.StabilitySelection, sj.Knockoffs])
+@pytest.mark.parametrize("frame", [FRAME, TABLE], ids=["numbers", "text"])
+def test_an_array_of_records_is_selected_from_as_its_frame_is(selector, frame):
+    records = frame.to_records(index=False)
+    found, expected = (selector(sj.Lasso(0.3)).fit(table, y) for table in (records, frame))
+    assert list(found.get_feature_names_out()) == list(expected.get_feature_names_out()) != []
+    np.testing.assert_array_equal(found.transform(records), expected.transform(frame))
+
+
 def test_a_frozen_estimator_is_not_fitted_again():
     model = sj.Lasso(0.3).fit(X, y)
     np.testing.assert_array_equal(sj.SelectSupport(FrozenEstimator(model)).fit_transform(X, 0 * y), X[:, ::5])

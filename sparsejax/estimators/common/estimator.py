@@ -17,7 +17,7 @@ from sparsejax.core.lanes import progress_span, take
 from sparsejax.core.solver import Solver
 from sparsejax.data.dataset import Dataset, read_dataset
 from sparsejax.data.summary import Summary
-from sparsejax.data.tables import as_pandas, column_labels
+from sparsejax.data.tables import column_labels, records_as_frame
 from sparsejax.estimators.common import precision, reporting
 from sparsejax.estimators.common.model import LinearModel, options
 from sparsejax.estimators.common.options import with_options_matched
@@ -67,7 +67,7 @@ class Estimator(LinearModel, abc.ABC):
         return self._fit(X, y, sample_weight, groups=groups, offset=offset)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, **by_row: Any) -> Self:
-        X = as_pandas(X) if isinstance(X, np.ndarray) else X  # Records have names.
+        X = records_as_frame(X)
         draft, dataset, described = self._draft(X, y, sample_weight, **by_row)
         selection, dtypes = draft._selection(dataset), draft._dtypes(dataset.X)
         begun = BACKGROUND_TIME if getattr(self, "polygenic", False) else 0
