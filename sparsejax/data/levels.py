@@ -31,6 +31,12 @@ class Levels(NamedTuple):
     references: np.ndarray
 
 
+def source_columns(indicated: dict[int, np.ndarray], features: int) -> np.ndarray:
+    """For each of the `features` of an encoded X, the position of the column that it came from."""
+    columns = range(features - sum(len(levels) - 1 for levels in indicated.values()))
+    return np.repeat(columns, [len(indicated[j]) if j in indicated else 1 for j in columns])
+
+
 class Encoding(NamedTuple):
     """The `Levels` of a frame's categories, by the position of each column, as a model stores them."""
 

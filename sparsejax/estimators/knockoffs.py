@@ -17,6 +17,7 @@ from sparsejax.core.designs.operator import Operator
 from sparsejax.core.lanes import progress_span, report
 from sparsejax.data import outcomes
 from sparsejax.data.dataset import Dataset, observe
+from sparsejax.data.levels import source_columns
 from sparsejax.data.tables import records_as_frame
 from sparsejax.estimators.common import precision, reporting
 from sparsejax.estimators.common.estimator import Estimator
@@ -124,8 +125,8 @@ class Knockoffs(Selector, BaseEstimator):
         given = observe(X, y, sample_weight, method._outcome.joint, **by_row)
         with progress_span(0.7 if self.check else 0.5, 1):
             observed = {name: getattr(given, name) for name in by_row}
-            fit = _widened(method, source, len(tested), len(kept))
-            fit.fit(wide, given.y, given.weights, **observed)
+            widened = _widened(method, source, len(tested), len(kept))
+            fit = widened.fit(wide, given.y, given.weights, **observed)
 
         effects = np.abs(fit.coef_ * wide[rows].std(axis=0))[..., : len(order) * len(tested)]
         effects = np.linalg.norm(effects, axis=0) if effects.ndim > dataset.y.ndim else effects  # Classes.
@@ -294,9 +295,7 @@ def _noise(method: Any, dataset: Dataset) -> np.ndarray:
 
 def _given_groups(method: Any, described: dict[str, Any], features: int) -> list[np.ndarray]:
     """Labels of what must be tested together: a text column's indicators, and the estimator's own groups."""
-    levels = described.get("_levels", {})
-    columns = range(features - sum(len(indicated) - 1 for indicated in levels.values()))
-    labels = [np.repeat(columns, [len(levels[j]) if j in levels else 1 for j in columns])]
+    labels = [source_columns(described.get("_levels", {}), features)]
     if (given := getattr(method, "feature_groups", None)) is not None:
         labels.append(group_leaders(given))
     for name in PER_FEATURE:

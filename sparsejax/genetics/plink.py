@@ -148,8 +148,9 @@ def _columns(sets: list[FileSet], table: Table, wanted: Any) -> tuple[Table, np.
 
 def _open(pgenlib: Any, files: FileSet, samples: np.ndarray) -> Any:
     alleles, count = files.variants["alleles"], len(files.samples["iid"])
-    offsets = np.append(0, np.cumsum(alleles)).astype(np.uintp)
-    options = {"allele_idx_offsets": offsets} if alleles.max() > 2 else {}
+    options = {}
+    if alleles.max() > 2:
+        options["allele_idx_offsets"] = np.append(0, np.cumsum(alleles)).astype(np.uintp)
     options |= {"sample_subset": samples.astype(np.uint32)} if len(samples) < count else {}
     with _naming(files):
         return pgenlib.PgenReader(os.fsencode(files.genotypes), count, len(alleles), **options)

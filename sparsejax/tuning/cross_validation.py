@@ -10,7 +10,7 @@ from jax import Array, lax
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to
-from sparsejax.core.device.compiling import end_rehearsal, kernel
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.driver import Run, concatenate, fetch
 from sparsejax.core.lanes import take
@@ -102,7 +102,6 @@ def fit_and_score(
             return None
         counts = run.solver.degrees(batch, path) if degrees else None
         if degrees and counts is None:
-            end_rehearsal()  # The refits are sized by the supports.
             support = penalized(batch, path.support) & (path.status <= Status.MAX_STEPS)[..., None]
             judged, zeros = refit(batch, support), np.zeros(support.shape[::2], batch.design.dtype)
             counts = ranks_and_traces(batch, support, zeros, np.zeros(path.status.shape, zeros.dtype))[0]

@@ -100,10 +100,10 @@ def _submit(pool: ThreadPoolExecutor, work: Callable[[], Any]) -> Future[Any]:
 
 def _serialized(compiled: Any, chosen: Any) -> Any:
     """The program as it can be stored, or None."""
-    # One that came out of JAX's own cache would be written without its machine code.
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        with contextlib.suppress(Exception):  # Not every back end can serialise.
-            # Loading a mesh's program on one device would abort the process.
-            if all(out.device_set == {chosen} for out in jax.tree.leaves(compiled.output_shardings)):
-                return serialize_executable.serialize(compiled)
+    if jax.config.values["jax_compilation_cache_dir"]:
+        return None  # One that came out of JAX's own cache would be written without its machine code.
+    with contextlib.suppress(Exception):  # Not every back end can serialise.
+        # Loading a mesh's program on one device would abort the process.
+        if all(out.device_set == {chosen} for out in jax.tree.leaves(compiled.output_shardings)):
+            return serialize_executable.serialize(compiled)
     return None

@@ -9,6 +9,7 @@ import numpy as np
 from sparsejax.core.arguments import kept_indices
 from sparsejax.data.columns import by_name, column_indices
 from sparsejax.data.dataset import Dataset
+from sparsejax.data.levels import source_columns
 from sparsejax.data.tables import index_of, is_frame
 from sparsejax.data.values import require
 
@@ -48,7 +49,7 @@ def with_options_matched(estimator: Any, dataset: Dataset, names: Any, levels: d
     for name in vars(method).pop("_fitted", ()):
         vars(method).pop(name, None)
     if levels:
-        _spread_over_indicators(method, names, levels)
+        _spread_over_indicators(method, names, source_columns(levels, dataset.X.shape[1]))
     axes: list[tuple[Any, ...]] = [(PER_FEATURE, dataset.names, dataset.X.shape[1], "X")]
     if dataset.y.ndim == 2:
         grids = [name for name in GRIDS if is_frame(getattr(method, name, None))]
@@ -63,10 +64,8 @@ def with_options_matched(estimator: Any, dataset: Dataset, names: Any, levels: d
     return method
 
 
-def _spread_over_indicators(method: Any, names: np.ndarray, levels: dict[int, np.ndarray]) -> None:
+def _spread_over_indicators(method: Any, names: np.ndarray, source: np.ndarray) -> None:
     """What was said of a column of categories is said of each of its indicators."""
-    widths = [len(levels[position]) if position in levels else 1 for position in range(len(names))]
-    source = np.repeat(np.arange(len(names)), widths)
     if getattr(method, "_groups_by_default", False) and method.feature_groups is None:
         method.feature_groups = names
     for option in PER_FEATURE:
