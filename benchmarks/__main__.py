@@ -12,6 +12,7 @@ from benchmarks.measure import Settings, hardware
 
 # Each is a module here with a function `run(settings)`.
 SUITES = (
+    "random",
     "first_calls",
     "garrote",
     "garrote_accuracy",
@@ -44,6 +45,14 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}; default all")
     parser.add_argument("--data", type=Path, help="the folder of real data; without it, simulated stand-ins")
     parser.add_argument("--repeats", type=int, default=5, help="runs to take the median of (default 5)")
+    parser.add_argument(
+        "--seeds",
+        type=int,
+        nargs=2,
+        default=(0, 500),
+        metavar=("FIRST", "COUNT"),
+        help="of the random problems",
+    )
     options = parser.parse_args()
     requests = [request.partition(":")[::2] for request in options.suites or SUITES]
     if unknown := {suite for suite, _ in requests} - set(SUITES):
@@ -55,8 +64,10 @@ def main() -> None:
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # First calls run in other processes.
     print(hardware(), flush=True)
+    seeds = range(options.seeds[0], sum(options.seeds))
     for suite, part in requests:
-        importlib.import_module(f"benchmarks.{suite}").run(Settings(options.data, options.repeats, part))
+        settings = Settings(options.data, options.repeats, part, seeds)
+        importlib.import_module(f"benchmarks.{suite}").run(settings)
 
 
 if __name__ == "__main__":

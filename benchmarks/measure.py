@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     data: Path | None
     repeats: int
     only: str = ""  # One part of the suite, if it has parts.
+    seeds: range = range(500)  # Of the random problems.
 
     def parts(self, names: Collection[str]) -> list[str]:
         if self.only and self.only not in names:
