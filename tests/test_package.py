@@ -24,6 +24,7 @@ LAYERS = [
     "genetics",
     "solvers",
     "tuning",
+    "inference",
     "estimators",
 ]
 

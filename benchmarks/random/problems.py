@@ -30,6 +30,7 @@ SHARES = (0.1, 0.3, 0.6, 0.9, 0.99, 0.9999)  # Of the variance of a number, that
 CASES = (0.5, 0.5, 0.2, 0.02)
 FEWEST_CASES = 12  # That a class is expected to have.
 TEST_ROWS = 2000
+MOST_COMPARED = 30  # Causes. Among more, no one of them decides the error.
 FEWEST_CARRIERS = 5  # An effect that rests on fewer rows cannot be told from outliers.
 
 
@@ -88,6 +89,7 @@ def draw(seed: int, data: Path | None = None) -> Problem:
 
     sizes, share = _choose(generator, SIZES), float(generator.choice(SHARES))
     coef = _effects(generator, Z, sizes)
+    _keep_duplicates_alike(X, Z, rows, np.flatnonzero(coef)[:MOST_COMPARED])
     noise_variance = float(np.var(Z @ coef) * (1 - share) / share) or 1.0
     noise, weighting, weights = "normal", "no", None
     if outcome == "numbers":
@@ -141,6 +143,19 @@ def _effects(generator: Generator, Z: np.ndarray, sizes: str) -> np.ndarray:
         size = 1 / np.sqrt(1 - abs(correlations[closest]))
         coef[[cause, closest]] = size, -size * np.sign(correlations[closest])
     return coef * Z.any(axis=0)
+
+
+def _keep_duplicates_alike(X: np.ndarray, Z: np.ndarray, rows: int, causes: np.ndarray) -> None:
+    """A column that duplicates a cause in training does so in the test too. Or luck would decide the error."""
+    centred = Z[:rows] - Z[:rows].mean(axis=0)
+    lengths = np.linalg.norm(centred, axis=0)
+    centred /= np.where(lengths > 1e-9, lengths, np.inf)
+    for cause in causes:
+        correlations = centred[:, cause] @ centred
+        for twin in np.flatnonzero(np.abs(correlations) > 1 - 1e-9):
+            for table in (X, Z):
+                slope, level = np.polyfit(table[:rows, cause], table[:rows, twin], 1)
+                table[rows:, twin] = level + slope * table[rows:, cause]
 
 
 def _numbers(

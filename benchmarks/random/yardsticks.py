@@ -54,6 +54,8 @@ def _classes(X: np.ndarray, y: np.ndarray, weights: Any) -> dict[str, tuple[np.n
         "lasso": (lasso, np.geomspace(1, 1e4, 17) / len(y) ** 0.5),
         "ridge": (ridge, np.logspace(-5, 3, 13)),
     }
+    if len(X) > 500 * X.shape[1]:  # No penalty then matters, and liblinear may take hours.
+        del grids["lasso"]
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     return {
         name: _coefficients(GridSearchCV(model, {"C": grid}, scoring="neg_log_loss", cv=folds).fit(X, y))

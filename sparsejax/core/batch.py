@@ -43,6 +43,7 @@ class Data:
     loss: Loss
     observed: Outcome  # All that was observed but y.
     fingerprints: Any = None  # Of the columns' labels, for the result.
+    has_rows: bool = True  # False if the rows only stand in for summary statistics.
 
     @property
     def outputs(self) -> tuple[int, ...]:

@@ -3,23 +3,17 @@
 from dataclasses import KW_ONLY
 from typing import Any
 
-import numpy as np
-
-from sparsejax.core.batch import Batch, Data
-from sparsejax.core.designs.placing import multiply
-from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.batch import Data
 from sparsejax.core.driver import Job
 from sparsejax.core.lanes import take
 from sparsejax.data.dataset import Dataset
-from sparsejax.engines.posterior.stepwise import InclusionOdds
 from sparsejax.estimators.common.classifier import Classifier
-from sparsejax.estimators.common.effects import Effects, describe_effects, effect_attributes, plain_variance
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.tuned import Iterating, TunedEstimator
 from sparsejax.estimators.common.uncertainty import WithSets, each_problem
-from sparsejax.losses.working import working_problem
+from sparsejax.inference.effects import EffectFinder, effect_attributes
 from sparsejax.solvers.garrote import Garrote
-from sparsejax.solvers.polygenic import background_jobs
+from sparsejax.solvers.polygenic import background_jobs, backgrounds_of
 
 
 @options
@@ -51,32 +45,19 @@ class GarroteOptions(WithSets, Iterating):
         return Garrote(self._grid, *self._limits, getattr(self, "noise_variance", None), self.gamma_offset)
 
     def _jobs(self, data: Data) -> list[Job]:
-        solver = self._solver_for(data)
-        jobs, self._backgrounds = background_jobs(solver, data, self.polygenic, self.gamma_offset)
-        return jobs
+        self._backgrounds = backgrounds_of(data, self.polygenic, self.gamma_offset)
+        return background_jobs(self._solver_for(data), data, self._backgrounds)
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
-        effects = [self._effects(batch, take(point, target)) for target, batch, _ in each_problem(data)]
-        return effect_attributes(effects)
-
-    def _effects(self, batch: Batch, point: Any) -> Effects:
-        """The evidence is that of least squares, with a background whitened and a log-loss approximated."""
-        (target,), judged, working, noise = batch.targets, batch, None, 0.0
-        if self._backgrounds and target in self._backgrounds.found:
-            judged, working = self._backgrounds.whitened(target), self._backgrounds.found[target].working
-        elif not batch.data.loss.quadratic:
-            coef = pad_to(point.coef, batch.design.shape[1:])
-            linear = np.asarray(multiply(batch.design, coef, batch.first.mean), float)
-            linear = linear + point.intercept + coef @ np.asarray(batch.data.origin, float)
-            working = working_problem(batch.data, target, linear)
-            judged = working.data.batch()
-        if working is not None:
-            # Where classes nearly separate, the curvature alone would hide a clear effect.
-            noise = plain_variance(judged.first, min(1, 2 * working.dispersion) / working.curvature)
-        elif getattr(self, "noise_variance", None) is not None:
-            noise = plain_variance(judged.first, point.noise_variance)
-        offset = batch.data.per_feature("gamma_offset", self.gamma_offset, 0)
-        return describe_effects(batch, judged, InclusionOdds.of(judged.first, offset, noise=noise), point)
+        finder = EffectFinder(data, data.per_feature("gamma_offset", self.gamma_offset, 0), self._backgrounds)
+        effects, is_known = [], getattr(self, "noise_variance", None) is not None
+        for target, batch, _ in each_problem(data):
+            own = take(point, target)
+            noise = own.noise_variance if is_known else None
+            effects.append(
+                finder.find(batch, own, has_background=bool(own._background), noise_variance=noise)
+            )
+        return effect_attributes(effects, data, self.max_size)
 
 
 @options

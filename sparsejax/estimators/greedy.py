@@ -10,7 +10,7 @@ from sparsejax.engines.subsets.rules import METHODS
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.tuned import TunedEstimator
 from sparsejax.solvers.greedy import Greedy
-from sparsejax.solvers.polygenic import background_jobs
+from sparsejax.solvers.polygenic import background_jobs, backgrounds_of
 from sparsejax.solvers.sbr import SBR
 from sparsejax.tuning.criteria import CRITERIA
 
@@ -76,4 +76,4 @@ class GreedySubset(Regressor, TunedEstimator):
         return SBR(self._grid, self.max_size)
 
     def _jobs(self, data: Data) -> list[Job]:
-        return background_jobs(self._solver_for(data), data, self.polygenic)[0]
+        return background_jobs(self._solver_for(data), data, backgrounds_of(data, self.polygenic))

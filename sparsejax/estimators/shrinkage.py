@@ -10,23 +10,26 @@ from scipy.special import ndtr
 
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.placing import multiply
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import take
 from sparsejax.core.problem import plain_product
 from sparsejax.data.dataset import Dataset
 from sparsejax.engines.posterior.credible_sets import leads
-from sparsejax.engines.posterior.stepwise import InclusionOdds, correlations
+from sparsejax.engines.posterior.stepwise import correlations
+from sparsejax.engines.shrinkage.chains import can_collapse
 from sparsejax.estimators.common.classifier import Classifier
-from sparsejax.estimators.common.effects import Effects, describe_effects, effect_attributes
 from sparsejax.estimators.common.estimator import Estimator
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.uncertainty import WithSets, each_problem, seed_words
 from sparsejax.estimators.susie import SuSiE
+from sparsejax.inference.effects import EffectFinder, Judged, effect_attributes, plain_variance
+from sparsejax.solvers.background import Backgrounds
 from sparsejax.solvers.loci import Loci
 from sparsejax.solvers.shrinkage import ShrinkageSampler
 
 # A spike is a background if it explains this share, unless its effects are so many sampling variances wide
 # that they can be found one by one.
-LEAST_SHARE, WIDEST_SPIKE = 0.05, 2.0
+LEAST_SHARE, WIDEST_SPIKE = 0.02, 8.0
 
 
 @options
@@ -62,32 +65,16 @@ class ShrinkageOptions(WithSets):
         intercepts = point._draw_intercepts - point._draws @ np.asarray(data.origin, float)[: data.shape[1]]
         if data.design.reach:
             return _of_genome(point, data, self.gamma_offset) | {"_draw_intercepts": intercepts}
-        effects = [self._effects(batch, take(point, target)) for target, batch, _ in each_problem(data)]
-        return effect_attributes(effects) | {"_draw_intercepts": intercepts}
-
-    def _effects(self, batch: Batch, point: Any) -> Effects:
-        """Chains seldom pass an effect between near-duplicates, so the rule for point estimates judges it.
-
-        A background makes the noise's covariance σ²V. Here V⁻¹ is taken to shrink every column by one factor,
-        which the residual's correlations give (as in GRAMMAR-Gamma: Svishcheva et al., 2012).
-        """
-        problem, offset = batch.first, batch.data.per_feature("gamma_offset", self.gamma_offset, 0)
-        background = point._spike_share > LEAST_SHARE and point._spike_width < WIDEST_SPIKE
-        if not point.steps or (batch.data.loss.quadratic and not background):
-            return describe_effects(batch, batch, InclusionOdds.of(problem, offset), point)
-        residual = point._residual.astype(float)
-        unit = float(problem.target_scale) if batch.data.loss.quadratic else 1
-        noise = float(point.noise_variance) / unit**2
-        squares = correlations(batch.design, problem, residual[None])[0, problem.free] ** 2
-        seen = problem.samples * squares.mean() if background else residual @ residual
-        factor = float(np.clip(seen / noise, 1e-3, 1))
-        large = np.pad(point._large, (0, len(problem.scale) - len(point._large)))
-        target = np.asarray(plain_product(batch.design, problem, large)) + residual / factor
-        length = np.linalg.norm(target)
-        problem = problem._replace(target=(target / length).astype(batch.design.dtype))
-        judged = dataclasses.replace(batch, problems=take(problem, None))
-        evidence = InclusionOdds.of(problem, offset, noise=noise / factor / length**2)
-        return describe_effects(batch, judged, evidence, point)
+        offset = data.per_feature("gamma_offset", self.gamma_offset, 0)
+        # A wider X would cost more to whiten than it did to sample.
+        is_small = can_collapse(data.design) or data.shape[1] <= hardware().largest_kinship
+        finder, effects = EffectFinder(data, offset, Backgrounds(data, offset) if is_small else None), []
+        for target, batch, _ in each_problem(data):
+            own = take(point, target)
+            has_background = bool(own._spike_share > LEAST_SHARE)
+            judged = _roughly_whitened(batch, own) if has_background and not is_small else None
+            effects.append(finder.find(batch, own, has_background=has_background and is_small, judged=judged))
+        return effect_attributes(effects, data) | {"_draw_intercepts": intercepts}
 
     def _variance(self, X: Any) -> np.ndarray:
         """Of the linear predictor, under the posterior: (rows,), or (rows, T)."""
@@ -100,6 +87,27 @@ class ShrinkageOptions(WithSets):
         # Whether too much is absent was judged on the mean.
         shifts = stand_in._product(X, "mean") + self._draw_intercepts.ravel()
         return np.sum(shifts.reshape(len(shifts), *self.coef_.shape[:-1], count) ** 2, axis=-1)
+
+
+def _roughly_whitened(batch: Batch, point: Any) -> Judged | None:
+    """The problem beside the chains' background, unless its effects can be found one by one.
+
+    That makes the noise's covariance σ²V. Here V⁻¹ is taken to shrink every column by one factor, which the
+    residual's correlations give (as in GRAMMAR-Gamma: Svishcheva et al., 2012).
+    """
+    if point._spike_width > WIDEST_SPIKE:
+        return None
+    problem, residual = batch.first, point._residual.astype(float)
+    noise = plain_variance(problem, point.noise_variance) if batch.data.loss.quadratic else 1.0
+    squares = correlations(batch.design, problem, residual[None])[0, problem.free] ** 2
+    factor = float(np.clip(problem.samples * squares.mean() / noise, 1e-3, 1))
+    large = np.pad(point._large, (0, len(problem.scale) - len(point._large)))
+    target = np.asarray(plain_product(batch.design, problem, large)) + residual / factor
+    length = np.linalg.norm(target)
+    problem = problem._replace(target=(target / length).astype(batch.design.dtype))
+    # A feature's own small effect is no noise to it.
+    inflation = max(1 / factor - float(point._spike_width), 1)
+    return Judged(dataclasses.replace(batch, problems=take(problem, None)), noise * inflation / length**2)
 
 
 def _of_genome(point: Any, data: Data, gamma_offset: Any) -> dict[str, Any]:

@@ -10,9 +10,7 @@ from sparsejax.core.batch import Batch, Data
 from sparsejax.core.lanes import take
 from sparsejax.data.dataset import Dataset
 from sparsejax.engines.posterior.credible_sets import Ranking
-from sparsejax.engines.posterior.stepwise import InclusionOdds
 from sparsejax.estimators.common import states
-from sparsejax.estimators.common.effects import Effects, describe_effects, effect_attributes, plain_variance
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.tuned import Iterating, TunedEstimator
 from sparsejax.estimators.common.uncertainty import (
@@ -22,6 +20,7 @@ from sparsejax.estimators.common.uncertainty import (
     kept_posterior,
     seed_words,
 )
+from sparsejax.inference.effects import EffectFinder, Effects, effect_attributes
 from sparsejax.solvers.averaging import Averaging
 from sparsejax.solvers.sampling import Sampler
 from sparsejax.solvers.spike_slab import PairedMeanField
@@ -138,8 +137,11 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
             reduced = states.reduce(data, self.gamma_offset, self._standardizes)
             return {"_reduced": reduced, "_degrees": degrees, "_g": g.copy()}
         if method != "sample":
-            effects = [self._effects(batch, take(point, target)) for target, batch, _ in each_problem(data)]
-            fitted = effect_attributes(effects, self.threshold)
+            finder = EffectFinder(data, data.per_feature("gamma_offset", self.gamma_offset, 0))
+            effects = [
+                self._effects(finder, batch, take(point, target)) for target, batch, _ in each_problem(data)
+            ]
+            fitted = effect_attributes(effects, data, self.max_size, self.threshold)
             if self.threshold < 0.5:  # So low a bar admits more than one feature for an effect.
                 fitted["support_"] |= fitted["inclusion_"] > self.threshold
             return fitted
@@ -149,7 +151,7 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
             kept.append(kept_posterior(problem, data.shape[1]))
         return {"_sets": sets, "_kept": kept, "_degrees": degrees}
 
-    def _effects(self, batch: Batch, point: Any) -> Effects:
+    def _effects(self, finder: EffectFinder, batch: Batch, point: Any) -> Effects:
         """Whatever part of the prior was given holds for the probabilities too."""
         problem, width = batch.first, None
         if self.g is not None:
@@ -158,10 +160,9 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
             units = np.where(self._standardizes & (problem.spread > 0), problem.spread, 1)
             lengths = problem.scale.astype(float) / units
             width = float(point.slab_variance) * float(problem.samples) * lengths**2
-        noise = 0 if self.noise_variance is None else plain_variance(problem, point.noise_variance)
-        offset = batch.data.per_feature("gamma_offset", self.gamma_offset, 0)
+        noise = None if self.noise_variance is None else point.noise_variance
         gamma = None if self.gamma is None else point.gammas
-        return describe_effects(batch, batch, InclusionOdds.of(problem, offset, gamma, width, noise), point)
+        return finder.find(batch, point, noise_variance=noise, gamma=gamma, width=width)
 
     def _rankings(self) -> list[list[Ranking]]:
         if not hasattr(self, "_reduced"):

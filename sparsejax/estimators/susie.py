@@ -1,5 +1,7 @@
 """SuSiE as a scikit-learn estimator."""
 
+import dataclasses
+import functools
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -7,7 +9,9 @@ import numpy as np
 
 from sparsejax.core.batch import Data
 from sparsejax.core.driver import Job
+from sparsejax.core.lanes import report
 from sparsejax.engines.posterior.credible_sets import leads, rank
+from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.estimators.common.estimator import Estimator
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.tuned import Iterating
@@ -19,8 +23,10 @@ from sparsejax.estimators.common.uncertainty import (
     kept_posterior,
     sparse_quantiles,
 )
+from sparsejax.inference.effects import EffectFinder
 from sparsejax.solvers.loci import Loci, LociPath
-from sparsejax.solvers.polygenic import background_jobs
+from sparsejax.solvers.polygenic import Polygenic, backgrounds_of
+from sparsejax.solvers.searched_susie import SearchedSusie
 from sparsejax.solvers.susie import Susie
 
 
@@ -69,22 +75,44 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
                 )
             self._loci = Loci(self._solver())
             return [Job(self._loci, np.arange(1))]
-        return background_jobs(self._solver(), data, self.polygenic)[0]
+        backgrounds, self._whitened = backgrounds_of(data, self.polygenic), {}
+        search, solver = backgrounds.search if backgrounds else SubsetSearch(), self._solver()
+        jobs, plain = [], []
+        for target in range(len(data.y)):
+            apart, background = (None, None) if backgrounds is None else backgrounds.beside_effects(target)
+            if backgrounds is None or background is None:
+                plain.append(target)
+            else:
+                # An earlier result holds the small effects too, and so is no start for the large ones.
+                cold = SearchedSusie(dataclasses.replace(solver, init=None), search)
+                jobs.append(Job(Polygenic(cold, backgrounds, apart, background), np.array([target])))
+                if apart is not None:
+                    self._whitened[target] = functools.partial(backgrounds.whitened, apart)
+            report((target + 1) / len(data.y))
+        searched = solver if self.init is not None else SearchedSusie(solver, search)
+        return jobs + [Job(searched, np.array(plain))] * bool(plain)
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
         if isinstance(point, LociPath):
             found = self._loci.rankings
             mask = leads(found, np.asarray(point.inclusion[0]), self.max_size)
             return {"support_": mask[None], "_sets": [found]}
+        finder, inclusion = EffectFinder(data, data.per_feature("offset", None, 0)), point.inclusion.copy()
         sets, kept = [], []
         for target, batch, problem in each_problem(data):
             effects = point.effect_inclusion[target, point.prior_variance[target] > 0]
+            if self.noise_variance is None:
+                credence = finder.credence(
+                    self._whitened[target]() if target in self._whitened else batch, effects
+                )
+                believed = 1 - np.prod(1 - credence[:, None] * effects, axis=0)
+                believed[data.kept] = 1
+                effects, inclusion[target] = effects[credence > 0.5], np.minimum(inclusion[target], believed)
             sets.append([rank(batch.design, problem, probability) for probability in effects])
             kept.append(kept_posterior(problem, data.shape[1]))
-        support = [leads(*own, self.max_size) for own in zip(sets, point.inclusion, strict=True)]
-        for mask in support:
-            mask[data.kept] = True
-        return {"support_": np.array(support), "_sets": sets, "_kept": kept}
+        support = np.array([leads(*own, self.max_size) for own in zip(sets, inclusion, strict=True)])
+        support[:, data.kept] = True
+        return {"inclusion_": inclusion, "support_": support, "_sets": sets, "_kept": kept}
 
     def _quantiles(self, target: int, shares: np.ndarray) -> np.ndarray:
         if isinstance(self.path_, LociPath):

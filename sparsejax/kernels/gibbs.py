@@ -34,7 +34,7 @@ class Mixture(NamedTuple):
 
     log_odds: Array  # (K, C, 1), or (K, C, B) if it differs between features.
     variances: Array  # (K, C, 1)
-    error: Array  # (C, 1) e.
+    error: Array  # (C, 1) e, or (C, B) likewise.
 
     @property
     def shrinkage(self) -> Array:
@@ -73,14 +73,17 @@ def sweep_block(
 ) -> Draw:
     """The block's new effects, if they are `wanted`. `estimate` is w while all are still `old`.
 
-    `upper` (B, B) is Lᵀ, by which a CPU multiplies three times as fast as by L.
+    `upper` (B, B) is Lᵀ, by which a CPU multiplies three times as fast as by L. It is (C, B, B) if each
+    chain has its own.
     """
     chex.assert_equal_shape([old, estimate, uniform, normal])
     rounding = 16 * epsilon(old) * (jnp.sqrt(mixture.error) + jnp.abs(estimate).max(axis=-1, keepdims=True))
 
     def iterate(state: tuple[Draw, Array]) -> tuple[Draw, Array]:
-        new = draw(mixture, estimate - matmul(state[0].coef - old, upper), uniform, normal)
+        moves = state[0].coef - old
+        shift = matmul(moves, upper) if upper.ndim == 2 else matmul(moves[:, None], upper)[:, 0]
+        new = draw(mixture, estimate - shift, uniform, normal)
         return new, jnp.any(jnp.abs(new.coef - state[0].coef) > rounding)
 
     start = Draw(old, jnp.zeros(old.shape, jnp.int8), estimate), wanted
-    return lane_block(iterate, start, len(upper) + 8, lambda state: state[1])[0]
+    return lane_block(iterate, start, old.shape[-1] + 8, lambda state: state[1])[0]

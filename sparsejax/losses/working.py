@@ -9,7 +9,7 @@ from scipy.special import expit
 from sparsejax.core.batch import Data
 from sparsejax.losses.rowwise import Squared
 
-LARGEST_LOG_ODDS = 12
+LARGEST_RESIDUAL, LEAST_CURVATURE = 1e5, 1e-20
 
 
 class Working(NamedTuple):
@@ -21,9 +21,12 @@ class Working(NamedTuple):
 def working_problem(data: Data, target: int, linear: np.ndarray) -> Working:
     """The quadratic approximation of one target's loss, where its log-odds are `linear` (N,)."""
     weights = np.asarray(data.weights[target], float)
-    linear = np.where(weights > 0, linear, 0).clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
+    linear = np.where(weights > 0, linear, 0)
     errors = np.where(weights > 0, data.y[target] - expit(linear), 0)
-    curvature = expit(linear) * expit(-linear)
+    # A row that is far on the wrong side keeps its pull, and one far on the right side has next to no weight.
+    curvature = np.maximum(expit(linear) * expit(-linear), np.abs(errors) / LARGEST_RESIDUAL).clip(
+        LEAST_CURVATURE
+    )
     mean, dispersion = np.average([curvature, errors**2 / curvature], axis=1, weights=weights)
     y, weights = np.array([[linear + errors / curvature], [weights * curvature / mean]], data.design.dtype)
     squared = dataclasses.replace(data, y=y, weights=weights, y_origin=np.zeros(1), loss=Squared())

@@ -16,7 +16,7 @@ from sparsejax.core.solver import Wrapper
 from sparsejax.core.stages import Stages
 from sparsejax.engines.background.whitening import add_background
 from sparsejax.engines.mean_field.grid import SMALL_DESIGN
-from sparsejax.solvers.background import Backgrounds
+from sparsejax.solvers.background import Background, Backgrounds
 from sparsejax.solvers.candidates import OnCandidates
 from sparsejax.solvers.garrote import Garrote
 
@@ -25,9 +25,11 @@ MANY_FEATURES = 8192  # Among fewer, candidate columns would save a garrote litt
 
 @dataclasses.dataclass(frozen=True)
 class Polygenic(Wrapper):
-    """Its result's `coef` holds both parts, and the other fields are the large effects'."""
+    """For one target. Its result's `coef` holds both parts, and the other fields are the large effects'."""
 
     backgrounds: Backgrounds
+    beside: Background | None  # The large effects are fitted beside this one, if any,
+    background: Background  # and this one is fitted to what they leave.
 
     def stages(self, grid: np.ndarray, data: Data) -> Stages:
         # Beside a background the loss is nearly flat in γ, and every other value will do.
@@ -35,12 +37,16 @@ class Polygenic(Wrapper):
 
     def solve(self, batch: Batch, grid: Any) -> Path:
         def solve_one(position: int) -> Path:
-            target, solver = int(batch.targets[position]), self.inner
-            white = self.backgrounds.whitened(target, batch.row_weights[position])
-            background = self.backgrounds.found[target]
-            white = white if batch.carried is not None else dataclasses.replace(white, carried=None)
+            solver, background, rows = self.inner, self.background, batch.row_weights[position]
+            own = (
+                self.backgrounds.whitened(self.beside, rows)
+                if self.beside
+                else batch.data.batch(batch.targets[:1], rows)
+            )
+            own = own if batch.carried is not None else dataclasses.replace(own, carried=None)
             solver = OnCandidates(solver, background.large) if isinstance(solver, Garrote) else solver
-            path = jax.device_get(solver.solve(white, np.asarray(grid)[position, None]))
+            path = jax.device_get(solver.solve(own, np.asarray(grid)[position, None]))
+            white = self.backgrounds.whitened(background, rows)
             coef, intercept = jax.device_get(add_background(white.design, path.coef))
             shares = np.full_like(intercept, background.share)
             return dataclasses.replace(path, coef=coef, intercept=intercept, _background=shares)
@@ -48,21 +54,25 @@ class Polygenic(Wrapper):
         return one_at_a_time(solve_one, len(grid))
 
 
-def background_jobs(
-    solver: Any, data: Data, polygenic: bool | str, gamma_offset: Any = None
-) -> tuple[list[Job], Backgrounds | None]:
-    """Which targets an estimator fits on a background, given its `polygenic`; and those backgrounds.
-
-    A target with a background has a job of its own, and so has one that is fitted on screened columns. The
-    rest are fitted together.
-    """
+def backgrounds_of(data: Data, polygenic: bool | str, gamma_offset: Any = None) -> Backgrounds | None:
+    """For an estimator with these options, unless it is to look for none."""
     check_choice("polygenic", polygenic, ("auto", True, False))
     if not data.design.has_columns and polygenic != "auto" and polygenic:
         raise ValueError("A background reads the columns of X, and this is a large operator. Drop polygenic.")
     if not (polygenic and data.design.has_columns):
-        return [Job(solver, np.arange(len(data.y)))], None
-    backgrounds = Backgrounds(data, data.per_feature("gamma_offset", gamma_offset, 0))
-    always, jobs, plain, sparse = polygenic != "auto", [], list[int](), list[int]()
+        return None
+    return Backgrounds(data, data.per_feature("gamma_offset", gamma_offset, 0), always=polygenic != "auto")
+
+
+def background_jobs(solver: Any, data: Data, backgrounds: Backgrounds | None) -> list[Job]:
+    """Which targets are fitted on a background of all the features.
+
+    A target with a background has a job of its own, and so has one that is fitted on screened columns. The
+    rest are fitted together.
+    """
+    if backgrounds is None:
+        return [Job(solver, np.arange(len(data.y)))]
+    jobs, plain, sparse = [], list[int](), list[int]()
     garrote, without_restarts = isinstance(solver, Garrote), solver
     if garrote and data.design.entries > SMALL_DESIGN:  # Restarts only find models with very many features.
         without_restarts = dataclasses.replace(solver, restarts=False)
@@ -72,14 +82,14 @@ def background_jobs(
     warm = getattr(solver, "init", None) is not None
     without_init = dataclasses.replace(without_restarts, init=None) if warm else without_restarts
     for target in range(len(data.y)):
-        screening = None if always else backgrounds.screen(target)
+        screening, background = None if backgrounds.always else backgrounds.screen(target), None
         if screening is None or screening.suggests_background:
             with progress_span((target + 0.3) / len(data.y), (target + 1) / len(data.y)):
-                backgrounds.learn(target, always, solver.selections if garrote else None)
+                background = backgrounds.of_all_features(target, solver.selections if garrote else None)
         report((target + 1) / len(data.y))
         mostly_noise = screening is not None and screening.is_mostly_noise
-        if target in backgrounds.found:
-            jobs.append(Job(Polygenic(without_init, backgrounds), np.array([target])))
+        if background is not None:
+            jobs.append(Job(Polygenic(without_init, backgrounds, background, background), np.array([target])))
         elif screening is not None and mostly_noise and use_candidates:
             jobs.append(Job(OnCandidates(without_restarts, screening.clear), np.array([target])))
         elif mostly_noise and without_restarts is not solver:
@@ -87,4 +97,4 @@ def background_jobs(
         else:
             plain.append(target)
     together = (solver, plain), (without_restarts, sparse)
-    return jobs + [Job(each, np.array(targets)) for each, targets in together if targets], backgrounds
+    return jobs + [Job(each, np.array(targets)) for each, targets in together if targets]

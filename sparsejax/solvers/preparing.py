@@ -106,6 +106,7 @@ def to_device(
         target_names=dataset.target_names,
         loss=loss,
         observed=jax.tree.map(lambda field: pad_to(cast(field.T, dtype), design.shape[:1]), observed),
+        has_rows=dataset.has_rows,
     )
 
 

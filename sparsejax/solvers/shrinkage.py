@@ -23,9 +23,16 @@ from sparsejax.core.result import Path, at_floor, finish, result
 from sparsejax.core.solver import MonteCarlo
 from sparsejax.core.status import Status
 from sparsejax.data.tables import is_traced
-from sparsejax.engines.shrinkage.chains import EPOCH, KEPT_DRAWS, KEPT_SHARES, Chains, run_chains
+from sparsejax.engines.shrinkage.chains import (
+    EPOCH,
+    KEPT_DRAWS,
+    KEPT_SHARES,
+    Chains,
+    can_collapse,
+    run_chains,
+)
 from sparsejax.engines.shrinkage.prior import noise_floor
-from sparsejax.engines.shrinkage.sweep import Model, block_shape, from_blocks
+from sparsejax.engines.shrinkage.state import Layout, Model, from_blocks
 from sparsejax.solvers.background import EXCLUDED
 from sparsejax.solvers.preparing import prepare
 
@@ -124,8 +131,10 @@ class ShrinkageSampler(MonteCarlo):
             raise ValueError(
                 "A genome of summary statistics takes no kept variants. Drop keep, or pass one locus."
             )
-        gram = 0 if batch.design.reach else block_shape(batch.design)[1]
-        batch.require_room(self.chains * (KEPT_DRAWS + 6) + gram // (2 * len(batch.targets)))
+        # Beside X it holds its rotation, or the Gram matrices of its blocks.
+        held = min(batch.design.shape) if can_collapse(batch.design) else Layout.of(batch.design, False).size
+        held = 0 if batch.design.reach else held
+        batch.require_room(self.chains * (KEPT_DRAWS + 6) + held // (2 * len(batch.targets)))
         if (
             y is not None
             and not is_traced((y, data.weights))
@@ -185,7 +194,7 @@ def _finish(design: Design, model: Model, chains: Chains) -> ShrinkagePath:
     floor = noise_floor(means.noise)
     # At the floor there is no noise to disagree beside.
     status = jnp.where(means.noise < 4 * floor, Status.CONVERGED, status)
-    status = at_floor(problem, status, ran & (means.noise < 100 * floor))
+    status = at_floor(problem, status, ran & ((means.noise < 100 * floor) | (means.rounding > 1)))
     more = {
         "explained": means.explained,
         "explained_interval": jnp.where(ran, shares[jnp.round(ends).astype(jnp.int32)], 0),

@@ -1,12 +1,12 @@
 """SuSiE, the sum of single effects (Wang, Sarkar, Carbonetto and Stephens, JRSS B 82, 2020)."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -105,29 +105,36 @@ class Susie(Iterative):
     prior_variance: Any
     # Whether `effects` doubles for as long as all are needed. That takes concrete arrays.
     grows: bool = False
+    jointly: bool = False  # Whether the effects' sizes are also refitted together, which takes fewer sweeps.
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("effects", self.effects, 1)
 
     def solve(self, batch: Batch, grid: Any) -> SusiePath:
+        if self.init is None:
+            return self.solve_from(batch, None)
+        inclusion, mean = (
+            batch.from_init(self.init, f"effect_{name}", 1, inner=(self.effects,))
+            for name in ("inclusion", "mean")
+        )
+        return self.solve_from(batch, (inclusion * mean)[:, 0])
+
+    def solve_from(self, batch: Batch, start: Any) -> SusiePath:
+        """From each effect's coefficients (P, effects, D), or if that is None from nothing."""
         batch.require_room(2 * self.effects)
-        models, start = self.optimum(batch, grid).model, None
-        if self.init is not None:
-            parts = (
-                batch.from_init(self.init, f"effect_{name}", 1, inner=(self.effects,))
-                for name in ("inclusion", "mean")
-            )
-            start = math.prod(parts)[:, 0]  # type: ignore[index]
-        fits = solve_effects(batch.design, models, start, int(self.effects), self.tol, self.max_steps)
+        models = self.optimum(batch, None).model
+        fits = solve_effects(
+            batch.design, models, start, int(self.effects), self.tol, self.max_steps, self.jointly
+        )
         path = _finish(models.problem, fits, self.max_size)
-        if (
-            self.grows
-            and 2 * self.effects <= min(2 * batch.data.shape[1], batch.data.shape[0])
-            and uses_all(models, fits)
-        ):
-            return dataclasses.replace(self, effects=2 * self.effects).solve(batch, grid)
+        if self.may_double(batch) and uses_all(models, fits):
+            start = None if start is None else np.concatenate([start, 0 * start], axis=1)
+            return dataclasses.replace(self, effects=2 * self.effects).solve_from(batch, start)
         return path
+
+    def may_double(self, batch: Batch) -> bool:
+        return self.grows and 2 * self.effects <= min(2 * batch.data.shape[1], batch.data.shape[0])
 
     def optimum(self, batch: Batch, grid: Any) -> BestEffects:
         given = {"noise_variance": self.noise_variance, "prior_variance": self.prior_variance}

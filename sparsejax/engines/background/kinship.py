@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.buckets import padded_side
+from sparsejax.core.device.buckets import pad_to, padded_side
 from sparsejax.core.device.compiling import kernel, wait
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.linalg import apply_rows, divide, epsilon, factorize, inner, matmul, root
@@ -64,11 +64,26 @@ def with_gram(kinship: Kinship) -> Kinship:
         rows > hardware().largest_kinship and rows**2 > min(kinship.design.entries, LARGEST_MATRIX)
     ):
         return kinship
-    gram: Any = np.zeros((rows, rows), kinship.design.dtype)
+    gram = np.zeros((rows, rows), kinship.design.dtype)
+    return kinship._replace(gram=_with_columns(kinship, gram, np.arange(features), 1))
+
+
+def without_features(kinship: Kinship, features: np.ndarray) -> Kinship:
+    """The same, where these features have no small effect."""
+    scale = np.array(kinship.base.scale)
+    scale[features] = 0
+    gram = None if kinship.gram is None else _with_columns(kinship, np.array(kinship.gram), features, -1)
+    return Kinship(kinship.design, kinship.base._replace(scale=scale), gram)
+
+
+def _with_columns(kinship: Kinship, gram: Any, index: np.ndarray, sign: int) -> Array:
+    """`gram` plus or minus those columns' part of X Xᵀ: a block at a time, so that Ctrl-C is heard."""
+    features = kinship.design.shape[1]
     size = min(features, COLUMNS_PER_BLOCK)
-    for first in range(0, features, size):  # A block at a time, so that Ctrl-C is heard.
-        gram = wait(_add_columns(kinship, gram, np.arange(first, first + size, dtype=np.int32)))
-    return kinship._replace(gram=gram)
+    for first in range(0, len(index), size):
+        block = pad_to(index[first : first + size].astype(np.int32), (size,), features)
+        gram = wait(_add_columns(kinship._replace(gram=None), gram, block, np.array(sign, gram.dtype)))
+    return gram
 
 
 def spectrum_of(kinship: Kinship, problem: Problem) -> Spectrum:
@@ -92,10 +107,10 @@ def _is_tall(design: Design) -> bool:
 
 
 @kernel(donate=("gram",))
-def _add_columns(kinship: Kinship, gram: Array, index: Array) -> Array:
+def _add_columns(kinship: Kinship, gram: Array, index: Array, sign: Array) -> Array:
     columns = kinship.base.padded_columns(kinship.design, index)
     rows = lax.optimization_barrier(columns.T)
-    return gram + inner(rows, rows)
+    return gram + sign * inner(rows, rows)
 
 
 @kernel()

@@ -17,23 +17,31 @@ from sparsejax.core.spectrum import LANES, lanczos, random_signs
 from sparsejax.engines.background.kinship import Kinship, Spectrum, kinship_times
 from sparsejax.engines.posterior.stepwise import SubsetFit
 
-RATIOS = np.geomspace(1e-6, 50, 24)  # At the largest, the background is 98% of what the large effects leave.
+# The largest τ, with all of K's eigenvectors and without them. The second makes the background 98% of what
+# the large effects leave, and a larger one would take a long series to whiten.
+LARGEST, LARGEST_BY_PRODUCTS = 5000.0, 50.0
 SETTLED = 0.2
 
 
 class RestrictedLikelihood(NamedTuple):
     terms: Callable[[float], tuple[float, float]]  # From τ to rᵀV⁻¹r and ln det V.
     degrees: float
+    largest: float = LARGEST_BY_PRODUCTS
 
     def deviance(self, ratio: float) -> float:
         error, volume = self.terms(ratio)
         return self.degrees * np.log(error) + volume
 
+    def gain(self) -> float:
+        """By how much the best τ lowers the deviance."""
+        return self.deviance(0) - self.deviance(self.best_ratio())
+
     def best_ratio(self) -> float:
-        deviances = [self.deviance(ratio) for ratio in RATIOS]
+        ratios = np.geomspace(1e-6, self.largest, 24)
+        deviances = [self.deviance(ratio) for ratio in ratios]
         if (best := int(np.argmin(deviances))) == 0:
             return 0.0
-        bounds = np.log(RATIOS[[best - 1, min(best + 1, len(RATIOS) - 1)]])
+        bounds = np.log(ratios[[best - 1, min(best + 1, len(ratios) - 1)]])
         found = minimize_scalar(
             lambda log: self.deviance(np.exp(log)), bounds=bounds, options={"xatol": 1e-3}
         )
@@ -52,7 +60,7 @@ def by_eigenvalues(problem: Problem, spectrum: Spectrum, large: SubsetFit) -> Re
         whole, fixed = (np.linalg.slogdet(part)[1] for part in (gram, gram[:-1, :-1]))
         return rss * np.exp(whole - fixed), np.log1p(ratio * values).sum() + fixed
 
-    return RestrictedLikelihood(terms, problem.degrees - len(large.members))
+    return RestrictedLikelihood(terms, problem.degrees - len(large.members), LARGEST)
 
 
 def by_quadrature(

@@ -23,7 +23,7 @@ def approximate(data: Data, target: int, kinship: Kinship, large: np.ndarray, va
     for _ in range(NEWTON_STEPS):
         working = working_problem(data, target, linear)
         problem = working.data.batch().first
-        lengths = problem.scale / kinship.base.scale.clip(1e-30)
+        lengths = problem.scale / kinship.base.spread.clip(1e-30)
         columns = columns_of(kinship.design, problem, large) * lengths[large, None]
         columns *= EFFECT_SCALE * np.sqrt(problem.samples * working.curvature)
         residual = _weighted_residual(kinship, problem, columns, variance * working.curvature)

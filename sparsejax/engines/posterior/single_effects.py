@@ -22,7 +22,7 @@ from sparsejax.core.derivatives import Optimum
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import block, block_width, drive, next_lanes, once, over_problems, put, select, take
-from sparsejax.core.linalg import divide, epsilon, root
+from sparsejax.core.linalg import divide, epsilon, factorize, inner, root
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import RUNNING, Status
 
@@ -116,15 +116,24 @@ def elbo(problem: Problem, effects: Effect, fitted: Array, noise: Array) -> Arra
 
 
 def solve_effects(
-    design: Design, models: SumOfEffects, start: Array | None, count: int, tol: Any, max_steps: int
+    design: Design,
+    models: SumOfEffects,
+    start: Array | None,
+    count: int,
+    tol: Any,
+    max_steps: int,
+    jointly: bool,
 ) -> Fit:
-    """Fit `count` effects to each of P problems, from nothing or from coefficients `start` (P, E, D)."""
+    """Fit `count` effects to each of P problems, from nothing or from coefficients `start` (P, E, D).
+
+    If `jointly`, each sweep begins by `_rescaled`, which the published method does not do.
+    """
     covariance, fits = _init(design, models, start, count)
     width = min(len(covariance), LANES)
 
     def advance(fits: Fit) -> Fit:
         lanes = block_width(fits.finished, width) if width > 4 else width
-        return _advance(design, models, covariance, fits, tol, max_steps, lanes)
+        return _advance(design, models, covariance, fits, tol, max_steps, lanes, jointly)
 
     return drive(advance, fits)
 
@@ -154,7 +163,7 @@ def _init(design: Design, models: SumOfEffects, starts: Array | None, count: int
     return jax.vmap(init)(models, starts)
 
 
-@kernel(static=("width",), donate=("fits",))
+@kernel(static=("width", "jointly"), donate=("fits",))
 def _advance(
     design: Design,
     models: SumOfEffects,
@@ -163,18 +172,36 @@ def _advance(
     tol: Array,
     max_steps: Array,
     width: int,
+    jointly: bool,
 ) -> Fit:
     index = next_lanes(fits.finished, width)
     models, covariance, chosen = take((models, covariance, fits), index)
 
     def step(model: SumOfEffects, covariance: Array, old: Fit) -> Fit:
-        new = _sweep(design, model, covariance, old)
+        new = _sweep(design, model, covariance, _rescaled(model.problem, old) if jointly else old)
         status = jnp.where(new.steps < max_steps, RUNNING, Status.MAX_STEPS)
         status = jnp.where(new.change <= tol, Status.CONVERGED, status)
         return select(old.finished, old, new._replace(status=status.astype(jnp.int32)))
 
     steps = functools.partial(over_problems(step), models, covariance)
     return put(fits, index, block(steps, chosen, SWEEPS_PER_BLOCK, lambda fits: ~fits.finished.all()))
+
+
+def _rescaled(problem: Problem, fit: Fit) -> Fit:
+    """The fit with each effect's means multiplied by the factors that together raise the ELBO most.
+
+    Sweeps alone trade size between effects on correlated columns very slowly. At an optimum all factors are 1.
+    """
+    effects, gram = fit.effects, inner(fit.fitted, fit.fitted)
+    squares = jnp.sum(effects.probability * effects.mean**2, axis=1)
+    own = squares * (1 + divide(fit.noise / problem.samples, effects.prior))
+    excess = jnp.maximum(own - jnp.diag(gram), 0)
+    slope = inner(fit.fitted, problem.target - fit.fitted.sum(axis=0)) - excess
+    units = divide(1.0, root(own)) * (effects.prior > 0)
+    hessian = units[:, None] * (gram + jnp.diag(excess)) * units
+    hessian += jnp.diag(jnp.where(units > 0, 100 * epsilon(own), 1))
+    factors = 1 + units * factorize(jnp.linalg.solve, hessian, units * slope)
+    return fit._replace(fitted=factors[:, None] * fit.fitted, response=factors[:, None] * fit.response)
 
 
 def _sweep(design: Design, model: SumOfEffects, covariance: Array, old: Fit) -> Fit:

@@ -4,6 +4,7 @@ This is asked before and after a fit, of one plain problem. It works in NumPy on
 that it has next to nothing to compile.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +63,13 @@ class InclusionOdds(NamedTuple):
             fit = max(self.degrees - others, 0) * np.log(before / after)
         return self.prior[index] + self.by_count * np.log1p(others) + fit / 2
 
+    def log_posterior(self, fit: "SubsetFit") -> float:
+        """Of a whole support, against the empty one, if its slab lets all of each effect through."""
+        rss = max(fit.rss, self.samples * (16 * self.rounding) ** 2)
+        if self.noise:
+            return self.log_prior(fit.members) + self.samples * (1 - rss) / self.noise / 2
+        return self.log_prior(fit.members) - max(self.degrees - len(fit.members), 0) * np.log(rss) / 2
+
     def log_prior(self, members: np.ndarray) -> float:
         """Of a whole support, against the empty one."""
         return float(self.prior[members].sum() + self.by_count * np.log1p(np.arange(len(members))).sum())
@@ -98,8 +106,13 @@ def columns_of(design: Design, problem: Problem, index: np.ndarray) -> np.ndarra
     """(k, N) in float64."""
     if not len(index):
         return np.zeros((0, design.shape[0]))
-    columns = in_blocks(lambda part: plain_columns(design, problem, part), index.astype(np.int32), POOL)
-    return columns.astype(float)
+    gather = functools.partial(plain_columns, design, problem)
+    return in_blocks(gather, index.astype(np.int32), columns_per_call(design)).astype(float)
+
+
+def columns_per_call(design: Design) -> int:
+    """Each call is padded to this many, which long columns make costly."""
+    return POOL if design.shape[0] <= 4096 else LANES
 
 
 def correlations(design: Design, problem: Problem, vectors: np.ndarray) -> np.ndarray:
@@ -130,13 +143,22 @@ def eliminate(fit: SubsetFit, evidence: InclusionOdds, bonus: Any = 0.0) -> Subs
 
 
 def extend(
-    design: Design, problem: Problem, fit: SubsetFit, evidence: InclusionOdds, least: float = 0
+    design: Design,
+    problem: Problem,
+    fit: SubsetFit,
+    evidence: InclusionOdds,
+    least: float = 0,
+    most: float = np.inf,
 ) -> SubsetFit:
-    """Add the most probable feature for as long as its log-odds are above `least`, short of interpolating."""
-    most = min(int(evidence.degrees), int(np.count_nonzero(problem.root_weight))) // 2
+    """Add the most probable feature while its log-odds are above `least`, up to a size of `most`."""
+    most = min(most, largest_size(problem, evidence))
+    remaining, seen = np.ones(design.shape[1]), 0  # Each column's squared length beside the first `seen`.
     while len(fit.members) < most and fit.rss > 0:
-        # A candidate's gain is its squared correlation over what is left of it, which is taken to be half.
-        gains = 2 * correlations(design, problem, fit.residual[None])[0].astype(float) ** 2
+        products = correlations(design, problem, np.vstack([fit.residual, fit.basis[seen:]])).astype(float)
+        remaining, seen = remaining - np.sum(products[1:] ** 2, axis=0), len(fit.members)
+        remaining[fit.members] = 0
+        # Twice the gain, since a candidate may become more useful as others of the pool are added.
+        gains = 2 * products[0] ** 2 / np.where(remaining > evidence.spanned, remaining, np.inf)
         odds = evidence.log_odds(slice(None), len(fit.members), fit.rss, fit.rss - gains)
         pool = np.flatnonzero(odds > least)
         pool = pool[np.argsort(-odds[pool] - gains[pool], kind="stable")[:POOL]]
@@ -147,6 +169,11 @@ def extend(
         columns = np.vstack([fit.factor.T @ fit.basis, columns[added]])
         fit = _fit(np.append(fit.members, pool[added]), columns, problem.target, 0)
     return fit
+
+
+def largest_size(problem: Problem, evidence: InclusionOdds) -> int:
+    """A fit on more features would be on its way to interpolating."""
+    return min(int(evidence.degrees), int(np.count_nonzero(problem.root_weight))) // 2
 
 
 def stepwise(design: Design, problem: Problem, evidence: InclusionOdds, start: np.ndarray) -> SubsetFit:
@@ -163,7 +190,7 @@ def clear_effects(design: Design, problem: Problem, evidence: InclusionOdds | No
 
 
 def _forward(
-    fit: SubsetFit, pool: np.ndarray, columns: np.ndarray, evidence: InclusionOdds, least: float, most: int
+    fit: SubsetFit, pool: np.ndarray, columns: np.ndarray, evidence: InclusionOdds, least: float, most: float
 ) -> list[int]:
     """Forward selection within a pool. The result is positions in it."""
     smallest = evidence.spanned * np.sum(columns**2, axis=1)

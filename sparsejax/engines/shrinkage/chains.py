@@ -1,37 +1,36 @@
 """Running C chains on each of P problems, an epoch at a time, until their predictions agree.
 
-At first the spike and the ladder follow the noise down, as large effects are found. Once the noise has
-stopped falling the ladder is fixed, a few more epochs warm up, and the rest count.
+At first the ladder follows the noise down, as large effects are found. Once the noise has stopped falling
+the ladder is fixed, a few more epochs warm up, and the rest count. Chains that start alike may agree while all
+are still on their way. So if they prove to be drifting, all that was warm-up too, and they run twice as long.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel, wait
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import block_width, drive, next_lanes, over_problems, put, select, take
 from sparsejax.core.linalg import divide, inner
-from sparsejax.core.problem import Problem
 from sparsejax.data.tables import is_traced
-from sparsejax.engines.shrinkage import sweep as sweeps
-from sparsejax.engines.shrinkage.prior import SLABS, Parameters, Prior
-from sparsejax.engines.shrinkage.sweep import Chain, Expected, Model, from_blocks
+from sparsejax.engines.shrinkage import collapsed, probit, single_site
+from sparsejax.engines.shrinkage.prior import SLABS, Parameters, Prior, noise_floor
+from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model, from_blocks
+from sparsejax.engines.shrinkage.sweep import sweep, unit_of
 
 EPOCH = 10  # Sweeps.
 WARM_UP, MOST_SETTLING = 3, 30  # Epochs.
 FEWEST_DRAWS, ENOUGH_DRAWS, MOST_DRAWS = 80, 4000, 20_000  # For each chain.
-TOLERABLE = 0.015  # Chains that disagree by more go on beyond ENOUGH_DRAWS.
-# Chains agree once the Monte Carlo variance of a prediction is this share of the noise variance. Where sweeps
-# are cheap, which is below so many entries of X, they go on to a tenth of it.
-AGREEMENT, SMALL_DESIGN = 1e-3, 2**18
+# Chains agree once the Monte Carlo variance of a prediction is the first share of the noise variance. Those
+# that disagree by more than the second go on beyond ENOUGH_DRAWS.
+AGREEMENT, TOLERABLE = 1e-3, 0.015
+DRIFT = 10.0  # Chains drift if their common trend has this many times the variance that chance would give it.
 KEPT_DRAWS, KEPT_SHARES = 8, 500  # For each chain: of all effects, and of the explained share.
-ENTRIES_PER_CALL = 2**28  # Of X, whose Gram matrices are found before Ctrl-C is heard.
 
 
 class Sums(NamedTuple):
@@ -44,6 +43,7 @@ class Sums(NamedTuple):
     width: Array
     background: Array  # Its share of the variance.
     explained: Array
+    rounding: Array  # How far it moved the RSS, in units of σ²/N.
 
 
 class Chains(NamedTuple):
@@ -52,87 +52,78 @@ class Chains(NamedTuple):
     chain: Chain
     prior: Prior
     sums: Sums
+    cumulated: (
+        Array  # (N,) the sum over epochs of the chains' mean sum of predictions, which gives their trend.
+    )
     draws: Array  # (KEPT_DRAWS, C, D) the last of recent epochs,
     draw_intercepts: Array  # with their intercepts.
     shares: Array  # (KEPT_SHARES, C) the explained share in recent sweeps.
     epochs: Array  # That have been run,
     first: Array  # and the first that counts. Until the noise settles, it moves ahead.
-    counted: Array  # Sweeps.
+    counted: Array  # Sweeps,
+    fewest: Array  # and how many there must be.
     disagreement: Array  # The Monte Carlo variance of a prediction, over the noise variance.
     progress: Array  # The share of its sweeps that it has made, as far as can be foreseen.
     finished: Array
 
 
+def can_collapse(design: Design) -> bool:
+    """Whether X is small enough to decompose, and to hold rotated."""
+    rows, features = design.shape
+    return not design.reach and min(rows, features) * features <= hardware().collapsed_entries
+
+
 def run_chains(design: Design, models: Model, key: Array, count: int, draws: int, same_rows: bool) -> Chains:
     """`count` chains for each problem, of so many `draws`; or with 0, of as many as they need."""
-    find_grams = sweeps.run_grams if design.reach else _block_grams
-    grams = find_grams(design, take(models.problem, slice(1)) if same_rows else models.problem)
+    layout = Layout.of(design, can_collapse(design))
+    prepare = collapsed.rotate if layout.collapsed else single_site.find_grams
+    prepared = prepare(design, take(models.problem, slice(1)) if same_rows else models.problem)
     problems, large = len(models.problem.valid), design.entries >= hardware().cached_entries
 
     def advance(chains: Chains) -> Chains:
         width = problems
         if large and not is_traced(chains):
             width = block_width(chains.finished, problems)
-        return _epoch(design, models, grams, key, draws, chains, width)
+        return _epoch(design, models, prepared, key, draws, chains, width)
 
-    return drive(advance, _init(design, models, count), progress=lambda chains: chains.progress)
-
-
-def _block_grams(design: Design, problems: Problem) -> Array:
-    """(P, blocks, B, B)."""
-    blocks, size = sweeps.block_shape(design)
-    at_once = min(blocks, max(1, ENTRIES_PER_CALL // (size * design.shape[0])))
-    grams = _zeros(problems.samples, (len(problems.valid), blocks, size, size))
-    for first in range(0, blocks, at_once):
-        grams = wait(_fill_grams(design, problems, grams, np.int32(min(first, blocks - at_once)), at_once))
-    return grams
+    return drive(advance, _init(design, models, count, layout), progress=lambda chains: chains.progress)
 
 
-@kernel(static=("shape",))
-def _zeros(like: Array, shape: tuple[int, ...]) -> Array:
-    """On the devices that hold `like`."""
-    return jnp.broadcast_to(0 * like[0], shape)
-
-
-@kernel(static=("count",), donate=("grams",))
-def _fill_grams(design: Design, problems: Problem, grams: Array, first: Array, count: int) -> Array:
-    members = lax.dynamic_slice_in_dim(sweeps.members_of(design), first, count)
-    found = lax.map(
-        lambda problem: lax.map(functools.partial(sweeps.block_gram, design, problem), members), problems
-    )
-    return lax.dynamic_update_slice_in_dim(grams, found, first, 1)
-
-
-@kernel(static=("count",))
-def _init(design: Design, models: Model, count: int) -> Chains:
+@kernel(static=("count", "layout"))
+def _init(design: Design, models: Model, count: int, layout: Layout) -> Chains:
     def init(model: Model) -> Chains:
-        problem, (blocks, size) = model.problem, sweeps.block_shape(design)
+        problem, samples = model.problem, model.problem.samples
         zeros, one = functools.partial(jnp.zeros, dtype=design.dtype), jnp.ones((), design.dtype)
-        factors = problem.free * (one if model.offset is None else jnp.exp(model.offset))
-        features = jnp.maximum(problem.free.sum(dtype=design.dtype), 1)
-        prior = Prior(zeros(SLABS), problem.samples, features, jnp.maximum(factors.sum(), 1e-20))
-        prior = prior.at_noise(one)
-        # Chains start apart, so that their agreement means something.
-        apart = jnp.geomspace(0.5, 2, count, dtype=design.dtype)
-        odds = apart[:, None] * jnp.minimum(0.03 / prior.slabs, 0.2 * features) / prior.exposure
         target = jnp.tile(problem.target * (model.cases is None), (count, 1))
         intercepts = zeros((count, len(problem.basis)))
         if model.cases is not None:
-            share = jnp.clip(inner(model.cases.astype(design.dtype), problem.root_weight**2), 1e-5, 1 - 1e-5)
-            intercepts += jax.scipy.special.ndtri(share) * inner(problem.basis, problem.root_weight)
-        coef, scalars = zeros((blocks, count, size)), zeros(count)
+            share = jnp.clip(inner(model.cases.astype(design.dtype), problem.root_weight**2), 1e-7, 1 - 1e-7)
+            level = jax.scipy.special.ndtri(share)
+            intercepts += level * inner(problem.basis, problem.root_weight)
+            samples *= probit.information(level)
+        factors = problem.free * (one if model.offset is None else jnp.exp(model.offset))
+        features = jnp.maximum(problem.free.sum(dtype=design.dtype), 1)
+        prior = Prior(zeros(SLABS), samples, features, jnp.maximum(factors.sum(), 1e-20)).at_noise(one)
+        # Chains start apart, so that their agreement means something.
+        apart = jnp.geomspace(0.5, 2, count, dtype=design.dtype)
+        odds = apart[:, None] * jnp.minimum(0.03 / prior.slabs, 0.2 * features) / prior.exposure
+        coef, scalars = zeros((layout.blocks, count, layout.size)), zeros(count)
         parameters = Parameters(odds, 0.2 * apart / features, scalars + 1)
         empty = ~problem.valid | (problem.target_scale == 0)
         return Chains(
-            chain=Chain(coef, coef > 0, target, target, 0 * target, intercepts, parameters),
+            chain=Chain(
+                coef, coef, coef.astype(jnp.int8), target, target, 0 * target, intercepts, parameters
+            ),
             prior=prior,
-            sums=Sums(Expected(coef, coef, coef), 0 * target, 0 * intercepts, *[scalars] * 4),
+            sums=Sums(Expected(coef, coef, coef), 0 * target, 0 * intercepts, *[scalars] * 5),
+            cumulated=0 * problem.target,
             draws=zeros((KEPT_DRAWS, count, design.shape[1])),
             draw_intercepts=zeros((KEPT_DRAWS, *intercepts.shape)),
             shares=zeros((KEPT_SHARES, count)),
             epochs=jnp.int32(0),
             first=jnp.int32(1 + WARM_UP),
             counted=jnp.int32(0),
+            fewest=jnp.int32(FEWEST_DRAWS),
             disagreement=0 * one,
             progress=empty * one,
             finished=empty,
@@ -143,47 +134,50 @@ def _init(design: Design, models: Model, count: int) -> Chains:
 
 @kernel(static=("width",), donate=("chains",))
 def _epoch(
-    design: Design, models: Model, grams: Array, key: Array, draws: Array, chains: Chains, width: int
+    design: Design, models: Model, prepared: Any, key: Array, draws: Array, chains: Chains, width: int
 ) -> Chains:
-    """Of `width` problems, among which are all the unfinished ones."""
+    """Of `width` problems, among which are all the unfinished ones. They may share what was `prepared`."""
     # Those are at the same epoch. They share random numbers, and so do not depend on each other.
     key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), chains.epochs.max())
+    common = take(prepared, 0)
 
-    def one(model: Model, old: Chains, own: Array = grams[0]) -> Chains:
+    def one(model: Model, old: Chains, own: Any = common) -> Chains:
         model = model._replace(running=~old.finished)
         new = lax.fori_loop(
             0, EPOCH, lambda i, new: _sweep(jax.random.fold_in(key, i), design, model, own, draws, new), old
         )
         return select(old.finished, old, _end_epoch(design, model, draws, old, new))
 
-    each = models, chains, *[grams] * (len(grams) > 1)
+    each = models, chains, *[prepared] * (len(jax.tree.leaves(prepared)[0]) > 1)
     if width == len(chains.epochs):
         return over_problems(one)(*each)
     index = next_lanes(chains.finished, width)
     return put(chains, index, over_problems(one)(*take(each, index)))
 
 
-def _sweep(key: Array, design: Design, model: Model, grams: Array, draws: Array, chains: Chains) -> Chains:
-    chain, expected = sweeps.sweep(key, design, model, grams, chains.prior, chains.chain)
+def _sweep(key: Array, design: Design, model: Model, prepared: Any, draws: Array, chains: Chains) -> Chains:
+    warming = chains.epochs < chains.first
+    chain, expected, rounding = sweep(key, design, model, prepared, chains.prior, chains.chain, warming)
     _, width, noise = chain.parameters
-    # While the noise is falling, a free spike would soak up the effects that have yet to be found.
-    settling = chains.epochs + WARM_UP < chains.first
-    width = jnp.where(settling, jnp.minimum(width, noise / chains.prior.features), width)
-    chain = chain._replace(parameters=chain.parameters._replace(width=width))
+    if not isinstance(prepared, collapsed.Rotated):
+        # At first a free spike would soak up the large effects, which single-site draws could not win back.
+        settling = (chains.epochs + WARM_UP < chains.first) & (chains.fewest == FEWEST_DRAWS)
+        width = jnp.where(settling, jnp.minimum(width, noise / chains.prior.features), width)
+        chain = chain._replace(parameters=chain.parameters._replace(width=width))
 
-    unit, before = _unit(model, chain), _unit(model, chains.chain)
-    signal = jnp.sum((chain.target - chain.residual) ** 2, axis=1)
+    unit, signal = unit_of(model, chain), jnp.sum((chain.target - chain.residual) ** 2, axis=1)
     explained = signal / (signal + noise)
     sums = Sums(
-        Expected(expected.coef / before, expected.large / before, expected.inclusion),
-        chain.residual / unit,
-        chain.intercepts / unit,
-        noise / unit[:, 0] ** 2,
-        width / noise,
-        jnp.sum(chain.background**2, axis=1) / (signal + noise),
-        explained,
+        expected=expected,
+        residual=chain.residual / unit,
+        intercepts=chain.intercepts / unit,
+        noise=noise / unit[:, 0] ** 2,
+        width=width / noise,
+        background=jnp.sum(chain.background**2, axis=1) / (signal + noise),
+        explained=explained,
+        rounding=rounding,
     )
-    counts = (chains.epochs >= chains.first) & ((draws == 0) | (chains.counted < draws))
+    counts = ~warming & ((draws == 0) | (chains.counted < draws))
     return chains._replace(
         chain=chain,
         sums=jax.tree.map(lambda total, term: total + counts * term, chains.sums, sums),
@@ -196,46 +190,70 @@ def _sweep(key: Array, design: Design, model: Model, grams: Array, draws: Array,
     )
 
 
-def _unit(model: Model, chain: Chain) -> Array:
-    """(C, 1)."""
-    noise = chain.parameters.noise[:, None]
-    return jnp.ones_like(noise) if model.cases is None else jnp.sqrt(noise)
-
-
 def _end_epoch(design: Design, model: Model, draws: Array, old: Chains, new: Chains) -> Chains:
     """One pass over X clears the residual's rounding errors, and finds each chain's predictions."""
     chain, problem, count = new.chain, model.problem, new.counted
-    stacked = jnp.stack([chain.coef, chain.coef * chain.in_spike, new.sums.expected.coef], axis=1)
-    coef = from_blocks(stacked, design)
+    coef = from_blocks(jnp.stack([chain.coef, chain.small, new.sums.expected.coef], axis=1), design)
     fitted, background, sums = problem.multiply(design, coef)
     chain = chain._replace(residual=chain.target - fitted, background=background)
-    between = jnp.sum(jnp.var(sums, axis=0, ddof=1)) / len(sums)
-    disagreement = divide(between, count * new.sums.noise.mean())
-    of_linear = disagreement
-    if model.cases is not None:  # The surer the classes, the less a liability's error moves a probability.
-        disagreement *= (1 - divide(new.sums.explained.mean(), count)) ** 2
+    new = new._replace(chain=chain, cumulated=old.cumulated + sums.mean(axis=0))
+    disagreement, drift = _errors(model, new, sums)
 
-    noise, before = (jnp.log(each.parameters.noise).mean() for each in (chain, old.chain))
-    settling = old.epochs + WARM_UP < old.first
-    falling = settling & (noise < before - 0.3) & (old.epochs < MOST_SETTLING) & (model.cases is None)
-    prior = select(settling, old.prior.at_noise(jnp.exp(noise)), old.prior)
-
-    # Where sweeps are cheap, they go on until the coefficients agree as well as the probabilities.
-    cheap = design.entries <= SMALL_DESIGN and not design.reach
-    excess = (10 * of_linear if cheap else disagreement) / AGREEMENT
-    needed = jnp.clip(count * excess, FEWEST_DRAWS, ENOUGH_DRAWS)
+    needed = jnp.clip(count * disagreement / AGREEMENT, old.fewest, jnp.maximum(ENOUGH_DRAWS, old.fewest))
     needed = jnp.where(draws > 0, draws, jnp.clip(count * disagreement / TOLERABLE, needed, MOST_DRAWS))
-    done = jnp.where(count >= needed, 1, EPOCH * (old.epochs + 1) / (EPOCH * (old.first + 1) + needed))
-    slot, unit = jnp.maximum(old.epochs - old.first, 0) % KEPT_DRAWS, _unit(model, chain)
+    again = (count >= needed) & (drift > 0) & (draws == 0) & (2 * count <= MOST_DRAWS)
+    finished = (count >= needed) & ~again
+
+    # What the slabs leave of y falls as large effects are found.
+    left, before = (
+        jnp.log(each.noise + each.width * old.prior.features).mean()
+        for each in (chain.parameters, old.chain.parameters)
+    )
+    noise, noise_before = (jnp.log(each.parameters.noise).mean() for each in (chain, old.chain))
+    settling = old.epochs + WARM_UP < old.first
+    falling = (
+        settling
+        & ((noise < noise_before - 0.3) | (left < before - 0.3))
+        & (old.epochs < MOST_SETTLING)
+        & (model.cases is None)
+    )
+    slot, unit = jnp.maximum(old.epochs - old.first, 0) % KEPT_DRAWS, unit_of(model, chain)
     kept = put((old.draws, old.draw_intercepts), slot, (coef[0] / unit, chain.intercepts / unit))
+    done = EPOCH * (old.epochs + 1) / (EPOCH * (old.first + 1) + needed)
     return new._replace(
-        chain=chain,
-        prior=prior,
+        prior=select(settling | again, old.prior.at_noise(jnp.exp(noise)), old.prior),
+        sums=jax.tree.map(lambda total: total * ~again, new.sums),
+        cumulated=new.cumulated * ~again,
         draws=kept[0],
         draw_intercepts=kept[1],
         epochs=old.epochs + 1,
-        first=old.first + falling,
-        disagreement=disagreement,
-        progress=done.astype(disagreement.dtype),
-        finished=count >= needed,
+        first=jnp.where(again, old.epochs + 1 + WARM_UP, old.first + falling),
+        counted=count * ~again,
+        fewest=jnp.where(again, 2 * count, old.fewest),
+        disagreement=jnp.maximum(disagreement, drift),
+        progress=jnp.where(finished, 1, done).astype(disagreement.dtype),
+        finished=finished,
     )
+
+
+def _errors(model: Model, chains: Chains, sums: Array) -> tuple[Array, Array]:
+    """From each chain's `sums` (C, N) of predictions, two errors of a prediction, squared and over σ².
+
+    The first is the Monte Carlo error. The second is how far the chains drifted, or 0 if chance explains that.
+    """
+    count, weights = chains.counted.astype(sums.dtype), 1.0
+    if (
+        model.cases is not None
+    ):  # The surer a class, the less an error in its liability moves its probability.
+        weights = probit.information(probit.linear_predictor(model.problem, chains.chain)).mean(axis=0)
+    variance = divide(jnp.sum(weights * jnp.var(sums, axis=0, ddof=1)) / len(sums), count**2)
+
+    # The straight line through the epochs' mean predictions rises by this much, which has 12 times their mean's variance.
+    epochs = count / EPOCH
+    rise = divide(12 * ((epochs + 1) / 2 * sums.mean(axis=0) - chains.cumulated), count * epochs)
+    drift = jnp.sum(weights * rise**2)
+    noise = divide(chains.sums.noise.mean(), count)
+    is_real = (drift > DRIFT * 12 * variance + 1e-7 * noise + noise_floor(drift)) & (
+        chains.counted % EPOCH == 0
+    )
+    return divide(variance, noise), divide(drift, noise) * is_real

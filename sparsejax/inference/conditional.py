@@ -4,7 +4,7 @@ Every feature may then take its place, or none may. With o_j the posterior odds 
 effect is at j with probability o_j / (1 + Σ o). One more effect stands for whatever the fit passed over.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,33 +23,46 @@ from sparsejax.engines.posterior.stepwise import (
 
 MOST_STAND_INS = 100  # A selection whose own odds are below one in this many is not looked at further.
 LOOK_ALIKE = 0.25  # A squared partial correlation.
+MOST_CHECKED = 64  # Of the features that a fit passed over.
+
+# From a fit and some features to how far each can be believed to lower the RSS, beside the other members.
+Check = Callable[[SubsetFit, np.ndarray], np.ndarray]
 
 
 class Location(NamedTuple):
-    feature: int | None  # The selection that stands for it, or None if the fit passed it over.
+    feature: int | None  # The member that stands for it, or None if the fit passed it over.
     probability: np.ndarray  # (D,) of its being at each feature. The rest is that of there being no effect.
 
 
 def effects_of(
-    design: Design, problem: Problem, evidence: InclusionOdds, selected: np.ndarray
+    design: Design, problem: Problem, evidence: InclusionOdds, selected: np.ndarray, check: Check | None
 ) -> Iterator[Location]:
     """The effects in the data, from a fit's `selected` features, of which the more important come first.
 
     Selections that are more likely noise than an effect are dropped, and clear effects that were not selected
-    are added. Either would otherwise distort the probabilities of the rest.
+    are added. Either would otherwise distort the probabilities of the rest. A `check` may lower the odds that
+    an effect is there at all. A member that fails it stays in the fit, where it absorbs its outlying rows.
     """
     fit = eliminate(least_squares(design, problem, selected), evidence, np.log(MOST_STAND_INS))
     odds = _Odds(design, problem, evidence, fit)
     whole = extend(design, problem, eliminate(fit, evidence, odds.support_of_stand_ins()), evidence)
     if whole is not fit:
         odds = _Odds(design, problem, evidence, whole)
+    doubts, beside = (0 * odds.along, odds.beside) if check is None else odds.checked(check)
     for position, feature in enumerate(whole.members):
         # Odds that a feature has even beside this selection belong to the last effect.
         own = odds.in_place_of(position)[0]
-        top = max(own.max(), 0)
-        share = np.exp(own - top) - np.exp(np.minimum(own, odds.beside) - top)
-        yield Location(int(feature) if feature in selected else None, share / (share.sum() + np.exp(-top)))
-    yield Location(None, np.exp(odds.beside - np.logaddexp(0, logsumexp(odds.beside))))
+        share = np.exp(own - own.max()) - np.exp(np.minimum(own, odds.beside) - own.max())
+        absent = np.exp(min(doubts[position] - own.max(), 700))
+        yield Location(int(feature), share / max(share.sum() + absent, 1e-300))
+    yield Location(None, np.exp(beside - np.logaddexp(0, logsumexp(beside))))
+
+
+def member_odds(fit: SubsetFit, evidence: InclusionOdds, check: Check | None = None) -> np.ndarray:
+    """(k,) each member's log-odds beside the others; with a `check`, as far as that lets them be believed."""
+    falls = (fit.novel_directions() @ fit.explained) ** 2
+    falls = falls if check is None else np.minimum(falls, check(fit, fit.members))
+    return evidence.log_odds(fit.members, max(len(falls) - 1, 0), fit.rss + falls, fit.rss)
 
 
 class _Odds:
@@ -65,14 +78,15 @@ class _Odds:
         directions = fit.novel_directions()
         self.cosines, self.along = directions.astype(design.dtype) @ products[1:], directions @ fit.explained
         self.evidence, self.fit = evidence, fit
-        gains = self.correlation**2 / np.where(novel, remaining, 1)
-        self.beside = np.where(novel, self._log_odds(len(fit.members), fit.rss, gains), -np.inf)
+        self.gains = self.correlation**2 / np.where(novel, remaining, 1)
+        self.beside = np.where(novel, self._log_odds(len(fit.members), fit.rss, self.gains), -np.inf)
 
     def in_place_of(self, position: int) -> tuple[np.ndarray, np.ndarray]:
         """(D,) the log-odds once that member is out, and the squared partial correlations with it."""
         along, correlation = self.along[position], self.correlation
         cosines = self.cosines[position].astype(float)
-        addable = (lengths := self.remaining + cosines**2) > self.evidence.spanned
+        lengths = self.remaining + cosines**2
+        addable = (lengths > self.evidence.spanned) | (np.arange(len(lengths)) == self.fit.members[position])
         lengths = np.where(addable, lengths, np.inf)
         gains = (correlation * (correlation + 2 * along * cosines) - along**2 * self.remaining) / lengths
         odds = self._log_odds(len(self.along) - 1, self.fit.rss + along**2, gains)
@@ -80,14 +94,26 @@ class _Odds:
 
     def support_of_stand_ins(self) -> np.ndarray:
         """(k,) how much its look-alikes add to the log-odds of each member that needs them."""
-        rss, size, members = self.fit.rss, len(self.along), self.fit.members
-        own = self.evidence.log_odds(members, max(size - 1, 0), rss + self.along**2, rss)
-        bonus = np.zeros(size)
+        own, bonus = member_odds(self.fit, self.evidence), np.zeros(len(self.along))
         for position in np.flatnonzero(own < np.log(MOST_STAND_INS)).tolist():
             odds, likeness = self.in_place_of(position)
-            stand_ins = (likeness > LOOK_ALIKE) & (np.arange(len(odds)) != members[position])
+            stand_ins = (likeness > LOOK_ALIKE) & (np.arange(len(odds)) != self.fit.members[position])
             bonus[position] = np.logaddexp(own[position], logsumexp(odds, b=stand_ins)) - own[position]
         return bonus
+
+    def checked(self, check: Check) -> tuple[np.ndarray, np.ndarray]:
+        """(k,) by how much the check lowers each member's log-odds, and (D,) what it leaves of `beside`."""
+        fit, evidence, size = self.fit, self.evidence, len(self.along)
+        own, believed = member_odds(fit, evidence), member_odds(fit, evidence, check)
+        likely = np.argsort(-self.beside, kind="stable")[:MOST_CHECKED]
+        likely, beside = likely[self.beside[likely] > -np.log(MOST_STAND_INS)], self.beside.copy()
+        after = np.maximum(fit.rss - self.gains[likely], 0)
+        falls = np.minimum(self.gains[likely], check(fit, likely))
+        beside[likely] = evidence.log_odds(likely, size, after + falls, after)
+        # The prior odds grow with the number of effects, and a member that failed is not one.
+        failed = (believed < 0) & (own > 0)
+        prior = evidence.by_count * np.log((size - failed.sum() + failed) / max(size, 1))
+        return own - believed - prior, beside + evidence.by_count * np.log1p(-failed.sum() / (size + 1))
 
     def _log_odds(self, others: int, before: float, gains: np.ndarray) -> np.ndarray:
         """`gains` are on the RSS of the whole fit."""

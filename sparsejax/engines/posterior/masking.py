@@ -1,0 +1,167 @@
+"""Finding effects that mask each other, which stepwise regression passes over.
+
+Two correlated columns with opposite effects each look useless alone, and so does each of many effects that
+share a signal. Like `stepwise`, this works in NumPy, on one plain problem.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+from jax import Array
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import kernel, wait
+from sparsejax.core.device.hardware import hardware
+from sparsejax.core.problem import Problem
+from sparsejax.engines.posterior.stepwise import (
+    POOL,
+    InclusionOdds,
+    SubsetFit,
+    columns_of,
+    correlations,
+    eliminate,
+    extend,
+    largest_size,
+    least_squares,
+    stepwise,
+)
+
+# XᵀX is worth finding for so many columns, however many rows they have, or at so many multiplications.
+MOST_COLUMNS, MOST_WORK = 2048, 2**33
+LOOK_AHEAD = 8  # Features, beyond half as many again as the fit has.
+PAIRS = 4
+MOST_PRUNING, PRUNING_STEPS = 2**27, 25  # The first is the multiplications in a step.
+ASSUMED_NOISE = 0.05  # Its share of the variance. With much more, no search finds so many effects.
+SUGGESTIVE = 2.5  # A t statistic.
+
+
+class Overlaps(NamedTuple):
+    """What XᵀX says of one problem's rows. It serves every target that has them."""
+
+    partner: np.ndarray  # (D,) each column's closest correlate that is not a duplicate,
+    correlation: np.ndarray  # and their correlation.
+    # (rank, D) W, such that W Xᵀ has orthonormal rows; if least squares on all columns is far from exact.
+    whitener: np.ndarray | None
+
+    @classmethod
+    def of(cls, design: Design, problem: Problem) -> "Overlaps | None":
+        """None if that would cost too much."""
+        features, spanned = design.shape[1], InclusionOdds.of(problem, 0 * problem.scale).spanned
+        if not design.has_columns or (features > MOST_COLUMNS and design.entries * features > MOST_WORK):
+            return None
+        rows = min(problem.degrees, np.count_nonzero(problem.root_weight))
+        tall, size = features <= MOST_COLUMNS and problem.free.sum() < 0.8 * rows, min(POOL, features)
+        partner, correlation, blocks = np.zeros(features, int), np.zeros(features), []
+        for first in range(0, features, size):
+            index = np.arange(first, first + size, dtype=np.int32)
+            block = np.asarray(wait(_gram_rows(design, problem, index)))[: features - first]
+            closeness = np.abs(block)
+            closeness *= closeness < 1 - spanned
+            partner[first : first + size] = closest = closeness.argmax(axis=1)
+            at = np.arange(len(block)), closest
+            correlation[first : first + size] = np.copysign(closeness[at], block[at])
+            blocks += [block] if tall else []
+        return cls(
+            partner, correlation, _whitener(np.vstack(blocks).astype(float), spanned) if tall else None
+        )
+
+    def best_pairs(self, products: np.ndarray) -> np.ndarray:
+        """The partners that together explain most of a vector, given its `products` (D,) with the columns."""
+        other = products[self.partner]
+        gains = other**2 + (products - self.correlation * other) ** 2 / (1 - self.correlation**2)
+        best = np.argsort(-gains, kind="stable")[: 2 * PAIRS]  # Most pairs are listed twice.
+        return np.column_stack([best, self.partner[best]]).ravel()
+
+    def suggestive(self, products: np.ndarray, degrees: float) -> np.ndarray:
+        """The features that least squares on all columns gives a large t, the largest first."""
+        if self.whitener is None:
+            return np.zeros(0, int)
+        explained = self.whitener @ products
+        noise = max(1 - explained @ explained, 0) / (degrees - len(explained))
+        squares = (explained @ self.whitener) ** 2 / np.sum(self.whitener**2, axis=0).clip(1e-300)
+        return np.argsort(-squares, kind="stable")[: np.sum(squares > SUGGESTIVE**2 * noise)]
+
+
+class SubsetSearch:
+    """A search that remembers the `Overlaps` of the last rows that it saw, for the next target."""
+
+    def __init__(self) -> None:
+        self._key = b""
+        self._overlaps: Overlaps | None = None
+
+    def overlaps(self, design: Design, problem: Problem) -> Overlaps | None:
+        if (key := problem.root_weight.tobytes() + problem.scale.tobytes()) != self._key:
+            self._key, self._overlaps = key, Overlaps.of(design, problem)
+        return self._overlaps
+
+    def best(
+        self,
+        design: Design,
+        problem: Problem,
+        evidence: InclusionOdds,
+        start: np.ndarray,
+        prune: bool = False,
+    ) -> SubsetFit:
+        """Stepwise regression from `start`, and then leaps to larger subsets for as long as those pay.
+
+        With `prune`, one leap is to the features that `most_relevant` leaves, which costs more.
+        """
+        fit, overlaps = stepwise(design, problem, evidence, start), self.overlaps(design, problem)
+        prune &= design.shape[0] * design.entries <= MOST_PRUNING and design.has_columns
+        # Where X is larger, so is N, and forward selection seldom stalls.
+        while design.entries < hardware().screened_entries and fit.rss > 0:
+            proposals = [most_relevant(design, problem, fit)] if prune else []
+            if overlaps is not None:
+                products = correlations(design, problem, np.array([fit.residual, problem.target]))
+                proposals += [
+                    overlaps.best_pairs(products[0]),
+                    overlaps.suggestive(products[1], evidence.degrees),
+                ]
+            leaps = [extend(design, problem, fit, evidence, -np.inf, len(fit.members) * 3 // 2 + LOOK_AHEAD)]
+            for more in proposals:
+                if len(more := more[np.isfinite(evidence.prior[more]) & ~np.isin(more, fit.members)]):
+                    members = np.append(fit.members, list(dict.fromkeys(more)))
+                    leaps.append(least_squares(design, problem, members[: largest_size(problem, evidence)]))
+            best = max((eliminate(leap, evidence) for leap in leaps), key=evidence.log_posterior)
+            if evidence.log_posterior(best) < evidence.log_posterior(fit) + 1:
+                break
+            fit = eliminate(extend(design, problem, best, evidence), evidence)
+        return fit
+
+
+def most_relevant(design: Design, problem: Problem, fit: SubsetFit) -> np.ndarray:
+    """The features that explain a fit's residual, the largest first, by sparse Bayesian learning.
+
+    Every feature starts in a ridge fit, with a prior variance of its own, and most of those shrink to 0
+    (Tipping, 2001). With barely enough rows, this finds many equal effects that no forward search does.
+    """
+    members = np.setdiff1d(np.flatnonzero(problem.free), fit.members)
+    rows = np.asarray(problem.root_weight) > 0
+    columns = columns_of(design, problem, members)
+    columns = (columns - (columns @ fit.basis.T) @ fit.basis)[:, rows]
+    residual, variances, coef = fit.residual[rows] / np.sqrt(fit.rss), np.ones(len(members)), np.zeros(0)
+    variances /= np.sum(columns**2) or 1
+    for _ in range(PRUNING_STEPS if len(members) else 0):
+        covariance = (columns.T * variances) @ columns + ASSUMED_NOISE / len(residual) * np.eye(len(residual))
+        solved = columns @ np.linalg.inv(covariance)
+        coef = variances * (slopes := solved @ residual)
+        variances = coef * slopes / np.einsum("dn,dn->d", solved, columns).clip(1e-300)
+        stays = variances >= 1e-6 * variances.max()
+        members, columns, variances, coef = members[stays], columns[stays], variances[stays], coef[stays]
+    return members[np.argsort(-np.abs(coef), kind="stable")]
+
+
+def _whitener(gram: np.ndarray, spanned: float) -> np.ndarray:
+    """A pivoted Cholesky factor leaves out the columns that others span."""
+    factor, order, rank, _ = scipy.linalg.lapack.dpstrf(gram, spanned, lower=True)
+    whitener = np.zeros((rank, len(gram)))
+    whitener[:, order[:rank] - 1] = scipy.linalg.solve_triangular(
+        factor[:rank, :rank], np.eye(rank), lower=True
+    )
+    return whitener
+
+
+@kernel()
+def _gram_rows(design: Design, problem: Problem, index: Array) -> Array:
+    return problem.correlate(design, problem.padded_columns(design, index))

@@ -1,0 +1,195 @@
+"""From a fit's selections to what an estimator reports: its effects, their probabilities and credible sets."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import log_expit
+
+from sparsejax.core.batch import Batch, Data
+from sparsejax.core.problem import Problem
+from sparsejax.core.status import Status
+from sparsejax.engines.posterior.credible_sets import Ranking, pure_sets, rank
+from sparsejax.engines.posterior.masking import SubsetSearch
+from sparsejax.engines.posterior.stepwise import InclusionOdds, SubsetFit, least_squares
+from sparsejax.inference.conditional import Check, Location, effects_of, member_odds
+from sparsejax.inference.robust import believed_falls
+from sparsejax.inference.two_classes import LogisticModels
+from sparsejax.losses.working import Working, working_problem
+from sparsejax.solvers.background import Backgrounds
+
+FAVOURED = 20  # A fit's own selection stands for an effect, unless another is this many times as probable.
+ROUNDS = 3  # Of searching for two classes, each about the last one's fit.
+
+
+class Effects(NamedTuple):
+    """Of one target. Kept columns are certain."""
+
+    inclusion: np.ndarray  # (D,) the probability of an effect at each feature.
+    existence: np.ndarray  # (D,) at the feature that stands for an effect, that of its being anywhere; or 0.
+    sets: list[Ranking]
+
+
+class Judged(NamedTuple):
+    """A least-squares problem that stands for a target's own, with white noise."""
+
+    batch: Batch
+    noise: float = 0  # Its variance in the plain problem, if that is known.
+
+    @classmethod
+    def of_classes(cls, batch: Batch, working: Working) -> "Judged":
+        # Where classes nearly separate, the curvature alone would hide a clear effect.
+        return cls(batch, plain_variance(batch.first, min(1, 2 * working.dispersion) / working.curvature))
+
+
+class EffectFinder:
+    """For the targets of one fit. `offset` (D,) is added to each feature's prior log-odds."""
+
+    def __init__(self, data: Data, offset: np.ndarray, backgrounds: Backgrounds | None = None) -> None:
+        self.data, self.offset, self.backgrounds = data, offset, backgrounds
+        self.search = backgrounds.search if backgrounds else SubsetSearch()
+
+    def find(
+        self,
+        batch: Batch,
+        point: Any,
+        *,
+        has_background: bool = False,
+        judged: Judged | None = None,
+        noise_variance: Any = None,
+        **prior: Any,
+    ) -> Effects:
+        """The effects of the one target of `batch`, starting from what the fit at `point` selects.
+
+        They are judged on its own problem, or beside any background, unless one to be `judged` is given. A
+        `noise_variance` that the user knows is taken on trust. `prior` is as for `InclusionOdds.of`.
+        """
+        problem, features = batch.first, self.data.shape[1]
+        if not problem.valid or point.status == Status.INVALID_INPUT:
+            return self._describe(batch, [], np.zeros(0, int))
+        selected = np.flatnonzero((point.inclusion > 0.5) & problem.free[:features])
+        sizes = np.abs(point.coef * problem.scale[:features])[selected]
+        selected = candidates = selected[np.argsort(-sizes, kind="stable")]
+
+        models = None if self.data.loss.quadratic else LogisticModels(batch)
+        if judged is None:
+            candidates = _joined(selected, self._search(Judged(batch), selected, **prior))
+            if has_background:
+                judged, candidates = self._beside_background(batch, candidates)
+        if judged is None and models is not None:
+            judged, found = self._about_best_fit(models, selected, candidates)
+            candidates = _joined(selected, found)
+        judged = judged or Judged(batch)
+        if noise_variance is not None:
+            judged = judged._replace(noise=plain_variance(judged.batch.first, noise_variance))
+        evidence = InclusionOdds.of(judged.batch.first, self.offset, noise=judged.noise, **prior)
+        check = None if noise_variance is not None else self._check(judged, models)
+        locations = effects_of(judged.batch.design, judged.batch.first, evidence, candidates, check)
+        return self._describe(batch, list(locations), selected)
+
+    def credence(self, batch: Batch, probabilities: np.ndarray) -> np.ndarray:
+        """(E,) the share of the model's belief in each effect that survives the check of its noise.
+
+        `probabilities` (E, D) place the effects, and `batch` has white noise.
+        """
+        problem, leads, shares = batch.first, probabilities.argmax(axis=1), np.ones(len(probabilities))
+        if not len(leads) or (check := self._check(Judged(batch), None)) is None:
+            return shares
+        fit = least_squares(batch.design, problem, leads[np.argsort(-probabilities.max(axis=1))])
+        evidence = InclusionOdds.of(problem, self.offset)
+        odds = member_odds(fit, evidence), member_odds(fit, evidence, check)
+        for feature, own, believed in zip(fit.members, *odds, strict=True):
+            # An effect's odds are those of its lead, over the lead's share of it.
+            spread = -np.log(probabilities[leads == feature, feature], dtype=float)
+            shares[leads == feature] = np.exp(log_expit(believed + spread) - log_expit(own + spread))
+        return shares
+
+    def _search(self, judged: Judged, start: np.ndarray, **prior: Any) -> np.ndarray:
+        problem = judged.batch.first
+        evidence = InclusionOdds.of(problem, self.offset, noise=judged.noise, **prior)
+        return self.search.best(judged.batch.design, problem, evidence, start).members
+
+    def _beside_background(self, batch: Batch, candidates: np.ndarray) -> tuple[Judged | None, np.ndarray]:
+        """The problem whitened by any background that the clear effects leave, and those effects."""
+        assert self.backgrounds is not None
+        if (background := self.backgrounds.apart_from_effects(int(batch.targets[0]), candidates)) is None:
+            return None, candidates
+        white = self.backgrounds.whitened(background)
+        judged = Judged(white) if background.working is None else Judged.of_classes(white, background.working)
+        return judged, _joined(background.large, candidates)
+
+    def _about_best_fit(
+        self, models: LogisticModels, selected: np.ndarray, candidates: np.ndarray
+    ) -> tuple[Judged, np.ndarray]:
+        """The log-loss as least squares about the most probable logistic fit, and that fit's features."""
+        batch, members = models.batch, np.zeros(0, int)
+        evidence = InclusionOdds.of(batch.first, self.offset)
+        candidates = _joined(candidates, models.by_rank(models.fit(selected).linear))
+        for round in range(ROUNDS):
+            before, members = members, models.most_probable(candidates, evidence)
+            working = working_problem(self.data, int(batch.targets[0]), models.fit(members).linear)
+            judged = Judged.of_classes(working.data.batch(), working)
+            if round and set(members) == set(before):
+                break
+            candidates = _joined(members, self._search(judged, members))
+            if len(candidates) == len(members):
+                break
+        return judged, members
+
+    def _check(self, judged: Judged, models: LogisticModels | None) -> Check | None:
+        """Summary statistics have no rows, and keep the model's evidence."""
+        problem = judged.batch.first
+        if models is not None:
+
+            def by_likelihood(fit: SubsetFit, features: np.ndarray) -> np.ndarray:
+                return 2 * judged.noise / problem.samples * models.log_ratios(fit.members, features)
+
+            return by_likelihood
+        if not self.data.has_rows:
+            return None
+        weights = np.asarray(self.data.weights[judged.batch.targets[0]], float)
+        repeats = weights if (weights % 1 == 0).all() else np.ones_like(weights)
+        return functools.partial(believed_falls, judged.batch.design, problem, repeats)
+
+    def _describe(self, batch: Batch, locations: list[Location], selected: np.ndarray) -> Effects:
+        problem, features = batch.first, self.data.shape[1]
+        absent, existence, sets = np.ones(len(problem.scale)), np.zeros(len(problem.scale)), []
+        for member, probability in locations:
+            absent *= 1 - probability
+            ranking = rank(batch.design, problem, probability) if probability.sum() > 0.5 else None
+            sets += [] if ranking is None else [ranking]
+            # What a fit passed over is spread thinly over unrelated features, unless it has a set.
+            if member is not None or (ranking is not None and pure_sets([ranking], 0.95, 0.5)):
+                claims = probability * (existence == 0)
+                claims[selected] *= FAVOURED if probability.max() < 0.501 else 1
+                existence[claims.argmax()] = probability.sum()
+        absent[problem.kept], existence[problem.kept] = 0, 1
+        inclusion, existence = (
+            x[:features].clip(0, 1).astype(batch.design.dtype) for x in (1 - absent, existence)
+        )
+        return Effects(inclusion, existence, sets)
+
+
+def effect_attributes(
+    targets: list[Effects], data: Data, most: int | None = None, threshold: float = 0.5
+) -> dict[str, Any]:
+    """The fitted attributes. `support_` has the kept columns, and a feature for each probable effect."""
+    inclusion, existence, sets = zip(*targets, strict=True)
+    support = np.array(existence) > threshold
+    for mask, own in zip(support, existence, strict=True) if most is not None else ():
+        mask[np.setdiff1d(np.argsort(-own, kind="stable"), data.kept, assume_unique=True)[most:]] = False
+    return {
+        "inclusion_": np.array(inclusion),
+        "support_": support,
+        "_existence": np.array(existence),
+        "_sets": list(sets),
+    }
+
+
+def plain_variance(problem: Problem, variance: Any) -> float:
+    """From the units of y squared to those of the plain problem."""
+    return float(variance) / float(problem.target_scale or 1) ** 2
+
+
+def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.append(first, second[~np.isin(second, first)])

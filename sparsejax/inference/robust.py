@@ -1,0 +1,105 @@
+"""Evidence for an effect that does not rest on the noise being normal and equal in every row.
+
+A feature lowers the RSS by (aᵀy)², where a is the unit vector that it adds to the other features. Under no
+effect, aᵀy is a weighted sum of the rows' errors, and the model takes that to be normal with variance σ².
+Two things can make it far larger:
+
+- The rows that a weighs most may have the largest errors. The sandwich (White, 1980) measures that.
+- If a rests on few rows, the sum has the errors' own tails. A saddlepoint approximation (as in Bi, Fritsche,
+  Mukherjee, Kim and Lee, 2020) finds those from the residuals.
+
+The evidence that is believed is the least of the three.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.problem import Problem
+from sparsejax.engines.posterior.stepwise import SubsetFit, columns_of
+
+ALLOWANCE = 2.0  # Standard errors by which the sandwich exceeds the model's variance by chance.
+BINS = 48
+TILTS = np.linspace(0, 1, 17)[1:]  # In units of the tilt that is best for normal errors.
+
+
+class Histogram(NamedTuple):
+    """A few values that stand for many."""
+
+    values: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, counts: np.ndarray) -> "Histogram":
+        """Each bin becomes two values, which have its mean and its variance."""
+        bins = ((values - values.min()) * (BINS / (np.ptp(values) or 1))).astype(int)
+        total, first, second = (np.bincount(bins, counts * values**power) for power in range(3))
+        total, first, second = (sums[total > 0] for sums in (total, first, second))
+        mean = first / total
+        spread = np.sqrt(np.maximum(second / total - mean**2, 0))
+        return cls(np.append(mean - spread, mean + spread), np.tile(total / 2, 2))
+
+
+def believed_falls(
+    design: Design, problem: Problem, repeats: np.ndarray, fit: SubsetFit, features: np.ndarray
+) -> np.ndarray:
+    """For each of the `features`, the part of its fall in the RSS that can be believed.
+
+    Each is judged beside the fit's other members. `repeats` (N,) is how many observations each row stands for.
+    """
+    rows = np.asarray(problem.root_weight) > 0
+    repeats, falls = repeats[rows], np.zeros(len(features))
+    leverage = (np.sum(fit.basis**2, axis=0) + np.sum(np.asarray(problem.basis, float) ** 2, axis=0))[rows]
+    outside = ~np.isin(features, fit.members)
+
+    directions = fit.novel_directions()[[fit.members.tolist().index(j) for j in features[~outside]]]
+    for at, direction in zip(np.flatnonzero(~outside), directions, strict=True):
+        along = direction @ fit.explained
+        falls[at] = _believed((direction @ fit.basis)[rows], along, fit.residual[rows], leverage, repeats)
+
+    for at, column in zip(
+        np.flatnonzero(outside), columns_of(design, problem, features[outside]), strict=True
+    ):
+        added = (column - (fit.basis @ column) @ fit.basis)[rows]
+        added /= np.linalg.norm(added) or 1
+        along = added @ fit.residual[rows]
+        falls[at] = _believed(added, along, fit.residual[rows] - along * added, leverage + added**2, repeats)
+    return falls
+
+
+def _believed(
+    added: np.ndarray, along: float, residual: np.ndarray, leverage: np.ndarray, repeats: np.ndarray
+) -> float:
+    """The `residual` and the `leverage` are those of the fit that has the feature."""
+    # From here on, an entry is that of one of the row's observations.
+    added, residual, leverage = added / np.sqrt(repeats), residual / np.sqrt(repeats), leverage / repeats
+    noise = repeats @ residual**2 / max(repeats @ (1 - leverage), 1)
+    if not noise or not along:
+        return along**2
+    # Each error is measured by a fit that has not seen it. A row that alone sets the effect is all error.
+    unseen = 1 - leverage > 1e-4
+    errors = np.where(unseen, residual / np.where(unseen, 1 - leverage, 1), along / np.where(added, added, 1))
+    errors *= np.sqrt(
+        (1 - leverage + added**2).clip(0, 1)
+    )  # The other features' leverage inflates all alike.
+    inflation = repeats @ (added * errors) ** 2 / noise
+    chance = np.sqrt(2 * max(repeats @ added**4 - 1 / repeats.sum(), 0))
+    by_sandwich = along**2 / max(inflation - ALLOWANCE * chance, 1)
+
+    standardized = residual / np.sqrt(noise * (1 - leverage).clip(1e-4))
+    of_errors = Histogram.of(standardized[unseen], repeats[unseen])
+    tail = _tail_exponent(
+        Histogram.of(added * np.sign(along), repeats), of_errors, abs(along) / np.sqrt(noise)
+    )
+    return min(by_sandwich, 2 * tail * noise)
+
+
+def _tail_exponent(weights: Histogram, errors: Histogram, z: float) -> float:
+    """Minus the log of Chernoff's bound on the chance that Σ weight × error reaches z. Normal errors give z²/2."""
+    shares = errors.counts / errors.counts.sum()
+    values = errors.values - shares @ errors.values
+    values /= np.sqrt(shares @ values**2) or 1
+    exponents = (z * TILTS)[:, None, None] * weights.values[:, None] * values
+    return float(np.max(z**2 * TILTS - logsumexp(exponents, axis=2, b=shares) @ weights.counts))

@@ -1,0 +1,91 @@
+"""SuSiE from a second start, which a subset search finds. It needs concrete arrays.
+
+SuSiE fits one effect at a time. So it stays at a poor optimum where effects mask each other, or where so
+many share the signal that the first few pass for noise.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from sparsejax.core.batch import Batch
+from sparsejax.core.device.compiling import end_rehearsal
+from sparsejax.core.driver import concatenate
+from sparsejax.core.lanes import progress_span, take
+from sparsejax.core.problem import Problem
+from sparsejax.core.solver import Wrapper
+from sparsejax.engines.posterior.masking import SubsetSearch
+from sparsejax.engines.posterior.stepwise import InclusionOdds, eliminate, least_squares
+from sparsejax.solvers.susie import SusiePath
+
+FIRST_SWEEPS = 40
+
+Subset = list[tuple[int, float]]
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchedSusie(Wrapper):
+    """`inner` is a `Susie`. Each problem keeps the fit with the higher bound on the evidence."""
+
+    search: SubsetSearch
+
+    def solve(self, batch: Batch, grid: Any) -> SusiePath:
+        # From nothing, effects on correlated columns may take hundreds of sweeps to settle.
+        brief = dataclasses.replace(self.inner, max_steps=min(self.inner.max_steps, FIRST_SWEEPS))
+        with progress_span(0, 0.6):
+            first = jax.device_get(brief.solve(batch, grid))
+        end_rehearsal()
+        problems, count = jax.device_get(batch.problems), len(batch.targets)
+        subsets = [
+            self._better_subset(batch, take(problems, at), take(first, (at, 0))) for at in range(count)
+        ]
+        best = first
+        if any(subsets):
+            with progress_span(0.6, 0.9):
+                best = _better(first, self._from_subsets(batch, subsets))
+        if (best.steps == brief.max_steps).any() and brief.max_steps < self.inner.max_steps:
+            solver = dataclasses.replace(self.inner, effects=best.prior_variance.shape[-1], jointly=True)
+            with progress_span(0.9, 1):
+                best = _better(
+                    best, solver.solve_from(batch, (best.effect_inclusion * best.effect_mean)[:, 0])
+                )
+        return best
+
+    def _from_subsets(self, batch: Batch, subsets: list[Subset]) -> SusiePath:
+        solver = dataclasses.replace(self.inner, jointly=True)
+        while solver.effects <= max(map(len, subsets)) and solver.may_double(batch):
+            solver = dataclasses.replace(solver, effects=2 * solver.effects)
+        start = np.zeros((len(subsets), solver.effects, batch.design.shape[1]), batch.design.dtype)
+        for own, subset in zip(start, subsets, strict=True):
+            for effect, (feature, coef) in zip(own, subset, strict=False):
+                effect[feature] = coef
+        return solver.solve_from(batch, start)
+
+    def _better_subset(self, batch: Batch, problem: Problem, fit: SusiePath) -> Subset:
+        """Features and their coefficients, the largest first; or none, if SuSiE's own are as probable."""
+        if not problem.valid or not problem.target_scale:
+            return []
+        design, evidence = batch.design, InclusionOdds.of(problem, 0 * problem.scale)
+        leads = np.unique(fit.effect_inclusion[fit.prior_variance > 0].argmax(axis=1))
+        own = eliminate(least_squares(design, problem, leads), evidence)
+        best = self.search.best(design, problem, evidence, own.members, prune=True)
+        # SuSiE may have the right features, and still be far from least squares on them.
+        shortfall = (
+            evidence.samples / 2 * np.log(fit.noise_variance / problem.target_scale**2 / max(own.rss, 1e-300))
+        )
+        has_settled = fit.converged and shortfall < 3 * len(leads) + 1
+        if has_settled and evidence.log_posterior(best) < evidence.log_posterior(own) + 1:
+            return []
+        plain = np.linalg.solve(best.factor, best.explained)
+        coef = plain * problem.target_scale / problem.scale[best.members]
+        return [(best.members[at], coef[at]) for at in np.argsort(-np.abs(plain), kind="stable")]
+
+
+def _better(first: SusiePath, second: SusiePath) -> SusiePath:
+    """For each problem. A fit that is short of its optimum gives way, unless its bound is clearly higher."""
+    second, count = jax.device_get(second), len(first.elbo)
+    bounds = [path.elbo[:, 0] + path.converged[:, 0] for path in (first, second)]
+    is_better = (bounds[1] > bounds[0] + 0.01) | (~first.converged[:, 0] & (bounds[1] >= bounds[0]))
+    return take(concatenate([first, second]), np.arange(count) + count * is_better)
