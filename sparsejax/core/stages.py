@@ -16,6 +16,7 @@ class Stages(NamedTuple):
     ends: Sequence[int]  # Where each stage ends.
     planned: int  # The length of the default grid.
     fewest: Any = 0  # (T,) how many points must be fitted before a rise in the loss is believed.
+    are_penalties: bool = False  # Whether a feature enters once the value falls to its correlation.
 
     def next_share(self, points: int, past_best: bool) -> float:
         """A guess at the share of a walk's remaining time that a stage of so many `points` will take.
@@ -27,7 +28,8 @@ class Stages(NamedTuple):
     def repeated(self, times: int) -> "Stages":
         """With each value standing for this many points in a row."""
         ends = [end * times for end in self.ends]
-        return Stages(np.repeat(self.values, times, axis=1), ends, self.planned * times, self.fewest * times)
+        values = np.repeat(self.values, times, axis=1)
+        return Stages(values, ends, self.planned * times, self.fewest * times, self.are_penalties)
 
 
 def whole(grid: np.ndarray) -> Stages:
@@ -44,7 +46,7 @@ def falling(grid: np.ndarray, size: int) -> Stages:
     last = grid[:, -1:].astype(float)
     with np.errstate(invalid="ignore"):  # A grid that is out of the dtype's range becomes a status.
         beyond = last * (last / grid[:, -2:-1]) ** np.arange(1, FURTHER * grid.shape[1] + 1)
-    return _in_stages(grid, np.maximum(beyond, np.finfo(grid.dtype).tiny), size)
+    return _in_stages(grid, np.maximum(beyond, np.finfo(grid.dtype).tiny), size)._replace(are_penalties=True)
 
 
 def rising(grid: np.ndarray, size: int, highest: float) -> Stages:

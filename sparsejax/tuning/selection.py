@@ -17,7 +17,7 @@ from sparsejax.tuning.folds import Folds
 CROSS_VALIDATION = ("cv", "cv_1se")
 CLIMB = 12  # Points.
 SEPARATED = 0.1  # Of the empty model's loss.
-
+EXACT = 1e-12  # Likewise.
 TIE = 1e-6
 FLAT = 0.01  # Of a standard error.
 
@@ -94,15 +94,36 @@ def _is_densest(choice: int, scores: np.ndarray, density: np.ndarray) -> bool:
     return bool(candidates.min() < density[choice] == candidates.max())
 
 
-def goes_on(stages: Stages, loss: Loss, scores: np.ndarray, margins: np.ndarray) -> np.ndarray:
-    """(T,) whether each target needs another stage, given the scores of its points so far."""
-    points = scores.shape[1]
+def goes_on(
+    stages: Stages,
+    loss: Loss,
+    scores: np.ndarray,
+    margins: np.ndarray,
+    fitted: np.ndarray,
+    samples: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """(T,) whether each target needs another stage; and whether one could help, should its fit leave signal.
+
+    `scores` (T, L) are those of its points so far, and `fitted` their losses on its `samples` (T,) own rows.
+    """
+    points, span = scores.shape[1], max(2, stages.planned // 10)
+    is_separated = np.zeros(scores.shape, bool)
     if loss.observes in ("proportions", "classes", "times"):
         # Once held-out rows are all but perfectly ordered, a longer grid would only inflate the coefficients.
-        margins = np.where((margins > 0) & (scores < SEPARATED * scores[:, :1]), np.inf, margins)
+        is_separated = (margins > 0) & (scores < SEPARATED * scores[:, :1])
+        margins = np.where(is_separated, np.inf, margins)
     turned = has_turned(scores, margins, max(2, stages.planned // 25))
     turned = (turned | (has_climbed(scores, margins, CLIMB) & (points >= CLIMB))) & (points >= stages.fewest)
-    return ~turned & ((points < stages.planned) | is_falling(scores, margins, max(2, stages.planned // 10)))
+    unfinished = (points < stages.planned) | is_falling(scores, margins, span)
+
+    # Beside a huge effect, nothing more may enter until the penalty has fallen to the level of the noise.
+    is_flat = ~is_falling(fitted, np.abs(fitted), span)
+    if stages.are_penalties:
+        left = np.maximum(fitted[:, -1] / np.where(fitted[:, 0] > 0, fitted[:, 0], np.inf), EXACT)
+        is_coarse = stages.values[:, points - 1] > stages.values[:, 0] * np.sqrt(left / samples)
+        unfinished |= is_flat & is_coarse & (left > EXACT) & ~is_separated[:, -1]
+    may_help = ((points < stages.planned) | ~is_flat) & np.isfinite(scores[:, -1]) & ~is_separated[:, -1]
+    return ~turned & unfinished, may_help
 
 
 def has_turned(scores: np.ndarray, margins: np.ndarray, count: int) -> np.ndarray:

@@ -11,8 +11,10 @@ from sparsejax.core.driver import Job, Run, concatenate, problems_per_chunk, run
 from sparsejax.core.lanes import chunks, progress_span, take
 from sparsejax.core.solver import Solver
 from sparsejax.core.stages import Stages, whole
+from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.tuning.criteria import CRITERIA
 from sparsejax.tuning.cross_validation import Fits, Splits, fit_and_score, predict, splits_of
+from sparsejax.tuning.leftover import leaves_signal
 from sparsejax.tuning.selection import Selection, goes_on
 
 
@@ -73,7 +75,7 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
     )
 
     lengths, going, start = np.zeros(len(targets), int), np.ones(len(targets), bool), 0
-    done, past_best = 0.0, False
+    done, past_best, search = 0.0, False, SubsetSearch()
     for end in stages.ends:
         # A target that has stopped keeps its place in the batch, at the value that costs least.
         grid = np.where(going[:, None], stages.values[:, start:end], stages.values[:, :1])
@@ -86,7 +88,11 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
         if end < stages.ends[-1]:
             scored.append(selection.scores_and_margins(fits, data))
             scores, margins = map(np.hstack, zip(*scored, strict=True))
-            going &= goes_on(stages, data.loss, scores, margins)
+            fitted = np.hstack([part.loss[:, 0] for part in parts])
+            wanted, may_help = goes_on(stages, data.loss, scores, margins, fitted, fits.weight[:, 0])
+            for at in np.flatnonzero(going & ~wanted & may_help):
+                wanted[at] = leaves_signal(data, targets[at], take(fits.path, (at, -1)), search)
+            going &= wanted
             past_best = bool((scores[going].argmin(axis=1) < end - 1).all())
             if not going.any():
                 break

@@ -41,7 +41,7 @@ class Overlaps(NamedTuple):
 
     partner: np.ndarray  # (D,) each column's closest correlate that is not a duplicate,
     correlation: np.ndarray  # and their correlation.
-    # (rank, D) W, such that W Xᵀ has orthonormal rows; if least squares on all columns is far from exact.
+    # (rank, D) W, such that W Xᵀ has orthonormal rows; if X `is_tall`.
     whitener: np.ndarray | None
 
     @classmethod
@@ -50,8 +50,7 @@ class Overlaps(NamedTuple):
         features, spanned = design.shape[1], InclusionOdds.of(problem, 0 * problem.scale).spanned
         if not design.has_columns or (features > MOST_COLUMNS and design.entries * features > MOST_WORK):
             return None
-        rows = min(problem.degrees, np.count_nonzero(problem.root_weight))
-        tall, size = features <= MOST_COLUMNS and problem.free.sum() < 0.8 * rows, min(POOL, features)
+        tall, size = is_tall(design, problem), min(POOL, features)
         partner, correlation, blocks = np.zeros(features, int), np.zeros(features), []
         for first in range(0, features, size):
             index = np.arange(first, first + size, dtype=np.int32)
@@ -128,6 +127,12 @@ class SubsetSearch:
                 break
             fit = eliminate(extend(design, problem, best, evidence), evidence)
         return fit
+
+
+def is_tall(design: Design, problem: Problem) -> bool:
+    """Whether least squares on all columns is affordable, and leaves rows to measure the noise."""
+    rows = min(problem.degrees, np.count_nonzero(problem.root_weight))
+    return bool(design.shape[1] <= MOST_COLUMNS and problem.free.sum() < 0.8 * rows)
 
 
 def most_relevant(design: Design, problem: Problem, fit: SubsetFit) -> np.ndarray:
