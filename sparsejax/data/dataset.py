@@ -45,19 +45,9 @@ class Dataset(NamedTuple):
 
 
 def read_dataset(
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    outcome: outcomes.Reader,
-    by_row: dict[str, Any],
-    intercept: bool,
-    shares: bool,
+    X: Any, y: Any, sample_weight: Any, outcome: outcomes.Reader, by_row: dict[str, Any], intercept: bool
 ) -> tuple[Dataset, dict[str, Any]]:
-    """An estimator's data, and the fitted attributes that describe them.
-
-    `by_row` are any further fields of a `Dataset`. With `shares`, weights that sum to 1 are scaled to count
-    the rows.
-    """
+    """An estimator's data, and the fitted attributes that describe them. `by_row` are any further fields."""
     if isinstance(X, Summary):
         dataset = _summarised(X, y, outcome is outcomes.NUMBERS, sample_weight, *by_row.values())
         return dataset, {"_target_names": None, "n_samples_": round(X._samples)}
@@ -80,7 +70,7 @@ def read_dataset(
     dataset = given._replace(
         X=matrix,
         y=target,
-        weights=codes.as_counts(weights) if shares else weights,
+        weights=weights,
         offset=values.check_offset(given.offset, counted, outcome is outcomes.COUNTS),
         groups=values.check_groups(given.groups, counted),
         families=_families(X) if given.groups is None else None,

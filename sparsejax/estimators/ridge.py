@@ -30,9 +30,9 @@ class Ridge(Regressor, TunedEstimator):
     standardize: bool | None = None
 
     @property
-    def _takes_shares(self) -> bool:  # type: ignore[override]
+    def _weighs_as_given(self) -> bool:  # type: ignore[override]
         """A given penalty is weighed against the weights as they are, as in scikit-learn."""
-        return self.alpha is None and np.ndim(self.alphas) == 0
+        return self.alpha is not None or np.ndim(self.alphas) > 0
 
     def _solver(self) -> RidgeSolver:
         return RidgeSolver(self._grid, standardizes(self), self.max_size)

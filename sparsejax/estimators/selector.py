@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sparsejax.data.columns import check_columns
@@ -46,6 +47,14 @@ class Selector(SelectorMixin):
             return self._model._encoded_names[mask]
         return super().get_feature_names_out(input_features)
 
+    def get_metadata_routing(self) -> Any:
+        """What `fit` asks scikit-learn for: whatever its estimator does, unless it was told otherwise."""
+        routing = super().get_metadata_routing()
+        for name, alias in get_routing_for_object(self.estimator).fit.requests.items():
+            if routing.fit.requests.get(name) is None:
+                routing.fit.add_request(param=name, alias=alias)
+        return routing
+
     def _get_support_mask(self) -> np.ndarray:
         """What `transform` keeps: the features selected for any target."""
         check_is_fitted(self)
@@ -54,7 +63,7 @@ class Selector(SelectorMixin):
     def _adopt(self, model: LinearModel, **fitted: Any) -> Self:
         """Replace any earlier fit by these attributes, and the model's support and columns."""
         self.__dict__.pop("feature_names_in_", None)
-        shared = ("support_", "n_features_in_", "feature_names_in_")
+        shared = ("support_", "weights_", "n_features_in_", "feature_names_in_")
         self.__dict__.update(fitted, **{name: vars(model)[name] for name in shared if name in vars(model)})
         return self
 
@@ -87,6 +96,9 @@ class SelectSupport(Selector, BaseEstimator):
     """
 
     estimator: Any
+
+    # So that `set_fit_request` knows the arguments that `fit` only passes on.
+    __metadata_request__fit = dict.fromkeys(("groups", "offset", "strata", "entry"))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **by_row: Any) -> Self:
         """Fit the estimator. All arguments are its own, such as `groups` and `offset`."""

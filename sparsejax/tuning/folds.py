@@ -26,6 +26,8 @@ def make_folds(cv: Any, dataset: Dataset, random_state: Any, stratify: bool) -> 
     if isinstance(cv, numbers.Integral):
         groups = relatives(dataset, int(cv))
         rows, y, groups = rows[present], y[present], None if groups is None else groups[present]
+        # With more folds than any class has rows, as in leave-one-out, there is nothing to balance.
+        stratify = stratify and np.unique(y, return_counts=True)[1].max() >= int(cv)
         splitter = _shuffled(int(cv), len(rows), groups, random_state, stratify)
     else:
         single = isinstance(cv, tuple | list) and len(cv) == 2 and np.isscalar(next(iter(cv[0]), 0))

@@ -1,6 +1,8 @@
 """What the estimators of a class label share."""
 
 import warnings
+from collections.abc import Mapping
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,16 +15,22 @@ from sklearn.utils.multiclass import type_of_target
 from sparsejax.core.loss import Loss
 from sparsejax.data import outcomes
 from sparsejax.data.dataset import Dataset
+from sparsejax.data.values import require
 from sparsejax.estimators.common.cohorts import OnGenotypes
+from sparsejax.estimators.common.model import options
 from sparsejax.losses import LOSSES
 from sparsejax.tuning.folds import Folds
 
 
+@options
 class Classifier(OnGenotypes, ClassifierMixin):
     """It goes with an `Estimator`. Inside a fit, y is each row's position in `classes_`."""
 
     _outcome = outcomes.CLASSES
     _most_classes: ClassVar[float] = np.inf
+
+    _: KW_ONLY
+    class_weight: Any = None
 
     @property
     def _loss(self) -> Loss:
@@ -89,6 +97,29 @@ class Classifier(OnGenotypes, ClassifierMixin):
                 f"y has one row of the class {classes.tolist()[sizes.argmin()]!r}, and whatever sets that "
                 f"row apart would be selected. Merge or drop that class, or give {self._tuned}."
             )
+
+    def _read_weights(self, dataset: Dataset) -> tuple[np.ndarray, str]:
+        weights, reading = super()._read_weights(dataset)
+        if self.class_weight is not None:
+            labels = dataset.y.astype(int)
+            totals = np.bincount(labels, weights)
+            factors = self._class_factors(totals)
+            weights = weights * factors[labels] * totals.sum() / (factors @ totals)
+        return weights, reading
+
+    def _class_factors(self, totals: np.ndarray) -> np.ndarray:
+        """As in scikit-learn, a dictionary may leave classes out, or name some to spare, but not both."""
+        given, classes = self.class_weight, self.classes_.tolist()
+        if isinstance(given, str) and given == "balanced":
+            return 1 / totals
+        if not isinstance(given, Mapping) or (set(given) - set(classes) and set(classes) - set(given)):
+            raise ValueError(
+                f"class_weight is {given!r}. Pass 'balanced', None, or a dictionary whose keys are among the "
+                f"classes {classes}."
+            )
+        factors = [given.get(label, 1) for label in classes]
+        require("class_weight", factors, lambda x: np.isfinite(x) & (x > 0), "Pass positive numbers.")
+        return np.array(factors, float)
 
     def _folds(self, dataset: Dataset) -> Folds:
         with warnings.catch_warnings():

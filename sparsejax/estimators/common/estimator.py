@@ -9,6 +9,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
 from sparsejax.core.designs.operator import Operator
 from sparsejax.core.device.hardware import beside
@@ -21,6 +22,7 @@ from sparsejax.data.tables import column_labels, records_as_frame
 from sparsejax.estimators.common import precision, reporting
 from sparsejax.estimators.common.model import LinearModel, options
 from sparsejax.estimators.common.options import with_options_matched
+from sparsejax.estimators.common.weights import are_counts, relative
 from sparsejax.solvers.preparing import to_device
 from sparsejax.tuning.cross_validation import Fits
 from sparsejax.tuning.selection import Selection
@@ -36,11 +38,12 @@ class Estimator(LinearModel, abc.ABC):
     Its methods run on a draft: a copy whose options go by position, so that a failed fit changes nothing.
     """
 
-    _takes_shares = True  # Whether weights that sum to 1 are scaled to count the rows.
+    _weighs_as_given = False  # Whether "auto" takes any weights for counts.
 
     _: KW_ONLY
     keep: Any = None
     fit_intercept: bool = True
+    weights: str = "auto"
     dtype: Any = None
     progress: bool = True
 
@@ -59,7 +62,7 @@ class Estimator(LinearModel, abc.ABC):
                 their labels.
             y: (N,), or (N, T) for T targets, each tuned on its own. With genotypes, people who have no
                 value for a trait are left out of its fit.
-            sample_weight: (N,) or (N, T) frequency weights. Where a weight is 0, y may be NaN.
+            sample_weight: (N,) or (N, T), read as the option `weights` says. Where one is 0, y may be NaN.
             groups: (N,) labels. Rows that share one stay in the same fold.
             offset: (N,), added to the linear predictor; (N, K) for more than two classes. For counts it is
                 the logarithm of each row's exposure. Predicting then needs one too.
@@ -90,15 +93,14 @@ class Estimator(LinearModel, abc.ABC):
     ) -> tuple[Self, Dataset, dict[str, Any]]:
         """The draft, its data, and the fitted attributes that describe those."""
         intercept = bool(self.fit_intercept) or not self._loss.has_intercept
-        dataset, described = read_dataset(
-            X, y, sample_weight, self._outcome, by_row, intercept, self._takes_shares
-        )
+        dataset, described = read_dataset(X, y, sample_weight, self._outcome, by_row, intercept)
         draft = with_options_matched(self, dataset, column_labels(X), described.get("_levels", {}))
         vars(draft).update(described)
         if isinstance(X, Operator) and getattr(draft, "standardize", False) is None:
             vars(draft)["standardize"] = False  # Its coefficients are one signal, in one unit.
         draft._check_outcome(dataset)
-        return draft, dataset, described
+        weights, reading = draft._read_weights(dataset)
+        return draft, dataset._replace(weights=weights), described | {"weights_": reading}
 
     @contextlib.contextmanager
     def _placed(self, dataset: Dataset, dtype: np.dtype, label: str) -> Iterator[Data]:
@@ -138,6 +140,14 @@ class Estimator(LinearModel, abc.ABC):
 
     def _check_outcome(self, dataset: Dataset) -> None:
         """Refuse a y that this method cannot fit."""
+
+    def _read_weights(self, dataset: Dataset) -> tuple[np.ndarray, str]:
+        """Weights whose sum is the N of every formula, and how the given ones were read."""
+        check_choice("weights", self.weights, ("auto", "counts", "relative"))
+        counts = self.weights == "counts" or not dataset.has_rows
+        if self.weights == "auto":
+            counts = counts or self._weighs_as_given or are_counts(dataset, self._loss)
+        return (dataset.weights, "counts") if counts else (relative(dataset.weights), "relative")
 
     def _selection(self, dataset: Dataset) -> Selection:
         return Selection()

@@ -42,6 +42,11 @@ Args:
     draws: for each chain, after warm-up.
     keep: names or positions of columns that are always in the model, and never penalised.
     fit_intercept: whether to fit an intercept.
+    weights: how `sample_weight` is read. With "counts", 2 is the row twice. "relative" weights, such as a
+        survey's or precisions, are scaled to count the rows. "auto" takes for counts only whole numbers that
+        average at most 5, a table of counts, and under a likelihood the trials of a proportion.
+    class_weight: "balanced", or a dictionary from classes to what their rows' weights are multiplied by. The
+        weights keep their sum, and the probabilities are those of the reweighted classes.
     max_size: the most features that may be selected, besides those kept.
     init: the `path_` of an earlier fit of the same shapes, to start from.
     tol: how near to a solution a fit must be. The method's page in the manual says what it measures.
@@ -66,6 +71,7 @@ Attributes:
     path_: every fit that was made on all rows: the result of the path function, in NumPy arrays.
     n_iter_: how many steps or draws the chosen fit took, if the method counts them.
     n_samples_: how many rows were used.
+    weights_: how `sample_weight` was read: "counts" or "relative".
     n_features_in_: how many columns X had.
     feature_names_in_: their names, if they had any.
 """
