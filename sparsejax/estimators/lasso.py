@@ -29,7 +29,7 @@ class Lasso(Regressor, LassoOptions, TunedEstimator):
     1.9
     """
 
-    l1_ratio: float = 1.0
+    l1_ratio: Any = 1.0
     relax: bool = False
     _: KW_ONLY
     loss: Any = "squared"

@@ -175,6 +175,8 @@ class StabilitySelection(Selector, Regressor, LinearModel):
             )
         if lists_columns(getattr(self.estimator, "feature_groups", None)):
             raise ValueError("Copies of a column would split its selections. Pass feature_groups as labels.")
+        if np.size(getattr(self.estimator, "l1_ratio", 1)) > 1:
+            raise ValueError("Half-samples choose no l1_ratio. Give the estimator one number.")
         if getattr(self.estimator, "init", None) is not None:
             raise ValueError("The estimator's init has seen rows from both halves. Drop it.")
         if not (isinstance(self.threshold, numbers.Real) and 0.5 < float(self.threshold) <= 1):

@@ -73,13 +73,9 @@ class Estimator(LinearModel, abc.ABC):
         X = records_as_frame(X)
         draft, dataset, described = self._draft(X, y, sample_weight, **by_row)
         selection, dtypes = draft._selection(dataset), draft._dtypes(dataset.X)
-        begun = BACKGROUND_TIME if getattr(self, "polygenic", False) else 0
         for dtype in dtypes:
             with draft._placed(dataset, dtype, type(self).__name__) as data:
-                with progress_span(0, begun):
-                    jobs = draft._jobs(data)
-                with progress_span(begun, 1):
-                    fits = fit_targets(jobs, data, selection, strict=dtype != dtypes[-1])
+                fits = draft._fits(data, selection, strict=dtype != dtypes[-1])
                 if fits is None:  # float32 had too few digits, so float64 is next.
                     continue
                 with progress_span(1, 1):
@@ -154,6 +150,14 @@ class Estimator(LinearModel, abc.ABC):
 
     def _to_device(self, dataset: Dataset, dtype: np.dtype) -> Data:
         return to_device(self._outcome.decode(dataset), self.keep, self.fit_intercept, dtype, self._loss)
+
+    def _fits(self, data: Data, selection: Selection, strict: bool) -> Fits | None:
+        """Every target's path. If `strict`, it is None where the dtype has too few digits."""
+        begun = BACKGROUND_TIME if getattr(self, "polygenic", False) else 0
+        with progress_span(0, begun):
+            jobs = self._jobs(data)
+        with progress_span(begun, 1):
+            return fit_targets(jobs, data, selection, strict)
 
     def _jobs(self, data: Data) -> list[Job]:
         """Which solver fits which targets."""

@@ -13,7 +13,7 @@ Args:
     gammas: the values of `gamma` to choose among. None goes from sparse to dense until the held-out loss
         turns.
     gamma_offset: (D,) prior knowledge, added to each feature's prior log-odds. -1000 excludes a feature.
-    l1_ratio: the elastic net's mix, from 0 (ridge) to 1 (lasso).
+    l1_ratio: the elastic net's mix, from 0 (ridge) to 1 (lasso), or a list to choose among by `select`.
     relax: whether to blend each solution with the unpenalised fit on its features. The blend is chosen
         along with `alpha`; if `alpha` is given, the result is that fit alone.
     standardize: whether the penalty is on the effect of one standard deviation of each column. The result
@@ -61,6 +61,7 @@ Attributes:
     inclusion_: the probability of an effect at each feature.
     classes_: the labels, in the order of the columns of `predict_proba`.
     alpha_: the penalty that was used.
+    l1_ratio_: the mix that was used. `path_` and `scores_` are its own.
     gamma_: the prior log-odds that was used.
     standardize_: whether the columns were standardised.
     relaxation_: the share of the unpenalised fit in `coef_` and `path_`, from 0 to 1.
@@ -83,6 +84,7 @@ GOES_WITH = {
     "inclusion_": "credible_sets",
     "classes_": "predict_proba",
     "alpha_": "alpha",
+    "l1_ratio_": "l1_ratio",
     "gamma_": "gamma",
     "standardize_": "standardize",
     "relaxation_": "relax",

@@ -33,6 +33,7 @@ VARIANCE = (lambda value: np.isfinite(value) & (value > 0), "Pass a positive num
 RANGES: dict[str, tuple[Callable[[np.ndarray], Any], str]] = {
     **dict.fromkeys(("alpha", "alphas", "l1_weight"), PENALTY),
     **dict.fromkeys(("slab_variance", "g", "noise_variance", "prior_variance"), VARIANCE),
+    "l1_ratio": (lambda ratio: (ratio >= 0) & (ratio <= 1), "Pass numbers from 0 (ridge) to 1 (lasso)."),
     "gammas": (np.isfinite, "Pass finite log-odds."),
     "gamma_offset": (np.isfinite, "Pass finite log-odds; -1000 excludes a feature."),
     "penalty_factor": (lambda factor: factor >= 0, "Pass factors from 0 to inf."),

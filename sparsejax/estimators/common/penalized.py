@@ -10,6 +10,8 @@ from sklearn.base import BaseEstimator
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
+from sparsejax.core.driver import concatenate
+from sparsejax.core.lanes import progress_span, take
 from sparsejax.core.solver import Solver
 from sparsejax.data.dataset import Dataset
 from sparsejax.estimators.common.model import options
@@ -20,6 +22,8 @@ from sparsejax.solvers.lasso import LassoSolver
 from sparsejax.solvers.overlap import Copies, lists_columns
 from sparsejax.solvers.relaxed_lasso import BLENDS, RelaxedLasso
 from sparsejax.tuning.criteria import CRITERIA
+from sparsejax.tuning.cross_validation import Fits
+from sparsejax.tuning.selection import Selection
 
 
 @options
@@ -28,11 +32,12 @@ class LassoOptions(Iterating, BaseEstimator):
 
     _rules: ClassVar[tuple[str, ...]] = CRITERIA
     _copies = None  # A draft's, if its groups are lists of columns.
+    _turn = 0  # Which of `_ratios` a draft is fitting.
 
     feature_groups: Any = dataclasses.field(default=None, kw_only=True)
     alpha: Any = None
     _: KW_ONLY
-    l1_ratio: float = 1.0
+    l1_ratio: Any = 1.0
     relax: bool = False
     alphas: Any = None
     standardize: bool | None = None
@@ -68,6 +73,38 @@ class LassoOptions(Iterating, BaseEstimator):
             )
         return draft, dataset, described | {"_copies": copies}
 
+    @property
+    def _ratios(self) -> np.ndarray:
+        """The values of `l1_ratio`. The sparsest is first, and so wins a tie."""
+        if np.ndim(self.l1_ratio) > 1 or not np.size(self.l1_ratio):
+            raise ValueError(f"l1_ratio is {self.l1_ratio!r}. Pass a number, or a list of some.")
+        return np.unique(np.asarray(self.l1_ratio, float))[::-1]
+
+    def _selection(self, dataset: Dataset) -> Selection:
+        selection = super()._selection(dataset)
+        if self.alpha is None or len(self._ratios) == 1:
+            return selection
+        tuned = copy.copy(self)  # A given penalty is a grid of one point, on which the ratios compete.
+        tuned.alpha, tuned.alphas = None, [self.alpha]
+        return tuned._selection(dataset)
+
+    def _fits(self, data: Data, selection: Selection, strict: bool) -> Fits | None:
+        """Each ratio has a grid of its own, and each target keeps the path that reaches the best score."""
+        paths, count = [], len(self._ratios)
+        for turn in range(count):
+            self._turn = turn
+            with progress_span(turn / count, (turn + 1) / count):
+                if (fits := super()._fits(data, selection, strict)) is None:
+                    return None
+            paths.append(fits)
+        self._best = np.zeros(len(data.y), int)
+        if count == 1:
+            return paths[0]
+        self._best = np.argmin([selection.scores(fits, data)[0].min(axis=1) for fits in paths], axis=0)
+        chosen = [take(paths[turn], np.s_[target : target + 1]) for target, turn in enumerate(self._best)]
+        points = np.arange(max(fits.grid.shape[1] for fits in chosen))
+        return concatenate([fits.at_points(points.clip(max=fits.grid.size - 1)[None]) for fits in chosen])
+
     def _to_device(self, dataset: Dataset, dtype: np.dtype) -> Data:
         data = super()._to_device(dataset, dtype)
         return data if self._copies is None else self._copies.data(data)
@@ -84,7 +121,7 @@ class LassoOptions(Iterating, BaseEstimator):
     def _solver(self) -> Solver:
         check_choice("relax", self.relax, (True, False))
         penalty = PenaltyOptions(
-            l1_ratio=self.l1_ratio,
+            l1_ratio=float(self._ratios[self._turn]),
             penalty_factor=self.penalty_factor,
             standardize=standardizes(self),
             positive=self.positive,
@@ -112,6 +149,7 @@ class LassoOptions(Iterating, BaseEstimator):
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
         fitted = {"standardize_": standardizes(self), "relaxation_": np.array(self._blends)[self._variant]}
+        fitted["l1_ratio_"] = self._ratios[self._best]
         if self.feature_groups is not None:
             fitted["_group_labels"] = np.fromiter(self.feature_groups, object)
         return fitted
