@@ -73,7 +73,7 @@ class WithSets(BaseEstimator):
     def _summary_columns(self) -> dict[str, np.ndarray]:
         """`set_size` is that of the 95% set in which a feature is most probable, pure or not.
 
-        For variants, `set_span` is the distance from its first position to its last.
+        For variants, `set_span` is the distance from its first position to its last, on one chromosome.
         It takes the effect to exist. For a point estimate, `effect_probability` is the chance that it does.
         """
         if not hasattr(self, "_sets"):
@@ -81,17 +81,19 @@ class WithSets(BaseEstimator):
         sizes = np.ones((len(self._sets), self.coef_.shape[-1]), int)
         best = np.zeros(np.atleast_2d(self.coef_).shape)
         columns = {"effect_probability": self._existence} if hasattr(self, "_existence") else {}
-        positions = np.zeros(sizes.shape[1], int)
+        positions, chromosomes = np.zeros(sizes.shape[1], int), np.zeros(sizes.shape[1], object)
         if hasattr(self, "_variants"):
             positions[: len(self._variants["position"])] = self._variants["position"]
-        spans = np.zeros_like(sizes)
+            chromosomes[: len(self._variants["position"])] = self._variants["chromosome"]
+        spans = np.zeros(sizes.shape)
         for target, rankings in enumerate(self._sets):
             for ranking in filter(lambda ranking: len(ranking["members"]), rankings):
                 better = ranking["probability"] > best[target, ranking["members"]]
                 at = (target, ranking["members"][better])
                 size = size_at(ranking, 0.95 * ranking["probability"].sum())
                 sizes[at], best[at] = size, ranking["probability"][better]
-                spans[at] = np.ptp(positions[ranking["members"][:size]])
+                members = ranking["members"][:size]
+                spans[at] = np.ptp(positions[members]) if len(set(chromosomes[members])) == 1 else np.nan
         return columns | {"set_size": sizes} | ({"set_span": spans} if hasattr(self, "_variants") else {})
 
 
