@@ -34,11 +34,12 @@ def by_name(name: str, value: Any, names: Any, count: int, owner: str = "X") -> 
     labels = list(value if mapping else index)
     by_position = names is None or (set(labels) == set(range(count)) and set(labels).isdisjoint(names))
     wanted = list(range(count) if by_position else names)
-    order = list(range(count)) if labels == wanted else _order(name, labels, wanted, owner, names is None)
+    order = list(range(count)) if labels == wanted else order_of(name, labels, wanted, owner, names is None)
     return [value[labels[position]] for position in order] if mapping else value.iloc[order]
 
 
-def _order(name: str, labels: list[Any], wanted: list[Any], owner: str, unnamed: bool) -> list[int]:
+def order_of(name: str, labels: list[Any], wanted: list[Any], owner: str, unnamed: bool = False) -> list[int]:
+    """The place of each of the `wanted` among the `labels`, which must be the same ones."""
     known, positions = set(wanted), {label: position for position, label in enumerate(labels)}
     if unknown := [label for label in labels if label not in known]:
         remedy = f"Pass {owner} as a frame, or" if unnamed else "Correct them, or pass"

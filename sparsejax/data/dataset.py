@@ -1,5 +1,6 @@
 """One pass over X, y and all else that has rows: match the labels, read the codes, check the values."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,11 +8,10 @@ import numpy as np
 
 from sparsejax.data import codes, follow_up, outcomes, values
 from sparsejax.data.columns import in_target_order
-from sparsejax.data.levels import Encoding, Levels, category_candidates, is_category, reference_of
+from sparsejax.data.levels import categories, describe_levels, encode
 from sparsejax.data.rows import People, match_rows
 from sparsejax.data.summary import Summary
 from sparsejax.data.tables import (
-    Checked,
     as_array,
     as_pandas,
     as_sparse,
@@ -45,53 +45,57 @@ class Dataset(NamedTuple):
 
 
 def read_dataset(
-    X: Any, y: Any, sample_weight: Any, outcome: outcomes.Reader, by_row: dict[str, Any], intercept: bool
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    outcome: outcomes.Reader,
+    by_row: dict[str, Any],
+    intercept: bool,
+    penalized: Callable[[Any], np.ndarray],
 ) -> tuple[Dataset, dict[str, Any]]:
-    """An estimator's data, and the fitted attributes that describe them. `by_row` are any further fields."""
+    """An estimator's data, and the fitted attributes that describe them.
+
+    `by_row` are any further fields of a `Dataset`. `penalized` gives a mask of the columns from their labels.
+    """
     if isinstance(X, Summary):
         dataset = _summarised(X, y, outcome is outcomes.NUMBERS, sample_weight, *by_row.values())
         return dataset, {"_target_names": None, "n_samples_": round(X._samples)}
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    given = observe(X, y, sample_weight, outcome.joint, **by_row)
-    table = as_pandas(X)
-    matrix = None if category_candidates(table) else values.check_matrix(table)
-    count = (table if matrix is None else matrix).shape[0]
-    target, weights, fitted = outcome.read(given.y, count, given.weights)
-    counted = _any_by_row(weights)
-    if matrix is None:
-        table, described = _encode(table, counted, intercept)
-        matrix, fitted = values.check_matrix(table), fitted | described
+    given, X = observe(X, y, sample_weight, outcome.joint, **by_row), as_pandas(X)
+    matrix = X if (has_levels := bool(categories(X))) else values.check_matrix(X)
+    dataset, fitted = _read_rows(given, outcome, matrix.shape[0])
+    if has_levels:
+        fitted |= describe_levels(X, dataset.counted, intercept, penalized(given.names))
+        matrix, dataset = encode(X, fitted), dataset._replace(names=fitted["_encoded_names"])
+    else:
+        _refuse_categories(X, "only a frame's become indicators")
+        codes.refuse_bare_calls(matrix)
+    if outcome is not outcomes.SURVIVAL:
+        codes.refuse_missing_code(given.y, dataset.weights)
     if isinstance(X, People) and set(fitted.get("classes_", np.zeros(0)).tolist()) == {0, 1, 2}:
         raise ValueError(
             "y holds 0, 1 and 2, and beside PLINK's 1 for a control and 2 for a case, 0 means missing. "
             "Replace 0 by NaN if it does, or give three classes names."
         )
-    dataset = given._replace(
-        X=matrix,
-        y=target,
-        weights=weights,
-        offset=values.check_offset(given.offset, counted, outcome is outcomes.COUNTS),
-        groups=values.check_groups(given.groups, counted),
-        families=_families(X) if given.groups is None else None,
-        names=column_labels(table),
-    )
-    dataset, fitted = _with_follow_up(dataset, fitted)
-    fitted |= {"n_samples_": np.count_nonzero(weights, axis=0), "_has_offset": given.offset is not None}
-    return dataset, fitted
+    groups = values.check_groups(given.groups, dataset.counted)
+    fitted |= {
+        "n_samples_": np.count_nonzero(dataset.weights, axis=0),
+        "_has_offset": given.offset is not None,
+    }
+    return dataset._replace(
+        X=matrix, groups=groups, families=_families(X) if groups is None else None
+    ), fitted
 
 
 def read_scored(
     X: Any, y: Any, sample_weight: Any, outcome: outcomes.Reader, offset: Any, **by_row: Any
 ) -> tuple[Dataset, dict[str, Any]]:
-    """The same for a score. X is left for `predict` to read, less anyone who lacks a covariate and y too."""
+    """The same for a score. X is left for `predict` to read, less anyone who lacks a covariate."""
     given = observe(X, y, sample_weight, outcome.joint, offset=offset, **by_row)
-    target, weights, described = outcome.read(given.y, np.shape(y if X is None else X)[0], given.weights)
-    counted = _any_by_row(weights)
-    offset = values.check_offset(given.offset, counted, outcome is outcomes.COUNTS)
-    offset = None if offset is None else np.where(counted, offset.T, 0).T
-    dataset = Dataset(X, target, weights, offset, strata=given.strata, entry=given.entry)
-    dataset, described = _with_follow_up(dataset, described)
+    dataset, described = _read_rows(given, outcome, np.shape(y if X is None else X)[0])
+    counted = dataset.counted
+    dataset = dataset._replace(offset=None if offset is None else np.where(counted, dataset.offset.T, 0).T)
     if isinstance(X, People) and X._gaps:
         by_row = {name: getattr(dataset, name) for name in ("X", "y", "weights", "offset", "strata", "entry")}
         dataset = dataset._replace(**{name: x[counted] for name, x in by_row.items() if x is not None})
@@ -133,12 +137,7 @@ def read_arrays(
         return _summarised(X, y, kind == "numbers" and not joint, sample_weight, *observed.values())
     given = observe(X, y, sample_weight, joint, **observed)
     X, y, weights = as_pandas(X), given.y, given.weights
-    for position in category_candidates(X):
-        if is_category(column := X.iloc[:, position]):
-            raise TypeError(
-                f"The column {column.name!r} of X holds categories, and a path function takes numbers. "
-                "Encode it with pandas.get_dummies, or use an estimator."
-            )
+    _refuse_categories(X, "a path function takes numbers")
     X = as_sparse(X)
     X = as_array("X", X) if is_frame(X) or isinstance(X, list) else X
     codes.refuse_bare_calls(X)
@@ -161,7 +160,7 @@ def read_arrays(
 
 
 def observe(X: Any, y: Any, sample_weight: Any, joint: bool, **more: Any) -> Dataset:
-    """The arguments in the order of X. People who have no value for a trait get a weight of 0 in it."""
+    """The arguments in the order of X. People who lack a trait or a covariate get a weight of 0."""
     given = {
         name: unsharded(value) for name, value in {"y": y, "sample_weight": sample_weight, **more}.items()
     }
@@ -169,9 +168,9 @@ def observe(X: Any, y: Any, sample_weight: Any, joint: bool, **more: Any) -> Dat
     y = given.pop("y")
     weights = in_target_order(given.pop("sample_weight"), y)
     dataset = Dataset(X, y, weights, **given, names=column_labels(X), target_names=column_labels(y))
-    if not isinstance(X, People) or y is None or is_traced(y) or np.shape(y)[:1] != X.shape[:1]:
+    if not isinstance(X, People) or y is None or not (is_traced(y) or np.shape(y)[:1] == X.shape[:1]):
         return dataset
-    missing = codes.unobserved("y", y)
+    missing = np.zeros(X.shape[0], bool) if is_traced(y) else codes.unobserved("y", y)
     missing = (_any_by_row(missing) if joint else missing).T | absent.pop("y", False)
     if given.get("event") is not None and not is_traced(given["event"]):
         missing = missing | codes.unobserved("event", given["event"]) | absent.pop("event", False)
@@ -179,23 +178,24 @@ def observe(X: Any, y: Any, sample_weight: Any, joint: bool, **more: Any) -> Dat
         raise ValueError(
             "No sample of the genotypes has a value for some trait of y. Drop it, or check the ids."
         )
-    if missing.any():
-        dataset = dataset._replace(weights=_without(missing.T, weights))
-    used = _any_by_row(~missing.T)
-    if weights is not None and not is_traced(weights) and np.shape(weights)[:1] == used.shape:
+    used = np.atleast_2d(~missing)
+    if weights is not None and not is_traced(weights) and np.shape(weights)[:1] == X.shape[:1]:
         weighted = _any_by_row(np.asarray(as_array("sample_weight", weights)))
         used &= weighted | absent.get("sample_weight", False)
+    gaps = X._left_out(used)
     for name, lacking in absent.items():
-        if (lacking & used).any():
-            raise ValueError(
-                f"{name} has no row for {X._who(lacking & used)}. Add them, or drop them from y."
-            )
-    X._require_covariates(used)
-    return dataset
+        if (lacking := lacking & used.any(axis=0) & ~gaps).any():
+            raise ValueError(f"{name} has no row for {X._who(lacking)}. Add them, or drop them from y.")
+    return (
+        dataset._replace(weights=_without((missing | gaps).T, weights)) if (missing | gaps).any() else dataset
+    )
 
 
-def _with_follow_up(dataset: Dataset, fitted: dict[str, Any]) -> tuple[Dataset, dict[str, Any]]:
+def _read_rows(given: Dataset, outcome: outcomes.Reader, rows: int) -> tuple[Dataset, dict[str, Any]]:
     """Any strata become places in `strata_`, and any entry the number of `_times` that it is not before."""
+    y, weights, fitted = outcome.read(given.y, rows, given.weights)
+    offset = values.check_offset(given.offset, _any_by_row(weights), outcome is outcomes.COUNTS)
+    dataset = given._replace(y=y, weights=weights, offset=offset)
     if dataset.strata is not None:
         strata, labels = follow_up.read_strata(dataset.strata, len(dataset.y), dataset.counted)
         dataset, fitted = dataset._replace(strata=strata), fitted | {"strata_": labels}
@@ -246,22 +246,20 @@ def _summarised(X: Summary, y: Any, numbers: bool, *by_row: Any) -> Dataset:
     return Dataset(*X._as_data(), names=X._names, has_rows=False)
 
 
-def _encode(X: Any, counted: np.ndarray, intercept: bool) -> tuple[Any, dict[str, Any]]:
-    encoding = Encoding.of(X, counted, intercept)
-    if not encoding.indicated:
-        return X, {}
-    table, compared = encoding.apply(X), dict[str, str]()
-    for position, indicated in encoding.indicated.items():
-        compared |= reference_of(str(X.columns[position]), Levels(indicated, encoding.references[position]))
-    return table, {
-        "_levels": encoding.indicated,
-        "_references": encoding.references,
-        "_encoded_names": column_labels(table),
-        "_compared_with": compared,
-    }
+def _refuse_categories(X: Any, reason: str) -> None:
+    """In a frame, or in an array of objects, whose text would otherwise be read as numbers."""
+    if isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2:
+        import pandas as pd
+
+        X = pd.DataFrame(X)
+    for column in categories(X).values():
+        raise TypeError(
+            f"The column {column.name!r} of X holds categories, and {reason}. Pass a frame to an estimator, "
+            "or convert it with pandas.get_dummies or pandas.to_numeric."
+        )
 
 
-def _families(X: Checked) -> np.ndarray | None:
+def _families(X: Any) -> np.ndarray | None:
     """PLINK's family 0 is none."""
     if not isinstance(X, People) or X._ids is None:
         return None

@@ -9,7 +9,8 @@ import numpy as np
 from sparsejax.data import codes, values
 from sparsejax.data.tables import as_numbers, as_pandas, column_names, is_frame, is_missing
 
-NO_EVENT = re.compile(r"cens|alive|living|survived|no.?event|event.?free")  # Names that say 1 is no event.
+# Names that say 1 is no event. CNSR is CDISC's. A "license" or a "census" says nothing.
+NO_EVENT = re.compile(r"(?<!li)cens(?!e|us|ion)|cnsr|alive|living|survived|(?<![a-z])no.?event|event.?free")
 DAY = np.timedelta64(1, "D")
 
 Target = tuple[np.ndarray, np.ndarray, dict[str, Any]]
@@ -26,15 +27,14 @@ class Reader(NamedTuple):
 
 def _numbers(y: Any, rows: int, sample_weight: Any) -> Target:
     target, weights = values.check_target(y, rows, sample_weight)
-    codes.refuse_missing_code(target, weights)
     return target, weights, {"_target_names": column_names(y)}
 
 
 def _counts(y: Any, rows: int, sample_weight: Any) -> Target:
-    counts, weights = values.check_target(y, rows, sample_weight)
+    counts, weights, fitted = _numbers(y, rows, sample_weight)
     remedy = "A count cannot be negative. Correct or drop that row."
     values.require("y", counts, lambda y: (y >= 0) | (weights == 0), remedy)
-    return counts, weights, {"_target_names": column_names(y)}
+    return counts, weights, fitted
 
 
 def _classes(y: Any, rows: int, sample_weight: Any) -> Target:
@@ -51,8 +51,6 @@ def _classes(y: Any, rows: int, sample_weight: Any) -> Target:
             f"y holds {entry} at position {bad[0]}, and NaN or infinity is not a label. Drop that row, or "
             "give it a sample_weight of 0."
         )
-    if labels.dtype.kind in "if":
-        codes.refuse_missing_code(labels, weights)
     target = np.zeros(rows)
     classes, target[counted] = np.unique(labels[counted], return_inverse=True)
     return target, weights, {"classes_": classes}

@@ -10,6 +10,7 @@ import numpy as np
 from sparsejax.data.tables import Checked, Table, as_pandas, index_of, is_frame
 
 ID_COLUMNS = ("fid", "iid", "sid")
+OTHER_IDS = ("id", "sample", "sampleid", "samplename", "eid", "subject", "subjectid", "participantid", "name")
 LARGEST_ROW_NUMBER = 100_000  # A larger label that is also someone's id is taken to be that.
 WHOLE_NUMBER = re.compile(r"^0*(\d+)(\.0)?$")
 
@@ -35,12 +36,19 @@ class People(Checked):
         name = f"row {first}" if self._ids is None else f"sample {self._ids['iid'][first]!r}"
         return name + f" and {more} more" * bool(more)
 
-    def _require_covariates(self, used: Any = True, names: Any = None) -> None:
+    def _left_out(self, used: np.ndarray) -> np.ndarray:
+        """Who lacks a covariate. That may be up to a fifth of those who are `used` (T, N) for a trait."""
+        gaps = np.any([np.zeros(self.shape[0], bool), *self._gaps.values()], axis=0)
+        for people in used[5 * (used & gaps).sum(axis=1) > used.sum(axis=1)]:
+            self._require_covariates(people, why=" Over a fifth of the people would be left out.")
+        return gaps
+
+    def _require_covariates(self, used: Any = True, names: Any = None, why: str = "") -> None:
         """Of the people who are `used`, and by default every covariate."""
-        for name, gaps in self._gaps.items():
+        for name, gaps in sorted(self._gaps.items(), key=lambda item: -np.sum(item[1] & used)):
             if (names is None or name.partition("=")[0] in names) and (gaps & used).any():
                 raise ValueError(
-                    f"The covariate {name.partition('=')[0]!r} is missing for {self._who(gaps & used)}. "
+                    f"The covariate {name.partition('=')[0]!r} is missing for {self._who(gaps & used)}.{why} "
                     "Impute it, or leave them out of the genotypes."
                 )
 
@@ -80,8 +88,8 @@ def is_numbering(index: Any) -> bool:
 
 
 def heading(label: Any) -> str:
-    """A column's name in one spelling."""
-    return str(label).strip().lower().lstrip("#")
+    """A column's name in one spelling: its letters and digits, in lower case."""
+    return re.sub(r"[\W_]", "", str(label).lower())
 
 
 def comparable(*sides: list[Any]) -> list[Keys]:
@@ -104,18 +112,29 @@ def _find(name: str, index: Any, other: str, reference: Any) -> np.ndarray | Non
     levels = shared if len(shared) == depth else range(-depth, 0)
     given, wanted = comparable(*([side.get_level_values(k) for k in levels] for side in (index, reference)))
     shuffled = collections.Counter(given) == collections.Counter(wanted)
-    if given == wanted or (not shuffled and (is_numbering(index) or is_numbering(reference))):
+    numbered = [side for side in (index, reference) if is_numbering(side)]
+    default = any(map(is_default, numbered))
+    if given == wanted or (numbered and not shuffled and (default or not _are_same_ids(given, wanted))):
         return None
-    if any(is_numbering(side) and is_default(side) for side in (index, reference)):
+    if default:
         raise _ambiguous(name, other)
-    rows = _positions(name, given, wanted)
-    if (rows < 0).any():
+    _require_all(name, other, set(given), wanted)
+    return _positions(name, given, wanted)
+
+
+def _are_same_ids(given: Keys, wanted: Keys) -> bool:
+    """Whether most labels are shared, unless one side only numbers the same rows from another start."""
+    shifts = {int(a) - int(b) for (*_, a), (*_, b) in zip(given, wanted, strict=False) if (a + b).isdecimal()}
+    return 2 * len(set(given) & set(wanted)) > len(wanted) and (len(shifts) > 1 or len(given) != len(wanted))
+
+
+def _require_all(name: str, other: str, given: set[Any], wanted: Keys) -> None:
+    if absent := [key for key in wanted if key not in given]:
         raise ValueError(
-            f"{other} has a row labelled {' '.join(wanted[rows.argmin()])!r}, and {name} has none: it lacks "
-            f"{np.sum(rows < 0)} of the {len(rows)}. Give both the same labels, or pass {name}.to_numpy() if "
+            f"{other} has a row labelled {' '.join(absent[0])!r}, and {name} has none: it lacks "
+            f"{len(absent)} of the {len(wanted)}. Give both the same labels, or pass {name}.to_numpy() if "
             "the order is right."
         )
-    return rows
 
 
 def _find_people(name: str, index: Any, ids: Table) -> np.ndarray | None:
@@ -134,6 +153,8 @@ def _find_people(name: str, index: Any, ids: Table) -> np.ndarray | None:
             raise _ambiguous(name, "the genotypes")
         large = any(int(label) > LARGEST_ROW_NUMBER for (label,) in shared)
         if is_default(index) or not (shuffled or large or (shared and len(given) != len(wanted))):
+            if not is_default(index) and _are_same_ids(given, wanted):
+                _require_all(name, "X", shared, wanted)
             return None
     if not shared:
         raise ValueError(

@@ -24,7 +24,6 @@ def check_matrix(X: Any) -> Any:
     if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind != "c":
         return _check_on_device(X)
     X = _numbers("X", X, ensure_2d=True)
-    codes.refuse_bare_calls(X)
     if X.dtype.kind == "f":
         with np.errstate(over="ignore", invalid="ignore"):
             suspect = not np.isfinite(X.sum())  # One pass and no copy, when all is well.

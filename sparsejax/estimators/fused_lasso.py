@@ -37,6 +37,7 @@ class FusedLasso(Regressor, Iterating, TunedEstimator):
     """
 
     _rules = CRITERIA
+    _needs_references = True  # A shift of all the coefficients is free.
     _signal = False  # Whether X was None.
 
     alpha: Any = None

@@ -3,6 +3,8 @@
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
@@ -10,7 +12,9 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sparsejax.core.device.memory import require_memory
 from sparsejax.data.columns import check_columns
+from sparsejax.data.levels import encode
 from sparsejax.data.tables import as_numbers, as_pandas, column_names, records_as_frame
 from sparsejax.estimators.common import cohorts
 from sparsejax.estimators.common.model import LinearModel, options
@@ -35,7 +39,10 @@ class Selector(SelectorMixin):
             if (names := column_names(X)) is not None:
                 check_columns(names, getattr(self, "feature_names_in_", None))
             validate_data(self, X, skip_check_array=True, reset=False)
-            return model._encoded(X).loc[:, mask].set_axis(X.index)
+            chosen, remedy = encode(X, vars(model))[:, mask], "Select fewer, or merge the rare levels."
+            require_memory(len(X) * mask.sum(), chosen.dtype, "The selected columns", remedy, host=True)
+            chosen = chosen.toarray() if issparse(chosen) else chosen
+            return pd.DataFrame(chosen, X.index, self.get_feature_names_out())
         if not (isinstance(X, Genotypes) and hasattr(model, "_variants")):
             return super().transform(as_numbers(X) if np.ma.isMaskedArray(X) else X)
         return X[:, cohorts.selected_columns(model, X)]

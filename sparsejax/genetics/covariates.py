@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sparsejax.data.codes import unobserved
-from sparsejax.data.levels import Levels, find_levels, indicators, reference_of
+from sparsejax.data.codes import PLINK_NO_LEVEL, unobserved
+from sparsejax.data.levels import Levels, find_levels, indicators, is_category
 from sparsejax.data.rows import indexed_by_id, match_rows
 from sparsejax.data.tables import Table, as_numbers, as_pandas, index_of, is_frame
 from sparsejax.genetics.scoring import Weights, score
@@ -39,11 +39,12 @@ def read_covariates(G: "Genotypes", table: Any) -> tuple[Table, Coding]:
             )
         gaps = unobserved(f"The covariate {name!r}", column) | absent.get("table", False)
         column = pd.Series(column, name=name).reset_index(drop=True)
-        if (levels := find_levels(name, column.mask(gaps))) is not None:
-            coding["levels"][name], found = tuple(levels), indicators(name, column.mask(gaps), levels)
+        if is_category(present := column.mask(gaps)):
+            coding["levels"][name] = tuple(levels := find_levels(present))
+            found = _indicators(name, present, levels)
         else:
-            found = {name: _numbers(name, column)}
-            coding["axes"] |= _axis(name, _numbers(name, pd.Series(given)))
+            found = {name: _numbers(name, present)}
+            coding["axes"] |= _axis(name, _numbers(name, pd.Series(given).replace(PLINK_NO_LEVEL, None)))
         for label, values in found.items():
             if label in columns or label in G._labels.covariates or label in G._labels.variants["id"]:
                 raise ValueError(f"There is already a column named {label!r}. Rename the covariate.")
@@ -53,21 +54,17 @@ def read_covariates(G: "Genotypes", table: Any) -> tuple[Table, Coding]:
 
 def covariates_for(G: "Genotypes", names: list[str], coding: Coding, tolerant: bool) -> np.ndarray:
     """(N, C) a model's covariates for this cohort, coded as they were in training."""
-    import pandas as pd
-
     own = G._labels.coding
     G._require_covariates(names=[name.partition("=")[0] for name in names])
     columns = dict(zip(G._labels.covariates, np.asarray(G._covariates).T, strict=True))
+    # One cohort's table may hold as plain numbers what the other's held as numbered categories.
+    for name, (indicated, references) in own.get("levels", {}).items():
+        labels = np.full(len(G), references[0], object)
+        for level in indicated:
+            labels[columns[f"{name}={level}"] == 1] = level
+        columns[name] = _numbers(name, labels) if name in names else labels
     for name, levels in coding.get("levels", {}).items():
-        if (theirs := own.get("levels", {}).get(name)) is not None:
-            labels = np.full(len(G), theirs[1][0], object)
-            for level in theirs[0]:
-                labels[columns.pop(f"{name}={level}") == 1] = level
-        elif name in columns:  # Numbered categories, which this cohort's table held as plain numbers.
-            labels = columns[name]
-        else:
-            continue
-        columns |= indicators(name, pd.Series(labels), Levels(*levels))
+        columns |= _indicators(name, columns[name], Levels(*levels)) if name in columns else {}
     projection = coding.get("projection")
     if projection and not np.array_equal(projection["loadings"], own.get("projection", {}).get("loadings")):
         columns |= project(G, projection, tolerant)
@@ -94,7 +91,14 @@ def project(G: "Genotypes", projection: dict[str, Any], tolerant: bool) -> Table
 def references(coding: Coding) -> dict[str, str]:
     """The level that each indicator is compared with."""
     levels = coding.get("levels", {})
-    return {key: first for name in levels for key, first in reference_of(name, Levels(*levels[name])).items()}
+    return {key: first for name in levels for key, first in Levels(*levels[name]).compared_with(name).items()}
+
+
+def _indicators(name: str, labels: Any, levels: Levels) -> Table:
+    import pandas as pd
+
+    columns = indicators(pd.Series(labels, name=name), levels).toarray().T
+    return dict(zip(levels.names(name), columns, strict=True))
 
 
 def _named_columns(G: "Genotypes", table: Any) -> list[tuple[str, Any]]:

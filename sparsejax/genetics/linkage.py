@@ -36,7 +36,8 @@ def linkage_of(panel: Genotypes) -> Linkage:
 
 
 def _find(panel: Genotypes) -> Linkage:
-    panel._require_covariates()
+    if panel._gaps:
+        panel = panel[~panel._left_out(np.ones((1, len(panel)), bool))]
     variants, calls = panel._labels.variants, panel._on_host()
     covariates = np.asarray(panel._covariates, float)
     basis = scipy.linalg.orth(covariates - covariates.mean(axis=0)).astype(np.float32)

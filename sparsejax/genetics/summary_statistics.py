@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sparsejax.data.columns import by_name
+from sparsejax.data.columns import order_of
 from sparsejax.data.rows import is_default
 from sparsejax.data.summary import Summary, stand_in
-from sparsejax.data.tables import as_array, as_pandas, column_labels, index_of, is_frame
+from sparsejax.data.tables import as_array, column_labels, index_of
 from sparsejax.genetics import mismatch
 from sparsejax.genetics.labels import Labels, variant_table
 
@@ -96,26 +96,25 @@ def check_people(name: str, size: Any) -> None:
 
 def _aligned(z: Any, correlation: Any, variants: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     """The arrays in one order, and what names the variants."""
-    columns, index = column_labels(correlation), index_of(z)
-    if variants is None:
-        named = [labels for labels in (index, columns) if labels is not None and not is_default(labels)]
-        variants = list(named[0]) if named else None
+    labels = index_of(z), column_labels(correlation), index_of(correlation)
+    of_z, columns, rows = (None if x is None or is_default(x) else list(map(str, x)) for x in labels)
+    variants = (of_z or columns or rows) if variants is None else variants
     shape, count = np.shape(correlation), len(np.atleast_1d(z))
     if np.ndim(z) != 1 or not count or shape != (count, count):
         raise ValueError(
             f"z has shape {np.shape(z)} and correlation {shape}. Pass (variants,) and (variants, variants)."
         )
-    if variants is not None:
-        ids = variant_table(variants, count)["id"]
-        z = by_name("z", z, ids, count, "the study")
-        if is_frame(correlation):
-            correlation = as_pandas(correlation)
-            order = correlation.iloc[0].copy()
-            order[:] = np.arange(count)
-            positions = np.asarray(by_name("correlation", order, ids, count, "the study"), int)
-            correlation = correlation.iloc[positions, positions]
-    z = as_array("z", np.asarray(z)).astype(float)
-    return z, as_array("correlation", np.asarray(correlation)).astype(float), variants
+    z, correlation = as_array("z", np.asarray(z)), as_array("correlation", np.asarray(correlation))
+    ids = variant_table(variants, count)["id"].tolist()
+
+    def order(name: str, given: Any) -> Any:
+        numbered = given is None or (set(given).isdisjoint(ids) and all(map(str.isdecimal, given)))
+        return range(count) if numbered or given == ids else order_of(name, given, ids, "the study")
+
+    # An axis of the correlations that does not carry the ids is in the order of the one that does.
+    axes: Any = [axis for axis in (rows, columns) if set(axis or ()) == set(ids)] or [columns or rows]
+    correlation = correlation[np.ix_(order("correlation", axes[0]), order("correlation", axes[-1]))]
+    return z[order("z", of_z)].astype(float), correlation.astype(float), variants
 
 
 def _check_values(z: np.ndarray, correlation: np.ndarray, ids: np.ndarray) -> None:

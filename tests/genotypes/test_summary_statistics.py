@@ -77,6 +77,20 @@ def test_a_swapped_allele_is_named_and_labels_are_matched():
         sj.SummaryStatistics(z, frame, samples)
 
 
+@pytest.mark.parametrize("names", [np.array([f"rs{j}" for j in range(30)]), 1000 + np.arange(30)])
+def test_either_axis_of_the_correlations_may_carry_the_ids(names):
+    z, R, samples = summarise(*study(200))
+    plain, (one, other) = sj.SummaryStatistics(z, R, samples)._table, np.argsort([z, np.abs(z)])
+    for frame in [
+        pd.DataFrame(R[one][:, one], index=names[one]),
+        pd.DataFrame(R[one][:, one], columns=names[one]),
+        pd.DataFrame(R[one][:, one], names[one], [f"V{j}" for j in range(30)]),
+        pd.DataFrame(R[one][:, other], names[one], names[other]),
+    ]:
+        table = sj.SummaryStatistics(pd.Series(z, names), frame, samples)._table
+        assert_allclose(table.T @ table, plain.T @ plain, atol=1e-9)
+
+
 @pytest.mark.parametrize(
     ("z", "R", "samples", "message"),
     [

@@ -109,19 +109,40 @@ def test_people_are_matched_by_id_and_left_out_where_they_have_no_value(fit):
         fit(G, trait, sample_weight=pd.Series(1, IDS[:-1]))
 
 
-def test_the_model_counts_its_samples_and_names_who_lacks_a_covariate():
-    X, trait = G.with_covariates(pd.Series(TRAIT[::-1], IDS, name="age")[2:]), pd.Series(TRAIT, IDS)
-    model = sj.Ridge(1.0).fit(X, trait[2:])
-    assert model.n_samples_ == 198 and model.score(X, trait[2:]) == pytest.approx(
-        model.score(X[2:], TRAIT[2:])
+def test_people_who_lack_a_covariate_are_left_out_and_counted():
+    age, site = pd.Series(TRAIT[::-1], IDS, name="age"), np.resize(["a", "b"], 200).astype(object)
+    site[2] = "NONE"
+    X, trait = G.with_covariates(age[2:]).with_covariates({"site": site}), pd.Series(TRAIT, IDS)
+    model, expected = sj.Ridge(1.0).fit(X, trait[1:]), sj.Ridge(1.0).fit(np.asarray(X[3:]), TRAIT[3:])
+    assert model.n_samples_ == 197 and model.score(X, trait) == pytest.approx(model.score(X[3:], TRAIT[3:]))
+    assert_allclose(model.coef_[:6], expected.coef_[:6], atol=0.01)
+    for path in (sj.ridge_path, jax.jit(sj.ridge_path)):
+        assert_allclose(path(X, TRAIT, 1.0).coef[0], model.coef_, atol=1e-4)
+    with pytest.raises(ValueError, match="'age' is missing for sample 's1'"):
+        model.predict(X[1:])
+
+
+@both
+def test_no_more_than_a_fifth_are_left_out_for_a_covariate(fit):
+    age = pd.Series(TRAIT[::-1], IDS, name="age")
+    assert_allclose(
+        fit(G.with_covariates(age[40:]), TRAIT), fit(G[40:].with_covariates(age), TRAIT[40:]), atol=1e-3
     )
-    for use in (
-        lambda: model.fit(X, trait[1:]),
-        lambda: sj.lasso_path(X, trait[1:]),
-        lambda: model.predict(X[1:]),
-    ):
-        with pytest.raises(ValueError, match="'age' is missing for sample 's1'"):
-            use()
+    with pytest.raises(ValueError, match=r"'age' is missing for sample 's0' and 40 more\. Over a fifth"):
+        fit(G.with_covariates(age[41:]), TRAIT)
+
+
+@both
+@pytest.mark.parametrize(
+    "X",
+    [pd.DataFrame(CALLS * 1.0, 1000 + np.arange(200)), sj.Genotypes(CALLS, samples=1000 + np.arange(200))],
+)
+def test_unnamed_ids_that_nearly_all_agree_do_not_go_by_position(fit, X):
+    y = pd.Series(TRAIT, 1000 + np.arange(200))
+    for order in (np.arange(200), np.random.default_rng(0).permutation(200)):
+        with pytest.raises(ValueError, match="a row labelled '1007', and y has none"):
+            fit(X, y.rename({1007: 5000}).iloc[order])
+    assert_allclose(fit(X, pd.concat([y, pd.Series({7: 99.0})])[::-1]), fit(X, TRAIT))
 
 
 @pytest.mark.parametrize("index", [1000007 + np.arange(200), pd.Index(np.arange(1, 201), name="IID")])

@@ -37,14 +37,20 @@ def test_a_text_column_is_found(name):
 
 @pytest.mark.parametrize("base", [X, G], ids=["frame", "genotypes"])
 @pytest.mark.parametrize(
-    "spell", [pd.Categorical, lambda site: np.char.add("s", site.astype(str))], ids=["numbers", "text"]
+    "spell",
+    [
+        pd.Categorical,
+        lambda site: np.char.add("s", site.astype(str)),
+        lambda site: np.char.zfill(site.astype(str), 5),
+    ],
+    ids=["numbers", "text", "codes"],
 )
 def test_levels_have_their_own_effects_whichever_a_cohort_has(base, spell):
     def with_site(rows):
         site = {"site": spell(SITE[rows])}
         return G[rows].with_covariates(site) if base is G else X[rows].assign(**site)
 
-    model = sj.Ridge(1e-3).fit(with_site(SITE > 0), BY_SITE)
+    model = sj.Ridge(0).fit(with_site(SITE > 0), BY_SITE)
     table = model.summary().filter(like="site", axis=0)
     assert_allclose(table["coef"], [3, 0], atol=0.01)
     assert table["reference"].str.endswith("11").all()
@@ -74,6 +80,8 @@ def test_a_path_function_refuses_categories():
     [
         {"days_to_event": TIME, "status": 1 * EVENT},
         {"status": 1 + EVENT, "time": TIME},
+        {"license_revoked": 1 * EVENT, "time": TIME},
+        {"moved_by_census": EVENT, "time": TIME},
         {"time": pd.to_timedelta(TIME, "D"), "died": 1.0 * EVENT},
     ],
 )
@@ -90,6 +98,8 @@ def test_survival_tables_as_they_are_kept(y):
     ("model", "y", "more", "message"),
     [
         (sj.CoxLasso(), pd.DataFrame({"time": TIME, "censored": ~EVENT}), {}, "marked the censored times"),
+        (sj.CoxLasso(), pd.DataFrame({"AVAL": TIME, "CNSR": 1 - EVENT}), {}, "marked the censored times"),
+        (sj.CoxLasso(), pd.DataFrame({"os": TIME, "oscens": 1 - EVENT}), {}, "marked the censored times"),
         (sj.CoxLasso(), pd.DataFrame({"time": TIME - 1, "event": EVENT}), {}, "A time cannot be negative"),
         (
             sj.CoxLasso(),

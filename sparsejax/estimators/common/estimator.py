@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from typing import Any, Self
@@ -21,7 +22,7 @@ from sparsejax.data.summary import Summary
 from sparsejax.data.tables import column_labels, records_as_frame
 from sparsejax.estimators.common import precision, reporting
 from sparsejax.estimators.common.model import LinearModel, options
-from sparsejax.estimators.common.options import with_options_matched
+from sparsejax.estimators.common.options import penalized_columns, with_options_matched
 from sparsejax.estimators.common.weights import are_counts, relative
 from sparsejax.solvers.preparing import to_device
 from sparsejax.tuning.cross_validation import Fits
@@ -39,6 +40,7 @@ class Estimator(LinearModel, abc.ABC):
     """
 
     _weighs_as_given = False  # Whether "auto" takes any weights for counts.
+    _needs_references = False  # Whether a column of categories needs a reference level even when penalised.
 
     _: KW_ONLY
     keep: Any = None
@@ -89,7 +91,8 @@ class Estimator(LinearModel, abc.ABC):
     ) -> tuple[Self, Dataset, dict[str, Any]]:
         """The draft, its data, and the fitted attributes that describe those."""
         intercept = bool(self.fit_intercept) or not self._loss.has_intercept
-        dataset, described = read_dataset(X, y, sample_weight, self._outcome, by_row, intercept)
+        penalized = functools.partial(penalized_columns, self)
+        dataset, described = read_dataset(X, y, sample_weight, self._outcome, by_row, intercept, penalized)
         draft = with_options_matched(self, dataset, column_labels(X), described.get("_levels", {}))
         vars(draft).update(described)
         if isinstance(X, Operator) and getattr(draft, "standardize", False) is None:

@@ -18,9 +18,8 @@ from sparsejax.core.result import fingerprints
 from sparsejax.data import outcomes
 from sparsejax.data.columns import check_columns, in_target_order
 from sparsejax.data.dataset import Dataset, read_offset, read_scored
-from sparsejax.data.levels import Encoding
+from sparsejax.data.levels import encode
 from sparsejax.data.tables import Checked, as_pandas, column_names, index_of, is_frame
-from sparsejax.data.values import check_matrix
 from sparsejax.estimators.common import cohorts
 from sparsejax.estimators.common.manual import explained
 from sparsejax.genetics.genotypes import Genotypes
@@ -170,18 +169,12 @@ class LinearModel(BaseEstimator):
         if names is not None or is_frame(X):  # Wrong names explain wrong values, so they come first.
             named = not isinstance(X, Genotypes) or fitted is not None
             validate_data(self, _header(X) if named else X, skip_check_array=True, reset=False)
-        matrix = check_matrix(self._encoded(X))
+        matrix = encode(X, vars(self))
         if names is None and not is_frame(X):
             validate_data(self, matrix, skip_check_array=True, reset=False)
         if isinstance(X, Genotypes):
             X._require_covariates()
         return precise_product(matrix, self.coef_)
-
-    def _encoded(self, X: Any) -> Any:
-        """X with its categories as the indicators that the model was fitted on."""
-        if not hasattr(self, "_levels"):
-            return X
-        return Encoding(self._levels, getattr(self, "_references", {})).apply(X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -65,20 +65,40 @@ def with_options_matched(estimator: Any, dataset: Dataset, names: Any, levels: d
     return method
 
 
+def penalized_columns(estimator: Any, names: np.ndarray) -> np.ndarray:
+    """A mask of the columns of a frame that the estimator shrinks or selects among."""
+    alpha, factors = getattr(estimator, "alpha", None), _by_column(estimator, "penalty_factor", names)
+    unpenalized = np.all(np.asarray(list(alpha.values()) if isinstance(alpha, Mapping) else alpha) == 0)
+    penalized = np.full(len(names), not (unpenalized or estimator._needs_references))
+    penalized[[entry for entry in _kept_columns(estimator.keep, names) if not isinstance(entry, str)]] = False
+    return penalized if factors is None else penalized & (np.asarray(factors) != 0)
+
+
 def _spread_over_indicators(method: Any, names: np.ndarray, source: np.ndarray) -> None:
     """What was said of a column of categories is said of each of its indicators."""
     if getattr(method, "_groups_by_default", False) and method.feature_groups is None:
         method.feature_groups = names
     for option in PER_FEATURE:
-        value: Any = getattr(method, option, None)
-        labels = list(value) if isinstance(value, Mapping) else index_of(value)
-        of_indicators = labels is not None and any("=" in str(x) and x not in names for x in labels)
-        if (np.ndim(value) or labels is not None) and len(value) == len(names) and not of_indicators:
-            values = list(by_name(option, value, names, len(names)))
+        if (values := _by_column(method, option, names)) is not None:
             setattr(method, option, [values[position] for position in source])
     if method.keep is not None:
-        kept, positions = list[Any](), dict(zip(names, range(len(names)), strict=True))
-        for entry in [method.keep] if np.isscalar(method.keep) else method.keep:
-            position = positions.get(entry) if isinstance(entry, str) else kept_indices(entry, len(names))[0]
-            kept += [entry] if position is None else np.flatnonzero(source == position).tolist()
-        method.keep = kept
+        entries, method.keep = _kept_columns(method.keep, names), []
+        for entry in entries:
+            method.keep += [entry] if isinstance(entry, str) else np.flatnonzero(source == entry).tolist()
+
+
+def _by_column(estimator: Any, option: str, names: np.ndarray) -> list[Any] | None:
+    """An option's value for each column of a frame, unless it is one number or goes by the indicators."""
+    value: Any = getattr(estimator, option, None)
+    labels = list(value) if isinstance(value, Mapping) else index_of(value)
+    of_indicators = labels is not None and any("=" in str(x) and x not in names for x in labels)
+    if (np.ndim(value) or labels is not None) and len(value) == len(names) and not of_indicators:
+        return list(by_name(option, value, names, len(names)))
+    return None
+
+
+def _kept_columns(keep: Any, names: np.ndarray) -> list[Any]:
+    """Positions in a frame. A name that is no column's stays, since it may be an indicator's."""
+    positions = dict(zip(names, range(len(names)), strict=True))
+    entries = [] if keep is None else [keep] if np.isscalar(keep) else keep
+    return [positions.get(x, x) if isinstance(x, str) else kept_indices(x, len(names))[0] for x in entries]
