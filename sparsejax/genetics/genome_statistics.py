@@ -56,7 +56,9 @@ class GenomeStatistics(Summary):
                 "No variant of the study is consistent with the panel. Check their alleles and frequencies."
             )
         members = np.concatenate([part.members for part in parts])
-        self._labels = Labels(take(panel._labels.variants, members), {}, (), False)
+        self._labels = Labels(
+            take(panel._labels.variants, members), {}, (), False, autosomes=panel._labels.autosomes
+        )
         self._names = self._labels.variants["id"]
         self._samples = float(np.median(study.samples[row[members]]))
         self._spread, self._variants, self._reasons = linkage.spreads[members], study.variants, reasons
@@ -118,9 +120,12 @@ def read_summary_statistics(
 
 def _match(study: Study, panel: Genotypes, linkage: Linkage) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A reason for each of the study's variants; and for each of the panel's, its row or −1, and its z."""
-    variants, frequency = panel._labels.variants, linkage.means / 2
+    frequency = linkage.means / 2
     matches = match_variants(
-        study.variants, variants, np.nan_to_num(study.frequency, nan=0.5), lambda columns: frequency[columns]
+        study.variants,
+        panel._labels,
+        np.nan_to_num(study.frequency, nan=0.5),
+        lambda columns: frequency[columns],
     )
     place, found, reasons = matches.place, matches.found, matches.verdict.astype(object)
     if found.sum() < LEAST_MATCHED * min(len(place), len(frequency)):

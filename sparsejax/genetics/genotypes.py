@@ -18,6 +18,7 @@ from sparsejax.data.columns import by_name
 from sparsejax.data.rows import heading, is_default
 from sparsejax.data.tables import Table, as_array, column_labels, index_of
 from sparsejax.genetics import covariates, packing, structure
+from sparsejax.genetics.chromosomes import count_autosomes
 from sparsejax.genetics.labels import (
     UNKNOWN,
     Labels,
@@ -110,7 +111,7 @@ class Genotypes(Source):
 
         `table` is a frame, a named series or a dictionary of columns. If it is indexed by sample ids, as one
         from `read_phenotypes` is, its rows are matched by them. Text and unordered categoricals become
-        indicators. A value may be missing only for someone who is left out of the fit.
+        indicators. People who lack a value are left out of a fit, unless they are over a fifth of them.
         """
         return self._with_columns(*covariates.read_covariates(self, table))
 
@@ -295,8 +296,9 @@ class Genotypes(Source):
         return np.asarray(self._calls)[:variants, :width]
 
 
-def make_labels(shape: tuple[int, int], variants: Any, samples: Any) -> Labels:
-    return Labels(variant_table(variants, shape[1]), sample_table(samples, shape[0]), (), samples is not None)
+def make_labels(shape: tuple[int, int], variants: Any, samples: Any, autosomes: int | None = None) -> Labels:
+    tables = variant_table(variants, shape[1]), sample_table(samples, shape[0])
+    return Labels(*tables, (), samples is not None, autosomes=autosomes)
 
 
 def from_bands(
@@ -305,6 +307,9 @@ def from_bands(
     """Genotypes of what `read` gives, as (variants, samples), for one band of variants after another."""
     samples, layout = len(labels.samples["iid"]), None if sharding is None else packing.layout_of(sharding)
     calls, has_missing, coding = packing.pack_bands(read, len(labels.variants["id"]), samples, layout)
+    if labels.autosomes is None:
+        count = count_autosomes(labels.variants["chromosome"], read, labels.samples.get("sex"))
+        labels = dataclasses.replace(labels, autosomes=count)
     return Genotypes.tree_unflatten((labels, has_missing, coding, layout), (calls, np.zeros((samples, 0))))
 
 

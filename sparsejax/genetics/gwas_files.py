@@ -1,7 +1,5 @@
 """The results of an association study, as plink2 --glm, regenie and the GWAS Catalog's format give them."""
 
-import csv
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,8 +7,8 @@ import numpy as np
 from scipy.special import ndtri_exp
 
 from sparsejax.data.tables import Table, as_pandas, is_frame
+from sparsejax.data.text import MISSING, Header, find_header, parse_numbers, read_rows, read_text
 from sparsejax.genetics.labels import UNKNOWN, variant_table
-from sparsejax.genetics.phenotypes import LONGEST_TITLE, MISSING, SEPARATORS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +47,9 @@ def read_study(source: Any) -> Study:
     """From a path or a frame."""
     import pandas as pd
 
-    frame = as_pandas(source) if is_frame(source) else _read_file(Path(os.fspath(source)).expanduser())
+    frame, separator = (
+        (as_pandas(source), None) if is_frame(source) else _read_file(Path(source).expanduser())
+    )
     frame = frame.reset_index() if _heading(frame.index.name) in KNOWN - set(map(_heading, frame)) else frame
     given = {_heading(name): name for name in frame.columns}
     found = {
@@ -70,7 +70,7 @@ def read_study(source: Any) -> Study:
             f"The columns {list(frame.columns)} name no variants. Add id, or chromosome and position."
         )
 
-    table = pd.DataFrame({key: _values(frame[name], key in TEXT) for key, name in found.items()})
+    table = pd.DataFrame({key: _values(frame[name], key in TEXT, separator) for key, name in found.items()})
     table = table.dropna(how="all")
     if "chromosome" in table:
         table["chromosome"] = table["chromosome"].replace(r"\.0$", "", regex=True)
@@ -99,70 +99,36 @@ def _heading(name: Any) -> str:
     return str(name).strip().strip('"').lstrip("#").lower().replace(" ", "_")
 
 
-def _read_file(file: Path) -> "pd.DataFrame":
-    """The header is the first line that some separator splits into three known headings."""
-    import pandas as pd
+def _read_file(file: Path) -> tuple["pd.DataFrame", str]:
+    """The table and its separator. A header has three known headings."""
 
-    compression = "gzip" if file.suffix.lower() == ".bgz" else "infer"
-    options: dict[str, Any] = {"compression": compression, "encoding": "utf-8-sig"}
-    try:
-        head = pd.read_csv(
-            file,
-            sep="\x01",
-            header=None,
-            names=[0],
-            nrows=LONGEST_TITLE,
-            skip_blank_lines=False,
-            quoting=csv.QUOTE_NONE,
-            dtype=str,
-            **options,
+    def rank(header: Header, _: list[str]) -> int | None:
+        return 0 if len(KNOWN.intersection(map(_heading, header.names))) >= 3 else None
+
+    if (header := find_header(text := read_text(file), rank)) is None:
+        raise ValueError(
+            f"{file} has no header that names a variant, an allele and an effect. Pass a frame with such "
+            "columns."
         )
-        for number, line in enumerate(head[0].fillna("")):
-            for separator in SEPARATORS:
-                names = line.split(separator.strip(" ") or None)
-                if len(KNOWN.intersection(map(_heading, names))) >= 3:
-                    text = {
-                        name.strip('"'): str
-                        for name in names
-                        if any(_heading(name) in HEADINGS[key] for key in TEXT)
-                    }
-                    separator = r"\s+" if separator == " " else separator
-                    table = pd.read_csv(
-                        file,
-                        sep=separator,
-                        skiprows=number,
-                        dtype=text,
-                        index_col=False,
-                        low_memory=False,
-                        **options,
-                    )
-                    # A second header, as joining the files of several chromosomes leaves, is no variant.
-                    return table[table.iloc[:, 0].astype(str) != table.columns[0]]
-    except (UnicodeError, pd.errors.ParserError, pd.errors.EmptyDataError, EOFError) as error:
-        raise ValueError(
-            f"{file} cannot be read as a table ({error}). Save it whole, as UTF-8 text."
-        ) from None
-    raise ValueError(
-        f"{file} has no header that names a variant, an allele and an effect. Pass a frame with such columns."
-    )
+    table = read_rows(file, text, header, lambda name: any(_heading(name) in HEADINGS[key] for key in TEXT))
+    # A second header, as joining the files of several chromosomes leaves, is no variant.
+    return table.loc[table.iloc[:, 0] != table.columns[0], ~table.columns.duplicated()], header.separator
 
 
-def _values(column: "pd.Series", text: bool) -> Any:
-    import pandas as pd
-
+def _values(column: "pd.Series", text: bool, separator: str | None) -> Any:
     column = column.reset_index(drop=True)
-    if pd.api.types.is_numeric_dtype(column):
-        return column.map("{:.0f}".format, "ignore").astype(object) if text else column.astype(float)
-    column = column.astype(object).map(lambda value: str(value).strip(), "ignore")
-    column = column.mask(column.astype(str).str.lower().isin(MISSING[:-1]))
+    if text and column.dtype.kind in "biuf":
+        return column.map("{:.0f}".format, "ignore").astype(object)
     if text:
-        return column
-    try:
-        return pd.to_numeric(column.replace("−", "-", regex=True)).astype(float)
-    except ValueError as error:
+        column = column.astype(object).map(lambda value: str(value).strip(), "ignore")
+        return column.mask(column.astype(str).str.lower().isin(MISSING))
+    numbers, words = parse_numbers(column, separator)
+    if len(words):
         raise ValueError(
-            f"The column {column.name} should hold numbers, with a decimal point: {error}."
-        ) from None
+            f"The column {column.name} should hold numbers, with a decimal point, but has "
+            f"{column[words.index[0]]!r} in row {words.index[0] + 1}. Correct it, or write NA."
+        )
+    return numbers
 
 
 def _z_scores(numbers: "pd.DataFrame", headings: list[Any]) -> np.ndarray:

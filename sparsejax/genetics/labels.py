@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from sparsejax.data.rows import ID_COLUMNS, People, comparable, is_default, match_rows
+from sparsejax.data.rows import ID_COLUMNS, OTHER_IDS, People, comparable, heading, is_default, match_rows
 from sparsejax.data.tables import Table, as_numbers, column_labels, index_of, is_missing
+from sparsejax.genetics.chromosomes import respell
 
 ALLELES = ("counted_allele", "other_allele")
 VARIANT_COLUMNS = ("id", "chromosome", "position", *ALLELES)
@@ -29,6 +30,12 @@ class Labels(People):
     samples_named: bool
     gaps: Table = dataclasses.field(default_factory=dict)  # Who lacks each covariate that someone does.
     coding: dict[str, Any] = dataclasses.field(default_factory=dict)  # See `covariates`.
+    autosomes: int | None = None  # How many the species has. Higher numbers are PLINK's codes.
+
+    @property
+    def chromosomes(self) -> np.ndarray:
+        """Each variant's, in one spelling."""
+        return respell(self.variants["chromosome"], self.autosomes)
 
     @property
     def _ids(self) -> Table | None:
@@ -98,34 +105,37 @@ def _columns(name: str, table: Any, count: int, key: str, default: Any) -> Table
 
 
 def locate(key: Any, ids: np.ndarray, kind: str, families: np.ndarray | None = None) -> np.ndarray:
-    """The positions meant by a slice, a mask, positions, ids or, with `families`, pairs (fid, iid)."""
+    """The positions meant by a slice, a mask, positions, ids or, with `families`, pairs (fid, iid).
+
+    Numbers are ids if they are in pairs, or in an index or a series with a name such as IID.
+    """
     everything = np.arange(len(ids))
     if key is Ellipsis or isinstance(key, slice):
         return everything[key]
     if np.ma.is_masked(key):
         raise IndexError(f"The choice of {kind}s has masked entries. Fill them, as with mask.filled(False).")
-    key = np.atleast_1d(key)
+    named, key = heading(getattr(key, "name", "")) in ("iid", *OTHER_IDS), np.atleast_1d(key)
     if key.dtype == object and all(isinstance(entry, numbers.Integral | np.bool_) for entry in key.flat):
         key = np.array(key.tolist())
     if key.ndim == 1 and key.dtype.kind == "b" and len(key) != len(ids):
         raise IndexError(f"The mask has {len(key)} entries, but there are {len(ids)} {kind}s.")
-    if key.ndim == 1 and (key.dtype.kind in "biu" or not key.size):
+    if key.ndim == 1 and (key.dtype.kind in ("b" if named else "biu") or not key.size):
         return everything[key if key.size else []]
-    wanted = key.tolist()
-    paired = families is not None and np.ndim(wanted) == 2
-    if key.dtype.kind not in "OU" or (key.ndim != 1 and not paired):
+    paired = families is not None and np.shape(key.tolist())[1:] == (2,)
+    if not (paired or (key.ndim == 1 and (named or key.dtype.kind in "OU"))):
         raise IndexError(f"Choose {kind}s by a slice, a mask, or a list of positions or of ids.")
-    known = list(zip(families, ids, strict=True)) if paired and families is not None else ids.tolist()
-    wanted = [tuple(map(str, pair)) for pair in wanted] if paired else wanted
+    levels = list(zip(*key.tolist(), strict=True)) if paired else [key.tolist()]
+    wanted, known = comparable(levels, [families, ids] if paired else [ids])
     counts, positions = collections.Counter(known), dict(zip(known, everything, strict=True))
-    for entry in wanted:
+    for entry in (entry for entry in wanted if counts[entry] != 1):
         if not counts[entry]:
-            raise KeyError(f"No {kind} has the id {entry!r}. Check it against the table of {kind}s.")
-        if counts[entry] > 1:
-            other = "" if families is None or paired else ", or by (fid, iid) pairs"
             raise KeyError(
-                f"{counts[entry]} {kind}s have the id {entry!r}. Choose by mask or position{other}."
+                f"No {kind} has the id {' '.join(entry)!r}. Check it against the table of {kind}s."
             )
+        other = "" if families is None or paired else ", or by (fid, iid) pairs"
+        raise KeyError(
+            f"{counts[entry]} {kind}s have the id {' '.join(entry)!r}. Choose by mask or position{other}."
+        )
     return np.array([positions[entry] for entry in wanted])
 
 

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sparsejax.core.lanes import take
 from sparsejax.data.tables import Table
-from sparsejax.genetics.chromosomes import PSEUDOAUTOSOMAL, UNPLACED, respell, spelled
-from sparsejax.genetics.labels import ALLELES, UNKNOWN, VARIANT_COLUMNS
+from sparsejax.genetics.chromosomes import HUMAN_AUTOSOMES, PSEUDOAUTOSOMAL, UNPLACED, codes_after, spelled
+from sparsejax.genetics.labels import ALLELES, UNKNOWN, VARIANT_COLUMNS, Labels
 
 UNSEEN_ALLELES = ("0", UNKNOWN)  # What PLINK 1 and 2 write for an allele that nobody in the file carries.
 FOUND = ("same", "swapped", "flipped", "flipped and swapped")
 COMPLEMENTS = dict(zip("ACGT", "TGCA", strict=True))
+ONE_BUILD = 0.75  # Of the positions that two tables share, at least so many have the same alleles.
 STRAY = 0.01  # With no more than this share of its variants on another strand, a cohort is on one.
 TELLING = 0.1  # How far from 1/2 a frequency must be to tell the strand of an A/T or C/G variant.
 
@@ -22,7 +24,7 @@ TELLING = 0.1  # How far from 1/2 a frequency must be to tell the strand of an A
 class Matches(NamedTuple):
     """What became of each fitted variant."""
 
-    place: np.ndarray  # Of the one with its id among the new ones, or −1.
+    place: np.ndarray  # Of the new one that has its id, or its position and alleles; or −1.
     verdict: np.ndarray  # One of `FOUND`, or why not.
 
     @property
@@ -36,13 +38,19 @@ class Matches(NamedTuple):
 
 
 def match_variants(
-    fitted: Table, new: Table, frequency: np.ndarray, frequencies: Callable[[np.ndarray], np.ndarray]
+    fitted: Table,
+    cohort: Labels,
+    frequency: np.ndarray,
+    frequencies: Callable[[np.ndarray], np.ndarray],
+    autosomes: int | None = None,
 ) -> Matches:
     """`frequency` is that of each fitted variant's counted allele, and `frequencies` gives new variants'."""
-    count = len(fitted["id"])
+    count, new = len(fitted["id"]), cohort.variants
     if all(np.array_equal(fitted[name], new[name]) for name in VARIANT_COLUMNS):
         return Matches(np.arange(count), np.full(count, "same"))
-    ours, theirs = _respelled(fitted, new), _respelled(new, fitted)
+    counts = sorted({HUMAN_AUTOSOMES, *filter(None, (autosomes, cohort.autosomes))}, reverse=True)
+    codes = {code: name for each in counts for code, name in codes_after(each).items()}
+    ours, theirs = _respelled(fitted, new, codes), _respelled(new, fitted, codes)
     place, ambiguous = _locate(ours, theirs)
     theirs = {name: column[place] for name, column in theirs.items()}
     placed = (ours["chromosome"] != UNPLACED) & (theirs["chromosome"] != UNPLACED)
@@ -83,8 +91,8 @@ def why_unmatched(fitted: Table, new: Table, matches: Matches, importance: np.nd
     old = "/".join(fitted[name][rows[0]] for name in ALLELES)
     now = "/".join(new[name][place[rows[0]]] for name in ALLELES)
     return {
-        "absent": f"X lacks {some}: {few}. Give both cohorts the same kind of ids, impute what it lacks, "
-        "or fit on the variants that both have.",
+        "absent": f"X lacks {some}: {few}. Give both cohorts the same ids or genome build, impute what it "
+        "lacks, or fit on the variants that both have.",
         "ambiguous": f"{some} cannot be told from others of the same id, position and alleles: {few}. "
         "Give each an id of its own in both cohorts.",
         "other chromosome": f"{some} are on another chromosome in X: {first} is now "
@@ -96,15 +104,14 @@ def why_unmatched(fitted: Table, new: Table, matches: Matches, importance: np.nd
     }[verdict[rows[0]]]
 
 
-def _respelled(table: Table, other: Table) -> Table:
+def _respelled(table: Table, other: Table, codes: dict[str, str]) -> Table:
     """The table in one spelling of chromosomes and alleles, in ids such as chr1:100:a:g too.
 
-    23 to 26 are codes only if the other table has names for them. Files differ in whether they split the
-    pseudo-autosomal regions off X.
+    A number is one of PLINK's `codes` only if the other table has names in its place. Files differ in whether
+    they split the pseudo-autosomal regions off X.
     """
-    named = not {"X", "Y", "MT"}.isdisjoint(map(spelled, set(other["chromosome"])))
-    given = np.array(list(set(table["chromosome"])), object)
-    names = dict(zip(map(spelled, given), respell(given, named), strict=True))
+    used = set(map(spelled, set(other["chromosome"])))
+    names = {code: name for code, name in codes.items() if code not in used and used & {"X", "Y", "MT"}}
 
     def chromosome(text: str) -> str:
         name = names.get(spelled(text), spelled(text))
@@ -120,26 +127,40 @@ def _respelled(table: Table, other: Table) -> Table:
 
 
 def _locate(ours: Table, theirs: Table) -> tuple[np.ndarray, np.ndarray]:
-    """By id, unless the ids only number each file's variants. Positions then show it, or nothing does."""
+    """By id; and where that finds nothing at the same position, by position and alleles, if those agree."""
     place, ambiguous = _find(ours, theirs)
-    placed = all((table["chromosome"] != UNPLACED).any() for table in (ours, theirs))
-    found = place >= 0
-    if placed and all(
-        (theirs[name][place] == ours[name])[found].all() for name in ("chromosome", "position")
-    ):
-        return place, ambiguous
-    if placed:
-        by_site = _find(*(table | {"id": np.full(len(table["id"]), UNKNOWN)} for table in (ours, theirs)))
-        sited = by_site[0] >= 0
-        if sited.sum() > min(len(ours["id"]), len(theirs["id"])) / 2 and (by_site[0] != place)[sited].any():
-            return by_site
-    if len(ours["id"]) != len(theirs["id"]) and all(_are_serial(table["id"]) for table in (ours, theirs)):
+    serial = all(_are_serial(table["id"]) for table in (ours, theirs))
+    own, other = _sites(ours, serial), _sites(theirs, serial)
+    settled = (place >= 0) & (own == other[place]) & (own != 0)
+    columns = np.setdiff1d(np.flatnonzero(np.isin(other, own[~settled]) & (other != 0)), place[settled])
+    rows = np.flatnonzero(~settled & np.isin(own, other[columns]))
+    parts = (
+        take(table, at) | {"id": np.full(len(at), UNKNOWN)} for table, at in [(ours, rows), (theirs, columns)]
+    )
+    found, twins = _find(*parts)
+    # Two builds share some positions by chance, but then the alleles often differ.
+    agreeing, sited = settled.sum() + np.sum(found >= 0), rows[found >= 0]
+    if len(sited) and agreeing >= ONE_BUILD * (settled.sum() + len(rows)):
+        moved = np.setdiff1d(
+            np.flatnonzero((place >= 0) & ~settled & (own != 0) & (other[place] != 0)), sited
+        )
+        if agreeing > len(moved):  # On one build, an id at another position names another variant.
+            place[moved] = -1
+        place[sited], ambiguous[sited] = columns[found[found >= 0]], twins[found >= 0]
+    elif serial and len(own) != len(other) and not (settled.any() and settled[place >= 0].all()):
         raise ValueError(
-            f"X has {len(theirs['id'])} variants and the model has {len(ours['id'])}, and their ids only "
-            "number them. Pass the same variants, or give both cohorts lasting ids, or positions on one "
-            "build."
+            f"X has {len(other)} variants and the model has {len(own)}, and their ids only number them. Pass "
+            "the same variants, or give both cohorts lasting ids, or positions on one build."
         )
     return place, ambiguous
+
+
+def _sites(table: Table, serial: bool) -> np.ndarray:
+    """A number for each chromosome and position, or 0 if they and the alleles do not identify a variant."""
+    position, names = table["position"], table["chromosome"]
+    known = (names != UNPLACED) & (serial | (table["counted_allele"] != UNKNOWN))
+    known &= (position > 0) | (np.sum(position == 0) == 1)  # Several at 0 have no known position.
+    return np.where(known, np.array(list(map(hash, names))) ^ position, 0)
 
 
 def _are_serial(ids: np.ndarray) -> bool:

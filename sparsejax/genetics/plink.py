@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sparsejax.core.arguments import check_limit
 from sparsejax.core.lanes import take
 from sparsejax.data.tables import Table
 from sparsejax.genetics.bed import check_bed
@@ -29,7 +30,12 @@ class FileSet(NamedTuple):
 
 
 def read_plink(
-    prefix: Prefix | Sequence[Prefix], samples: Any = None, variants: Any = None, *, sharding: Any = None
+    prefix: Prefix | Sequence[Prefix],
+    samples: Any = None,
+    variants: Any = None,
+    *,
+    autosomes: int | None = None,
+    sharding: Any = None,
 ) -> Genotypes:
     """Read a PLINK 1 or 2 data set, a band of variants at a time, so that it is never expanded.
 
@@ -43,6 +49,8 @@ def read_plink(
             has both. A list of them, such as one for each chromosome, gives their variants side by side.
         samples, variants: which to read, and in what order: ids, a mask, positions or a slice. By default,
             all.
+        autosomes: how many the species has, such as 26 for sheep. The next four numbers are PLINK's codes for
+            X, Y, XY and MT. By default 23 to 26 are those, unless the names or the calls show otherwise.
         sharding: as for `Genotypes.shard`. With several hosts each makes this call, and reads only the
             variants that its own devices hold.
     """
@@ -51,6 +59,7 @@ def read_plink(
     except ImportError as error:
         raise ImportError("read_plink needs pgenlib: pip install 'sparsejax[plink]'.") from error
 
+    check_limit("autosomes", autosomes, 1)
     prefixes = [prefix] if isinstance(prefix, str | os.PathLike) else list(prefix)
     if not prefixes:
         raise ValueError(
@@ -64,7 +73,7 @@ def read_plink(
     table, columns = _columns(sets, table, slice(None) if variants is None else variants)
     if not len(rows) or not len(columns):
         raise ValueError(f"That leaves {len(rows)} samples and {len(columns)} variants. Keep one of each.")
-    labels = make_labels((len(rows), len(columns)), take(table, columns), take(people, rows))
+    labels = make_labels((len(rows), len(columns)), take(table, columns), take(people, rows), autosomes)
     starts = np.cumsum([0, *(len(files.variants["id"]) for files in sets)])
     wanted, order = np.unique(rows, return_inverse=True)
 
@@ -86,16 +95,16 @@ def read_plink(
 
 def _read_tables(prefix: Path) -> FileSet:
     # Not `with_suffix`, since a prefix such as study.chr2 has dots of its own.
+    prefix = prefix.with_suffix("") if prefix.suffix.lower() == ".zst" else prefix
     named = [suffixes for suffixes in FORMATS if prefix.suffix.lower() in suffixes]
     stem = str(prefix).removesuffix(prefix.suffix) if named else str(prefix)
-    choices = [[_either_case(stem, suffix) for suffix in suffixes] for suffixes in named or FORMATS]
+    choices = [[_as_saved(stem, suffix) for suffix in suffixes] for suffixes in named or FORMATS]
     files = max(choices, key=lambda files: sum(file.is_file() for file in files))
     genotypes, variants, samples = files
     if absent := [str(file) for file in files if not file.is_file()]:
         raise FileNotFoundError(
             f"Cannot find {', '.join(absent)}. A PLINK data set is a .bed, .bim and .fam, or a .pgen, .pvar "
-            "and .psam, with one prefix. plink2 --make-pgen converts other formats, and plink2 "
-            "--zst-decompress a .pvar.zst."
+            "and .psam, with one prefix. plink2 --make-pgen converts other formats."
         )
     found = FileSet(genotypes, variants, samples, read_variants(variants), read_samples(samples))
     if genotypes.suffix.lower() == ".bed":
@@ -103,9 +112,10 @@ def _read_tables(prefix: Path) -> FileSet:
     return found
 
 
-def _either_case(stem: str, suffix: str) -> Path:
-    upper = Path(stem + suffix.upper())
-    return upper if upper.is_file() and not Path(stem + suffix).is_file() else Path(stem + suffix)
+def _as_saved(stem: str, suffix: str) -> Path:
+    """In either letter case. PLINK may compress a table of variants."""
+    suffixes = [suffix, suffix.upper(), *[f"{suffix}.zst"] * (suffix in (".bim", ".pvar"))]
+    return next(filter(Path.is_file, (Path(stem + each) for each in suffixes)), Path(stem + suffix))
 
 
 def _common_samples(sets: list[FileSet]) -> Table:

@@ -2,11 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from sparsejax.data.tables import Table
+from sparsejax.data.text import read_text
 
 SEXES = ("0", "1", "2", "-9", ".", "na", "nan", "m", "f", "male", "female", "u", "unknown")
 BIM = ("chromosome", "id", "centimorgans", "position", "counted_allele", "other_allele")
@@ -18,7 +18,8 @@ PSAM = {"FID": "fid", "IID": "iid", "SID": "sid", "PAT": "father", "MAT": "mothe
 
 def read_variants(file: Path) -> Table:
     """The columns of `Genotypes.variants`, and how many `alleles` each has."""
-    table = _read_table(file, BIM, PVAR if (has_header := file.suffix.lower() == ".pvar") else {})
+    has_header = file.name.lower().endswith((".pvar", ".pvar.zst"))
+    table = _read_table(file, BIM, PVAR if has_header else {})
     table = {name: table[name] for name in PVAR.values()} | {"position": _positions(file, table)}
     commas = np.array([allele.count(",") for allele in table["counted_allele"]])
     return table | {"alleles": 2 + commas * has_header}
@@ -47,53 +48,38 @@ def read_samples(file: Path) -> Table:
 
 def _read_table(file: Path, columns: tuple[str, ...], headings: dict[str, str]) -> Table:
     """The columns as text. A header that starts with one of the `headings` replaces `columns`."""
-    try:
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{file} is not UTF-8 text ({error}). Save it as that.") from None
-    rows, width = list[Any](), 0
-    for number, line in enumerate(lines, 1):
-        fields = line.split()
-        if not rows and line.startswith("#") and fields[0][1:] in headings:
+    rows, width = list[list[str]](), 0
+    for number, line in enumerate(read_text(file).split("\n"), 1):
+        fields, comment = line.split(), line.startswith("#")
+        if comment and not rows and fields[0][1:] in headings:
             columns = tuple(headings.get(name, f"#{name}") for name in [fields[0][1:], *fields[1:]])
-            if absent := [
-                name for name in ("IID", *PVAR) if name in headings and headings[name] not in columns
-            ]:
-                raise ValueError(
-                    f"The header of {file} lacks the columns {absent}. Export it again with plink2."
-                )
+            if absent := [x for x in ("IID", *PVAR) if x in headings and headings[x] not in columns]:
+                raise ValueError(f"The header of {file} lacks the columns {absent}. Export it again.")
             continue
-        if "\t" in line and len(fields) > len(columns):  # A .pvar's INFO may hold spaces.
-            fields = line.rstrip().split("\t") if headings else fields
-        if not rows and columns == BIM and len(fields) == len(BIM) - 1 and not line.startswith("#"):
-            columns = BIM[:2] + BIM[3:]  # It has no centimorgans.
-        if columns == FAM and fields and not line.startswith("#"):
-            width = width or max(len(fields), len(FAM))  # Any beyond the sixth are further phenotypes.
-            if len(fields) != width:
-                raise _wrong_width(file, number, line, len(fields), columns + ("more",) * (width - len(FAM)))
-            fields = fields[: len(FAM)]
         # A sample's line keeps its place in the .bed, even if its family id starts with #.
         is_sample = columns == FAM and len(fields) == len(FAM) and not _is_header(fields)
-        if not fields or (line.startswith("#") and not is_sample):
+        if not fields or (comment and not is_sample):
             continue
-        if len(fields) != len(columns):
-            raise _wrong_width(file, number, line, len(fields), columns)
-        if columns == FAM and not is_sample:
+        if len(fields) > len(columns) == line.rstrip().count("\t") + 1 and headings:
+            fields = line.rstrip().split("\t")  # A .pvar's INFO may hold spaces.
+        if not rows and columns == BIM and len(fields) == len(BIM) - 1:
+            columns = BIM[:2] + BIM[3:]  # It has no centimorgans.
+        # As in PLINK, further fields are ignored. But a .fam's are phenotypes, which everyone must have.
+        width = width or max(len(columns), len(fields) * (columns == FAM))
+        if len(fields) < width or (len(fields) > width and columns == FAM):
+            raise ValueError(
+                f"Line {number} of {file} has {len(fields)} fields: {line[:80]!r}. It needs {width}, between "
+                f"tabs or spaces: {', '.join(columns)}."
+            )
+        if columns == FAM and not is_sample and _is_header(fields[: len(FAM)]):
             raise ValueError(
                 f"Line {number} of {file} is a header, not a sample: {line[:80]!r}. It would give everyone "
                 "after it a neighbour's calls. Delete it: a .fam has none."
             )
-        rows.append(fields)
+        rows.append(fields[: len(columns)])
     if not rows:
         raise ValueError(f"{file} is empty. Copy or export the data set again.")
     return dict(zip(columns, np.array(rows, object).T, strict=True))
-
-
-def _wrong_width(file: Path, number: int, line: str, width: int, columns: tuple[str, ...]) -> ValueError:
-    return ValueError(
-        f"Line {number} of {file} has {width} fields: {line[:80]!r}. It needs {len(columns)}, between tabs "
-        f"or spaces: {', '.join(columns)}."
-    )
 
 
 def _is_header(fields: list[str]) -> bool:

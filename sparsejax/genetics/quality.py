@@ -7,7 +7,6 @@ from scipy.special import gammaln
 
 from sparsejax.core.designs.packed import CALLS, Coding
 from sparsejax.data.tables import Table
-from sparsejax.genetics.chromosomes import respell
 from sparsejax.genetics.labels import Labels
 
 BAND = 2**22  # Bytes that are counted at a time.
@@ -16,7 +15,7 @@ TIE = 1e-7  # In the logarithm of a chance.
 
 
 def variant_statistics(packed: np.ndarray, labels: Labels, coding: Coding) -> Table:
-    samples, chromosomes = len(labels.samples["iid"]), respell(labels.variants["chromosome"])
+    samples, chromosomes = len(labels.samples["iid"]), labels.chromosomes
     sex = np.asarray(labels.samples.get("sex", np.full(samples, np.nan)))
 
     def among(variants: np.ndarray, people: np.ndarray) -> np.ndarray:

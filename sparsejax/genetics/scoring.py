@@ -9,7 +9,7 @@ import numpy as np
 
 from sparsejax.core.designs.placing import product
 from sparsejax.data.tables import Table
-from sparsejax.genetics.chromosomes import is_haploid
+from sparsejax.genetics.chromosomes import HAPLOID, respell
 from sparsejax.genetics.labels import UNKNOWN
 from sparsejax.genetics.matching import Matches, match_variants, why_unmatched
 
@@ -27,13 +27,14 @@ class Weights(NamedTuple):
     coef: np.ndarray  # (T, V)
     means: np.ndarray  # (T, V) or (1, V), in training. They stand in for missing calls.
     spread: np.ndarray  # The standard deviations, which broadcast likewise.
+    autosomes: int | None = None
 
 
 def match_cohort(G: "Genotypes", weights: Weights) -> Matches:
     def frequencies(columns: np.ndarray) -> np.ndarray:
         return G[:, columns].statistics()["frequency"].to_numpy()
 
-    return match_variants(weights.variants, G._labels.variants, weights.means[0] / 2, frequencies)
+    return match_variants(weights.variants, G._labels, weights.means[0] / 2, frequencies, weights.autosomes)
 
 
 def score(G: "Genotypes", weights: Weights, tolerant: bool) -> np.ndarray:
@@ -72,7 +73,7 @@ def write_scores(file: Any, weights: Weights, names: list[str]) -> None:
             f"no counted allele, such as {variants['id'][rows[0]]!r} in column {rows[0]}. Name them, as "
             "plink2 --set-all-var-ids does, and fit again."
         )
-    coef = (weights.coef * (1 + is_haploid(variants["chromosome"]))).T
+    coef = (weights.coef * (1 + np.isin(respell(variants["chromosome"], weights.autosomes), HAPLOID))).T
     lines = [["id", "counted_allele", *map(_field, names)]]
     lines += [[ids[row], alleles[row], *(f"{x:.9g}" for x in coef[row])] for row in np.flatnonzero(used)]
     text = "".join("\t".join(line) + "\n" for line in lines)

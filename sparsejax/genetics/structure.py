@@ -16,7 +16,7 @@ from sparsejax.core.device.hardware import beside
 from sparsejax.core.lanes import take
 from sparsejax.core.problem import Problem, make_problems
 from sparsejax.core.spectrum import leading_eigenpairs, relate
-from sparsejax.genetics.chromosomes import is_autosome, respell
+from sparsejax.genetics.chromosomes import NOT_AUTOSOMES
 from sparsejax.genetics.quality import count_calls
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def prune(G: "Genotypes", r2: float, window: int, most_samples: float = np.inf) 
         samples = int(most_samples)
     *_, missing, copies = count_calls(calls, samples, G._coding)
     means = copies / np.maximum(samples - missing, 1)
-    kept, chromosomes = np.zeros(len(calls), bool), respell(variants["chromosome"])
+    kept, chromosomes = np.zeros(len(calls), bool), G._labels.chromosomes
     for chromosome in set(chromosomes.tolist()):
         order = np.flatnonzero(chromosomes == chromosome)
         order = order[np.argsort(variants["position"][order], kind="stable")]
@@ -60,7 +60,7 @@ def principal_components(
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
     """The eigenvalues (count,), the vectors (count, N), and the projection that gives them for any cohort."""
     check_count("count", count, 1)
-    used = is_autosome(G._labels.variants["chromosome"])
+    used = ~np.isin(G._labels.chromosomes, NOT_AUTOSOMES)
     used &= prune(G, 0.2, 200, ENOUGH_SAMPLES) if pruned else True
     if count > (most := min(len(G) - 1, used.sum())):
         raise ValueError(

@@ -1,13 +1,17 @@
 """A model in another cohort: absent variants, strands, ids that only count, and principal components."""
 
+import io
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import sparsejax as sj
+from tests.genotypes.files import write_plink
 
 RNG = np.random.default_rng(0)
 POPULATION = np.arange(300) % 2
@@ -39,7 +43,8 @@ def test_absence_is_judged_by_the_share_of_the_prediction_that_is_lost(model):
         model.predict(G[:, order[:-20]])
     for absent in ("error", "mean"):
         with pytest.raises(ValueError, match="is 100% of the prediction"):
-            model.predict(sj.Genotypes(CALLS, VARIANTS.assign(id="rs" + VARIANTS["id"])), absent=absent)
+            other = VARIANTS.assign(id="rs" + VARIANTS["id"], position=VARIANTS["position"] + 7)
+            model.predict(sj.Genotypes(CALLS, other), absent=absent)
 
 
 @pytest.mark.parametrize("rows", [np.arange(100), np.arange(0, 100, 2)], ids=["all", "mixed"])
@@ -67,6 +72,81 @@ def test_cattle_have_autosomes_23_and_25():
     cattle = sj.Genotypes(CALLS[:, :2], variants)
     model = sj.Ridge(1.0).fit(cattle, TRAIT)
     assert_allclose(model.predict(cattle[:, ::-1]), model.predict(cattle))
+
+
+ALLELES = np.array([list(pair) for pair in ("AG", "CT", "AC", "GA", "TG")])[RNG.integers(0, 5, 100)]
+NAMED = VARIANTS.assign(
+    id=[f"rs{7 * j}" for j in range(100)], counted_allele=ALLELES[:, 0], other_allele=ALLELES[:, 1]
+)
+
+
+@given(st.sets(st.integers(0, 99), min_size=1), st.sampled_from(["site", "none", "shuffled"]), st.booleans())
+def test_the_same_position_and_alleles_are_the_same_variant(rows, ids, others_too):
+    model, rows = sj.Ridge(10.0).fit(sj.Genotypes(CALLS, NAMED), TRAIT), sorted(rows)
+    other = NAMED.assign(chromosome="chr1", counted_allele=ALLELES[:, 1], other_allele=ALLELES[:, 0])
+    rows = list(range(100)) if others_too else rows
+    other.loc[rows, "id"] = {
+        "site": [f"chr1:{100 * j}:{ALLELES[j, 0]}:{ALLELES[j, 1]}" for j in rows],
+        "none": ".",
+        "shuffled": np.roll(NAMED["id"][rows], 1),
+    }[ids]
+    expected = CALLS @ model.coef_ + model.intercept_
+    assert_allclose(model.predict(sj.Genotypes(2 - CALLS, other)[:, ::-1]), expected, atol=1e-4)
+
+
+def test_positions_that_two_builds_share_by_chance_match_nothing():
+    model = sj.Ridge(10.0).fit(sj.Genotypes(CALLS, NAMED), TRAIT)
+    lifted = NAMED.assign(position=NAMED["position"] + 300)
+    assert model.match(sj.Genotypes(CALLS, lifted))["column"].tolist() == list(range(100))
+    assert set(model.match(sj.Genotypes(CALLS, lifted.assign(id="x" + NAMED["id"])))["match"]) == {"absent"}
+
+
+def test_summary_statistics_are_matched_by_position_and_alleles_too():
+    study = NAMED.assign(id=[f"1:{100 * j}" for j in range(100)], z=0.1, n=5000)
+    report = sj.read_summary_statistics(study, sj.Genotypes(CALLS, NAMED)).report
+    assert set(report["status"]) == {"used"}
+
+
+def herd(prefix, calls, chromosomes, sex, **options):
+    bim = "".join(f"{name} rs{j} 0 {1 + j} A G\n" for j, name in enumerate(chromosomes))
+    fam = "".join(f"0 s{i} 0 0 {sex} -9\n" for i in range(len(calls)))
+    return sj.read_plink(write_plink(prefix, calls, bim, fam), **options)
+
+
+def score_file(model):
+    model.write_scores(file := io.StringIO())
+    return pd.read_csv(io.StringIO(file.getvalue()), sep="\t")["coef"]
+
+
+@pytest.mark.parametrize(
+    ("last", "sex", "inbred"), [(26, 2, False), (26, 0, False), (24, 2, False), (23, 1, False), (26, 0, True)]
+)
+def test_chromosomes_whose_calls_are_like_the_others_are_autosomes(tmp_path, last, sex, inbred):
+    calls, chromosomes = 2 * (CALLS > 0) if inbred else CALLS, np.resize(np.arange(1, last + 1), 100)
+    G = herd(tmp_path / "a", calls, chromosomes, sex)
+    pd.testing.assert_frame_equal(G.statistics(), herd(tmp_path / "b", calls, [1] * 100, sex).statistics())
+    for part in (G, pickle.loads(pickle.dumps(G))[:, chromosomes == last]):
+        model = sj.Ridge(10.0).fit(part, TRAIT)
+        assert_allclose(score_file(model), model.coef_, rtol=1e-6)
+
+
+def test_haploid_calls_are_plinks_codes_and_autosomes_says_where_those_begin(tmp_path):
+    chromosomes = np.resize(np.arange(1, 27), 100)
+    haploid = np.isin(chromosomes, (24, 26))
+    calls = np.where(haploid | (chromosomes == 23), 2 * (CALLS > 0), CALLS)
+    for more, options, doubled in [(0, {}, 1), (0, {"autosomes": 26}, 0), (4, {"autosomes": 26}, 1)]:
+        model = sj.Ridge(10.0).fit(herd(tmp_path / "a", calls, chromosomes + more, 1, **options), TRAIT)
+        assert_allclose(score_file(model), model.coef_ * (1 + doubled * haploid), rtol=1e-6)
+    named = [{27: "X", 28: "Y", 29: "XY", 30: "MT"}.get(number, number) for number in chromosomes + 4]
+    assert set(model.match(herd(tmp_path / "a", calls, named, 1))["match"]) == {"same"}
+
+
+def test_a_set_on_two_chromosomes_has_no_span():
+    calls = np.c_[CALLS[:, :2], CALLS[:, :2]]
+    variants = {"id": list("abcd"), "chromosome": list("1112"), "position": [10, 20, 40, 80]}
+    y = CALLS[:, :2] @ [2, 1] + np.random.default_rng(1).normal(0, 0.3, 300)
+    table = sj.SuSiE(polygenic=False).fit(sj.Genotypes(calls, variants), y).summary()
+    assert_allclose(table[["set_size", "set_span"]], [[2, 30], [2, np.nan]])
 
 
 def test_a_path_refuses_other_columns(model):

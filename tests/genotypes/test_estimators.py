@@ -91,16 +91,14 @@ def test_order_counted_alleles_and_other_variants_do_not_matter(model, order, sw
     np.testing.assert_allclose(model.predict(cohort(variants, calls)[:, order]), model.predict(G), atol=1e-9)
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"rs0": "rs9"}, "lacks 1 of the selected variants: 'rs0' at 1:10"),
-        ({"rs0": "."}, "lacks 1 of the selected"),
-    ],
-)
-def test_a_selected_variant_must_be_there(model, change, message):
-    with pytest.raises(ValueError, match=message):
-        model.predict(cohort(VARIANTS.replace(change)))
+def without_the_first(name="rs9"):
+    return cohort(VARIANTS.replace({"id": {"rs0": name}, "position": {10: 11}}))
+
+
+@pytest.mark.parametrize("name", ["rs9", "."])
+def test_a_selected_variant_must_be_there(model, name):
+    with pytest.raises(ValueError, match="lacks 1 of the selected variants: 'rs0' at 1:10"):
+        model.predict(without_the_first(name))
 
 
 def test_other_alleles_and_absent_covariates_are_refused(model):
@@ -114,7 +112,7 @@ def test_an_absent_variant_that_matters_little_counts_as_missing(model):
     model = copy.deepcopy(model)
     model.coef_[:, 0] = 0.05 * np.abs(model.coef_[:, 1:6]).max(axis=1)
     uncalled = cohort(VARIANTS, np.where(np.arange(6) == 0, -1, CALLS))
-    np.testing.assert_allclose(model.predict(cohort(VARIANTS.replace("rs0", "rs9"))), model.predict(uncalled))
+    np.testing.assert_allclose(model.predict(without_the_first()), model.predict(uncalled))
 
 
 def test_a_missing_call_is_the_training_mean():

@@ -33,6 +33,21 @@ def test_subsets_by_mask_slice_and_id():
     np.testing.assert_array_equal(G[::-2], VALUES[::-2])
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        pd.Index([1, 2, 3], name="IID"),
+        pd.Series([1, 2, 3], name="#IID"),
+        pd.Series([1.0, 2, 3], name="sample_id"),
+        pd.MultiIndex.from_arrays([[1, 1, 1], [1, 2, 3]]),
+    ],
+)
+def test_numbers_that_are_named_as_ids_are_ids(key):
+    numbered = sj.Genotypes(CALLS, samples={"fid": [1] * 7, "iid": [f"0{7 - row}" for row in range(7)]})
+    np.testing.assert_array_equal(numbered[key], VALUES[[6, 5, 4]])
+    np.testing.assert_array_equal(numbered[pd.Index([1, 2, 3])], VALUES[1:4])
+
+
 def test_repeated_ids_need_more():
     twins = sj.Genotypes(CALLS[:2, :2], [".", "."], {"fid": ["x", "y"], "iid": [1, 1]})
     np.testing.assert_array_equal(twins[[("y", "1")]], VALUES[1:2, :2])

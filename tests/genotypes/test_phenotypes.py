@@ -54,6 +54,9 @@ def test_no_header_and_ids_that_repeat_between_families(tmp_path):
         ("", "no header that names a column of sample ids"),
         ("age,height\n30,1.75\n", "no header that names a column of sample ids"),
         ("IID age height\na 30 1.75\nb 1.8\n", "Line 3 .* has 2 fields"),
+        ("IID\tage\theight\na\t30\t1.75\nb 31\t1.8\nc\t32\n", "Line 3 .* has 2 fields"),
+        ("IID,age\na,30,1\nb,31,2\n", "Line 2 .* has 3 fields"),
+        ("IID,age\na,30\n\nb,31,2\n", "Line 4 .* has 3 fields"),
         ("IID;income\na;1,234\n", "decimals or thousands"),
         ("IID,age\na,30\na,31\n", "several rows for the sample 'a'"),
         ("IID,age\na,30\n,31\n", "no sample id"),
@@ -91,3 +94,28 @@ def test_a_study_in_three_lines(tmp_path):
 def test_numbers_as_a_spreadsheet_formats_them(tmp_path):
     table = read(tmp_path, "IID;a;b\np;1 250,5;1,250.5\nq;(3);3-\n")
     np.testing.assert_array_equal(table, [[1250.5, 1250.5], [-3, -3]])
+
+
+@given(st.text("äöüßéñøÅ€’Œ", min_size=1, max_size=6), st.sampled_from(["utf-8", "utf-16", "cp1252"]))
+def test_any_letters_are_decoded_however_few(tmp_path_factory, name, encoding):
+    minus = "-" if encoding == "cp1252" else "−"
+    table = read(tmp_path_factory.mktemp("table"), f"IID\ty\na{name}a\t{minus}0.75\nb\t1\n", encoding)
+    assert table["y"].to_dict() == {f"a{name}a": -0.75, "b": 1}
+
+
+def test_a_minus_sign_may_be_the_only_letter_that_is_not_ascii(tmp_path):
+    assert read(tmp_path, "FID IID y\n1 1 −0.75\n2 2 1.5\n")["y"].tolist() == [-0.75, 1.5]
+
+
+def test_plinks_missing_level_codes_and_rows_that_end_early(tmp_path):
+    rows = [
+        "IID\tsmokes\tcity\tzip",
+        "a\tNONE\tNew York\t02139",
+        "b\tnone\tSan José",
+        "c\tdaily\t\t10001\t\t",
+    ]
+    assert read(tmp_path, "\n".join(rows)).fillna("?").to_numpy().tolist() == [
+        ["?", "New York", "02139"],
+        ["none", "San José", "?"],
+        ["daily", "?", "10001"],
+    ]

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -69,7 +70,6 @@ def without_lines(count):
         ("fam", without_lines(1), r"more than the 6 samples in .*a\.fam"),
         ("fam", lambda content: b"", r"a\.fam is empty"),
         ("fam", lambda content: content.replace(b"s2 0 0", b"s2"), r"Line 3 of .*a\.fam has 4 fields"),
-        ("fam", lambda content: content.replace(b"s2", b"\xfc"), r"a\.fam is not UTF-8"),
         ("bim", lambda content: content.replace(b"101", b"1.5"), r"a\.bim gives variant 2, 'rs1', .*'1\.5'"),
     ],
 )
@@ -173,3 +173,20 @@ def test_more_columns_in_the_fam_fewer_in_the_bim_and_suffixes_in_capitals(tmp_p
         np.testing.assert_array_equal(calls_of(G), CALLS[:, :2])
         assert G.variants.iloc[1].tolist() == ["rs2", "2", 9, "C", "T"]
         assert G.samples.iloc[3].tolist() == ["f3", "s3", 2, 3.5]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_fam_is_decoded_as_phenotypes_are(tmp_path, encoding):
+    prefix = write_plink(tmp_path / "a", CALLS[:2])
+    prefix.with_suffix(".fam").write_text("0 Müller 0 0 1 -9\n0 Zoë 0 0 2 -9\n", encoding)
+    assert sj.read_plink(prefix).samples["iid"].tolist() == ["Müller", "Zoë"]
+
+
+def test_further_fields_in_a_compressed_bim_are_ignored(tmp_path):
+    prefix = write_plink(tmp_path / "a", CALLS[:, :2])
+    prefix.with_suffix(".bim").unlink()
+    prefix.with_suffix(".bim.zst").write_bytes(zstandard.compress(b"1 a 0 5 A G x y\n2 b 0 9 C T\n"))
+    assert sj.read_plink(prefix).variants.to_numpy().tolist() == [
+        ["a", "1", 5, "A", "G"],
+        ["b", "2", 9, "C", "T"],
+    ]

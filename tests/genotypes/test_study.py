@@ -99,6 +99,19 @@ def test_a_truncated_file_is_named(study, suffix):
         sj.read_plink(study)
 
 
+def test_further_fields_and_a_compressed_pvar_are_read_as_by_plink(study, tmp_path, plink2):
+    for file in (study.with_suffix(".pvar"), study.with_suffix(".psam")):
+        file.write_text(
+            file.read_text().replace("\n", "\tnote to self\n", 4).replace("\tnote to self", "", 2)
+        )
+    plink2("--pfile", study, "--make-pgen", "vzs")
+    ours = sj.read_plink(study)
+    for theirs in (sj.read_plink(tmp_path / "out"), sj.read_plink(tmp_path / "out.pvar.zst")):
+        pd.testing.assert_frame_equal(ours.variants, theirs.variants)
+        pd.testing.assert_frame_equal(ours.samples, theirs.samples, atol=1e-4)
+        assert_allclose(ours, theirs)
+
+
 def test_files_of_other_samples_are_refused(study, tmp_path):
     with pytest.raises(ValueError, match="do not list the same samples"):
         sj.read_plink([study, write_pgen(tmp_path / "fewer", DOSAGES[1:])])

@@ -52,7 +52,11 @@ def remember(G: Any) -> dict[str, Any]:
     """The fitted attributes that name the columns."""
     labels = G._labels
     coded = {"_coding": labels.coding, "_compared_with": covariates.references(labels.coding)}
-    return {"_variants": labels.variants, "feature_names_in_": labels.names} | coded
+    return {
+        "_variants": labels.variants,
+        "_autosomes": labels.autosomes,
+        "feature_names_in_": labels.names,
+    } | coded
 
 
 def variant_frame(model: Any, features: np.ndarray) -> pd.DataFrame:
@@ -92,8 +96,9 @@ def weights_of(model: Any) -> scoring.Weights:
         raise ValueError(
             f"The model was not fitted on sj.Genotypes. {remedy} Fit it on those, or use predict on an array."
         )
-    fields = (np.atleast_2d(field).astype(float) for field in (model.coef_, model._fill, model._spread))
-    return scoring.Weights(model._variants, *(field[:, : len(model._variants["id"])] for field in fields))
+    count, fields = len(model._variants["id"]), (model.coef_, model._fill, model._spread)
+    coef, means, spread = (np.atleast_2d(field)[:, :count].astype(float) for field in fields)
+    return scoring.Weights(model._variants, coef, means, spread, getattr(model, "_autosomes", None))
 
 
 def _selected(model: Any) -> np.ndarray:

@@ -1,0 +1,119 @@
+"""The one reader of text tables, as programs write them and as spreadsheets save them."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+SEPARATORS = "\t;,| "
+MISSING = ("", "na", "n/a", "#na", "#n/a", "nan", "null", ".")
+LONGEST_TITLE = 50  # Lines.
+DECIMAL_COMMA = r"[-+]?(?:\d*|\d{1,3}(?:\.\d{3})+),\d+(?:e[-+]?\d+)?"
+GROUPED = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?"
+
+
+class Header(NamedTuple):
+    lines: int  # How many come before the rows.
+    separator: str  # A space is any run of spaces and tabs.
+    names: list[str]
+
+
+def read_text(file: Path) -> str:
+    """The file, decompressed as its suffix says, with "\\n" for every line end."""
+    from bs4 import UnicodeDammit
+    from pandas.io.common import get_handle
+
+    compression = "gzip" if file.suffix.lower() == ".bgz" else "infer"
+    try:
+        with get_handle(file, "rb", compression=compression, is_text=False) as opened:
+            text = UnicodeDammit(opened.handle.read() or b"\n", user_encodings=["utf-8", "cp1252"])
+    except EOFError as error:
+        raise ValueError(f"{file} cannot be read as a table ({error}). Save it whole.") from None
+    return str(text.unicode_markup).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def split(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The number and the fields of each line that has any."""
+    lines = [line.replace("\t", " ").strip() for line in lines] if separator == " " else lines
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for fields in reader:
+        if any(fields := [field.strip() for field in fields]):
+            yield reader.line_num, fields
+
+
+def find_header(text: str, rank: Callable[[Header, list[str]], int | None]) -> Header | None:
+    """`rank` gets a candidate and the fields below it. The lowest is best, and None is no header."""
+    lines, found = [line[0] for line in itertools.islice(re.finditer(".*\n?", text), LONGEST_TITLE)], []
+    for separator in SEPARATORS:
+        for (number, fields), (_, below) in itertools.pairwise([*split(lines, separator), (0, [])]):
+            if (place := rank(header := Header(number, separator, fields), below)) is not None:
+                found.append((len(below) != len(fields), place, separator == " ", header))
+    return min(found)[-1] if found else None
+
+
+def read_rows(file: Path, text: str, header: Header, is_text: Callable[[str], bool] | None = None) -> Any:
+    """A frame of text as it was written; or given `is_text`, with numbers in the other columns, and NaN."""
+    import pandas as pd
+
+    start, separator, names = header
+    if separator + "\n" in text or text.endswith(separator):  # Spreadsheets add empty cells.
+        text = re.sub(rf"(?m)[{separator}]+$", "", text)
+    options: dict[str, Any] = {"sep": r"\s+" if separator == " " else separator, "skipinitialspace": True}
+    options["dtype"] = {place: object for place, name in enumerate(names) if not is_text or is_text(name)}
+    stream = io.BytesIO(text.encode())
+    list(itertools.islice(stream, start))
+    try:
+        table = pd.read_csv(
+            stream, names=range(len(names)), na_filter=bool(is_text), low_memory=False, **options
+        )
+    except pd.errors.ParserError as error:
+        _refuse_uneven_rows(file, text, header)
+        raise ValueError(f"{file} cannot be read as a table ({error}). Check its quotes.") from None
+    # Where every row has a field too many, pandas makes an index of the first.
+    if not isinstance(table.index, pd.RangeIndex) or (not is_text and (table.iloc[:, -1] == "").any()):
+        _refuse_uneven_rows(file, text, header)
+    return table.set_axis(names, axis=1)
+
+
+def _refuse_uneven_rows(file: Path, text: str, header: Header) -> None:
+    """A row may lack its last cells, unless spaces separate them, or one may have been typed for a tab."""
+    (start, separator, names), width = header, len(header.names)
+    rows = list(split(text.split("\n")[start:], separator))
+    spaced = {
+        j for _, fields in rows if len(fields) == width for j, field in enumerate(fields) if " " in field
+    }
+    for number, fields in rows:
+        typed = separator == "\t" and any(" " in field and j not in spaced for j, field in enumerate(fields))
+        if len(fields) > width or (len(fields) < width and (separator == " " or typed)):
+            raise ValueError(
+                f"Line {start + number} of {file} has {len(fields)} fields, and the header has {len(names)}. "
+                "Use one separator, write NA for a missing value, and put quotes around text that holds it."
+            )
+
+
+def parse_numbers(column: Any, separator: str | None) -> tuple[np.ndarray, Any]:
+    """A series as numbers, and the cells that are neither those nor missing. Only files may have commas."""
+    import pandas as pd
+
+    numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, copy=True)
+    rest = np.flatnonzero(np.isnan(numbers) & column.notna())
+    text = column.iloc[rest].astype(str).str.normalize("NFKC").str.strip().str.lower().str.replace("−", "-")
+    text = text.str.replace(r"(?<=\d)[ '](?=\d{3})", "", regex=True)  # Other marks for thousands,
+    text = text.str.replace(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True)  # and for a minus.
+    commas = text[text.str.contains(",") & bool(separator)]
+    if len(commas) and commas.str.fullmatch(GROUPED).all():
+        if separator != "," and not commas.str.contains(r"\.|,.*,").any():
+            raise ValueError(
+                f"The column {column.name!r} holds {commas.iloc[0]}, whose comma may mark decimals or "
+                "thousands. Save it with a decimal point, and no mark for thousands."
+            )
+        text = text.str.replace(",", "")
+    elif len(commas) and commas.str.fullmatch(DECIMAL_COMMA).all():
+        text = text.mask(text.str.contains(","), text.str.replace(".", "").str.replace(",", "."))
+    numbers[rest] = pd.to_numeric(text, errors="coerce")
+    return numbers, text[np.isnan(numbers[rest]) & ~text.isin(MISSING)]
