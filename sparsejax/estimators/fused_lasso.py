@@ -59,7 +59,8 @@ class FusedLasso(Regressor, Iterating, TunedEstimator):
             rows = len(check_target(y, len(np.atleast_1d(given)), sample_weight)[0])
             X = np.zeros((rows, 1), given.dtype if given.dtype.kind in "biuf" else np.float64)
         draft._fit(X, y, sample_weight, groups=groups, offset=offset)
-        draft.n_features_in_ = draft.coef_.shape[-1]
+        if draft._signal:
+            draft.n_features_in_ = draft.coef_.shape[-1]
         self.__dict__ = draft.__dict__
         return self
 

@@ -110,6 +110,14 @@ def test_an_effect_of_the_commonest_level_is_one_feature(name):
     assert SELECTORS[name].fit(X.assign(site=SITE), y).summary().index.tolist() == ["site=s00"]
 
 
+@pytest.mark.parametrize("name", quick(["horseshoe", "susie", "garrote", "shrinkage", "fused"], "fused"))
+def test_levels_that_all_differ_are_found_and_predicted(name):
+    level, model = np.arange(250) % 4, (SELECTORS | {"fused": sj.FusedLasso(1e-3)})[name]
+    table = X.assign(g=np.array(list("pqrs"))[level])
+    assert len(model.fit(table, 2 * level + NOISE).summary().filter(like="g=", axis=0)) >= 3
+    assert np.mean((model.predict(table) - 2 * level) ** 2) < 0.1
+
+
 @given(st.permutations("pqrs"))
 def test_the_names_of_the_levels_do_not_change_a_fit(names):
     level = np.arange(250) % 5 % 4
