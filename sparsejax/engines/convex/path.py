@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
+from sparsejax.core.designs.sparse import Sparse
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import over_problems, take
@@ -27,6 +28,7 @@ from sparsejax.engines.convex.working_set import WHOLE
 LARGEST_SHARED = 2048  # Features, in a Gram matrix that many problems share.
 LARGEST_DICTIONARY = 2**21  # Entries. Up to here, products for many signals beat a working set for each.
 TRIAL_STEPS = 300  # Bounds the work that is lost if gradient steps do not converge.
+SPARSEST = 100  # Zeros for each entry. Past that, a working set's dense columns soon outweigh all of X.
 WIDE = 8  # Lanes, whose product with a block of genotypes costs more than decoding it.
 
 Rounds = Any  # `GramRounds` or `GradientRounds`.
@@ -84,6 +86,8 @@ def solve_path(
     A plain lasso goes `by_gram`, with ADMM. The rest are special cases, which `docs/solvers.md` lists.
     """
     (rows, features), (problems, points) = design.shape, tasks.alphas.shape
+    if method != "cd" and isinstance(design, Sparse) and design.entries * SPARSEST < rows * features:
+        return follow(design, tasks, start, GradientRounds.of(design, tasks, False))
     # A gradient step can reweight a concave penalty. ADMM does so ten times less often, or it would cycle.
     no_gram = tasks.penalty.large_supports or not (tasks.penalty.convex or method == "cd")
     if tasks.null_intercepts.ndim > 2 or (no_gram and features > WHOLE) or not design.has_columns:
