@@ -87,11 +87,7 @@ def as_counts(weights: Any) -> Any:
 
 
 def refuse_exposures(offset: np.ndarray) -> None:
-    if (
-        len(offset)
-        and offset.min() >= 0
-        and (offset.max() > LARGEST_OFFSET or np.ptp(offset) > WIDEST_OFFSET)
-    ):
+    if len(offset) and offset.min() >= 0 and offset.max() > min(LARGEST_OFFSET, offset.min() + WIDEST_OFFSET):
         raise ValueError(
             f"offset runs from {offset.min():.3g} to {offset.max():.3g}, which looks like exposures and not "
             "their logarithms. Pass offset=numpy.log(exposure)."

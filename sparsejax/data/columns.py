@@ -82,13 +82,9 @@ def column_indices(keep: Any, names: np.ndarray | None) -> Any:
 
 def check_columns(names: np.ndarray | None, fitted: np.ndarray | None) -> None:
     """Name the first column that is out of order. scikit-learn's own check names missing and new ones."""
-    if (
-        names is not None
-        and fitted is not None
-        and sorted(names) == sorted(fitted)
-        and (names != fitted).any()
-    ):
-        moved = np.flatnonzero(names != fitted)[:5]
+    if names is None or fitted is None or sorted(names) != sorted(fitted):
+        return
+    if len(moved := np.flatnonzero(names != fitted)[:5]):
         raise ValueError(
             "The feature names should match those that were passed during fit.\n"
             "Feature names must be in the same order as they were in fit.\n"

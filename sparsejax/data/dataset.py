@@ -6,20 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sparsejax.data import codes, follow_up, outcomes, values
+from sparsejax.data import codes, follow_up, outcomes, tables, values
 from sparsejax.data.columns import in_target_order
 from sparsejax.data.levels import categories, describe_levels, encode
 from sparsejax.data.rows import People, match_rows
 from sparsejax.data.summary import Summary
-from sparsejax.data.tables import (
-    as_array,
-    as_pandas,
-    as_sparse,
-    column_labels,
-    is_frame,
-    is_traced,
-    unsharded,
-)
+from sparsejax.data.tables import as_array, as_pandas, column_labels, is_frame, is_traced, unsharded
 
 
 class Dataset(NamedTuple):
@@ -79,13 +71,9 @@ def read_dataset(
             "Replace 0 by NaN if it does, or give three classes names."
         )
     groups = values.check_groups(given.groups, dataset.counted)
-    fitted |= {
-        "n_samples_": np.count_nonzero(dataset.weights, axis=0),
-        "_has_offset": given.offset is not None,
-    }
-    return dataset._replace(
-        X=matrix, groups=groups, families=_families(X) if groups is None else None
-    ), fitted
+    dataset = dataset._replace(X=matrix, groups=groups, families=_families(X) if groups is None else None)
+    samples = np.count_nonzero(dataset.weights, axis=0)
+    return dataset, fitted | {"n_samples_": samples, "_has_offset": given.offset is not None}
 
 
 def read_scored(
@@ -118,27 +106,19 @@ def for_every_row(X: Any, name: str, value: Any) -> Any:
 
 
 def read_arrays(
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    kind: str,
-    joint: bool,
-    observed: dict[str, Any],
-    *,
-    shares: bool,
-    check: bool,
+    X: Any, y: Any, sample_weight: Any, loss: Any, observed: dict[str, Any], *, shares: bool, check: bool
 ) -> Dataset:
     """A path function's data, any of which may be traced. Bad values are refused only if asked to `check`.
 
-    `kind` is what y holds, as a loss names it. The values of X are not read here, since the fit will read
-    them.
+    The `loss` says what y holds. The values of X are not read here, since the fit will read them.
     """
+    kind, joint = loss.observes, loss.has_outputs
     if isinstance(X, Summary):
         return _summarised(X, y, kind == "numbers" and not joint, sample_weight, *observed.values())
     given = observe(X, y, sample_weight, joint, **observed)
     X, y, weights = as_pandas(X), given.y, given.weights
     _refuse_categories(X, "a path function takes numbers")
-    X = as_sparse(X)
+    X = tables.as_sparse(X)
     X = as_array("X", X) if is_frame(X) or isinstance(X, list) else X
     codes.refuse_bare_calls(X)
     y, in_days = outcomes.as_times("y", y) if kind == "times" and not is_traced(y) else (y, False)
@@ -161,10 +141,8 @@ def read_arrays(
 
 def observe(X: Any, y: Any, sample_weight: Any, joint: bool, **more: Any) -> Dataset:
     """The arguments in the order of X. People who lack a trait or a covariate get a weight of 0."""
-    given = {
-        name: unsharded(value) for name, value in {"y": y, "sample_weight": sample_weight, **more}.items()
-    }
-    given, absent = match_rows(X, **given)
+    given = {"y": y, "sample_weight": sample_weight, **more}
+    given, absent = match_rows(X, **{name: unsharded(value) for name, value in given.items()})
     y = given.pop("y")
     weights = in_target_order(given.pop("sample_weight"), y)
     dataset = Dataset(X, y, weights, **given, names=column_labels(X), target_names=column_labels(y))
@@ -186,9 +164,8 @@ def observe(X: Any, y: Any, sample_weight: Any, joint: bool, **more: Any) -> Dat
     for name, lacking in absent.items():
         if (lacking := lacking & used.any(axis=0) & ~gaps).any():
             raise ValueError(f"{name} has no row for {X._who(lacking)}. Add them, or drop them from y.")
-    return (
-        dataset._replace(weights=_without((missing | gaps).T, weights)) if (missing | gaps).any() else dataset
-    )
+    missing = (missing | gaps).T
+    return dataset._replace(weights=_without(missing, weights)) if missing.any() else dataset
 
 
 def _read_rows(given: Dataset, outcome: outcomes.Reader, rows: int) -> tuple[Dataset, dict[str, Any]]:

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparsejax.data import outcomes, values
+from sparsejax.data import outcomes
 from sparsejax.data.tables import as_array, as_pandas, is_traced
+from sparsejax.data.values import one_for_each_row, require
 
 
 def read_strata(strata: Any, rows: int, counted: np.ndarray | None) -> tuple[Any, Any]:
@@ -16,14 +17,14 @@ def read_strata(strata: Any, rows: int, counted: np.ndarray | None) -> tuple[Any
     The `counted` rows must have a label, and only theirs are listed. If that is None, none is refused.
     """
     if is_traced(strata):
-        strata = _one_for_each_row("strata", as_array("strata", strata), rows)
+        strata = one_for_each_row("strata", as_array("strata", strata), rows)
         return jnp.where(strata == strata, jnp.searchsorted(jnp.sort(strata), strata), jnp.nan), None
     import pandas as pd
 
     if not hasattr(strata, "__len__") or np.isscalar(strata):
         raise ValueError(f"strata is {strata!r}. Pass a label for each row, such as a column of a frame.")
     table = pd.DataFrame(np.asarray(strata) if isinstance(strata, jax.Array) else as_pandas(strata))
-    missing = _one_for_each_row("strata", table.isna().any(axis=1).to_numpy(), rows)
+    missing = one_for_each_row("strata", table.isna().any(axis=1).to_numpy(), rows)
     if counted is not None and len(bad := np.flatnonzero(missing & counted)):
         raise ValueError(
             f"strata is missing at position {bad[0]}. Drop that row, or give such rows a label of their own."
@@ -54,17 +55,16 @@ def find_strata(strata: Any, rows: int, known: np.ndarray) -> np.ndarray:
 
 def read_entry(entry: Any, rows: int, in_days: bool) -> Any:
     """(N,) numbers. `in_days` says whether the times were durations."""
-    if is_traced(entry):
-        return _one_for_each_row("entry", as_array("entry", entry), rows)
-    entry = as_array("entry", outcomes.as_times_like("entry", entry, in_days))
-    return _one_for_each_row("entry", np.asarray(entry, np.float64), rows)
+    if not is_traced(entry):
+        entry = np.asarray(as_array("entry", outcomes.as_times_like("entry", entry, in_days)), np.float64)
+    return one_for_each_row("entry", as_array("entry", entry), rows)
 
 
 def require_entry_first(entry: np.ndarray, time: np.ndarray, counted: np.ndarray) -> None:
     """`time` and `counted` are (N,) or (N, T)."""
     remedy = "Pass 0 for a row that was at risk from the start, or drop that row."
     used = counted.reshape(len(entry), -1).any(axis=1)
-    values.require("entry", entry, lambda entry: ~np.isnan(entry) | ~used, remedy)
+    require("entry", entry, lambda entry: ~np.isnan(entry) | ~used, remedy)
     if len(bad := np.argwhere((entry >= time.T).T & counted)):
         row = bad[0, 0]
         raise ValueError(
@@ -90,12 +90,6 @@ def ranked(time: Any, entry: Any, strata: Any) -> tuple[Any, Any]:
     if strata is not None:
         time = where(strata == strata, time.T, np.nan).T
     return time, entry
-
-
-def _one_for_each_row(name: str, value: Any, rows: int) -> Any:
-    if value.shape != (rows,):
-        raise ValueError(f"X has {rows} rows but {name} has shape {value.shape}. Pass one value for each.")
-    return value
 
 
 def _plain(label: Any) -> Any:

@@ -49,7 +49,7 @@ def describe_levels(X: Any, counted: np.ndarray, intercept: bool, penalized: np.
 
 def encode(X: Any, fitted: Mapping[str, Any]) -> Any:
     """The checked matrix of numbers, by any levels in a model's attributes. Many levels make it sparse."""
-    if not (indicated := fitted.get("_levels")):
+    if not (indicated := fitted.get("_levels")) or np.shape(X)[:1] == (0,):
         return check_matrix(X)
     if not is_frame(X := as_pandas(X)):
         raise ValueError("The model was fitted on a frame with categories. Pass X with the same columns.")

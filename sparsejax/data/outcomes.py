@@ -42,8 +42,7 @@ def _classes(y: Any, rows: int, sample_weight: Any) -> Target:
     from sklearn.utils.validation import column_or_1d
 
     missing, labels = is_missing(y).ravel(), column_or_1d(y, warn=True)
-    values.check_length("y", labels, rows)
-    weights = values.check_weights(sample_weight, labels)
+    weights = values.check_weights(sample_weight, values.one_for_each_row("y", labels, rows))
     counted = weights > 0
     if len(bad := np.flatnonzero((missing | (labels.dtype.kind == "f" and np.isinf(labels))) & counted)):
         entry = "NaN" if missing[bad[0]] and labels[bad[0]] is not None else labels[bad[0]]
@@ -70,9 +69,7 @@ def _survival(y: Any, rows: int, sample_weight: Any) -> Target:
     time, in_days = as_times(f"y[{time_name!r}]", time)
     time, weights = values.check_target(time, rows, sample_weight)
     counted = weights > 0
-    values.require(
-        f"y[{time_name!r}]", time, lambda time: (time >= 0) | ~counted, "A time cannot be negative."
-    )
+    values.require(f"y[{time_name!r}]", time, lambda t: (t >= 0) | ~counted, "A time cannot be negative.")
     event = codes.from_ones_and_twos(values.check_target(event, rows, sample_weight)[0], counted)
     require_events(f"y[{name!r}]", event, counted)
     times, places = np.unique(np.where(counted, time, time[weights.argmax()]), return_inverse=True)
@@ -105,9 +102,7 @@ def as_times(name: str, times: Any) -> tuple[Any, bool]:
 
         array = pd.Series(array.ravel()).infer_objects().to_numpy()
     if array.dtype.kind == "M":
-        raise ValueError(
-            f"{name} holds dates. Subtract each row's date of origin, to get the time that passed."
-        )
+        raise ValueError(f"{name} holds dates. Subtract each row's date of origin, to get durations.")
     return (array / DAY, True) if array.dtype.kind == "m" else (times, False)
 
 
@@ -115,10 +110,8 @@ def as_times_like(name: str, times: Any, in_days: bool) -> Any:
     """The same for further times, which must be durations if y's were, as `in_days` says."""
     times, durations = as_times(name, times)
     if durations != in_days:
-        kinds = ("numbers", "durations")
-        raise ValueError(
-            f"{name} holds {kinds[durations]}, and y holds {kinds[in_days]}. Pass the same kind."
-        )
+        own, other = ("durations", "numbers") if durations else ("numbers", "durations")
+        raise ValueError(f"{name} holds {own}, and y holds {other}. Pass the same kind.")
     return times
 
 

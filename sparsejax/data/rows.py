@@ -139,23 +139,21 @@ def _require_all(name: str, other: str, given: set[Any], wanted: Keys) -> None:
 
 def _find_people(name: str, index: Any, ids: Table) -> np.ndarray | None:
     """Each person's row, or −1. The result is None if the index does not hold ids."""
-    names = list(map(heading, index.names))
-    names = names if "iid" in names else [*[""] * len(names), "fid", "iid"][-len(names) :]
-    own = {key: index.get_level_values(names.index(key)) for key in ID_COLUMNS if key in names}
-    keys = [key for key in own if key == "iid" or all(_tells_apart(key, side) for side in (own, ids))]
+    own = id_levels(index)
+    keys = [key for key in ID_COLUMNS if key == "iid" or all(_tells_apart(key, side) for side in (own, ids))]
     given, wanted = comparable([own[key] for key in keys], [ids[key] for key in keys])
     if given == wanted:
         return np.arange(len(given))
     shared = set(given) & set(wanted)
-    if is_numbering(index):
-        shuffled = collections.Counter(given) == collections.Counter(wanted)
-        if shuffled and is_default(index):
+    if is_numbering(index) and is_default(index):
+        if collections.Counter(given) == collections.Counter(wanted):
             raise _ambiguous(name, "the genotypes")
-        large = any(int(label) > LARGEST_ROW_NUMBER for (label,) in shared)
-        if is_default(index) or not (shuffled or large or (shared and len(given) != len(wanted))):
-            if not is_default(index) and _are_same_ids(given, wanted):
-                _require_all(name, "X", shared, wanted)
+        return None
+    large = is_numbering(index) and any(int(label) > LARGEST_ROW_NUMBER for (label,) in shared)
+    if is_numbering(index) and not (large or (shared and len(given) != len(wanted))):
+        if not _are_same_ids(given, wanted):
             return None
+        _require_all(name, "X", shared, wanted)  # These could be row numbers, so none may be absent.
     if not shared:
         raise ValueError(
             f"{name} and the genotypes share no sample id: one has {' '.join(given[0])!r}, and the other "
@@ -171,11 +169,16 @@ def _find_people(name: str, index: Any, ids: Table) -> np.ndarray | None:
     return _positions(name, given, wanted)
 
 
+def id_levels(index: Any) -> dict[str, Any]:
+    """An index's levels by their headings. If none is the IID, the last ones are FID and IID."""
+    names = list(map(heading, index.names))
+    names = names if "iid" in names else [*names[:-2], "fid", "iid"][-len(names) :]
+    return {name: index.get_level_values(level) for level, name in enumerate(names)}
+
+
 def _tells_apart(key: str, ids: dict[str, Any]) -> bool:
     """Files that have no families fill that column with zeros, or with the sample's own id."""
-    return key in ids and any(
-        str(x) not in ("0", str(own)) for x, own in zip(ids[key], ids["iid"], strict=True)
-    )
+    return any(str(x) not in ("0", str(own)) for x, own in zip(ids.get(key, ()), ids["iid"], strict=False))
 
 
 def _positions(name: str, given: Keys, wanted: Keys) -> np.ndarray:

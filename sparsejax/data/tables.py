@@ -54,9 +54,8 @@ def column_names(table: Any) -> np.ndarray | None:
 def as_pandas(value: Any) -> Any:
     """Any library's frame or series, or an array of records, as pandas's. Anything else is left as it is."""
     records = isinstance(value, np.ndarray) and value.dtype.names
-    if index_of(value) is not None or not (
-        records or is_frame(value) or nw.dependencies.is_into_series(value)
-    ):
+    is_table = records or is_frame(value) or nw.dependencies.is_into_series(value)
+    if index_of(value) is not None or not is_table:
         return value
     import pandas as pd
 

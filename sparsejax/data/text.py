@@ -61,45 +61,50 @@ def read_rows(file: Path, text: str, header: Header, is_text: Callable[[str], bo
     import pandas as pd
 
     start, separator, names = header
-    if separator + "\n" in text or text.endswith(separator):  # Spreadsheets add empty cells.
-        text = re.sub(rf"(?m)[{separator}]+$", "", text)
-    options: dict[str, Any] = {"sep": r"\s+" if separator == " " else separator, "skipinitialspace": True}
-    options["dtype"] = {place: object for place, name in enumerate(names) if not is_text or is_text(name)}
-    stream = io.BytesIO(text.encode())
+    names = names[
+        : max(place + 1 for place, name in enumerate(names) if name)
+    ]  # Spreadsheets add empty cells.
+    padded = separator + "\n" in text or text.endswith(separator)
+    stream = io.BytesIO((re.sub(rf"(?m)[{separator}]+$", "", text) if padded else text).encode())
     list(itertools.islice(stream, start))
+    options = {
+        "sep": r"\s+" if separator == " " else separator,
+        "skipinitialspace": True,
+        "low_memory": False,
+    }
+    kinds = {place: object for place, name in enumerate(names) if not is_text or is_text(name)}
     try:
-        table = pd.read_csv(
-            stream, names=range(len(names)), na_filter=bool(is_text), low_memory=False, **options
-        )
+        table = pd.read_csv(stream, names=range(len(names)), dtype=kinds, na_filter=bool(is_text), **options)
     except pd.errors.ParserError as error:
-        _refuse_uneven_rows(file, text, header)
+        _refuse_uneven_rows(file, text, header._replace(names=names))
         raise ValueError(f"{file} cannot be read as a table ({error}). Check its quotes.") from None
-    # Where every row has a field too many, pandas makes an index of the first.
+    # Where the first row has a field too many, pandas makes an index of the first column.
     if not isinstance(table.index, pd.RangeIndex) or (not is_text and (table.iloc[:, -1] == "").any()):
-        _refuse_uneven_rows(file, text, header)
+        _refuse_uneven_rows(file, text, header._replace(names=names))
     return table.set_axis(names, axis=1)
 
 
 def _refuse_uneven_rows(file: Path, text: str, header: Header) -> None:
     """A row may lack its last cells, unless spaces separate them, or one may have been typed for a tab."""
-    (start, separator, names), width = header, len(header.names)
+    (start, separator, _), width = header, len(header.names)
     rows = list(split(text.split("\n")[start:], separator))
     spaced = {
-        j for _, fields in rows if len(fields) == width for j, field in enumerate(fields) if " " in field
+        j for _, fields in rows for j, field in enumerate(fields) if " " in field and fields[width - 1 :]
     }
     for number, fields in rows:
         typed = separator == "\t" and any(" " in field and j not in spaced for j, field in enumerate(fields))
-        if len(fields) > width or (len(fields) < width and (separator == " " or typed)):
+        if any(fields[width:]) or (len(fields) < width and (separator == " " or typed)):
             raise ValueError(
-                f"Line {start + number} of {file} has {len(fields)} fields, and the header has {len(names)}. "
-                "Use one separator, write NA for a missing value, and put quotes around text that holds it."
+                f"Line {start + number} of {file} has {len(fields)} fields, and the header has {width}. Use "
+                "one separator, write NA for a missing value, and put quotes around text that holds it."
             )
 
 
-def parse_numbers(column: Any, separator: str | None) -> tuple[np.ndarray, Any]:
-    """A series as numbers, and the cells that are neither those nor missing. Only files may have commas."""
+def parse_numbers(cells: Any, name: Any, separator: str | None = None) -> tuple[np.ndarray, Any]:
+    """A column as numbers, and the cells that are neither those nor missing. Commas need the `separator`."""
     import pandas as pd
 
+    column = pd.Series(cells)
     numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, copy=True)
     rest = np.flatnonzero(np.isnan(numbers) & column.notna())
     text = column.iloc[rest].astype(str).str.normalize("NFKC").str.strip().str.lower().str.replace("−", "-")
@@ -109,7 +114,7 @@ def parse_numbers(column: Any, separator: str | None) -> tuple[np.ndarray, Any]:
     if len(commas) and commas.str.fullmatch(GROUPED).all():
         if separator != "," and not commas.str.contains(r"\.|,.*,").any():
             raise ValueError(
-                f"The column {column.name!r} holds {commas.iloc[0]}, whose comma may mark decimals or "
+                f"The column {name!r} holds {commas.iloc[0]}, whose comma may mark decimals or "
                 "thousands. Save it with a decimal point, and no mark for thousands."
             )
         text = text.str.replace(",", "")

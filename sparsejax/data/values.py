@@ -24,10 +24,8 @@ def check_matrix(X: Any) -> Any:
     if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind != "c":
         return _check_on_device(X)
     X = _numbers("X", X, ensure_2d=True)
-    if X.dtype.kind == "f":
-        with np.errstate(over="ignore", invalid="ignore"):
-            suspect = not np.isfinite(X.sum())  # One pass and no copy, when all is well.
-        if suspect:
+    with np.errstate(over="ignore", invalid="ignore"):
+        if X.dtype.kind == "f" and not np.isfinite(X.sum()):  # One pass and no copy, when all is well.
             require("X", X, np.isfinite, _IMPUTE, names)
     return X
 
@@ -65,7 +63,7 @@ def check_weights(sample_weight: Any, y: np.ndarray) -> np.ndarray:
     if sample_weight is None:
         return np.ones(y.shape)
     weights = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
-    weights = _numbers("sample_weight", weights, ensure_2d=False).astype(np.float64)
+    weights = _numbers("sample_weight", weights).astype(np.float64)
     if weights.shape not in (y.shape, y.shape[:1]):
         raise ValueError(
             f"sample_weight has shape {weights.shape} but y has shape {y.shape}. "
@@ -80,8 +78,7 @@ def check_weights(sample_weight: Any, y: np.ndarray) -> np.ndarray:
 def check_target(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
     """y in float64, and its weights in the same shape."""
     names = column_names(y)
-    y = _numbers("y", y, ensure_2d=False).astype(np.float64)
-    check_length("y", y, rows)
+    y = one_for_each_row("y", _numbers("y", y).astype(np.float64), rows, 2)
     weights = check_weights(sample_weight, y)
     remedy = "Drop that row, or give it a sample_weight of 0."
     if y.ndim == 2:
@@ -94,12 +91,8 @@ def check_offset(offset: Any, counted: np.ndarray, exposures: bool) -> np.ndarra
     """(N,) or (N, K), from that or from one value for all rows. It may be the logarithms of `exposures`."""
     if offset is None:
         return None
-    offset = np.full(len(counted), offset) if np.isscalar(offset) else offset
-    offset = _numbers("offset", offset, ensure_2d=False).astype(np.float64)
-    if offset.shape[:1] != counted.shape or (exposures and offset.ndim > 1):
-        raise ValueError(
-            f"X has {len(counted)} rows but offset has shape {offset.shape}. Pass one value for each."
-        )
+    offset = _numbers("offset", np.full(len(counted), offset) if np.isscalar(offset) else offset)
+    offset = one_for_each_row("offset", offset.astype(np.float64), len(counted), 1 if exposures else 2)
     remedy = "Drop that row: an exposure must be positive." if exposures else "Drop that row."
     require("offset", offset, lambda offset: (np.isfinite(offset).T | ~counted).T, remedy)
     if exposures:
@@ -110,18 +103,16 @@ def check_offset(offset: Any, counted: np.ndarray, exposures: bool) -> np.ndarra
 def check_groups(groups: Any, counted: np.ndarray) -> np.ndarray | None:
     if groups is None:
         return None
-    missing, groups = is_missing(groups), np.asarray(groups)
-    check_length("groups", groups, len(counted))
+    missing, groups = is_missing(groups), one_for_each_row("groups", np.asarray(groups), len(counted), 2)
     if len(rows := np.flatnonzero(missing.T & counted)):
         raise ValueError(f"groups is missing at position {rows[0]}. Give that row a label of its own.")
     return groups
 
 
-def check_length(name: str, value: np.ndarray, rows: int) -> None:
-    if value.shape[:1] != (rows,):
-        raise ValueError(
-            f"X has {rows} rows but {name} has shape {value.shape}. Pass one entry for each row."
-        )
+def one_for_each_row(name: str, value: Any, rows: int, axes: int = 1) -> Any:
+    if value.shape[:1] != (rows,) or value.ndim > axes:
+        raise ValueError(f"X has {rows} rows but {name} has shape {value.shape}. Pass one value for each.")
+    return value
 
 
 def require(
@@ -142,7 +133,7 @@ def _bad_entry(name: str, entry: Any, index: Any, names: np.ndarray | None, reme
     return ValueError(f"{name} holds {'NaN' if np.isnan(entry) else entry}{_place(index, names)}. {remedy}")
 
 
-def _numbers(name: str, table: Any, ensure_2d: bool) -> np.ndarray:
+def _numbers(name: str, table: Any, ensure_2d: bool = False) -> np.ndarray:
     if getattr(table, "shape", ())[:1] == (0,) or (isinstance(table, list) and not table):
         raise ValueError(f"{name} has no rows. Pass at least one; a filter may have removed them all.")
     try:

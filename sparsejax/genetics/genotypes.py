@@ -15,7 +15,7 @@ from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.device.memory import aligned_empty, require_memory
 from sparsejax.data.columns import by_name
-from sparsejax.data.rows import heading, is_default
+from sparsejax.data.rows import id_levels, is_default
 from sparsejax.data.tables import Table, as_array, column_labels, index_of
 from sparsejax.genetics import covariates, packing, structure
 from sparsejax.genetics.chromosomes import count_autosomes
@@ -75,8 +75,8 @@ class Genotypes(Source):
             )
         if variants is None and columns is not None and not is_default(columns):
             variants = list(columns)
-        if samples is None and index is not None:
-            samples = _samples_of(index)
+        if samples is None and index is not None and not (index.name is None and is_default(index)):
+            samples = id_levels(index)
         labels = make_labels(calls.shape, variants, samples)
         if columns is not None:
             check_frame("The columns of calls", columns, labels.variants["id"])
@@ -338,12 +338,3 @@ def _refuse_centred(calls: np.ndarray) -> None:
             "calls holds -1, 0 and 1 and no 2, as if the genotypes were coded so. Pass calls + 1 if they "
             "are, or replace -1 by -9 if it marks a missing call."
         )
-
-
-def _samples_of(index: Any) -> Any:
-    """A frame's index as a table of samples, unless it only numbers the rows."""
-    if index.nlevels > 1:
-        names = list(map(heading, index.names))
-        names = names if "iid" in names else [*names[:-2], "fid", "iid"]
-        return {name: index.get_level_values(level) for level, name in enumerate(names)}
-    return None if index.name is None and is_default(index) else list(index)

@@ -8,7 +8,7 @@ from scipy.special import ndtri_exp
 
 from sparsejax.data.tables import Table, as_pandas, is_frame
 from sparsejax.data.text import MISSING, Header, find_header, parse_numbers, read_rows, read_text
-from sparsejax.genetics.labels import UNKNOWN, variant_table
+from sparsejax.genetics.labels import variant_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,11 +52,7 @@ def read_study(source: Any) -> Study:
     )
     frame = frame.reset_index() if _heading(frame.index.name) in KNOWN - set(map(_heading, frame)) else frame
     given = {_heading(name): name for name in frame.columns}
-    found = {
-        key: given[next(filter(given.get, names))]
-        for key, names in HEADINGS.items()
-        if given.keys() & set(names)
-    }
+    found = {key: given[name] for key, names in HEADINGS.items() for name in names[::-1] if name in given}
     if "counted_allele" not in found or (
         "allele2" in found and _heading(found["counted_allele"]) == "allele1"
     ):
@@ -85,12 +81,9 @@ def read_study(source: Any) -> Study:
     if "other_allele" not in table and "ref" in table and "alt" in table:
         counts_ref = table["ref"].str.upper() == table["counted_allele"].str.upper()
         table["other_allele"] = table["alt"].where(counts_ref, table["ref"])
-    labels = {key: table[key].to_numpy(object) for key in TEXT[:4] if key in table}
-    labels |= {
-        "position": table["position"].fillna(0).to_numpy() if "position" in table else np.zeros(len(table))
-    }
+    labels = table.reindex(columns=[*TEXT[:4], "position"]).fillna({"position": 0})
     numbers = table.reindex(columns=[key for key in HEADINGS if key not in TEXT]).astype(float)
-    variants = variant_table({"id": np.full(len(table), UNKNOWN)} | labels, len(table))
+    variants = variant_table(labels, len(table))
     z = _z_scores(numbers, list(frame.columns))
     return Study(variants, z, numbers["samples"].to_numpy(), numbers["frequency"].to_numpy())
 
@@ -117,12 +110,11 @@ def _read_file(file: Path) -> tuple["pd.DataFrame", str]:
 
 def _values(column: "pd.Series", text: bool, separator: str | None) -> Any:
     column = column.reset_index(drop=True)
-    if text and column.dtype.kind in "biuf":
-        return column.map("{:.0f}".format, "ignore").astype(object)
     if text:
-        column = column.astype(object).map(lambda value: str(value).strip(), "ignore")
-        return column.mask(column.astype(str).str.lower().isin(MISSING))
-    numbers, words = parse_numbers(column, separator)
+        codes, distinct = column.factorize()
+        spelled = map("{:.0f}".format if column.dtype.kind in "biuf" else str, distinct.tolist())
+        return np.array([None if x.lower() in MISSING else x for x in map(str.strip, [*spelled, ""])])[codes]
+    numbers, words = parse_numbers(column, column.name, separator)
     if len(words):
         raise ValueError(
             f"The column {column.name} should hold numbers, with a decimal point, but has "

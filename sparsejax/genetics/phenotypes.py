@@ -85,7 +85,7 @@ def _index(file: Path, table: "pd.DataFrame") -> Any:
 
 def _values(column: "pd.Series", separator: str) -> np.ndarray:
     """A column of a file as numbers if all are, and otherwise as text. Among numbers, "none" is missing."""
-    numbers, words = parse_numbers(column, separator)
+    numbers, words = parse_numbers(column, column.name, separator)
     found = column[~np.isnan(numbers) & (numbers != PLINK_MISSING)]
     are_codes = all(map(str.isdecimal, found)) and any(x[0] == "0" and x != "0" for x in found)
     if are_codes or (words != "none").any() or (len(words) and np.isnan(numbers).all()):

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from sparsejax.data.codes import PLINK_MISSING
 from sparsejax.data.tables import Table
-from sparsejax.data.text import read_text
+from sparsejax.data.text import MISSING, parse_numbers, read_text
 
 SEXES = ("0", "1", "2", "-9", ".", "na", "nan", "m", "f", "male", "female", "u", "unknown")
 BIM = ("chromosome", "id", "centimorgans", "position", "counted_allele", "other_allele")
@@ -20,9 +21,15 @@ def read_variants(file: Path) -> Table:
     """The columns of `Genotypes.variants`, and how many `alleles` each has."""
     has_header = file.name.lower().endswith((".pvar", ".pvar.zst"))
     table = _read_table(file, BIM, PVAR if has_header else {})
-    table = {name: table[name] for name in PVAR.values()} | {"position": _positions(file, table)}
+    position = parse_numbers(table["position"], "position")[0]  # R writes 100000 as 1e+05.
+    for row in np.flatnonzero(~(np.abs(position) < 2**53) | (position != position.round())):
+        raise ValueError(
+            f"{file} gives variant {row + 1}, {table['id'][row]!r}, the position {table['position'][row]!r}. "
+            "The fourth field must be a whole number of base pairs, and the file has no header."
+        )
     commas = np.array([allele.count(",") for allele in table["counted_allele"]])
-    return table | {"alleles": 2 + commas * has_header}
+    table = {name: table[name] for name in PVAR.values()}
+    return table | {"position": position.astype(np.int64), "alleles": 2 + commas * has_header}
 
 
 def read_samples(file: Path) -> Table:
@@ -30,14 +37,14 @@ def read_samples(file: Path) -> Table:
     table = _read_table(file, FAM, PSAM if file.suffix.lower() == ".psam" else {})
     unknown = np.full(len(table["iid"]), "NA")
     phenotype = next((column for name, column in table.items() if name not in PSAM.values()), unknown)
-    missing = np.isin([text.lower() for text in phenotype], ("na", "nan", "none", "."))
-    try:
-        values = np.where(missing, "nan", phenotype).astype(float)
-        # Where the others are 1 and 2, for controls and cases, 0 is missing too.
-        zero_is_missing = np.isin(values[~missing], (-9, 0, 1, 2)).all() and (2 in values or 1 not in values)
-        values[(values == -9) | (zero_is_missing & (values == 0))] = np.nan
-    except ValueError:
-        values = np.where(missing, None, phenotype)  # type: ignore[call-overload]
+    values, words = parse_numbers(phenotype, "phenotype", " ")
+    if (words != "none").any():
+        values = np.array([None if x.lower() in (*MISSING, "none") else x for x in phenotype], object)
+    else:  # Where the others are 1 and 2, for controls and cases, 0 is missing too.
+        status = set(values[~np.isnan(values)]) <= {PLINK_MISSING, 0, 1, 2} and (
+            2 in values or 1 not in values
+        )
+        values[(values == PLINK_MISSING) | (status & (values == 0))] = np.nan
     return {
         "fid": table.get("fid", np.full(len(unknown), "0", object)),
         "iid": table["iid"],
@@ -60,8 +67,9 @@ def _read_table(file: Path, columns: tuple[str, ...], headings: dict[str, str]) 
         is_sample = columns == FAM and len(fields) == len(FAM) and not _is_header(fields)
         if not fields or (comment and not is_sample):
             continue
-        if len(fields) > len(columns) == line.rstrip().count("\t") + 1 and headings:
-            fields = line.rstrip().split("\t")  # A .pvar's INFO may hold spaces.
+        if columns != FAM and len(fields) > len(columns) == line.strip().count("\t") + 1:
+            *fields, last = line.strip().split("\t")  # Text may hold spaces; a number or an allele may not.
+            fields.append(last if headings == PSAM and last[0].isalpha() else last.split()[0])
         if not rows and columns == BIM and len(fields) == len(BIM) - 1:
             columns = BIM[:2] + BIM[3:]  # It has no centimorgans.
         # As in PLINK, further fields are ignored. But a .fam's are phenotypes, which everyone must have.
@@ -87,19 +95,3 @@ def _is_header(fields: list[str]) -> bool:
     _, _, father, mother, sex, phenotype = (field.strip('"').lower() for field in fields)
     has_value = phenotype in SEXES or re.fullmatch(r"[-+.\d][-+.\de]*", phenotype)
     return fields == list("012345") or not (sex in SEXES or has_value or father == mother)
-
-
-def _positions(bim: Path, variants: Table) -> np.ndarray:
-    positions = np.empty(len(variants["id"]), np.int64)
-    for row, text in enumerate(variants["position"]):
-        try:
-            value = float(text)  # R writes 100000 as 1e+05.
-        except ValueError:
-            value = np.nan
-        if not (value.is_integer() and abs(value) < 2**53):
-            raise ValueError(
-                f"{bim} gives variant {row + 1}, {variants['id'][row]!r}, the position {text!r}. "
-                "The fourth field must be a whole number of base pairs, and the file has no header."
-            )
-        positions[row] = value
-    return positions

@@ -44,9 +44,7 @@ def prepare(
             f"loss is {given!r}, and event is {'given' if has_event else 'missing'}. "
             "Pass event, true where a time is not censored, with loss='cox' and with no other."
         )
-    dataset = read_arrays(
-        X, y, sample_weight, loss.observes, loss.has_outputs, observed, shares=shares, check=not tracing()
-    )
+    dataset = read_arrays(X, y, sample_weight, loss, observed, shares=shares, check=not tracing())
     data = to_device(dataset, keep, fit_intercept, dtype, loss)
     return dataclasses.replace(data, fingerprints=fingerprints(X))
 

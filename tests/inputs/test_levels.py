@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn.linear_model
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -138,3 +139,12 @@ def test_very_many_levels_are_sparse_unless_they_are_kept_and_so_refused():
     for use in (lambda: encoded(sj.Lasso(keep="zip"), table), lambda: G.with_covariates(table)):
         with pytest.raises(ValueError, match="40000 levels in 100000 rows, too many to leave unpenalised"):
             use()
+
+
+@pytest.mark.thorough
+def test_a_lasso_on_very_sparse_indicators_is_scikit_learns():
+    level = np.arange(4000) % 1000
+    X, y = scipy.sparse.csc_array(np.eye(1000)[level]), np.resize(NOISE, 4000) + 3 * (level < 9)
+    expected = sklearn.linear_model.Lasso(1e-3, tol=1e-10).fit(X, y).coef_
+    assert 100 < np.count_nonzero(expected) < 900
+    assert_allclose(sj.Lasso(1e-3, tol=1e-10).fit(X, y).coef_, expected, atol=1e-3)
