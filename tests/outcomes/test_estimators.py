@@ -194,10 +194,8 @@ TRAIT = X[:, 0] + 2 * (NAMES == "skin") + X[:, 9] / 10
 @pytest.mark.parametrize("table", [FRAME, pl.DataFrame(FRAME.to_dict("list"))], ids=["pandas", "polars"])
 def test_text_columns_become_indicators(table):
     model = sj.Lasso(0.05, penalty_factor={"site": 1, "age": 0, "arm": 2}, tol=1e-9).fit(table, TRAIT)
-    dummies = pd.get_dummies(FRAME, prefix_sep="=").drop(
-        columns=[f"site={FRAME['site'].mode()[0]}", "arm=placebo"]
-    )
-    expected = sj.Lasso(0.05, penalty_factor=[0, 1, 1, 2], tol=1e-9).fit(dummies, TRAIT)
+    dummies = pd.get_dummies(FRAME, prefix_sep="=").drop(columns="arm=placebo")
+    expected = sj.Lasso(0.05, penalty_factor=[0, 1, 1, 1, 2], tol=1e-9).fit(dummies, TRAIT)
     pd.testing.assert_frame_equal(model.summary().drop(columns="reference"), expected.summary())
     assert model.feature_names_in_.tolist() == list(FRAME)
     assert_allclose(model.predict(table[:1]), expected.predict(dummies[:1]))
@@ -207,7 +205,7 @@ def test_text_columns_become_indicators(table):
 
 def test_a_text_column_is_one_group_and_can_be_kept():
     table = sj.GroupLasso(alpha=0.1).fit(FRAME, TRAIT).summary()
-    assert sorted(table["group"]) == ["age", "site", "site"]
+    assert sorted(table["group"]) == ["age", "site", "site", "site"]
     assert "arm=drug" in sj.Lasso(9, keep="arm").fit(FRAME, TRAIT).summary().index
 
 
