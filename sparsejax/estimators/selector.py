@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sparsejax.core.device.memory import require_memory
 from sparsejax.data.columns import check_columns
-from sparsejax.data.levels import encode
+from sparsejax.data.levels import encode, source_columns
 from sparsejax.data.tables import as_numbers, as_pandas, column_names, records_as_frame
 from sparsejax.estimators.common import cohorts
 from sparsejax.estimators.common.model import LinearModel, options
@@ -39,10 +39,7 @@ class Selector(SelectorMixin):
             if (names := column_names(X)) is not None:
                 check_columns(names, getattr(self, "feature_names_in_", None))
             validate_data(self, X, skip_check_array=True, reset=False)
-            chosen, remedy = encode(X, vars(model))[:, mask], "Select fewer, or merge the rare levels."
-            require_memory(len(X) * mask.sum(), chosen.dtype, "The selected columns", remedy, host=True)
-            chosen = chosen.toarray() if issparse(chosen) else chosen
-            return pd.DataFrame(chosen, X.index, self.get_feature_names_out())
+            return _selected_indicators(X, model, mask)
         if not (isinstance(X, Genotypes) and hasattr(model, "_variants")):
             return super().transform(as_numbers(X) if np.ma.isMaskedArray(X) else X)
         return X[:, cohorts.selected_columns(model, X)]
@@ -78,6 +75,18 @@ class Selector(SelectorMixin):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.target_tags.required = True
         return tags
+
+
+def _selected_indicators(X: pd.DataFrame, model: Any, mask: np.ndarray) -> pd.DataFrame:
+    """The selected features of a frame with categories. Its other columns are passed on as they are."""
+    chosen, sources = encode(X, vars(model))[:, mask], source_columns(model._levels, len(mask))[mask]
+    require_memory(len(X) * len(sources), chosen.dtype, "The selection", "Merge the rare levels.", host=True)
+    columns = (chosen.toarray() if issparse(chosen) else chosen).T
+    table = {
+        name: column.astype(np.int8) if source in model._levels else X.iloc[:, source].array
+        for name, source, column in zip(model._encoded_names[mask], sources, columns, strict=True)
+    }
+    return pd.DataFrame(table, X.index)
 
 
 @options

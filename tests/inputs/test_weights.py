@@ -121,7 +121,8 @@ def test_class_weights_come_after_the_reading_and_keep_the_sum(name):
 def test_class_weights_are_scikit_learns(class_weight):
     y = np.where(Y > 1, "case", "control")
     model = sj.LogisticLasso(0, class_weight=class_weight, tol=1e-10).fit(X[:, :3], y)
-    peer = LogisticRegression(C=1e12, class_weight=class_weight, tol=1e-10).fit(X[:, :3], y)
+    peer = LogisticRegression(C=1e12, class_weight=class_weight, solver="newton-cholesky", tol=1e-10)
+    peer.fit(X[:, :3], y)
     assert_allclose(model.predict_proba(X[:, :3]), peer.predict_proba(X[:, :3]), atol=1e-4)
 
 

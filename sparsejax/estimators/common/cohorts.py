@@ -52,11 +52,8 @@ def remember(G: Any) -> dict[str, Any]:
     """The fitted attributes that name the columns."""
     labels = G._labels
     coded = {"_coding": labels.coding, "_compared_with": covariates.references(labels.coding)}
-    return {
-        "_variants": labels.variants,
-        "_autosomes": labels.autosomes,
-        "feature_names_in_": labels.names,
-    } | coded
+    named = {"_variants": labels.variants, "feature_names_in_": labels.names}
+    return named | coded | {"_autosomes": labels.autosomes}
 
 
 def variant_frame(model: Any, features: np.ndarray) -> pd.DataFrame:
