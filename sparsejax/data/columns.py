@@ -34,11 +34,12 @@ def by_name(name: str, value: Any, names: Any, count: int, owner: str = "X") -> 
     labels = list(value if mapping else index)
     by_position = names is None or (set(labels) == set(range(count)) and set(labels).isdisjoint(names))
     wanted = list(range(count) if by_position else names)
-    order = list(range(count)) if labels == wanted else _order(name, labels, wanted, owner, names is None)
+    order = list(range(count)) if labels == wanted else order_of(name, labels, wanted, owner, names is None)
     return [value[labels[position]] for position in order] if mapping else value.iloc[order]
 
 
-def _order(name: str, labels: list[Any], wanted: list[Any], owner: str, unnamed: bool) -> list[int]:
+def order_of(name: str, labels: list[Any], wanted: list[Any], owner: str, unnamed: bool = False) -> list[int]:
+    """The place of each of the `wanted` among the `labels`, which must be the same ones."""
     known, positions = set(wanted), {label: position for position, label in enumerate(labels)}
     if unknown := [label for label in labels if label not in known]:
         remedy = f"Pass {owner} as a frame, or" if unnamed else "Correct them, or pass"
@@ -81,13 +82,9 @@ def column_indices(keep: Any, names: np.ndarray | None) -> Any:
 
 def check_columns(names: np.ndarray | None, fitted: np.ndarray | None) -> None:
     """Name the first column that is out of order. scikit-learn's own check names missing and new ones."""
-    if (
-        names is not None
-        and fitted is not None
-        and sorted(names) == sorted(fitted)
-        and (names != fitted).any()
-    ):
-        moved = np.flatnonzero(names != fitted)[:5]
+    if names is None or fitted is None or sorted(names) != sorted(fitted):
+        return
+    if len(moved := np.flatnonzero(names != fitted)[:5]):
         raise ValueError(
             "The feature names should match those that were passed during fit.\n"
             "Feature names must be in the same order as they were in fit.\n"

@@ -13,7 +13,7 @@ Args:
     gammas: the values of `gamma` to choose among. None goes from sparse to dense until the held-out loss
         turns.
     gamma_offset: (D,) prior knowledge, added to each feature's prior log-odds. -1000 excludes a feature.
-    l1_ratio: the elastic net's mix, from 0 (ridge) to 1 (lasso).
+    l1_ratio: the elastic net's mix, from 0 (ridge) to 1 (lasso), or a list to choose among by `select`.
     relax: whether to blend each solution with the unpenalised fit on its features. The blend is chosen
         along with `alpha`; if `alpha` is given, the result is that fit alone.
     standardize: whether the penalty is on the effect of one standard deviation of each column. The result
@@ -42,6 +42,11 @@ Args:
     draws: for each chain, after warm-up.
     keep: names or positions of columns that are always in the model, and never penalised.
     fit_intercept: whether to fit an intercept.
+    weights: how `sample_weight` is read. With "counts", 2 is the row twice. "relative" weights, such as a
+        survey's or precisions, are scaled to count the rows. "auto" takes for counts only whole numbers that
+        average at most 5, a table of counts, and under a likelihood the trials of a proportion.
+    class_weight: "balanced", or a dictionary from classes to what their rows' weights are multiplied by. The
+        weights keep their sum, and the probabilities are those of the reweighted classes.
     max_size: the most features that may be selected, besides those kept.
     init: the `path_` of an earlier fit of the same shapes, to start from.
     tol: how near to a solution a fit must be. The method's page in the manual says what it measures.
@@ -56,6 +61,7 @@ Attributes:
     inclusion_: the probability of an effect at each feature.
     classes_: the labels, in the order of the columns of `predict_proba`.
     alpha_: the penalty that was used.
+    l1_ratio_: the mix that was used. `path_` and `scores_` are its own.
     gamma_: the prior log-odds that was used.
     standardize_: whether the columns were standardised.
     relaxation_: the share of the unpenalised fit in `coef_` and `path_`, from 0 to 1.
@@ -66,6 +72,7 @@ Attributes:
     path_: every fit that was made on all rows: the result of the path function, in NumPy arrays.
     n_iter_: how many steps or draws the chosen fit took, if the method counts them.
     n_samples_: how many rows were used.
+    weights_: how `sample_weight` was read: "counts" or "relative".
     n_features_in_: how many columns X had.
     feature_names_in_: their names, if they had any.
 """
@@ -77,6 +84,7 @@ GOES_WITH = {
     "inclusion_": "credible_sets",
     "classes_": "predict_proba",
     "alpha_": "alpha",
+    "l1_ratio_": "l1_ratio",
     "gamma_": "gamma",
     "standardize_": "standardize",
     "relaxation_": "relax",
