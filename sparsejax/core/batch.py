@@ -44,6 +44,7 @@ class Data:
     observed: Outcome  # All that was observed but y.
     fingerprints: Any = None  # Of the columns' labels, for the result.
     has_rows: bool = True  # False if the rows only stand in for summary statistics.
+    repeats: Any = None  # As a `Dataset` has them.
 
     @property
     def outputs(self) -> tuple[int, ...]:
@@ -54,6 +55,11 @@ class Data:
     def signature(self) -> tuple[Any, ...]:
         """Data that agree in this are likely to share their programs."""
         return type(self.loss), type(self.design), self.design.shape, self.design.dtype
+
+    def observations(self, target: int) -> np.ndarray:
+        """(N,) how many each row stands for."""
+        own = np.ones(1) if self.repeats is None else self.repeats.reshape(self.shape[0], -1)[:, target]
+        return pad_to(np.maximum(own, 1), self.design.shape[:1], 1)
 
     def outcome(self, targets: Any) -> Outcome:
         """Only its y has an axis for the targets, if they are several."""

@@ -47,6 +47,11 @@ class Loss(Pytree, abc.ABC):
     error_name: ClassVar[str] = "loss"
     ratio_name: ClassVar[str | None] = None  # What the exponential of a coefficient is called.
 
+    @property
+    def can_separate(self) -> bool:
+        """Whether it falls for ever along a direction that puts every row in order."""
+        return self.observes in ("proportions", "classes", "times")
+
     @abc.abstractmethod
     def value(self, y: Any, linear: Array) -> Array:
         """Each row's loss (..., N): half its deviance, so that a perfect fit has 0."""

@@ -127,5 +127,5 @@ class Wrapper(Solver):
     def adapt(self, data: Data) -> Data:
         return self.inner.adapt(data)
 
-    def degrees(self, batch: Batch, path: Any) -> Any:
-        return self.inner.degrees(batch, path)
+    def degrees(self, batch: Batch, path: Any, *more: Any) -> Any:
+        return self.inner.degrees(batch, path, *more)

@@ -29,6 +29,7 @@ class Dataset(NamedTuple):
     names: Any = None  # The labels of the columns of X, once encoded, if it has any,
     target_names: Any = None  # and of y.
     has_rows: bool = True  # False if the rows only stand in for summary statistics.
+    repeats: Any = None  # In the shape of y, how many observations each row stands for. None is one.
 
     @property
     def counted(self) -> np.ndarray:

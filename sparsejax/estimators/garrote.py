@@ -42,14 +42,17 @@ class GarroteOptions(WithSets, Iterating):
     max_steps: int = 2000
 
     def _solver(self) -> Garrote:
-        return Garrote(self._grid, *self._limits, getattr(self, "noise_variance", None), self.gamma_offset)
+        prior = getattr(self, "noise_variance", None), self.gamma_offset
+        return Garrote(self._grid, *self._limits, *prior, search=self._search if self.gamma is None else None)
 
     def _jobs(self, data: Data) -> list[Job]:
-        self._backgrounds = backgrounds_of(data, self.polygenic, self.gamma_offset)
+        self._backgrounds = backgrounds_of(data, self.polygenic, self._search, self.gamma_offset)
         return background_jobs(self._solver_for(data), data, self._backgrounds)
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
-        finder = EffectFinder(data, data.per_feature("gamma_offset", self.gamma_offset, 0), self._backgrounds)
+        finder = EffectFinder(
+            data, data.per_feature("gamma_offset", self.gamma_offset, 0), self._search, self._backgrounds
+        )
         effects, is_known = [], getattr(self, "noise_variance", None) is not None
         for target, batch, _ in each_problem(data):
             own = take(point, target)

@@ -58,7 +58,9 @@ class ShrinkageOptions(WithSets):
     gamma_offset: Any = None
 
     def _solver(self) -> ShrinkageSampler:
-        return ShrinkageSampler(seed_words(self.random_state), self.chains, self.draws, self.gamma_offset)
+        return ShrinkageSampler(
+            seed_words(self.random_state), self.chains, self.draws, self.gamma_offset, self._search
+        )
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
         # The draws' intercepts are for the columns less their origins.
@@ -68,7 +70,12 @@ class ShrinkageOptions(WithSets):
         offset = data.per_feature("gamma_offset", self.gamma_offset, 0)
         # A wider X would cost more to whiten than it did to sample.
         is_small = can_collapse(data.design) or data.shape[1] <= hardware().largest_kinship
-        finder, effects = EffectFinder(data, offset, Backgrounds(data, offset) if is_small else None), []
+        finder, effects = (
+            EffectFinder(
+                data, offset, self._search, Backgrounds(data, offset, self._search) if is_small else None
+            ),
+            [],
+        )
         for target, batch, _ in each_problem(data):
             own = take(point, target)
             has_background = bool(own._spike_share > LEAST_SHARE)

@@ -116,7 +116,13 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
                 f"threshold is {self.threshold!r}. Pass a probability of at least 0 and below 1."
             )
         prior = self.noise_variance, self.gamma_offset, self.slab_variance, self._standardizes
-        return Averaging(PairedMeanField(self._grid, *self._limits, *prior), self.method, self.g)
+        return Averaging(
+            PairedMeanField(
+                self._grid, *self._limits, *prior, search=self._search if self.gamma is None else None
+            ),
+            self.method,
+            self.g,
+        )
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
         solver = self._averaging()
@@ -137,7 +143,7 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
             reduced = states.reduce(data, self.gamma_offset, self._standardizes)
             return {"_reduced": reduced, "_degrees": degrees, "_g": g.copy()}
         if method != "sample":
-            finder = EffectFinder(data, data.per_feature("gamma_offset", self.gamma_offset, 0))
+            finder = EffectFinder(data, data.per_feature("gamma_offset", self.gamma_offset, 0), self._search)
             effects = [
                 self._effects(finder, batch, take(point, target)) for target, batch, _ in each_problem(data)
             ]

@@ -11,7 +11,6 @@ from sparsejax.core.batch import Data
 from sparsejax.core.driver import Job
 from sparsejax.core.lanes import report
 from sparsejax.engines.posterior.credible_sets import leads, rank
-from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.estimators.common.estimator import Estimator
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.tuned import Iterating
@@ -75,8 +74,8 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
                 )
             self._loci = Loci(self._solver())
             return [Job(self._loci, np.arange(1))]
-        backgrounds, self._whitened = backgrounds_of(data, self.polygenic), {}
-        search, solver = backgrounds.search if backgrounds else SubsetSearch(), self._solver()
+        backgrounds, self._whitened = backgrounds_of(data, self.polygenic, self._search), {}
+        search, solver = self._search, self._solver()
         jobs, plain = [], []
         for target in range(len(data.y)):
             apart, background = (None, None) if backgrounds is None else backgrounds.beside_effects(target)
@@ -97,7 +96,10 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
             found = self._loci.rankings
             mask = leads(found, np.asarray(point.inclusion[0]), self.max_size)
             return {"support_": mask[None], "_sets": [found]}
-        finder, inclusion = EffectFinder(data, data.per_feature("offset", None, 0)), point.inclusion.copy()
+        finder, inclusion = (
+            EffectFinder(data, data.per_feature("offset", None, 0), self._search),
+            point.inclusion.copy(),
+        )
         sets, kept = [], []
         for target, batch, problem in each_problem(data):
             effects = point.effect_inclusion[target, point.prior_variance[target] > 0]

@@ -45,9 +45,10 @@ class Judged(NamedTuple):
 class EffectFinder:
     """For the targets of one fit. `offset` (D,) is added to each feature's prior log-odds."""
 
-    def __init__(self, data: Data, offset: np.ndarray, backgrounds: Backgrounds | None = None) -> None:
-        self.data, self.offset, self.backgrounds = data, offset, backgrounds
-        self.search = backgrounds.search if backgrounds else SubsetSearch()
+    def __init__(
+        self, data: Data, offset: np.ndarray, search: SubsetSearch, backgrounds: Backgrounds | None = None
+    ) -> None:
+        self.data, self.offset, self.search, self.backgrounds = data, offset, search, backgrounds
 
     def find(
         self,
@@ -147,8 +148,7 @@ class EffectFinder:
             return by_likelihood
         if not self.data.has_rows:
             return None
-        weights = np.asarray(self.data.weights[judged.batch.targets[0]], float)
-        repeats = weights if (weights % 1 == 0).all() else np.ones_like(weights)
+        repeats = self.data.observations(judged.batch.targets[0])
         return functools.partial(believed_falls, judged.batch.design, problem, repeats)
 
     def _describe(self, batch: Batch, locations: list[Location], selected: np.ndarray) -> Effects:

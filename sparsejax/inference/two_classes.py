@@ -40,6 +40,11 @@ class LogisticModels:
         self.y = np.where(self.weights > 0, batch.data.y[target], 0).astype(float)
         basis, root_weight = np.asarray(batch.first.basis, float), batch.first.root_weight
         self._unpenalized = basis / np.where(root_weight > 0, root_weight, np.inf)
+        # Weights that are not repeats make the likelihood too sure, by this factor (Rao and Scott, 1984).
+        squares = self.weights * (self.y - np.average(self.y, weights=self.weights)) ** 2
+        self._design_effect = (
+            squares @ (self.weights / batch.data.observations(target)) / (squares.sum() or 1) or 1
+        )
 
     def fit(self, members: np.ndarray) -> LogisticFit:
         return self._newton(columns := self._columns(members), np.zeros(len(columns)))
@@ -59,7 +64,7 @@ class LogisticModels:
                 ratios.append(
                     base.loss - self._newton(columns[[*range(count), row]], np.append(base.coef, 0)).loss
                 )
-        return np.maximum(ratios, 0)
+        return np.maximum(ratios, 0) / self._design_effect
 
     def most_probable(self, candidates: np.ndarray, evidence: InclusionOdds) -> np.ndarray:
         """Those that are left once the improbable ones are dropped, the worse half of them at a time."""

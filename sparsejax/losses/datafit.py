@@ -86,8 +86,7 @@ class Likelihood(Pytree):
 
     @property
     def can_separate(self) -> bool:
-        """Whether the loss falls for ever along a direction that puts every row in order."""
-        return self.loss.observes in ("proportions", "classes", "times")
+        return self.loss.can_separate
 
     def linear(self, problem: Problem, fitted: Any, intercepts: Any = None) -> Array:
         linear = shift_of(problem, fitted, intercepts)

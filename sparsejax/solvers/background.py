@@ -58,9 +58,9 @@ class Screening(NamedTuple):
 class Backgrounds:
     """Finds the backgrounds of a data set's targets. If one is `always` wanted, it needs no evidence."""
 
-    def __init__(self, data: Data, offset: np.ndarray, always: bool = False) -> None:
+    def __init__(self, data: Data, offset: np.ndarray, search: SubsetSearch, always: bool = False) -> None:
         self.data, self.offset, self.always = data, offset, always
-        self.model, self.search = MixedModel(data, offset > EXCLUDED), SubsetSearch()
+        self.model, self.search = MixedModel(data, offset > EXCLUDED), search
 
     def screen(self, target: int) -> Screening:
         """The cheap test. It sets aside only the effects whose odds are D to 1."""
@@ -81,7 +81,7 @@ class Backgrounds:
         design, problem, evidence = batch.design, batch.first, InclusionOdds.of(batch.first, self.offset)
         if not self.model.has_features(problem):
             return None
-        sparse = self.search.best(design, problem, evidence, NONE)
+        sparse = self.search.best(design, problem, evidence, NONE, prune=True)
         if _is_exact(sparse, evidence):
             return None
         report(0.1)

@@ -46,7 +46,9 @@ class OnCandidates(Wrapper):
             problem = take(jax.device_get(batch.problems), position)
             candidates = _choose(batch.design, problem, self.large, offset)
             passed_over = int(problem.free.sum() - problem.free[candidates].sum())
-            solver = dataclasses.replace(self.inner, gamma_offset=offset[candidates], passed_over=passed_over)
+            solver = dataclasses.replace(
+                self.inner, gamma_offset=offset[candidates], passed_over=passed_over, search=None
+            )
             carried[key] = candidates, solver, _narrow(batch, problem, candidates)
         candidates, solver, narrow = carried[key]
 

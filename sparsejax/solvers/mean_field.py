@@ -15,7 +15,8 @@ from jax import Array
 
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.compiling import kernel, rehearsing
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import put, select, take
 from sparsejax.core.linalg import divide, inner
 from sparsejax.core.loss import Loss, Outcome
@@ -27,7 +28,8 @@ from sparsejax.core.status import Status
 from sparsejax.engines.mean_field.grid import SMALL_DESIGN, Grid, Lanes, solve_grid, waiting_lanes
 from sparsejax.engines.mean_field.model import Model, Variances
 from sparsejax.engines.mean_field.optimum import FixedPoint, from_result, scalar_fields
-from sparsejax.engines.mean_field.starts import Starts, find_starts
+from sparsejax.engines.mean_field.starts import Starts, find_starts, with_masked_effects
+from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.losses.datafit import Likelihood
 
 STAGE = 5  # Points of a default grid that an estimator fits at a time. The next five may cost ten times more.
@@ -54,6 +56,8 @@ class MeanField(Iterative):
     restarts: bool = dataclasses.field(default=True, kw_only=True)
     # How many features screening removed from X.
     passed_over: int = dataclasses.field(default=0, kw_only=True)
+    # An estimator's, for further starts.
+    search: SubsetSearch | None = dataclasses.field(default=None, kw_only=True)
 
     def fields(self, batch: Batch, gammas: Any) -> dict[str, Array]:
         """Fit every problem at every γ. The values have leading axes (P, L)."""
@@ -69,7 +73,10 @@ class MeanField(Iterative):
                 gaussian = grid.models._replace(slab=None, likelihood=None)
                 if grid.models.likelihood is not None:  # Least squares, with its noise learnt, stands in.
                     gaussian = gaussian._replace(known_noise=np.zeros(len(gammas), design.dtype))
-                carried["starts"] = find_starts(design, gaussian, overfitting_gamma, grid.mass_limit)
+                starts = find_starts(design, gaussian, overfitting_gamma, grid.mass_limit)
+                if self.search and not rehearsing() and design.entries < hardware().screened_entries:
+                    starts = with_masked_effects(batch, gaussian, overfitting_gamma, starts, self.search)
+                carried["starts"] = starts
             lanes = _from_starts(grid, carried["starts"], valid, overfitting_gamma, restarts)
             if restarts and "lanes" in carried:
                 lanes = _with_restarts(lanes, carried["lanes"])

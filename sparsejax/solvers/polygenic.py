@@ -16,6 +16,7 @@ from sparsejax.core.solver import Wrapper
 from sparsejax.core.stages import Stages
 from sparsejax.engines.background.whitening import add_background
 from sparsejax.engines.mean_field.grid import SMALL_DESIGN
+from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.solvers.background import Background, Backgrounds
 from sparsejax.solvers.candidates import OnCandidates
 from sparsejax.solvers.garrote import Garrote
@@ -54,14 +55,18 @@ class Polygenic(Wrapper):
         return one_at_a_time(solve_one, len(grid))
 
 
-def backgrounds_of(data: Data, polygenic: bool | str, gamma_offset: Any = None) -> Backgrounds | None:
+def backgrounds_of(
+    data: Data, polygenic: bool | str, search: SubsetSearch, gamma_offset: Any = None
+) -> Backgrounds | None:
     """For an estimator with these options, unless it is to look for none."""
     check_choice("polygenic", polygenic, ("auto", True, False))
     if not data.design.has_columns and polygenic != "auto" and polygenic:
         raise ValueError("A background reads the columns of X, and this is a large operator. Drop polygenic.")
     if not (polygenic and data.design.has_columns):
         return None
-    return Backgrounds(data, data.per_feature("gamma_offset", gamma_offset, 0), always=polygenic != "auto")
+    return Backgrounds(
+        data, data.per_feature("gamma_offset", gamma_offset, 0), search, always=polygenic != "auto"
+    )
 
 
 def background_jobs(solver: Any, data: Data, backgrounds: Backgrounds | None) -> list[Job]:

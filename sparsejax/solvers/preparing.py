@@ -105,6 +105,7 @@ def to_device(
         loss=loss,
         observed=jax.tree.map(lambda field: pad_to(cast(field.T, dtype), design.shape[:1]), observed),
         has_rows=dataset.has_rows,
+        repeats=dataset.repeats,
     )
 
 

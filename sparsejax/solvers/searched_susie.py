@@ -78,9 +78,8 @@ class SearchedSusie(Wrapper):
         has_settled = fit.converged and shortfall < 3 * len(leads) + 1
         if has_settled and evidence.log_posterior(best) < evidence.log_posterior(own) + 1:
             return []
-        plain = np.linalg.solve(best.factor, best.explained)
-        coef = plain * problem.target_scale / problem.scale[best.members]
-        return [(best.members[at], coef[at]) for at in np.argsort(-np.abs(plain), kind="stable")]
+        coef = best.coef * problem.target_scale / problem.scale[best.members]
+        return [(best.members[at], coef[at]) for at in np.argsort(-np.abs(best.coef), kind="stable")]
 
 
 def _better(first: SusiePath, second: SusiePath) -> SusiePath:

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from sparsejax.core.arguments import Matrix, check_choice, check_count, check_limit, key_words
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.compiling import kernel, rehearsing
 from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import divide
@@ -23,6 +23,8 @@ from sparsejax.core.result import Path, at_floor, finish, result
 from sparsejax.core.solver import MonteCarlo
 from sparsejax.core.status import Status
 from sparsejax.data.tables import is_traced
+from sparsejax.engines.posterior.masking import SubsetSearch
+from sparsejax.engines.posterior.stepwise import InclusionOdds
 from sparsejax.engines.shrinkage.chains import (
     EPOCH,
     KEPT_DRAWS,
@@ -120,6 +122,7 @@ class ShrinkageSampler(MonteCarlo):
     disagreement = 0.02
 
     gamma_offset: Any
+    search: SubsetSearch | None = None  # An estimator's, for the chains' start.
 
     def __post_init__(self) -> None:
         check_count("chains", self.chains, 2)
@@ -146,8 +149,29 @@ class ShrinkageSampler(MonteCarlo):
         offset = None if self.gamma_offset is None else data.per_feature("gamma_offset", self.gamma_offset, 0)
         models = _make_models(batch.problems, offset, y)
         draws = self.draws or 0
-        chains = run_chains(batch.design, models, self.key, int(self.chains), draws, batch.same_rows)
+        chains = run_chains(
+            batch.design,
+            models,
+            self.key,
+            int(self.chains),
+            draws,
+            batch.same_rows,
+            self._starts(batch, models),
+        )
         return _finish(batch.design, models, chains)
+
+    def _starts(self, batch: Batch, models: Model) -> np.ndarray | None:
+        """(P, D) the most probable few effects. Chains from nothing may never find some that mask each other."""
+        if self.search is None or not can_collapse(batch.design):
+            return None
+        starts = np.zeros((len(batch.targets), batch.design.shape[1]), batch.design.dtype)
+        offset = batch.data.per_feature("gamma_offset", self.gamma_offset, 0)
+        for at, start in enumerate([] if rehearsing() else starts):
+            if (problem := take(jax.device_get(models.problem), at)).valid:
+                evidence = InclusionOdds.of(problem, offset)
+                fit = self.search.best(batch.design, problem, evidence, np.zeros(0, int), prune=True)
+                start[fit.members] = fit.coef
+        return starts
 
 
 @kernel()

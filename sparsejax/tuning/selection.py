@@ -108,7 +108,7 @@ def goes_on(
     """
     points, span = scores.shape[1], max(2, stages.planned // 10)
     is_separated = np.zeros(scores.shape, bool)
-    if loss.observes in ("proportions", "classes", "times"):
+    if loss.can_separate:
         # Once held-out rows are all but perfectly ordered, a longer grid would only inflate the coefficients.
         is_separated = (margins > 0) & (scores < SEPARATED * scores[:, :1])
         margins = np.where(is_separated, np.inf, margins)

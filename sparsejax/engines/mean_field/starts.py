@@ -6,25 +6,31 @@ others held still. A floating search can: it adds the best feature, and removes 
 best subset yet seen of its size.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
-from sparsejax.core.lanes import progress_span, select
+from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.lanes import progress_span, select, take
 from sparsejax.core.linalg import epsilon
 from sparsejax.core.problem import Problem
 from sparsejax.core.working_set import ladder
 from sparsejax.data.tables import is_traced
 from sparsejax.engines.mean_field.model import Model
+from sparsejax.engines.posterior.masking import SubsetSearch
+from sparsejax.engines.posterior.stepwise import InclusionOdds, stepwise
 from sparsejax.engines.subsets.search import Log, Search, search_subsets
 from sparsejax.kernels.greedy import best_candidate, rss_decrease, rss_increase
 from sparsejax.kernels.subset import Choice, Subset
 
 FEWEST_SLOTS, MOST_SLOTS = 128, 800  # Larger models grow from the largest start.
 PATIENCE = 8
+MASKED = 3.0  # A gain in the log posterior.
 
 
 class Starts(NamedTuple):
@@ -32,6 +38,7 @@ class Starts(NamedTuple):
 
     energy: Array  # (K + 1,) the free energy at γ = 0; infinite for sizes not reached.
     log: Log
+    searched: Any = None  # Whether a subset is from `with_masked_effects`, and so has no known neighbours.
 
     def best_size(self, gamma: Array) -> Array:
         """The size of the best subset at prior log-odds `gamma`."""
@@ -49,7 +56,8 @@ class Starts(NamedTuple):
         on = gamma + jnp.maximum(on, jnp.max(model.prior))  # The search never tries a member's duplicate.
         off = jnp.where(size > 0, here - fewer - gamma, -jnp.inf)
         precision = jnp.sqrt(model.problem.samples / model.noise_for(self.log.rss[size]))
-        return precision * (len(free) * jnp.exp(jnp.maximum(on, off)) + 16 * epsilon(here))
+        bound = precision * (len(free) * jnp.exp(jnp.maximum(on, off)) + 16 * epsilon(here))
+        return bound if self.searched is None else jnp.where(self.searched, jnp.inf, bound)
 
     def effects(self, size: Array, features: int) -> Array:
         """(D,) the least-squares coefficients of the subset of that size."""
@@ -66,6 +74,35 @@ def find_starts(design: Design, models: Model, gamma: Array, size_limit: Array) 
         if is_traced(searches) or not np.asarray(searches.choice.sign).any():
             break
     return Starts(searches.memory, searches.log)
+
+
+def with_masked_effects(
+    batch: Batch, models: Model, gamma: Any, starts: Starts, search: SubsetSearch
+) -> Starts:
+    """The starts with any far better subsets that `search` finds. It needs concrete arrays.
+
+    A target's folds are searched only if that paid on all its rows, which come before them.
+    """
+    design, found, masked = batch.design, jax.tree.map(np.array, starts), np.zeros(len(gamma), bool)
+    models, gamma = jax.device_get((models, gamma))
+    for at, target in enumerate(batch.targets):
+        (model, own), first = take((models, found), at), np.argmax(batch.targets == target)
+        if not model.problem.valid or (at > first and not masked[first]):
+            continue
+        size = np.argmin(own.energy - gamma[at] * np.arange(len(own.energy)))
+        members = own.log.members[size][own.log.members[size] < design.shape[1]]
+        evidence = InclusionOdds.of(model.problem, model.prior, noise=float(model.known_noise))
+        known = stepwise(design, model.problem, evidence, members)
+        best = search.best(design, model.problem, evidence, known.members, prune=True)
+        gain, size = evidence.log_posterior(best) - evidence.log_posterior(known), len(best.members)
+        masked[at] = gain > MASKED and size < len(own.energy)
+        if masked[at]:
+            noise = max(model.known_noise or best.rss, evidence.least_rss)
+            misfit = evidence.samples / 2 * (best.rss / noise + np.log(2 * np.pi * noise))
+            own.energy[size], own.log.rss[size] = misfit - model.prior[best.members].sum(), best.rss
+            own.log.members[size] = pad_to(best.members, own.log.members.shape[1:], design.shape[1])
+            own.log.coef[size] = pad_to(best.coef, own.log.coef.shape[1:])
+    return found._replace(searched=masked) if masked.any() else starts
 
 
 class Floating(NamedTuple):

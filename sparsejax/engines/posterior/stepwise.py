@@ -52,11 +52,15 @@ class InclusionOdds(NamedTuple):
             prior - np.log1p(widths) / 2, shrinkage, gamma is None, samples, problem.degrees, noise, *limits
         )
 
+    @property
+    def least_rss(self) -> float:
+        """Rounding error is no effect."""
+        return self.samples * (16 * self.rounding) ** 2
+
     def log_odds(self, index: Any, others: int, before: Any, after: Any) -> np.ndarray:
         """Of the features at `index`, which would lower the RSS from `before` to `after`."""
-        floor = self.samples * (16 * self.rounding) ** 2  # Rounding error is no effect.
-        before = np.maximum(before, floor)
-        after = np.maximum(after + (1 - self.shrinkage[index]) * (before - after), floor)
+        before = np.maximum(before, self.least_rss)
+        after = np.maximum(after + (1 - self.shrinkage[index]) * (before - after), self.least_rss)
         if self.noise:
             fit = self.samples * (before - after) / self.noise
         else:
@@ -65,7 +69,7 @@ class InclusionOdds(NamedTuple):
 
     def log_posterior(self, fit: "SubsetFit") -> float:
         """Of a whole support, against the empty one, if its slab lets all of each effect through."""
-        rss = max(fit.rss, self.samples * (16 * self.rounding) ** 2)
+        rss = max(fit.rss, self.least_rss)
         if self.noise:
             return self.log_prior(fit.members) + self.samples * (1 - rss) / self.noise / 2
         return self.log_prior(fit.members) - max(self.degrees - len(fit.members), 0) * np.log(rss) / 2
@@ -87,6 +91,10 @@ class SubsetFit(NamedTuple):
     @property
     def rss(self) -> float:
         return float(self.residual @ self.residual)
+
+    @property
+    def coef(self) -> np.ndarray:
+        return np.linalg.solve(self.factor, self.explained)
 
     def first(self, count: int) -> "SubsetFit":
         """The fit on the first so many members."""

@@ -19,7 +19,7 @@ from sparsejax.core.lanes import block_width, drive, next_lanes, over_problems, 
 from sparsejax.core.linalg import divide, inner
 from sparsejax.data.tables import is_traced
 from sparsejax.engines.shrinkage import collapsed, probit, single_site
-from sparsejax.engines.shrinkage.prior import SLABS, Parameters, Prior, noise_floor
+from sparsejax.engines.shrinkage.prior import SLABS, WIDEST, Parameters, Prior, noise_floor
 from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model, from_blocks
 from sparsejax.engines.shrinkage.sweep import sweep, unit_of
 
@@ -73,8 +73,13 @@ def can_collapse(design: Design) -> bool:
     return not design.reach and min(rows, features) * features <= hardware().collapsed_entries
 
 
-def run_chains(design: Design, models: Model, key: Array, count: int, draws: int, same_rows: bool) -> Chains:
-    """`count` chains for each problem, of so many `draws`; or with 0, of as many as they need."""
+def run_chains(
+    design: Design, models: Model, key: Array, count: int, draws: int, same_rows: bool, starts: Any
+) -> Chains:
+    """`count` chains for each problem, of so many `draws`; or with 0, of as many as they need.
+
+    They start from the plain effects `starts` (P, D) of a least-squares fit, or if that is None from nothing.
+    """
     layout = Layout.of(design, can_collapse(design))
     prepare = collapsed.rotate if layout.collapsed else single_site.find_grams
     prepared = prepare(design, take(models.problem, slice(1)) if same_rows else models.problem)
@@ -86,36 +91,48 @@ def run_chains(design: Design, models: Model, key: Array, count: int, draws: int
             width = block_width(chains.finished, problems)
         return _epoch(design, models, prepared, key, draws, chains, width)
 
-    return drive(advance, _init(design, models, count, layout), progress=lambda chains: chains.progress)
+    return drive(
+        advance, _init(design, models, starts, count, layout), progress=lambda chains: chains.progress
+    )
 
 
 @kernel(static=("count", "layout"))
-def _init(design: Design, models: Model, count: int, layout: Layout) -> Chains:
-    def init(model: Model) -> Chains:
+def _init(design: Design, models: Model, starts: Array | None, count: int, layout: Layout) -> Chains:
+    def init(model: Model, start: Array | None) -> Chains:
         problem, samples = model.problem, model.problem.samples
         zeros, one = functools.partial(jnp.zeros, dtype=design.dtype), jnp.ones((), design.dtype)
-        target = jnp.tile(problem.target * (model.cases is None), (count, 1))
-        intercepts = zeros((count, len(problem.basis)))
+        start, fitted = (0 * problem.scale, 0) if start is None else (start, problem.multiply(design, start))
+        target, intercepts = problem.target, zeros((count, len(problem.basis)))
+        residual = target - fitted
+        noise = jnp.where(start.any(), jnp.maximum(jnp.sum(residual**2), noise_floor(one)), 1)
         if model.cases is not None:
             share = jnp.clip(inner(model.cases.astype(design.dtype), problem.root_weight**2), 1e-7, 1 - 1e-7)
             level = jax.scipy.special.ndtri(share)
             intercepts += level * inner(problem.basis, problem.root_weight)
-            samples *= probit.information(level)
+            samples *= (information := probit.information(level))
+            # A line through 0s and 1s has the slope of the first Newton step, in units of its error.
+            start, target, residual, noise = (
+                start / information**0.5,
+                0 * target + fitted / information**0.5,
+                0 * target,
+                one,
+            )
         factors = problem.free * (one if model.offset is None else jnp.exp(model.offset))
         features = jnp.maximum(problem.free.sum(dtype=design.dtype), 1)
-        prior = Prior(zeros(SLABS), samples, features, jnp.maximum(factors.sum(), 1e-20)).at_noise(one)
+        slabs = jnp.full(SLABS, jnp.maximum(WIDEST, jnp.max(start**2) / 2))
+        prior = Prior(slabs, samples, features, jnp.maximum(factors.sum(), 1e-20)).at_noise(noise)
         # Chains start apart, so that their agreement means something.
         apart = jnp.geomspace(0.5, 2, count, dtype=design.dtype)
-        odds = apart[:, None] * jnp.minimum(0.03 / prior.slabs, 0.2 * features) / prior.exposure
-        coef, scalars = zeros((layout.blocks, count, layout.size)), zeros(count)
-        parameters = Parameters(odds, 0.2 * apart / features, scalars + 1)
+        odds = apart[:, None] * jnp.minimum(0.03 * noise / prior.slabs, 0.2 * features) / prior.exposure
+        parameters = Parameters(odds, 0.2 * apart * noise / features, jnp.full(count, noise))
+        coef, target, residual = (jnp.tile(each, (count, 1)) for each in (start, target, residual))
+        coef = layout.to_blocks(coef, design)
+        nothing, scalars, component = 0 * coef, zeros(count), (SLABS * (coef != 0)).astype(jnp.int8)
         empty = ~problem.valid | (problem.target_scale == 0)
         return Chains(
-            chain=Chain(
-                coef, coef, coef.astype(jnp.int8), target, target, 0 * target, intercepts, parameters
-            ),
+            chain=Chain(coef, nothing, component, target, residual, 0 * target, intercepts, parameters),
             prior=prior,
-            sums=Sums(Expected(coef, coef, coef), 0 * target, 0 * intercepts, *[scalars] * 5),
+            sums=Sums(Expected(nothing, nothing, nothing), 0 * target, 0 * intercepts, *[scalars] * 5),
             cumulated=0 * problem.target,
             draws=zeros((KEPT_DRAWS, count, design.shape[1])),
             draw_intercepts=zeros((KEPT_DRAWS, *intercepts.shape)),
@@ -129,7 +146,7 @@ def _init(design: Design, models: Model, count: int, layout: Layout) -> Chains:
             finished=empty,
         )
 
-    return jax.vmap(init)(models)
+    return jax.vmap(init)(models, starts)
 
 
 @kernel(static=("width",), donate=("chains",))

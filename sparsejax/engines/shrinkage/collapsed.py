@@ -32,6 +32,7 @@ from sparsejax.kernels.gibbs import sweep_block
 
 JOINTLY = 48  # Effects in the slabs that are also drawn together.
 COLUMNS_PER_BLOCK = 128
+WIDEST_SPACING = 4.0  # Of ln τ². Columns that nearly cancel give it a second mode, far above the first.
 
 
 class Rotated(NamedTuple):
@@ -128,7 +129,7 @@ def _draw_width(key: Array, prior: Prior, width: Array, values: Array, error: Ar
             - jnp.sum(jnp.log(variances) + left**2 / error / variances, -1) / 2
         )
 
-    return width * draw_factor(key, log_density, width)
+    return width * draw_factor(key, log_density, width, WIDEST_SPACING)
 
 
 def _draw_slabs(

@@ -22,7 +22,7 @@ from sparsejax.core.linalg import epsilon
 from sparsejax.kernels.gibbs import Mixture
 
 SLABS = 4
-WIDEST = 0.3  # Of the variance of y.
+WIDEST = 0.3  # Of the variance of y, unless the chains start from effects that are too large for it.
 NARROWEST = 3.0  # In sampling variances. The spike can stand for anything less.
 VISIBLE = 8.0  # In sampling variances: a slab this wide holds effects that can be found one by one.
 SPIKE_SHARE, SPIKE_DEGREES = 0.4, 3
@@ -55,7 +55,7 @@ class Prior(NamedTuple):
         """With the ladder reaching down to what this much noise lets be seen."""
         narrowest = jnp.minimum(NARROWEST * noise / self.samples, WIDEST / 27)
         rungs = jnp.linspace(0, 1, SLABS, dtype=noise.dtype)
-        return self._replace(slabs=narrowest * (WIDEST / narrowest) ** rungs)
+        return self._replace(slabs=narrowest * (self.slabs[-1] / narrowest) ** rungs)
 
     def visible(self, parameters: Parameters) -> Array:
         """(1 + SLABS, C, 1) the components whose effects can be found one by one; even the spike's may."""
@@ -127,13 +127,13 @@ def draw_stretch(
     return mean + jax.random.normal(second, mean.shape, mean.dtype) / jnp.sqrt(precision)
 
 
-def draw_factor(key: Array, log_density: Callable[[Array], Array], like: Array) -> Array:
+def draw_factor(key: Array, log_density: Callable[[Array], Array], like: Array, widest: float = 1) -> Array:
     """(C,) a factor for some parameter, given the log density (LATTICE, C) of the log of each factor.
 
-    It is a Gibbs draw among evenly spaced logs, of a random spacing, with the present one at a random place.
+    It is a Gibbs draw among evenly spaced logs, of a random spacing up to `widest`, with the present one at a random place.
     """
     first, second, third = jax.random.split(key, 3)
-    spacing = 0.01 ** jax.random.uniform(first, like.shape, like.dtype)
+    spacing = widest * 0.01 ** jax.random.uniform(first, like.shape, like.dtype)
     places = jnp.arange(LATTICE)[:, None] - jax.random.randint(second, like.shape, 0, LATTICE)
     factors = jnp.exp(spacing * places.astype(like.dtype))
     chosen = jax.random.categorical(third, jnp.nan_to_num(log_density(factors), nan=-jnp.inf), axis=0)

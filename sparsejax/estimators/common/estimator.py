@@ -20,6 +20,7 @@ from sparsejax.core.solver import Solver
 from sparsejax.data.dataset import Dataset, read_dataset
 from sparsejax.data.summary import Summary
 from sparsejax.data.tables import column_labels, records_as_frame
+from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.estimators.common import precision, reporting
 from sparsejax.estimators.common.model import LinearModel, options
 from sparsejax.estimators.common.options import penalized_columns, with_options_matched
@@ -99,7 +100,8 @@ class Estimator(LinearModel, abc.ABC):
             vars(draft)["standardize"] = False  # Its coefficients are one signal, in one unit.
         draft._check_outcome(dataset)
         weights, reading = draft._read_weights(dataset)
-        return draft, dataset._replace(weights=weights), described | {"weights_": reading}
+        repeats = dataset.weights if reading == "counts" else None
+        return draft, dataset._replace(weights=weights, repeats=repeats), described | {"weights_": reading}
 
     @contextlib.contextmanager
     def _placed(self, dataset: Dataset, dtype: np.dtype, label: str) -> Iterator[Data]:
@@ -110,6 +112,11 @@ class Estimator(LinearModel, abc.ABC):
             reporting.progress_bar(label, self.progress),
         ):
             yield self._solver().adapt(self._to_device(dataset, dtype))
+
+    @functools.cached_property
+    def _search(self) -> SubsetSearch:
+        """A draft's. Its stages share what it has found of X."""
+        return SubsetSearch()
 
     def _dtypes(self, X: Any) -> list[np.dtype]:
         # float32 can certify a tenth of a method's default tolerance.

@@ -21,6 +21,7 @@ from sparsejax.penalties.options import PenaltyOptions, fix_only_signs, group_le
 from sparsejax.solvers.lasso import LassoSolver
 from sparsejax.solvers.overlap import Copies, lists_columns
 from sparsejax.solvers.relaxed_lasso import BLENDS, RelaxedLasso
+from sparsejax.solvers.separated import PastSeparation
 from sparsejax.tuning.criteria import CRITERIA
 from sparsejax.tuning.cross_validation import Fits
 from sparsejax.tuning.selection import Selection
@@ -141,7 +142,9 @@ class LassoOptions(Iterating, BaseEstimator):
                 "relax refits with no penalty, which may undo positive or a bound. Set only one of them."
             )
         lasso = LassoSolver(self._grid, *self._limits, penalty, self.solver)
-        return RelaxedLasso(lasso, self._blends) if self.relax else lasso
+        is_concave = penalty.shape is not None and self.alpha is None
+        solver = PastSeparation(lasso) if is_concave and self._loss.can_separate else lasso
+        return RelaxedLasso(solver, self._blends) if self.relax else solver
 
     @property
     def _blends(self) -> tuple[float, ...]:

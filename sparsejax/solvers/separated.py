@@ -1,0 +1,44 @@
+"""A concave penalty on classes that may separate. It needs concrete arrays.
+
+Once such a penalty is flat at every effect, separable classes have no finite fit, and the path ends with its
+effects still far too small. From there on, a tuned estimator takes the fit on the same features under the
+weak prior that a relaxed lasso has.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from sparsejax.core.batch import Batch
+from sparsejax.core.solver import Wrapper
+from sparsejax.core.status import Status
+from sparsejax.solvers.lasso import LassoPath
+from sparsejax.solvers.refit import refit
+
+
+@dataclasses.dataclass(frozen=True)
+class PastSeparation(Wrapper):
+    """`inner` is a `LassoSolver`."""
+
+    def solve(self, batch: Batch, grid: Any) -> LassoPath:
+        path = self.inner.solve(batch, grid)
+        carried = {} if batch.carried is None else batch.carried
+        separated = np.asarray(path.status) == Status.TOO_DENSE
+        if not (separated.any() or "separating" in carried):
+            return path
+        path = jax.device_get(path)
+        first = np.where(separated, path.alphas, -np.inf).argmax(axis=1)
+        found = path.support[np.arange(len(first)), first] & separated.any(axis=1)[:, None]
+        earlier = carried.get("separating", np.zeros_like(found))
+        carried["separating"] = support = np.where(earlier.any(axis=1, keepdims=True), earlier, found)
+        separated |= earlier.any(axis=1, keepdims=True) & (path.status != Status.INVALID_INPUT)
+        limit = jax.device_get(refit(batch, support[:, None]))
+
+        def merged(name: str) -> np.ndarray:
+            own = getattr(path, name)
+            return np.where(np.expand_dims(separated, tuple(range(2, own.ndim))), getattr(limit, name), own)
+
+        fields: Any = {name: merged(name) for name in ("coef", "intercept", "support", "status")}
+        return dataclasses.replace(path, gap=np.where(separated, 0, path.gap), **fields)
