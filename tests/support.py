@@ -13,6 +13,18 @@ Y = 10 + 3 * a + b
 DENSEST = "ignore:select=.* chose the densest"
 
 
+def normal(rows, features, seed=0):
+    """Standard normal columns, and their generator."""
+    generator = np.random.default_rng(seed)
+    return generator.normal(size=(rows, features)), generator
+
+
+def least_squares_t(X, y):
+    design = np.c_[X, np.ones(len(X))]
+    coef, rss = np.linalg.lstsq(design, y)[:2]
+    return (coef / np.sqrt(np.diag(np.linalg.inv(design.T @ design)) * rss / (len(X) - len(coef))))[:-1]
+
+
 def stack(array, times=2):
     return np.concatenate([array] * times)
 

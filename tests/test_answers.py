@@ -7,12 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 
 import sparsejax as sj
-from tests.support import quick
-
-
-def normal(rows, features, seed=0):
-    generator = np.random.default_rng(seed)
-    return generator.normal(size=(rows, features)), generator
+from tests.support import normal, quick
 
 
 def survival(event, time):

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.measure import Settings, table
 from benchmarks.random.entrants import ENTRANTS, Verdict, judge
-from benchmarks.random.problems import draw
+from benchmarks.random.problems import Problem, draw
 from benchmarks.random.yardsticks import yardsticks
 
 HEADER = [
@@ -33,14 +33,13 @@ FEWEST_SURE = 20  # In a kind, for its share of false ones to mean anything.
 
 
 def run(settings: Settings) -> None:
-    verdicts = trial(settings.parts(ENTRANTS), settings.seeds, settings.data)
+    verdicts = trial(settings.parts(ENTRANTS), (draw(seed, settings.data) for seed in settings.seeds))
     report(verdicts, settings.data)
 
 
-def trial(names: list[str], seeds: Iterable[int], data: Path | None) -> dict[str, list[Verdict]]:
+def trial(names: list[str], problems: Iterable[Problem]) -> dict[str, list[Verdict]]:
     verdicts: dict[str, list[Verdict]] = {name: [] for name in names}
-    for seed in seeds:
-        problem = draw(seed, data)
+    for problem in problems:
         if taking := [name for name in names if ENTRANTS[name].takes(problem)]:
             errors = yardsticks(problem)
             for name in taking:
@@ -74,7 +73,7 @@ def _summary(verdicts: list[Verdict]) -> list[Any]:
         return f"{counts[0]} of {counts[1]}" if counts[1] else ""
 
     errors = np.array([verdict.error for verdict in verdicts if not np.isnan(verdict.error)])
-    of_errors = ["", "", ""]
+    of_errors: list[Any] = ["", "", ""]
     if len(errors):
         of_errors = [
             f"{np.exp(np.log(errors).mean()):.2f}",

@@ -95,7 +95,8 @@ def judge(entrant: Entrant, problem: Problem, yardsticks: dict[str, float]) -> V
     sure = getattr(model, "inclusion_", 0 * problem.coef) > SURE
     counts = {"clear": clear, "missed": clear & ~found, "faint": faint, "found": faint & found}
     counts |= {"sure": sure, "false": sure & (problem.coef == 0)}
-    return verdict._replace(**{name: int(mask.sum()) for name, mask in counts.items()})
+    totals: dict[str, Any] = {name: int(mask.sum()) for name, mask in counts.items()}
+    return verdict._replace(**totals)
 
 
 def _support(model: Any) -> np.ndarray:

@@ -75,10 +75,10 @@ class Response(NamedTuple):
     variance: np.ndarray  # Of the score.
 
 
-def draw(seed: int, data: Path | None = None) -> Problem:
+def draw(seed: int, data: Path | None = None, shapes: dict[tuple[int, int], float] = SHAPES) -> Problem:
     """One problem. Real columns need the folder of `data`, and without it a seed gives another problem."""
     generator = np.random.default_rng(seed)
-    (rows, count), outcome = _choose(generator, SHAPES), _choose(generator, OUTCOMES)
+    (rows, count), outcome = _choose(generator, shapes), _choose(generator, OUTCOMES)
     kind = str(generator.choice([*columns.SIMULATED, *(columns.REAL if data else ())]))
     if data and kind in columns.REAL:
         X = columns.real(generator, kind, data, count)
@@ -146,7 +146,7 @@ def _effects(generator: Generator, Z: np.ndarray, sizes: str) -> np.ndarray:
 
 
 def _keep_duplicates_alike(X: np.ndarray, Z: np.ndarray, rows: int, causes: np.ndarray) -> None:
-    """A column that duplicates a cause in training does so in the test too. Or luck would decide the error."""
+    """A column that duplicates a cause in training does so in the test, or luck would set the error."""
     centred = Z[:rows] - Z[:rows].mean(axis=0)
     lengths = np.linalg.norm(centred, axis=0)
     centred /= np.where(lengths > 1e-9, lengths, np.inf)
@@ -165,8 +165,12 @@ def _numbers(
     rows, variances = len(Z), np.ones(len(Z))
     if noise == "unequal":
         variances = np.exp(generator.choice([1, 2]) * Z[:, generator.integers(Z.shape[1])].clip(-2, 2))
-    weights = {"precision": generator.uniform(5, 40, rows), "survey": generator.integers(500, 3000, rows)}
-    variances /= weights[weighting] if weighting == "precision" else 1
+    weights: dict[str, np.ndarray] = {
+        "precision": generator.uniform(5, 40, rows),
+        "survey": generator.integers(500, 3000, rows),
+    }
+    if weighting == "precision":
+        variances /= weights[weighting]
     variances *= variance / variances.mean()
     errors = (
         generator.standard_t(4, rows) / np.sqrt(2) if noise == "heavy" else generator.standard_normal(rows)
@@ -197,7 +201,7 @@ def _survival(generator: Generator, linear: np.ndarray) -> Response:
         generator.exponential(np.exp(-linear)),
         generator.exponential(generator.choice([1, 4]), len(linear)),
     )
-    y = np.rec.fromarrays([event < end, np.minimum(event, end)], names="event,time")
+    y = np.rec.fromarrays([event < end, np.minimum(event, end)], [("event", bool), ("time", float)])
     hazard = y["time"] * np.exp(linear)
     return Response(y, 0, y["event"] - hazard, hazard, hazard)
 

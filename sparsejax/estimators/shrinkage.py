@@ -10,13 +10,11 @@ from scipy.special import ndtr
 
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.placing import multiply
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import take
 from sparsejax.core.problem import plain_product
 from sparsejax.data.dataset import Dataset
 from sparsejax.engines.posterior.credible_sets import leads
 from sparsejax.engines.posterior.stepwise import correlations
-from sparsejax.engines.shrinkage.chains import can_collapse
 from sparsejax.estimators.common.classifier import Classifier
 from sparsejax.estimators.common.estimator import Estimator
 from sparsejax.estimators.common.model import Regressor, options
@@ -25,7 +23,7 @@ from sparsejax.estimators.susie import SuSiE
 from sparsejax.inference.effects import EffectFinder, Judged, effect_attributes, plain_variance
 from sparsejax.solvers.background import Backgrounds
 from sparsejax.solvers.loci import Loci
-from sparsejax.solvers.shrinkage import ShrinkageSampler
+from sparsejax.solvers.shrinkage import ShrinkageSampler, is_small
 
 # A spike is a background if it explains this share, unless its effects are so many sampling variances wide
 # that they can be found one by one.
@@ -68,19 +66,13 @@ class ShrinkageOptions(WithSets):
         if data.design.reach:
             return _of_genome(point, data, self.gamma_offset) | {"_draw_intercepts": intercepts}
         offset = data.per_feature("gamma_offset", self.gamma_offset, 0)
-        # A wider X would cost more to whiten than it did to sample.
-        is_small = can_collapse(data.design) or data.shape[1] <= hardware().largest_kinship
-        finder, effects = (
-            EffectFinder(
-                data, offset, self._search, Backgrounds(data, offset, self._search) if is_small else None
-            ),
-            [],
-        )
+        backgrounds = Backgrounds(data, offset, self._search) if is_small(data.design) else None
+        finder, effects = EffectFinder(data, offset, self._search, backgrounds), []
         for target, batch, _ in each_problem(data):
             own = take(point, target)
             has_background = bool(own._spike_share > LEAST_SHARE)
-            judged = _roughly_whitened(batch, own) if has_background and not is_small else None
-            effects.append(finder.find(batch, own, has_background=has_background and is_small, judged=judged))
+            judged = _roughly_whitened(batch, own) if has_background and not backgrounds else None
+            effects.append(finder.find(batch, own, has_background=has_background, judged=judged))
         return effect_attributes(effects, data) | {"_draw_intercepts": intercepts}
 
     def _variance(self, X: Any) -> np.ndarray:

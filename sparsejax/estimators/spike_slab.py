@@ -138,12 +138,21 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
         # If the noise is known an effect is normal, as Student's t is with endless degrees.
         known = self.noise_variance is not None
         degrees = np.maximum(data.weights.sum(axis=1) - len(data.kept) - data.fit_intercept, 1) + 1e9 * known
+        finder = EffectFinder(data, data.per_feature("gamma_offset", self.gamma_offset, 0), self._search)
         if method == "exact":
             g = np.broadcast_to(np.asarray(0 if self.g is None else self.g, float), len(data.y))
             reduced = states.reduce(data, self.gamma_offset, self._standardizes)
-            return {"_reduced": reduced, "_degrees": degrees, "_g": g.copy()}
+            fitted = {"_reduced": reduced, "_degrees": degrees, "_g": g.copy()}
+            if self.method == "auto" and all(
+                x is None for x in (self.gamma, self.slab_variance, self.g, self.noise_variance)
+            ):
+                # The user has asked for no particular model's posterior.
+                inclusion = np.array(
+                    [finder.believed(batch, point.inclusion[at]) for at, batch, _ in each_problem(data)]
+                )
+                fitted |= {"inclusion_": inclusion, "support_": inclusion > self.threshold}
+            return fitted
         if method != "sample":
-            finder = EffectFinder(data, data.per_feature("gamma_offset", self.gamma_offset, 0), self._search)
             effects = [
                 self._effects(finder, batch, take(point, target)) for target, batch, _ in each_problem(data)
             ]
@@ -177,7 +186,9 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
         for target, reduced in enumerate(self._reduced):
             with self._sample_exact(target) as (batch, point):
                 found = states.sampled_sets(batch, point)
-            rankings.append([each | {"members": reduced["used"][each["members"]]} for each in found])
+            found = [each | {"members": reduced["used"][each["members"]]} for each in found]
+            inclusion = np.atleast_2d(self.inclusion_)[target]
+            rankings.append([each for each in found if inclusion[each["members"]].sum() > 0.4])
         return rankings
 
     def _quantiles(self, target: int, shares: np.ndarray) -> np.ndarray:

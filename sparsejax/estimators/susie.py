@@ -103,13 +103,11 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
         sets, kept = [], []
         for target, batch, problem in each_problem(data):
             effects = point.effect_inclusion[target, point.prior_variance[target] > 0]
-            if self.noise_variance is None:
-                credence = finder.credence(
-                    self._whitened[target]() if target in self._whitened else batch, effects
-                )
-                believed = 1 - np.prod(1 - credence[:, None] * effects, axis=0)
-                believed[data.kept] = 1
-                effects, inclusion[target] = effects[credence > 0.5], np.minimum(inclusion[target], believed)
+            if self.noise_variance is None and len(effects):
+                white = self._whitened[target]() if target in self._whitened else batch
+                effects, credence = finder.checked(white, effects)
+                inclusion[target] = 1 - np.prod(1 - credence[:, None] * effects, axis=0)
+                inclusion[target, data.kept], effects = 1, effects[credence > 0.5]
             sets.append([rank(batch.design, problem, probability) for probability in effects])
             kept.append(kept_posterior(problem, data.shape[1]))
         support = np.array([leads(*own, self.max_size) for own in zip(sets, inclusion, strict=True)])

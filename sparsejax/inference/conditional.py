@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import expit, log_expit, logsumexp
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.problem import Problem
@@ -23,6 +23,7 @@ from sparsejax.engines.posterior.stepwise import (
 
 MOST_STAND_INS = 100  # A selection whose own odds are below one in this many is not looked at further.
 LOOK_ALIKE = 0.25  # A squared partial correlation.
+LEAST_OWN = 0.25  # The share of a column that the other effects leave, below which SuSiE is too sure of it.
 MOST_CHECKED = 64  # Of the features that a fit passed over.
 
 # From a fit and some features to how far each can be believed to lower the RSS, beside the other members.
@@ -50,12 +51,39 @@ def effects_of(
         odds = _Odds(design, problem, evidence, whole)
     doubts, beside = (0 * odds.along, odds.beside) if check is None else odds.checked(check)
     for position, feature in enumerate(whole.members):
-        # Odds that a feature has even beside this selection belong to the last effect.
-        own = odds.in_place_of(position)[0]
-        share = np.exp(own - own.max()) - np.exp(np.minimum(own, odds.beside) - own.max())
-        absent = np.exp(min(doubts[position] - own.max(), 700))
-        yield Location(int(feature), share / max(share.sum() + absent, 1e-300))
+        share, log_odds = odds.location(position)
+        yield Location(int(feature), share * expit(log_odds - doubts[position]))
     yield Location(None, np.exp(beside - np.logaddexp(0, logsumexp(beside))))
+
+
+def checked_effects(
+    design: Design, problem: Problem, evidence: InclusionOdds, probabilities: np.ndarray, check: Check | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """SuSiE's `probabilities` (E, D) of each effect's place, and (E,) how far each effect can be believed.
+
+    SuSiE holds the other effects' sizes fixed. That makes it too sure of an effect whose column they mostly
+    explain, so such an effect is placed again here, with their sizes fitted.
+    """
+    leads, probabilities, credence = (
+        probabilities.argmax(axis=1),
+        probabilities.copy(),
+        np.ones(len(probabilities)),
+    )
+    surest = np.argsort(-probabilities.max(axis=1), kind="stable")
+    fit = least_squares(design, problem, leads[surest])
+    own, believed = member_odds(fit, evidence), member_odds(fit, evidence, check)
+    is_explained = np.sum(np.linalg.inv(fit.factor) ** 2, axis=1) * LEAST_OWN > 1
+    odds = _Odds(design, problem, evidence, fit) if is_explained.any() else None
+    for position, feature in enumerate(fit.members):
+        at = leads == feature
+        # An effect's odds are those of its lead, over the lead's share of it.
+        spread = -np.log(probabilities[at, feature], dtype=float)
+        credence[at] = np.exp(log_expit(believed[position] + spread) - log_expit(own[position] + spread))
+        if odds is not None and is_explained[position]:
+            share, log_odds = odds.location(position)
+            probabilities[at], credence[at] = share[: probabilities.shape[1]], 0
+            credence[surest[at[surest]][0]] = expit(log_odds + believed[position] - own[position])
+    return probabilities, credence
 
 
 def member_odds(fit: SubsetFit, evidence: InclusionOdds, check: Check | None = None) -> np.ndarray:
@@ -91,6 +119,14 @@ class _Odds:
         gains = (correlation * (correlation + 2 * along * cosines) - along**2 * self.remaining) / lengths
         odds = self._log_odds(len(self.along) - 1, self.fit.rss + along**2, gains)
         return np.where(addable, odds, -np.inf), cosines**2 / lengths
+
+    def location(self, position: int) -> tuple[np.ndarray, float]:
+        """(D,) where that member's effect is, if it exists; and the log-odds that it does."""
+        own = self.in_place_of(position)[0]
+        # Odds that a feature has even beside this selection belong to what the fit passed over.
+        shares = np.exp(own - own.max()) - np.exp(np.minimum(own, self.beside) - own.max())
+        total = max(shares.sum(), 1e-300)
+        return shares / total, float(own.max() + np.log(total))
 
     def support_of_stand_ins(self) -> np.ndarray:
         """(k,) how much its look-alikes add to the log-odds of each member that needs them."""

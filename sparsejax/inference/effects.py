@@ -1,4 +1,4 @@
-"""From a fit's selections to what an estimator reports: its effects, their probabilities and credible sets."""
+"""From a fit's selections to what an estimator reports: effects, probabilities and credible sets."""
 
 import functools
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from sparsejax.core.status import Status
 from sparsejax.engines.posterior.credible_sets import Ranking, pure_sets, rank
 from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.engines.posterior.stepwise import InclusionOdds, SubsetFit, least_squares
-from sparsejax.inference.conditional import Check, Location, effects_of, member_odds
+from sparsejax.inference.conditional import Check, Location, checked_effects, effects_of, member_odds
 from sparsejax.inference.robust import believed_falls
 from sparsejax.inference.two_classes import LogisticModels
 from sparsejax.losses.working import Working, working_problem
@@ -75,8 +75,8 @@ class EffectFinder:
         models = None if self.data.loss.quadratic else LogisticModels(batch)
         if judged is None:
             candidates = _joined(selected, self._search(Judged(batch), selected, **prior))
-            if has_background:
-                judged, candidates = self._beside_background(batch, candidates)
+            if has_background and self.backgrounds:
+                judged, candidates = self._beside_background(self.backgrounds, batch, candidates)
         if judged is None and models is not None:
             judged, found = self._about_best_fit(models, selected, candidates)
             candidates = _joined(selected, found)
@@ -88,34 +88,38 @@ class EffectFinder:
         locations = effects_of(judged.batch.design, judged.batch.first, evidence, candidates, check)
         return self._describe(batch, list(locations), selected)
 
-    def credence(self, batch: Batch, probabilities: np.ndarray) -> np.ndarray:
-        """(E,) the share of the model's belief in each effect that survives the check of its noise.
+    def checked(self, batch: Batch, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`checked_effects`, for a `batch` of one problem with white noise."""
+        evidence, check = InclusionOdds.of(batch.first, self.offset), self._check(Judged(batch), None)
+        return checked_effects(batch.design, batch.first, evidence, probabilities, check)
 
-        `probabilities` (E, D) place the effects, and `batch` has white noise.
-        """
-        problem, leads, shares = batch.first, probabilities.argmax(axis=1), np.ones(len(probabilities))
-        if not len(leads) or (check := self._check(Judged(batch), None)) is None:
-            return shares
-        fit = least_squares(batch.design, problem, leads[np.argsort(-probabilities.max(axis=1))])
-        evidence = InclusionOdds.of(problem, self.offset)
-        odds = member_odds(fit, evidence), member_odds(fit, evidence, check)
-        for feature, own, believed in zip(fit.members, *odds, strict=True):
-            # An effect's odds are those of its lead, over the lead's share of it.
-            spread = -np.log(probabilities[leads == feature, feature], dtype=float)
-            shares[leads == feature] = np.exp(log_expit(believed + spread) - log_expit(own + spread))
-        return shares
+    def believed(self, batch: Batch, inclusion: np.ndarray) -> np.ndarray:
+        """(D,) a posterior's `inclusion`, less what the check of its noise takes from probable features."""
+        members = np.argsort(-inclusion, kind="stable")[: np.count_nonzero(inclusion > 0.5)]
+        fit, evidence = (
+            least_squares(batch.design, batch.first, members),
+            InclusionOdds.of(batch.first, self.offset),
+        )
+        own, checked = (
+            member_odds(fit, evidence),
+            member_odds(fit, evidence, self._check(Judged(batch), None)),
+        )
+        believed = inclusion.copy()
+        believed[fit.members] *= np.exp(log_expit(checked) - log_expit(own))
+        return believed
 
     def _search(self, judged: Judged, start: np.ndarray, **prior: Any) -> np.ndarray:
         problem = judged.batch.first
         evidence = InclusionOdds.of(problem, self.offset, noise=judged.noise, **prior)
         return self.search.best(judged.batch.design, problem, evidence, start).members
 
-    def _beside_background(self, batch: Batch, candidates: np.ndarray) -> tuple[Judged | None, np.ndarray]:
+    def _beside_background(
+        self, backgrounds: Backgrounds, batch: Batch, candidates: np.ndarray
+    ) -> tuple[Judged | None, np.ndarray]:
         """The problem whitened by any background that the clear effects leave, and those effects."""
-        assert self.backgrounds is not None
-        if (background := self.backgrounds.apart_from_effects(int(batch.targets[0]), candidates)) is None:
+        if (background := backgrounds.apart_from_effects(int(batch.targets[0]), candidates)) is None:
             return None, candidates
-        white = self.backgrounds.whitened(background)
+        white = backgrounds.whitened(background)
         judged = Judged(white) if background.working is None else Judged.of_classes(white, background.working)
         return judged, _joined(background.large, candidates)
 
@@ -143,7 +147,7 @@ class EffectFinder:
         if models is not None:
 
             def by_likelihood(fit: SubsetFit, features: np.ndarray) -> np.ndarray:
-                return 2 * judged.noise / problem.samples * models.log_ratios(fit.members, features)
+                return 2 * judged.noise / float(problem.samples) * models.log_ratios(fit.members, features)
 
             return by_likelihood
         if not self.data.has_rows:

@@ -14,14 +14,13 @@ The evidence that is believed is the least of the three.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.problem import Problem
 from sparsejax.engines.posterior.stepwise import SubsetFit, columns_of
 
 ALLOWANCE = 2.0  # Standard errors by which the sandwich exceeds the model's variance by chance.
-BINS = 48
+BINS, NODES = 48, 64
 TILTS = np.linspace(0, 1, 17)[1:]  # In units of the tilt that is best for normal errors.
 
 
@@ -47,7 +46,7 @@ def believed_falls(
 ) -> np.ndarray:
     """For each of the `features`, the part of its fall in the RSS that can be believed.
 
-    Each is judged beside the fit's other members. `repeats` (N,) is how many observations each row stands for.
+    Each is judged beside the fit's other members. `repeats` (N,) is the number of observations in each row.
     """
     rows = np.asarray(problem.root_weight) > 0
     repeats, falls = repeats[rows], np.zeros(len(features))
@@ -90,16 +89,25 @@ def _believed(
 
     standardized = residual / np.sqrt(noise * (1 - leverage).clip(1e-4))
     of_errors = Histogram.of(standardized[unseen], repeats[unseen])
-    tail = _tail_exponent(
+    tail = tail_exponent(
         Histogram.of(added * np.sign(along), repeats), of_errors, abs(along) / np.sqrt(noise)
     )
     return min(by_sandwich, 2 * tail * noise)
 
 
-def _tail_exponent(weights: Histogram, errors: Histogram, z: float) -> float:
-    """Minus the log of Chernoff's bound on the chance that Σ weight × error reaches z. Normal errors give z²/2."""
+def tail_exponent(weights: Histogram, errors: Histogram, z: float) -> float:
+    """Minus the log of Chernoff's bound on the chance that Σ weight × error reaches z.
+
+    Normal errors give z²/2.
+    """
     shares = errors.counts / errors.counts.sum()
     values = errors.values - shares @ errors.values
     values /= np.sqrt(shares @ values**2) or 1
-    exponents = (z * TILTS)[:, None, None] * weights.values[:, None] * values
-    return float(np.max(z**2 * TILTS - logsumexp(exponents, axis=2, b=shares) @ weights.counts))
+    arguments = (z * TILTS)[:, None] * weights.values
+    # The errors' cumulant function, over its value for normal ones, is smooth enough to interpolate.
+    nodes = np.sinh(np.arcsinh(max(np.abs(arguments).max(), 0.1)) * np.linspace(-1, 1, NODES))
+    exponents = nodes[:, None] * values
+    largest = exponents.max(axis=1)
+    ratios = (largest + np.log(np.exp(exponents - largest[:, None]) @ shares)) / nodes**2
+    cumulants = (arguments**2 * np.interp(arguments, nodes, ratios)) @ weights.counts
+    return float(np.max(z**2 * TILTS - cumulants))

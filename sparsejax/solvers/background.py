@@ -6,7 +6,7 @@ them. So a list of effects is judged beside a second one, of the features that a
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -109,7 +109,7 @@ class Backgrounds:
         return self._background(batch, likelihood, large.members, NONE)
 
     def beside_effects(self, target: int) -> tuple[Background | None, Background | None]:
-        """Two backgrounds of what the clear effects leave: one apart from them, and one of all the features."""
+        """Two backgrounds of what the clear effects leave: apart from them, and of all the features."""
         if not (self.always or self.screen(target).suggests_background):
             return None, None
         batch = self.data.batch(np.array([target]))
@@ -178,12 +178,11 @@ class Backgrounds:
         self, batch: Batch, likelihood: RestrictedLikelihood, large: np.ndarray, apart: np.ndarray
     ) -> Background:
         problem, target, ratio = batch.first, int(batch.targets[0]), likelihood.best_ratio()
-        noise = likelihood.terms(ratio)[0] * problem.samples / likelihood.degrees
+        noise = likelihood.terms(ratio)[0] * float(problem.samples) / likelihood.degrees
         share, working = ratio * noise / max(1, (1 + ratio) * noise), None
-        if (
-            self.data.design.reach
-        ):  # A genome is fitted through a synthetic y, whose variance is not the trait's.
-            share *= problem.target_scale**2 * np.sum(self.data.design.row_shares)  # type: ignore[attr-defined]
+        design: Any = self.data.design
+        if design.reach:  # A genome is fitted through a synthetic y, whose variance is not the trait's.
+            share *= float(problem.target_scale**2 * np.asarray(design.row_shares).sum())
         if not self.data.loss.quadratic:  # A line through 0s and 1s has the log-odds' slope times σ².
             variance = min(ratio / (noise * float(problem.target_scale) ** 2), EFFECT_SCALE**2)
             working = two_classes.approximate(self.data, target, self.model.kinship(apart), large, variance)

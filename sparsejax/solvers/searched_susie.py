@@ -44,12 +44,12 @@ class SearchedSusie(Wrapper):
         best = first
         if any(subsets):
             with progress_span(0.6, 0.9):
-                best = _better(first, self._from_subsets(batch, subsets))
+                best = _better(batch, first, self._from_subsets(batch, subsets))
         if (best.steps == brief.max_steps).any() and brief.max_steps < self.inner.max_steps:
             solver = dataclasses.replace(self.inner, effects=best.prior_variance.shape[-1], jointly=True)
             with progress_span(0.9, 1):
                 best = _better(
-                    best, solver.solve_from(batch, (best.effect_inclusion * best.effect_mean)[:, 0])
+                    batch, best, solver.solve_from(batch, (best.effect_inclusion * best.effect_mean)[:, 0])
                 )
         return best
 
@@ -67,7 +67,7 @@ class SearchedSusie(Wrapper):
         """Features and their coefficients, the largest first; or none, if SuSiE's own are as probable."""
         if not problem.valid or not problem.target_scale:
             return []
-        design, evidence = batch.design, InclusionOdds.of(problem, 0 * problem.scale)
+        design, evidence = batch.design, InclusionOdds.of(problem)
         leads = np.unique(fit.effect_inclusion[fit.prior_variance > 0].argmax(axis=1))
         own = eliminate(least_squares(design, problem, leads), evidence)
         best = self.search.best(design, problem, evidence, own.members, prune=True)
@@ -82,9 +82,24 @@ class SearchedSusie(Wrapper):
         return [(best.members[at], coef[at]) for at in np.argsort(-np.abs(best.coef), kind="stable")]
 
 
-def _better(first: SusiePath, second: SusiePath) -> SusiePath:
+def _better(batch: Batch, first: SusiePath, second: SusiePath) -> SusiePath:
     """For each problem. A fit that is short of its optimum gives way, unless its bound is clearly higher."""
     second, count = jax.device_get(second), len(first.elbo)
-    bounds = [path.elbo[:, 0] + path.converged[:, 0] for path in (first, second)]
+    bounds = [_tightened(batch, path) + path.converged[:, 0] for path in (first, second)]
     is_better = (bounds[1] > bounds[0] + 0.01) | (~first.converged[:, 0] & (bounds[1] >= bounds[0]))
     return take(concatenate([first, second]), np.arange(count) + count * is_better)
+
+
+def _tightened(batch: Batch, path: SusiePath) -> np.ndarray:
+    """(P,) the ELBO, and what it loses by taking effects on correlated columns to be independent.
+
+    Without that, it would prefer no effects at all to several that nearly cancel.
+    """
+    bounds, problems = np.array(path.elbo[:, 0], float), jax.device_get(batch.problems)
+    for at, (inclusion, variance) in enumerate(
+        zip(path.effect_inclusion[:, 0], path.prior_variance[:, 0], strict=True)
+    ):
+        placed = np.unique(inclusion.argmax(axis=1)[(variance > 0) & (inclusion.max(axis=1) > 0.9)])
+        fit = least_squares(batch.design, take(problems, at), placed)
+        bounds[at] -= np.log(np.abs(np.diag(fit.factor))).sum()
+    return bounds

@@ -15,6 +15,7 @@ from sparsejax.core.arguments import Matrix, check_choice, check_count, check_li
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, rehearsing
+from sparsejax.core.device.hardware import hardware
 from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import divide
@@ -30,7 +31,6 @@ from sparsejax.engines.shrinkage.chains import (
     KEPT_DRAWS,
     KEPT_SHARES,
     Chains,
-    can_collapse,
     run_chains,
 )
 from sparsejax.engines.shrinkage.prior import noise_floor
@@ -115,6 +115,12 @@ def sample_shrinkage(
     return fit_path(ShrinkageSampler(key_words(key), chains, draws, gamma_offset), data)
 
 
+def is_small(design: Design) -> bool:
+    """Whether an estimator can search X for effects, and whiten it, in less time than it takes to sample."""
+    narrow = design.shape[1] <= hardware().largest_kinship
+    return not design.reach and (narrow or design.entries <= hardware().cached_entries)
+
+
 @dataclasses.dataclass(frozen=True)
 class ShrinkageSampler(MonteCarlo):
     """For data with two classes, it takes the probit in place of their loss."""
@@ -134,10 +140,8 @@ class ShrinkageSampler(MonteCarlo):
             raise ValueError(
                 "A genome of summary statistics takes no kept variants. Drop keep, or pass one locus."
             )
-        # Beside X it holds its rotation, or the Gram matrices of its blocks.
-        held = min(batch.design.shape) if can_collapse(batch.design) else Layout.of(batch.design, False).size
-        held = 0 if batch.design.reach else held
-        batch.require_room(self.chains * (KEPT_DRAWS + 6) + held // (2 * len(batch.targets)))
+        gram = 0 if batch.design.reach else Layout.of(batch.design, False).size
+        batch.require_room(self.chains * (KEPT_DRAWS + 6) + gram // (2 * len(batch.targets)))
         if (
             y is not None
             and not is_traced((y, data.weights))
@@ -161,8 +165,8 @@ class ShrinkageSampler(MonteCarlo):
         return _finish(batch.design, models, chains)
 
     def _starts(self, batch: Batch, models: Model) -> np.ndarray | None:
-        """(P, D) the most probable few effects. Chains from nothing may never find some that mask each other."""
-        if self.search is None or not can_collapse(batch.design):
+        """(P, D) the most probable few effects. Chains from nothing may miss some that mask each other."""
+        if self.search is None or not is_small(batch.design):
             return None
         starts = np.zeros((len(batch.targets), batch.design.shape[1]), batch.design.dtype)
         offset = batch.data.per_feature("gamma_offset", self.gamma_offset, 0)

@@ -22,7 +22,7 @@ LEVEL = 0.01
 
 
 def leaves_signal(data: Data, target: int, point: Any, search: SubsetSearch) -> bool:
-    """By the F test of its residual, or of the gradient of another loss. That needs more rows than columns."""
+    """By the F test of its residual, or of the gradient of another loss. X must be tall."""
     if data.shape[1] >= data.shape[0]:
         return False
     batch = data.batch(np.array([target]))

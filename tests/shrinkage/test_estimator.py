@@ -11,13 +11,9 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import log_loss
 
 import sparsejax as sj
+from tests.support import normal
 
 pytestmark = pytest.mark.usefixtures("optimized")  # These spend their time on thousands of sweeps.
-
-
-def normal(rows, features):
-    generator = np.random.default_rng(0)
-    return generator.normal(size=(rows, features)), generator
 
 
 @pytest.mark.thorough

@@ -31,7 +31,8 @@ class Hardware(NamedTuple):
     plan_length: int  # Moves of a subset search that share one pass over X.
     plan_pool: int  # The features among which those moves are planned.
     gibbs_block: int  # Features that a sampler draws together.
-    collapsed_entries: int  # Up to this size of its rotated X, adaptive shrinkage integrates the spike out.
+    collapsed_at_once: int  # Up to this size of its rotated X, adaptive shrinkage integrates the spike out,
+    collapsed_entries: int  # and up to this size it does so once single-site draws have proved to crawl.
     enumerated_levels: int  # Two to this many subsets are scored at once.
     derivative_points: int  # Points whose derivatives are solved for together.
     problems_in_turns: bool  # Whether problems work one at a time, so that each stays in the cache.
@@ -68,7 +69,8 @@ CPU = Hardware(
     plan_length=24,  # Two dozen vectors cost little more than a few.
     plan_pool=512,
     gibbs_block=256,
-    collapsed_entries=2**22,
+    collapsed_at_once=2**18,
+    collapsed_entries=2**25,
     enumerated_levels=11,
     derivative_points=16,  # Sparse points need far fewer columns and steps than dense ones.
     problems_in_turns=True,
@@ -99,7 +101,8 @@ ACCELERATOR = Hardware(
     plan_length=1,
     plan_pool=512,
     gibbs_block=2048,
-    collapsed_entries=2**24,
+    collapsed_at_once=2**22,
+    collapsed_entries=2**26,
     enumerated_levels=18,
     derivative_points=2**20,
     problems_in_turns=False,

@@ -70,7 +70,7 @@ def with_gram(kinship: Kinship) -> Kinship:
 
 def without_features(kinship: Kinship, features: np.ndarray) -> Kinship:
     """The same, where these features have no small effect."""
-    scale = np.array(kinship.base.scale)
+    scale: Any = np.array(kinship.base.scale)
     scale[features] = 0
     gram = None if kinship.gram is None else _with_columns(kinship, np.array(kinship.gram), features, -1)
     return Kinship(kinship.design, kinship.base._replace(scale=scale), gram)

@@ -89,7 +89,7 @@ def with_masked_effects(
         (model, own), first = take((models, found), at), np.argmax(batch.targets == target)
         if not model.problem.valid or (at > first and not masked[first]):
             continue
-        size = np.argmin(own.energy - gamma[at] * np.arange(len(own.energy)))
+        size = int(np.argmin(own.energy - gamma[at] * np.arange(len(own.energy))))
         members = own.log.members[size][own.log.members[size] < design.shape[1]]
         evidence = InclusionOdds.of(model.problem, model.prior, noise=float(model.known_noise))
         known = stepwise(design, model.problem, evidence, members)

@@ -4,6 +4,7 @@ Two correlated columns with opposite effects each look useless alone, and so doe
 share a signal. Like `stepwise`, this works in NumPy, on one plain problem.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +27,13 @@ from sparsejax.engines.posterior.stepwise import (
     least_squares,
     stepwise,
 )
+from sparsejax.kernels.subset import least_remaining
 
 # XᵀX is worth finding for so many columns, however many rows they have, or at so many multiplications.
 MOST_COLUMNS, MOST_WORK = 2048, 2**33
 LOOK_AHEAD = 8  # Features, beyond half as many again as the fit has.
 PAIRS = 4
+GAIN = 1.0  # In the log posterior: the least that is worth a move.
 MOST_PRUNING, PRUNING_STEPS = 2**27, 25  # The first is the multiplications in a step.
 ASSUMED_NOISE = 0.05  # Its share of the variance. With much more, no search finds so many effects.
 SUGGESTIVE = 2.5  # A t statistic.
@@ -47,7 +50,7 @@ class Overlaps(NamedTuple):
     @classmethod
     def of(cls, design: Design, problem: Problem) -> "Overlaps | None":
         """None if that would cost too much."""
-        features, spanned = design.shape[1], InclusionOdds.of(problem, 0 * problem.scale).spanned
+        features, spanned = design.shape[1], least_remaining(problem.scale)
         if not design.has_columns or (features > MOST_COLUMNS and design.entries * features > MOST_WORK):
             return None
         tall, size = is_tall(design, problem), min(POOL, features)
@@ -83,15 +86,16 @@ class Overlaps(NamedTuple):
 
 
 class SubsetSearch:
-    """A search that remembers the `Overlaps` of the last rows that it saw, for the next target."""
+    """The searches of one fit. It remembers where each ended, and the `Overlaps` of the last rows it saw."""
 
     def __init__(self) -> None:
-        self._key = b""
+        self._rows = b""
         self._overlaps: Overlaps | None = None
+        self._ends: dict[int, tuple[np.ndarray, float, bool]] = {}  # Members, log posterior, and `prune`.
 
     def overlaps(self, design: Design, problem: Problem) -> Overlaps | None:
-        if (key := problem.root_weight.tobytes() + problem.scale.tobytes()) != self._key:
-            self._key, self._overlaps = key, Overlaps.of(design, problem)
+        if (rows := problem.root_weight.tobytes() + problem.scale.tobytes()) != self._rows:
+            self._rows, self._overlaps = rows, Overlaps.of(design, problem)
         return self._overlaps
 
     def best(
@@ -106,32 +110,55 @@ class SubsetSearch:
 
         With `prune`, one leap is to the features that `most_relevant` leaves, which costs more.
         """
-        fit, overlaps = stepwise(design, problem, evidence, start), self.overlaps(design, problem)
-        prune &= design.shape[0] * design.entries <= MOST_PRUNING and design.has_columns
-        # Where X is larger, so is N, and forward selection seldom stalls.
-        while design.entries < hardware().screened_entries and fit.rss > 0:
-            proposals = [most_relevant(design, problem, fit)] if prune else []
-            if overlaps is not None:
-                products = correlations(design, problem, np.array([fit.residual, problem.target]))
-                proposals += [
-                    overlaps.best_pairs(products[0]),
-                    overlaps.suggestive(products[1], evidence.degrees),
-                ]
-            leaps = [extend(design, problem, fit, evidence, -np.inf, len(fit.members) * 3 // 2 + LOOK_AHEAD)]
-            for more in proposals:
-                if len(more := more[np.isfinite(evidence.prior[more]) & ~np.isin(more, fit.members)]):
-                    members = np.append(fit.members, list(dict.fromkeys(more)))
-                    leaps.append(least_squares(design, problem, members[: largest_size(problem, evidence)]))
-            best = max((eliminate(leap, evidence) for leap in leaps), key=evidence.log_posterior)
-            if evidence.log_posterior(best) < evidence.log_posterior(fit) + 1:
+        fit = stepwise(design, problem, evidence, start)
+        if (
+            design.entries >= hardware().screened_entries
+        ):  # N is then large, and forward selection seldom stalls.
+            return fit
+        key = hash(
+            (problem.target.tobytes(), problem.scale.tobytes(), evidence.prior.tobytes(), evidence.noise)
+        )
+        members, score, pruned = self._ends.get(key, (start, -np.inf, False))
+        if pruned >= prune and evidence.log_posterior(fit) < score + GAIN:
+            return (
+                fit if evidence.log_posterior(fit) > score - GAIN else least_squares(design, problem, members)
+            )
+        while fit.rss > evidence.least_rss:
+            leaps = (eliminate(leap, evidence) for leap in self._leaps(design, problem, evidence, fit, prune))
+            if (
+                evidence.log_posterior(best := max(leaps, key=evidence.log_posterior))
+                < evidence.log_posterior(fit) + GAIN
+            ):
                 break
-            fit = eliminate(extend(design, problem, best, evidence), evidence)
+            fit = max(
+                best, eliminate(extend(design, problem, best, evidence), evidence), key=evidence.log_posterior
+            )
+        self._ends[key] = fit.members, evidence.log_posterior(fit), prune
         return fit
+
+    def _leaps(
+        self, design: Design, problem: Problem, evidence: InclusionOdds, fit: SubsetFit, prune: bool
+    ) -> Iterator[SubsetFit]:
+        """Larger fits, whose new members may pay only together."""
+        yield extend(design, problem, fit, evidence, -np.inf, len(fit.members) * 3 // 2 + LOOK_AHEAD)
+        proposals = []
+        if (overlaps := self.overlaps(design, problem)) is not None:
+            products = correlations(design, problem, np.array([fit.residual, problem.target]))
+            proposals += [
+                overlaps.best_pairs(products[0]),
+                overlaps.suggestive(products[1], evidence.degrees),
+            ]
+            if prune and overlaps.whitener is None and design.shape[0] * design.entries <= MOST_PRUNING:
+                proposals.append(most_relevant(design, problem, fit))
+        for more in proposals:
+            if len(more := more[np.isfinite(evidence.prior[more]) & ~np.isin(more, fit.members)]):
+                members = np.append(fit.members, list(dict.fromkeys(more)))
+                yield least_squares(design, problem, members[: largest_size(problem, evidence)])
 
 
 def is_tall(design: Design, problem: Problem) -> bool:
     """Whether least squares on all columns is affordable, and leaves rows to measure the noise."""
-    rows = min(problem.degrees, np.count_nonzero(problem.root_weight))
+    rows = min(problem.degrees, float(np.count_nonzero(problem.root_weight)))
     return bool(design.shape[1] <= MOST_COLUMNS and problem.free.sum() < 0.8 * rows)
 
 

@@ -190,7 +190,8 @@ def _advance(
 def _rescaled(problem: Problem, fit: Fit) -> Fit:
     """The fit with each effect's means multiplied by the factors that together raise the ELBO most.
 
-    Sweeps alone trade size between effects on correlated columns very slowly. At an optimum all factors are 1.
+    Sweeps alone trade size between effects on correlated columns very slowly. At an optimum, the factors
+    are all 1.
     """
     effects, gram = fit.effects, inner(fit.fitted, fit.fitted)
     squares = jnp.sum(effects.probability * effects.mean**2, axis=1)

@@ -35,7 +35,7 @@ class InclusionOdds(NamedTuple):
 
     @classmethod
     def of(
-        cls, problem: Problem, offset: np.ndarray, gamma: Any = None, width: Any = None, noise: float = 0
+        cls, problem: Problem, offset: Any = 0.0, gamma: Any = None, width: Any = None, noise: float = 0
     ) -> "InclusionOdds":
         """By default an effect has a unit-information prior, and the prior odds are (k + 1) / 2D.
 
@@ -192,7 +192,7 @@ def stepwise(design: Design, problem: Problem, evidence: InclusionOdds, start: n
 
 def clear_effects(design: Design, problem: Problem, evidence: InclusionOdds | None = None) -> SubsetFit:
     """The features whose odds are D to 1, added one by one."""
-    evidence = evidence or InclusionOdds.of(problem, np.zeros(len(problem.scale)))
+    evidence = evidence or InclusionOdds.of(problem)
     empty = least_squares(design, problem, np.zeros(0, int))
     return extend(design, problem, empty, evidence, float(np.log(problem.free.sum() or 1)))
 

@@ -1,23 +1,24 @@
 """Running C chains on each of P problems, an epoch at a time, until their predictions agree.
 
 At first the ladder follows the noise down, as large effects are found. Once the noise has stopped falling
-the ladder is fixed, a few more epochs warm up, and the rest count. Chains that start alike may agree while all
-are still on their way. So if they prove to be drifting, all that was warm-up too, and they run twice as long.
+the ladder is fixed, a few more epochs warm up, and the rest count. Chains that start alike may agree while
+all are still on their way. If they prove to be drifting, the count starts again, and runs twice as long.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.compiling import kernel, rehearsing, tracing
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import block_width, drive, next_lanes, over_problems, put, select, take
 from sparsejax.core.linalg import divide, inner
-from sparsejax.data.tables import is_traced
 from sparsejax.engines.shrinkage import collapsed, probit, single_site
 from sparsejax.engines.shrinkage.prior import SLABS, WIDEST, Parameters, Prior, noise_floor
 from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model, from_blocks
@@ -30,6 +31,7 @@ FEWEST_DRAWS, ENOUGH_DRAWS, MOST_DRAWS = 80, 4000, 20_000  # For each chain.
 # that disagree by more than the second go on beyond ENOUGH_DRAWS.
 AGREEMENT, TOLERABLE = 1e-3, 0.015
 DRIFT = 10.0  # Chains drift if their common trend has this many times the variance that chance would give it.
+CRAWLING = 1000  # Draws. Chains that would need more do better to be collapsed.
 KEPT_DRAWS, KEPT_SHARES = 8, 500  # For each chain: of all effects, and of the explained share.
 
 
@@ -69,8 +71,12 @@ class Chains(NamedTuple):
 
 def can_collapse(design: Design) -> bool:
     """Whether X is small enough to decompose, and to hold rotated."""
-    rows, features = design.shape
-    return not design.reach and min(rows, features) * features <= hardware().collapsed_entries
+    side, features = min(design.shape), design.shape[1]
+    return (
+        not design.reach
+        and side <= hardware().largest_kinship
+        and side * features <= hardware().collapsed_entries
+    )
 
 
 def run_chains(
@@ -79,21 +85,33 @@ def run_chains(
     """`count` chains for each problem, of so many `draws`; or with 0, of as many as they need.
 
     They start from the plain effects `starts` (P, D) of a least-squares fit, or if that is None from nothing.
+    A collapsed sweep costs several single-site ones, so unless X is small it is used only if those crawl.
     """
-    layout = Layout.of(design, can_collapse(design))
-    prepare = collapsed.rotate if layout.collapsed else single_site.find_grams
-    prepared = prepare(design, take(models.problem, slice(1)) if same_rows else models.problem)
     problems, large = len(models.problem.valid), design.entries >= hardware().cached_entries
 
-    def advance(chains: Chains) -> Chains:
-        width = problems
-        if large and not is_traced(chains):
-            width = block_width(chains.finished, problems)
-        return _epoch(design, models, prepared, key, draws, chains, width)
+    def run(is_collapsed: bool, proceed: Callable[[Chains], bool] | None = None) -> Chains:
+        prepare = collapsed.rotate if is_collapsed else single_site.find_grams
+        prepared = prepare(design, take(models.problem, slice(1)) if same_rows else models.problem)
 
-    return drive(
-        advance, _init(design, models, starts, count, layout), progress=lambda chains: chains.progress
-    )
+        def advance(chains: Chains) -> Chains:
+            width = block_width(chains.finished, problems) if large else problems
+            return _epoch(design, models, prepared, key, draws, chains, width)
+
+        chains = _init(design, models, starts, count, Layout.of(design, is_collapsed))
+        return drive(advance, chains, proceed, progress=lambda chains: chains.progress)
+
+    if can_collapse(design) and min(design.shape) * design.shape[1] <= hardware().collapsed_at_once:
+        return run(True)
+    if not can_collapse(design) or tracing() or rehearsing():
+        return run(False)
+    chains = run(False, lambda chains: not np.asarray(chains.finished).all() and not _crawls(chains))
+    return run(True) if _crawls(chains) else chains
+
+
+def _crawls(chains: Chains) -> bool:
+    counted, fewest, disagreement = jax.device_get((chains.counted, chains.fewest, chains.disagreement))
+    is_slow = (counted >= FEWEST_DRAWS) & (counted * disagreement > CRAWLING * AGREEMENT)
+    return bool(np.any(is_slow | (fewest > FEWEST_DRAWS)))
 
 
 @kernel(static=("count", "layout"))
@@ -256,16 +274,19 @@ def _end_epoch(design: Design, model: Model, draws: Array, old: Chains, new: Cha
 def _errors(model: Model, chains: Chains, sums: Array) -> tuple[Array, Array]:
     """From each chain's `sums` (C, N) of predictions, two errors of a prediction, squared and over σ².
 
-    The first is the Monte Carlo error. The second is how far the chains drifted, or 0 if chance explains that.
+    The first is the Monte Carlo error. The second is how far the chains drifted, or 0 if chance could
+    explain that.
     """
-    count, weights = chains.counted.astype(sums.dtype), 1.0
+    count, weights = chains.counted.astype(sums.dtype), jnp.ones((), sums.dtype)
     if (
         model.cases is not None
     ):  # The surer a class, the less an error in its liability moves its probability.
         weights = probit.information(probit.linear_predictor(model.problem, chains.chain)).mean(axis=0)
+        weights *= 1 - divide(chains.sums.explained.mean(), count)  # A new row's is divided by its spread.
     variance = divide(jnp.sum(weights * jnp.var(sums, axis=0, ddof=1)) / len(sums), count**2)
 
-    # The straight line through the epochs' mean predictions rises by this much, which has 12 times their mean's variance.
+    # The straight line through the epochs' mean predictions rises by this much. By chance alone, that
+    # has 12 times the variance of their mean.
     epochs = count / EPOCH
     rise = divide(12 * ((epochs + 1) / 2 * sums.mean(axis=0) - chains.cumulated), count * epochs)
     drift = jnp.sum(weights * rise**2)

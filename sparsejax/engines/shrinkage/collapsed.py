@@ -164,14 +164,14 @@ def _draw_slabs(
     offsets = None if model.offset is None else layout.to_blocks(model.offset, design)
     columns = rotated.columns.reshape(layout.blocks, layout.size, -1)
     large = jnp.where(chain.component > 0, chain.coef - chain.small, 0)
-    left, outcome = lax.scan(visit, left, (columns, offsets, large, *randoms))
-    return left, *outcome
+    left, (large, component, expected) = lax.scan(visit, left, (columns, offsets, large, *randoms))
+    return left, large, component, expected
 
 
 def _draw_jointly(
     key: Array, columns: Array, variances: Array, precision: Array, left: Array, large: Array
 ) -> tuple[Array, Array]:
-    """Draw the effects of the wider slabs together, given their `variances`. It gives `left` and `large` anew.
+    """`left` and `large` anew, with the effects of the wider slabs drawn together.
 
     That is a ridge fit to data with noise added. QR keeps the digits that the normal equations would lose.
     """

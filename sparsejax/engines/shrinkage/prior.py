@@ -4,7 +4,7 @@ Every effect has a small part N(0, τ²), which is the spike. It may also have a
 whose variances s_k are a geometric ladder. The odds of slab k against none are λ_k, times e^offset for each
 feature.
 
-    τ ~ Student's t, of scale √(0.4 / D),        λ_k ~ Gamma, with a mean that gives slab k a variance of 0.15.
+    τ ~ Student's t, of scale √(0.4 / D),    λ_k ~ Gamma, with a mean that gives slab k a variance of 0.15.
 
 The spike has a width so that it can be a dense background. A spike at 0 beside narrow slabs would serve too,
 but then a sweep would move the background's size by only 1/√D of itself. τ has a heavy tail because
@@ -130,7 +130,8 @@ def draw_stretch(
 def draw_factor(key: Array, log_density: Callable[[Array], Array], like: Array, widest: float = 1) -> Array:
     """(C,) a factor for some parameter, given the log density (LATTICE, C) of the log of each factor.
 
-    It is a Gibbs draw among evenly spaced logs, of a random spacing up to `widest`, with the present one at a random place.
+    It is a Gibbs draw among evenly spaced logs, of a random spacing up to `widest`, with the present
+    one at a random place.
     """
     first, second, third = jax.random.split(key, 3)
     spacing = widest * 0.01 ** jax.random.uniform(first, like.shape, like.dtype)

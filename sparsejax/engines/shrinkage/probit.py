@@ -137,7 +137,7 @@ def _metropolis(
 
 def _rescale(key: Array, prior: Prior, chain: Chain) -> Chain:
     """Multiply σ, τ and every effect by one factor. That changes no probability, so only priors judge it."""
-    (odds, width, noise), (shape, rate) = chain.parameters, NOISE_PRIOR
+    (_, width, noise), (shape, rate) = chain.parameters, NOISE_PRIOR
     in_slabs = jnp.sum(chain.component > 0, axis=(0, 2), dtype=width.dtype)
     squares = jnp.sum(divide((chain.coef - chain.small) ** 2, prior.variances[chain.component]), axis=(0, 2))
 

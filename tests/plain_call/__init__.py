@@ -1,0 +1,1 @@
+"""An estimator with no arguments is right on each kind of ordinary problem."""

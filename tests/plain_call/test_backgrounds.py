@@ -1,0 +1,67 @@
+"""A background may change the predictions, and never hides a clear effect."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import sparsejax as sj
+from tests.support import least_squares_t, normal, quick
+
+LISTS = [sj.VariationalGarrote, sj.SuSiE, sj.AdaptiveShrinkage]
+
+
+@pytest.mark.parametrize("method", quick(LISTS, sj.VariationalGarrote, sj.SuSiE))
+@pytest.mark.parametrize(("rows", "features", "size"), [(250, 30, 0.33), (80, 20, 1)])
+def test_many_effects_of_one_size_are_listed(method, rows, features, size):
+    for seed in range(3):
+        X, generator = normal(rows, features, seed)
+        y = X[:, :10] @ generator.choice([-size, size], 10) + generator.normal(size=rows)
+        model, clear = method().fit(X, y), np.abs(least_squares_t(X, y)) > 5
+        assert clear.any() and model.support_[clear].all() and model.support_[10:].sum() <= 1
+
+
+@pytest.mark.thorough
+def test_so_are_those_on_two_classes():
+    X, generator = normal(250, 16)
+    y = X[:, :8].sum(axis=1) + generator.logistic(size=250) > 0
+    model = sj.LogisticGarrote(polygenic=True).fit(X, y)
+    assert model.background_share_ > 0 and np.flatnonzero(model.support_).tolist() == list(range(8))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("method", LISTS)
+@pytest.mark.parametrize(("name", "expected"), [("hitters", {"Hits", "CRBI"}), ("birthwt", {"ui"})])
+def test_real_tables_have_a_list(data_folder, method, name, expected):
+    with np.load(data_folder / f"{name}.npz") as stored:
+        X, y = pd.DataFrame(stored["X"], columns=stored["feature_names"]), stored["y"]
+    assert expected <= set(method().fit(X, y).summary().index)
+
+
+@pytest.mark.thorough
+def test_a_real_locus_has_the_sets_of_the_published_method(data_folder):
+    with np.load(data_folder / "susie_n3.npz") as stored:
+        calls, real = stored["X"], stored["Y"]
+    X, generator = np.where(calls < 0, calls.clip(0).mean(axis=0), calls), np.random.default_rng(0)
+    causes = (X / X.std(axis=0))[:, generator.choice(1001, (6, 3))]
+    Y = np.c_[real, 0.3 * causes.sum(axis=2) + generator.normal(size=(574, 6))]
+    model, published = sj.SuSiE().fit(X, Y), np.asarray(sj.susie(X, Y).effect_inclusion)[:, 0]
+    found = model.credible_sets().groupby(["target", "set"])["feature"]
+    assert {target for target, _ in found.groups} == set(range(8))
+    for (target, _), members in found:
+        assert published[target][:, members].sum(axis=1).max() > 0.9
+    assert_allclose(model.inclusion_[:2], sj.susie(X, real).inclusion[:, 0], atol=0.02)
+
+
+@pytest.mark.thorough
+def test_one_strong_locus_of_summary_statistics_is_no_background(data_folder):
+    panel = sj.read_plink(data_folder / "plink/eas")[:, :2000]
+    X = np.asarray(panel, float)
+    X = (X - X.mean(axis=0)) / X.std(axis=0) / len(X) ** 0.5
+    alleles = panel.variants.rename(columns={"id": "ID", "counted_allele": "A1", "other_allele": "A2"})
+    for seed in range(3):
+        generator = np.random.default_rng(seed)
+        linkage = X[:, generator.integers(2000)] @ X
+        study = alleles[["ID", "A1", "A2"]].assign(Z=10 * linkage + generator.normal(size=len(X)) @ X)
+        model = sj.VariationalGarrote().fit(sj.read_summary_statistics(study, panel, n_samples=100_000))
+        assert np.abs(linkage[model.support_]).max() > 0.9 and model.background_share_ < 0.02
