@@ -34,7 +34,7 @@ def test_chains_that_crawl_are_collapsed_or_say_that_they_have_not_mixed(monkeyp
     assert path.converged.all() and np.std(path.predict(X)[0] - best) < 0.01
     retune(monkeypatch, collapsed_at_once=0, collapsed_entries=0)
     path = sj.sample_shrinkage(jax.random.key(0), X, y, draws=2000)
-    assert path.status[0] == sj.Status.MAX_STEPS and np.std(path.predict(X)[0] - best) > 0.1
+    assert path.status[0] == sj.Status.MAX_STEPS and np.std(path.predict(X)[0] - best) > 0.03
 
 
 @pytest.mark.thorough

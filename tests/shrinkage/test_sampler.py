@@ -6,11 +6,12 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import softmax
+from scipy.special import log_ndtr, softmax
 
 import sparsejax as sj
 from sparsejax.kernels.gibbs import Mixture, sweep_block
 from tests.designs.kinds import convert, random_calls
+from tests.support import retune
 
 KEY = jax.random.key(0)
 
@@ -83,24 +84,34 @@ def test_a_fixed_mixture_matches_enumeration(x64):
     assert errors.max() < 0.01 and (np.abs(chains.mean(axis=0) - softmax(scores) @ means) < 4 * errors).all()
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("offset", [None, np.array([1.0, 0, 0, 2, 0, -1, 0, -1])], ids=["plain", "offset"])
-def test_the_whole_model_matches_importance_sampling(optimized, x64, offset):
-    X, y = eight_features()
-    path = jax.device_get(sj.sample_shrinkage(KEY, X, y, chains=16, draws=5000, gamma_offset=offset))
-    columns, target, slabs = unit_columns(X), unit_columns(y), path.slab_variances[0]
-    generator, count, factors = (
-        np.random.default_rng(0),
-        600_000,
-        np.exp(np.zeros(8) if offset is None else offset),
-    )
+def prior_variances(generator, count, slabs, factors):
+    """Draws (count, D) of each effect's variance: the spike's, and that of any slab."""
+    features = len(factors)
     odds = generator.gamma(0.3, 0.15 / (0.3 * factors.sum() * slabs), (count, 4))
-    chances = np.concatenate([np.ones((count, 8, 1)), odds[:, None] * factors[:, None]], axis=2).cumsum(
-        axis=2
-    )
-    component = np.sum(generator.random((count, 8, 1)) * chances[..., -1:] > chances, axis=2)
-    variances = np.where(
-        component == 0, generator.normal(size=(count, 1)) ** 2 * 0.5 / 8 + 1e-14, slabs[component - 1]
+    chances = np.concatenate(
+        [np.ones((count, features, 1)), odds[:, None] * factors[:, None]], axis=2
+    ).cumsum(axis=2)
+    component = np.sum(generator.random((count, features, 1)) * chances[..., -1:] > chances, axis=2)
+    return generator.standard_t(3, (count, 1)) ** 2 * 0.4 / features + 1e-14 + np.append(0, slabs)[component]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("offset", "collapsed"),
+    [
+        (None, True),
+        (np.array([1.0, 0, 0, 2, 0, -1, 0, -1]), True),
+        (np.array([1.0, 0, 0, 2, 0, -1, 0, -1]), False),
+    ],
+    ids=["plain", "offset", "single site"],
+)
+def test_the_whole_model_matches_importance_sampling(optimized, x64, monkeypatch, offset, collapsed):
+    retune(monkeypatch, **{} if collapsed else {"collapsed_entries": 0})
+    X, y = eight_features()
+    path = jax.device_get(sj.sample_shrinkage(KEY, X, y, chains=16, draws=2000, gamma_offset=offset))
+    columns, target, generator, count = unit_columns(X), unit_columns(y), np.random.default_rng(0), 600_000
+    variances = prior_variances(
+        generator, count, path.slab_variances[0], np.exp(np.zeros(8) if offset is None else offset)
     )
     error = generator.uniform(0.4, 1.4, (count, 1)) ** 2 / 40  # σ has a flat prior, and no mass outside this.
     precision = (columns.T @ columns) / error[..., None] + np.eye(8) / variances[:, None]
@@ -110,6 +121,23 @@ def test_the_whole_model_matches_importance_sampling(optimized, x64, offset):
     assert 1 / np.sum(weights**2) > 3000
     assert_allclose(path.coef[0] * X.std(axis=0) / y.std(), weights @ means, atol=0.015)
     assert_allclose(path.noise_variance[0], 40 * y.var() * weights @ error[:, 0], rtol=0.02)
+
+
+@pytest.mark.thorough
+def test_so_does_the_probit(optimized, x64):
+    X, y, _ = sj.datasets.make_regression(40, 3, effects=[1.2, 0, 0.4], correlation=0.6)
+    path = jax.device_get(sj.sample_shrinkage(KEY, X, 1.0 * (y > 1), loss="probit", chains=8, draws=6000))
+    generator, count = np.random.default_rng(0), 1_500_000
+    variances = prior_variances(generator, count, path.slab_variances[0], np.ones(3))
+    coef = generator.normal(0, np.sqrt(variances * generator.gamma(0.5, 8, (count, 1))))  # Over σ.
+    intercept = generator.uniform(
+        -3, 0.5, count
+    )  # Its prior is all but flat, and it has no mass outside this.
+    linear = intercept[:, None] + coef @ unit_columns(X).T * 40**0.5
+    weights = softmax(log_ndtr(np.where(y > 1, linear, -linear)).sum(axis=1) - intercept**2 / 200)
+    assert 1 / np.sum(weights**2) > 1000
+    assert_allclose(path.coef[0] * X.std(axis=0), weights @ coef, atol=0.025)
+    assert_allclose(path.predict(X.mean(axis=0)[None])[0], weights @ intercept, atol=0.025)
 
 
 @pytest.mark.thorough

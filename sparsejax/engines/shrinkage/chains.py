@@ -48,15 +48,20 @@ class Sums(NamedTuple):
     rounding: Array  # How far it moved the RSS, in units of σ²/N.
 
 
+class History(NamedTuple):
+    """Sums (N,) over the epochs that count, of a mean over the chains."""
+
+    sums: Array  # Of the sum of predictions so far, which gives their trend.
+    moves: Array  # Of the square of an epoch's change in a prediction.
+
+
 class Chains(NamedTuple):
     """Each field has a leading axis P."""
 
     chain: Chain
     prior: Prior
     sums: Sums
-    cumulated: (
-        Array  # (N,) the sum over epochs of the chains' mean sum of predictions, which gives their trend.
-    )
+    history: History
     draws: Array  # (KEPT_DRAWS, C, D) the last of recent epochs,
     draw_intercepts: Array  # with their intercepts.
     shares: Array  # (KEPT_SHARES, C) the explained share in recent sweeps.
@@ -65,6 +70,7 @@ class Chains(NamedTuple):
     counted: Array  # Sweeps,
     fewest: Array  # and how many there must be.
     disagreement: Array  # The Monte Carlo variance of a prediction, over the noise variance.
+    crawling: Array  # Whether it has shown that it would take very many draws.
     progress: Array  # The share of its sweeps that it has made, as far as can be foreseen.
     finished: Array
 
@@ -104,14 +110,12 @@ def run_chains(
         return run(True)
     if not can_collapse(design) or tracing() or rehearsing():
         return run(False)
-    chains = run(False, lambda chains: not np.asarray(chains.finished).all() and not _crawls(chains))
-    return run(True) if _crawls(chains) else chains
 
+    def crawls(chains: Chains) -> bool:
+        return bool(np.asarray(chains.crawling).any())
 
-def _crawls(chains: Chains) -> bool:
-    counted, fewest, disagreement = jax.device_get((chains.counted, chains.fewest, chains.disagreement))
-    is_slow = (counted >= FEWEST_DRAWS) & (counted * disagreement > CRAWLING * AGREEMENT)
-    return bool(np.any(is_slow | (fewest > FEWEST_DRAWS)))
+    chains = run(False, lambda chains: not (np.asarray(chains.finished).all() or crawls(chains)))
+    return run(True) if crawls(chains) else chains
 
 
 @kernel(static=("count", "layout"))
@@ -151,7 +155,7 @@ def _init(design: Design, models: Model, starts: Array | None, count: int, layou
             chain=Chain(coef, nothing, component, target, residual, 0 * target, intercepts, parameters),
             prior=prior,
             sums=Sums(Expected(nothing, nothing, nothing), 0 * target, 0 * intercepts, *[scalars] * 5),
-            cumulated=0 * problem.target,
+            history=History(0 * problem.target, 0 * problem.target),
             draws=zeros((KEPT_DRAWS, count, design.shape[1])),
             draw_intercepts=zeros((KEPT_DRAWS, *intercepts.shape)),
             shares=zeros((KEPT_SHARES, count)),
@@ -160,6 +164,7 @@ def _init(design: Design, models: Model, starts: Array | None, count: int, layou
             counted=jnp.int32(0),
             fewest=jnp.int32(FEWEST_DRAWS),
             disagreement=0 * one,
+            crawling=jnp.bool_(False),
             progress=empty * one,
             finished=empty,
         )
@@ -227,55 +232,65 @@ def _sweep(key: Array, design: Design, model: Model, prepared: Any, draws: Array
 
 def _end_epoch(design: Design, model: Model, draws: Array, old: Chains, new: Chains) -> Chains:
     """One pass over X clears the residual's rounding errors, and finds each chain's predictions."""
-    chain, problem, count = new.chain, model.problem, new.counted
+    chain, count, unit = new.chain, new.counted, unit_of(model, new.chain)
     coef = from_blocks(jnp.stack([chain.coef, chain.small, new.sums.expected.coef], axis=1), design)
-    fitted, background, sums = problem.multiply(design, coef)
-    chain = chain._replace(residual=chain.target - fitted, background=background)
-    new = new._replace(chain=chain, cumulated=old.cumulated + sums.mean(axis=0))
-    disagreement, drift = _errors(model, new, sums)
+    fitted, background, sums = model.problem.multiply(design, coef)
+    move = fitted / unit - (old.chain.target - old.chain.residual) / unit_of(model, old.chain)
+    history = History(
+        old.history.sums + sums.mean(axis=0), old.history.moves + (count > 0) * jnp.mean(move**2, axis=0)
+    )
+    new = new._replace(
+        chain=chain._replace(residual=chain.target - fitted, background=background), history=history
+    )
+    disagreement, drift, unmixed = _errors(model, new, sums)
 
-    needed = jnp.clip(count * disagreement / AGREEMENT, old.fewest, jnp.maximum(ENOUGH_DRAWS, old.fewest))
+    excess = jnp.maximum(disagreement / AGREEMENT, unmixed)
+    needed = jnp.clip(count * excess, old.fewest, jnp.maximum(ENOUGH_DRAWS, old.fewest))
     needed = jnp.where(draws > 0, draws, jnp.clip(count * disagreement / TOLERABLE, needed, MOST_DRAWS))
-    again = (count >= needed) & (drift > 0) & (draws == 0) & (2 * count <= MOST_DRAWS)
+    again = (count >= needed) & (drift > AGREEMENT) & (draws == 0) & (2 * count <= MOST_DRAWS)
     finished = (count >= needed) & ~again
 
-    # What the slabs leave of y falls as large effects are found.
-    left, before = (
-        jnp.log(each.noise + each.width * old.prior.features).mean()
-        for each in (chain.parameters, old.chain.parameters)
-    )
-    noise, noise_before = (jnp.log(each.parameters.noise).mean() for each in (chain, old.chain))
     settling = old.epochs + WARM_UP < old.first
-    falling = (
-        settling
-        & ((noise < noise_before - 0.3) | (left < before - 0.3))
-        & (old.epochs < MOST_SETTLING)
-        & (model.cases is None)
-    )
-    slot, unit = jnp.maximum(old.epochs - old.first, 0) % KEPT_DRAWS, unit_of(model, chain)
+    falling = settling & _is_falling(old.prior, old.chain.parameters, chain.parameters)
+    falling &= (old.epochs < MOST_SETTLING) & (model.cases is None)
+    noise = jnp.exp(jnp.log(chain.parameters.noise).mean())
+    slot = jnp.maximum(old.epochs - old.first, 0) % KEPT_DRAWS
     kept = put((old.draws, old.draw_intercepts), slot, (coef[0] / unit, chain.intercepts / unit))
+    totals = jax.tree.map(lambda total: total * ~again, (new.sums, history, count))
     done = EPOCH * (old.epochs + 1) / (EPOCH * (old.first + 1) + needed)
     return new._replace(
-        prior=select(settling | again, old.prior.at_noise(jnp.exp(noise)), old.prior),
-        sums=jax.tree.map(lambda total: total * ~again, new.sums),
-        cumulated=new.cumulated * ~again,
+        prior=select(settling | again, old.prior.at_noise(noise), old.prior),
+        sums=totals[0],
+        history=totals[1],
+        counted=totals[2],
         draws=kept[0],
         draw_intercepts=kept[1],
         epochs=old.epochs + 1,
         first=jnp.where(again, old.epochs + 1 + WARM_UP, old.first + falling),
-        counted=count * ~again,
         fewest=jnp.where(again, 2 * count, old.fewest),
         disagreement=jnp.maximum(disagreement, drift),
+        crawling=(count >= FEWEST_DRAWS) & (draws == 0) & ((needed > CRAWLING) | (unmixed > 1)),
         progress=jnp.where(finished, 1, done).astype(disagreement.dtype),
         finished=finished,
     )
 
 
-def _errors(model: Model, chains: Chains, sums: Array) -> tuple[Array, Array]:
-    """From each chain's `sums` (C, N) of predictions, two errors of a prediction, squared and over σ².
+def _is_falling(prior: Prior, before: Parameters, after: Parameters) -> Array:
+    """Whether large effects are still being found: the noise is then falling, or the noise and the spike."""
 
-    The first is the Monte Carlo error. The second is how far the chains drifted, or 0 if chance could
-    explain that.
+    def levels(parameters: Parameters) -> Array:
+        _, width, noise = parameters
+        return jnp.log(jnp.stack([noise, noise + width * prior.features])).mean(axis=1)
+
+    return jnp.any(levels(after) < levels(before) - 0.3)
+
+
+def _errors(model: Model, chains: Chains, sums: Array) -> tuple[Array, Array, Array]:
+    """Three measures of error, from each chain's `sums` (C, N) of predictions.
+
+    The first is the Monte Carlo variance of a prediction. The second is the square of how far the chains have
+    drifted together, or 0 if chance could explain that. Both are over σ². The third is above 1 if the chains
+    differ or have drifted by more than they move in an epoch, which shows that they have not mixed.
     """
     count, weights = chains.counted.astype(sums.dtype), jnp.ones((), sums.dtype)
     if (
@@ -283,15 +298,13 @@ def _errors(model: Model, chains: Chains, sums: Array) -> tuple[Array, Array]:
     ):  # The surer a class, the less an error in its liability moves its probability.
         weights = probit.information(probit.linear_predictor(model.problem, chains.chain)).mean(axis=0)
         weights *= 1 - divide(chains.sums.explained.mean(), count)  # A new row's is divided by its spread.
-    variance = divide(jnp.sum(weights * jnp.var(sums, axis=0, ddof=1)) / len(sums), count**2)
+    epochs, noise = jnp.ceil(count / EPOCH), divide(chains.sums.noise.mean(), count)
+    between = divide(jnp.sum(weights * jnp.var(sums, axis=0, ddof=1)), count**2)
+    within = divide(jnp.sum(weights * chains.history.moves), 2 * epochs) + noise_floor(noise)
 
-    # The straight line through the epochs' mean predictions rises by this much. By chance alone, that
-    # has 12 times the variance of their mean.
-    epochs = count / EPOCH
-    rise = divide(12 * ((epochs + 1) / 2 * sums.mean(axis=0) - chains.cumulated), count * epochs)
-    drift = jnp.sum(weights * rise**2)
-    noise = divide(chains.sums.noise.mean(), count)
-    is_real = (drift > DRIFT * 12 * variance + 1e-7 * noise + noise_floor(drift)) & (
-        chains.counted % EPOCH == 0
-    )
-    return divide(variance, noise), divide(drift, noise) * is_real
+    # The straight line through the epochs' mean predictions rises by this much. By chance alone, that has 12
+    # times the variance of their mean.
+    rise = divide(12 * ((epochs + 1) / 2 * sums.mean(axis=0) - chains.history.sums), count * epochs)
+    drift, variance = jnp.sum(weights * rise**2) * (count == epochs * EPOCH), between / len(sums)
+    is_real = (drift > DRIFT * 12 * variance) & (drift > within)
+    return divide(variance, noise), divide(drift, noise) * is_real, (between + drift) / within
