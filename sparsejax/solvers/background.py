@@ -32,7 +32,7 @@ HINT = 2.0  # and a fall that is worth following up.
 PRIOR_ODDS = 0.05  # Of a background. Unless the evidence is strong, the model stays sparse.
 NOT_SMALL = 16  # The squared z score of a typical effect, if a sparse method could find them one by one.
 ROUNDS = 4
-ALIKE = 0.5  # A feature that correlates this much with a clear effect could take it into the background.
+ALIKE = 0.75  # A feature that correlates this much with a clear effect could take it into the background.
 EXCLUDED = -100  # A feature whose `gamma_offset` is below this has no small effect either.
 
 Rival = Callable[[Batch], np.ndarray]  # From one problem to the features of a purely sparse fit.

@@ -18,7 +18,7 @@ from sparsejax.core.loss import Loss, Outcome
 from sparsejax.core.problem import Problem, weigh
 from sparsejax.engines.posterior.masking import SubsetSearch, is_tall
 
-LEVEL = 0.01
+LEVEL = 0.05  # A false alarm costs only one more stage.
 
 
 def leaves_signal(data: Data, target: int, point: Any, search: SubsetSearch) -> bool:
