@@ -21,6 +21,7 @@ from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.uncertainty import WithSets, each_problem, seed_words
 from sparsejax.estimators.susie import SuSiE
 from sparsejax.inference.effects import EffectFinder, Judged, effect_attributes, plain_variance
+from sparsejax.inference.predictive import pooled, pooling
 from sparsejax.solvers.background import Backgrounds
 from sparsejax.solvers.loci import Loci
 from sparsejax.solvers.shrinkage import ShrinkageSampler, is_small
@@ -162,7 +163,10 @@ class AdaptiveShrinkageClassifier(Classifier, ShrinkageOptions, Estimator):
 
     def decision_function(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
         """The probit of the probability of `classes_[1]`, for each row."""
-        return self._linear_predictor(X, absent, offset) / np.sqrt(1 + self._variance(X))
+        linear, variance = self._linear_predictor(X, absent, offset), self._variance(X)
+        return linear / np.sqrt(
+            1 + (pooled(variance, *self._pooling) if hasattr(self, "_pooling") else variance)
+        )
 
     def predict_proba(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
         """(rows, 2) probabilities, in the order of `classes_`."""
@@ -171,6 +175,9 @@ class AdaptiveShrinkageClassifier(Classifier, ShrinkageOptions, Estimator):
     def summary(self) -> Any:
         """The large effects, the largest first. `favours` is the class that each coefficient favours."""
         return super().summary().drop(columns=["odds_ratio", "log_odds_of"])
+
+    def _describe(self, point: Any, data: Data) -> dict[str, Any]:
+        return super()._describe(point, data) | {"_pooling": pooling(data.batch(), take(point, 0))}
 
     def _check_outcome(self, dataset: Dataset) -> None:
         if dataset.offset is not None:

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from scipy.special import log_ndtr
+from scipy.special import log_ndtr, ndtri
 
 import sparsejax as sj
 from tests.support import normal, retune
@@ -45,6 +45,17 @@ def test_rare_cases_give_the_probit_maximum_likelihood():
     model = sj.AdaptiveShrinkageClassifier().fit(X, y)
     assert [model.intercept_, model.coef_[0]] == pytest.approx(best, rel=0.08)
     assert np.flatnonzero(model.support_).tolist() == [0]
+
+
+@pytest.mark.thorough
+def test_probabilities_of_rare_cases_rank_as_well_as_the_posterior_mean():
+    X, generator = normal(12_000, 256)
+    liability = X @ generator.normal(size=256) / 16 + generator.normal(size=12_000)
+    y = liability > np.quantile(liability, 0.98)
+    model = sj.AdaptiveShrinkageClassifier().fit(X[:2000], y[:2000])
+    chance = model.predict_proba(X[2000:])[:, 1]
+    assert np.corrcoef(ndtri(chance), X[2000:] @ model.coef_)[0, 1] > 0.98
+    assert chance.mean() == pytest.approx(y[:2000].mean(), rel=0.15)
 
 
 @pytest.mark.thorough
