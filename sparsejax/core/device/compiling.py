@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from sparsejax.core.device import programs
+from sparsejax.core.device.forking import refuse_if_forked
 from sparsejax.core.device.hardware import Hardware, device, hardware
 from sparsejax.core.device.programs import Program
 from sparsejax.data.tables import is_traced
@@ -99,6 +100,7 @@ def kernel(
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            refuse_if_forked()
             given = dict(zip(names, (*args, *(kwargs[name] for name in names[len(args) :])), strict=True))
             if tracing() or _jit_is_disabled():
                 return nested(hardware())(*given.values())
