@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from sparsejax.core.arguments import on_host, shaped
 from sparsejax.core.designs.base import Design
+from sparsejax.core.device.forking import refuse_if_forked
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import once
 from sparsejax.core.linalg import divide, epsilon, norm, root
@@ -54,6 +55,7 @@ class Operator(Checked):
             isinstance(side, numbers.Integral) and int(side) > 0 for side in shape
         ):
             raise ValueError(f"shape is {shape!r}. Pass (samples, features), with at least one of each.")
+        refuse_if_forked()
         rows, features = map(int, shape)
         dtype = jax.dtypes.canonicalize_dtype(np.float64)
         if column_norms is not None:
@@ -93,6 +95,7 @@ class Operator(Checked):
 
     def _as_matrix(self, dtype: Any) -> Any:
         """An array if it is small, and otherwise its design."""
+        refuse_if_forked()
         if self._is_small:
             with jax.enable_x64(self.dtype == np.float64):
                 return on_host(self._design.written_out())
