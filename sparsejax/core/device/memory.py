@@ -12,6 +12,8 @@ from jax.typing import DTypeLike
 
 from sparsejax.core.device.hardware import device, hardware
 
+LONGEST_GRID = 100_000  # Points. The time of a path grows faster than its length.
+
 
 def host_bytes() -> float:
     return min(_machine_bytes(), hardware().memory_bytes)
@@ -68,6 +70,14 @@ def require_memory(entries: float, dtype: DTypeLike, what: str, remedy: str, hos
         raise MemoryError(
             f"{what} needs at least {_size(needed)}, and the {'machine' if host else 'device'} has "
             f"{_size(limit)}. {remedy}"
+        )
+
+
+def require_short_grid(name: str, points: int) -> None:
+    """Raise if the option `name` asks for too many points. Call it before the grid is made."""
+    if points > LONGEST_GRID:
+        raise ValueError(
+            f"{name} asks for {points:,} points on a path. Ask for at most {LONGEST_GRID:,}, or pass None."
         )
 
 

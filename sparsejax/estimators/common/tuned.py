@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
+from sparsejax.core.device.memory import require_memory, require_short_grid
 from sparsejax.core.driver import Job
 from sparsejax.core.solver import Solver
 from sparsejax.data.dataset import Dataset
@@ -20,6 +21,8 @@ from sparsejax.estimators.common.scoring import make_scorer
 from sparsejax.tuning.cross_validation import Fits
 from sparsejax.tuning.folds import Folds, make_folds
 from sparsejax.tuning.selection import CROSS_VALIDATION, Selection
+
+FOLD_BYTES = 40  # For each row of a fold: its counts in both sets, as they are made and as they are kept.
 
 
 @options
@@ -55,6 +58,9 @@ class TunedEstimator(Estimator):
 
     def _solver_for(self, data: Data) -> Solver:
         """A grid that is asked for by its length runs between the ends of the default one."""
+        if self._given is None and self._choices is not None:
+            points = self._choices if is_count(self._choices) else (np.shape(self._choices) or (1,))[-1]
+            require_short_grid(f"{self._tuned}s", points)
         if self._given is None and is_count(self._choices):
             self._spaced = None
             ends = self._solver().grid_ends(data.batch())
@@ -92,6 +98,7 @@ class TunedEstimator(Estimator):
         if warm:
             raise ValueError(f"init has seen the held-out rows. Drop it, or give {self._tuned} as well.")
         scorer = None if self.scoring is None else make_scorer(self, self.scoring)
+        _require_room_for_folds(self.cv, dataset)
         return Selection(rule, staged, self._folds(dataset), scorer)
 
     def _folds(self, dataset: Dataset) -> Folds:
@@ -132,3 +139,14 @@ class Iterating:
 
 def is_count(grid: Any) -> bool:
     return isinstance(grid, numbers.Integral) and int(grid) > 0
+
+
+def _require_room_for_folds(cv: Any, dataset: Dataset) -> None:
+    """A fold is a weight for every row, so leaving one out takes memory in the square of the rows."""
+    rows = len(dataset.y)
+    if hasattr(cv, "get_n_splits"):
+        folds = cv.get_n_splits(dataset.y, dataset.y, dataset.groups)
+    else:
+        folds = cv if is_count(cv) and cv <= rows else 0  # Making the folds says what else may be wrong.
+    what = f"Making {folds:,} folds of {rows:,} rows"
+    require_memory(FOLD_BYTES * folds * rows, np.int8, what, "Pass a cv with fewer, such as 10.", host=True)
