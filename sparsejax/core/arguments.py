@@ -11,6 +11,8 @@ from jax import Array
 from sparsejax.data.tables import as_array, unsharded
 
 Matrix: TypeAlias = Any  # What X may be: an array, a frame, a SciPy sparse matrix or `Genotypes`.
+# Memory grows with each of these counts, and no answer improves past them.
+MOST = {"chains": 1024, "draws": 10**9, "effects": 10_000}
 
 
 def on_host(value: Any) -> Any:
@@ -38,6 +40,8 @@ def check_count(name: str, value: Any, least: int) -> None:
     """Require a plain integer of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} is {value!r}. Pass an integer of at least {least}; under jit it is static.")
+    if name in MOST and int(value) > MOST[name]:
+        raise ValueError(f"{name} is {value:,}. Pass at most {MOST[name]:,}; the default is usually enough.")
 
 
 def check_limit(name: str, value: Any, least: int = 0) -> None:

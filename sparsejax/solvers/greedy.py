@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from sparsejax.core.arguments import Matrix, check_choice, check_limit
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.memory import require_short_grid
 from sparsejax.core.driver import fit_path
 from sparsejax.core.problem import support_limits
 from sparsejax.core.result import Path, result
@@ -135,6 +136,7 @@ class Greedy(SubsetSolver):
         if self.sizes is not None:
             return batch.per_point("size", np.minimum(self.sizes, batch.data.shape[1])).astype(np.int32)
         limit = self._limit(batch)
+        require_short_grid("max_size", limit if self.max_rss is None else 1)
         sizes = np.arange(0 if self.max_rss is None else limit, limit + 1, dtype=np.int32)
         return np.broadcast_to(sizes, (len(batch.targets), len(sizes)))
 

@@ -12,6 +12,7 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.hardware import hardware
+from sparsejax.core.device.memory import require_memory
 from sparsejax.core.driver import Run, concatenate, fetch
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import matmul, strongest
@@ -95,6 +96,9 @@ def fit_and_score(
 ) -> Fits | None:
     """The fits at `grid` (T, L), of runs that have each target's splits in turn. See `walk.fit_targets`."""
     described, scored, points = [], [], grid.shape[1]
+    rows, remedy = splits.train.shape[1], "Pass a shorter grid."
+    what = f"Scoring {points:,} models on {rows:,} rows"
+    require_memory((len(runs[0].chunk) + 4) * points * rows, np.float32, what, remedy, host=True)
     for run in runs:
         batch, (owner, fold) = run.batch, np.divmod(run.chunk, len(splits.train))
         judged = path = run.solve(grid[owner])
