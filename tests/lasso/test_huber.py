@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import huber
+from sklearn.linear_model import LinearRegression
 
 import sparsejax as sj
 
@@ -98,3 +99,35 @@ def test_the_threshold_ignores_the_effect_of_a_kept_column():
     assert plain.threshold_ == pytest.approx(1.345 * NOISE.std(), rel=0.25)
     assert moved.threshold_ == pytest.approx(plain.threshold_, rel=1e-3)
     assert_allclose(moved.coef_[:11], plain.coef_[:11], atol=1e-3)
+
+
+TIED = {
+    "zeros below": lambda z, cut: np.maximum(z - cut, 0),
+    "a cap": lambda z, cut: 5e4 - 1e3 * np.maximum(z, cut),
+    "a hurdle": lambda z, cut: (z > cut) * (5 + np.sin(50 * z)),
+    "counts": lambda z, cut: np.ceil(np.maximum(z - cut, 0)),
+    "two values": lambda z, cut: (z > cut) * 1.0,
+}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", TIED)
+@pytest.mark.parametrize("share", [0.3, 0.48, 0.52, 0.78, 0.9])
+def test_a_y_that_is_mostly_one_value_is_fitted_and_its_outliers_are_not(kind, share):
+    generator = np.random.default_rng(1)
+    columns = generator.normal(size=(5000, 12))
+    latent = columns @ COEF + generator.normal(size=5000)
+    y = TIED[kind](latent, np.quantile(latent, share))
+    spoilt = y[:250] + 1000 * y.std() * (np.arange(250) < 2)
+    model = sj.Lasso(loss="huber").fit(columns[:250], spoilt)
+    least_squares = LinearRegression().fit(columns[:250], y[:250])
+    assert model.score(columns[250:], y[250:]) > 0.6 * least_squares.score(columns[250:], y[250:]) > 0.1
+
+
+@pytest.mark.thorough
+def test_tied_rows_count_alike_as_repeats_and_as_weights():
+    y, counts = np.maximum(Y - 7, 0), 1 + np.arange(100) % 2
+    weighted = sj.Lasso(0.1, loss="huber", keep=[11]).fit(X, y, counts)
+    repeated = sj.Lasso(0.1, loss="huber", keep=[11]).fit(X.repeat(counts, axis=0), y.repeat(counts))
+    assert weighted.threshold_ == pytest.approx(repeated.threshold_, rel=1e-3)
+    assert weighted.threshold_ > 0.5 * y[y > 0].std()
