@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from sparsejax.core.linalg import epsilon, inner
+from sparsejax.core.perfect_fit import excess, inverse_link
 from sparsejax.core.pytree import Pytree
 
 
@@ -25,8 +26,9 @@ class Outcome(NamedTuple):
 class Loss(Pytree, abc.ABC):
     """A loss that is convex in the linear predictor η. Pass an instance of a subclass as `loss=`.
 
-    A subclass lists its parameters as annotated fields, and writes `value` with `jax.numpy`. The other
-    methods have defaults, which it may replace with exact or quicker forms.
+    A subclass lists its parameters as annotated fields, and writes `value` with `jax.numpy`. That is all
+    that a fit needs, under any link and at any scale of y. It may also write `gradient`, `curvature` and
+    `mean`, in exact or quicker forms.
 
     >>> import jax.numpy as jnp, sparsejax as sj
     >>> class Expectile(sj.Loss):
@@ -38,6 +40,8 @@ class Loss(Pytree, abc.ABC):
     """
 
     observes: ClassVar[str] = "numbers"  # Or "proportions", "counts", "classes" or "times".
+    # Whether its start, its steps and its dual are written for it. If not, `losses.measured` finds them.
+    is_built_in: ClassVar[bool] = False
     quadratic: ClassVar[bool] = False  # Whether it is (y − η)² / 2, so that one Gram matrix serves a path.
     additive: ClassVar[bool] = False  # Whether it depends on y − η alone, so that η has the units of y.
     separable: ClassVar[bool] = True  # Whether each η has a term of its own.
@@ -49,7 +53,7 @@ class Loss(Pytree, abc.ABC):
 
     @abc.abstractmethod
     def value(self, y: Any, linear: Array) -> Array:
-        """Each row's loss (..., N): half its deviance, so that a perfect fit has 0."""
+        """Each row's loss (..., N): half its deviance, or that plus any term in y alone."""
 
     def gradient(self, y: Any, linear: Array) -> Array:
         """The derivative of `value` in η."""
@@ -112,12 +116,13 @@ class Loss(Pytree, abc.ABC):
         return mean
 
     def mean(self, linear: np.ndarray) -> np.ndarray:
-        """The inverse of `link`, in NumPy."""
-        return linear
+        """The prediction of y, in NumPy: by default, the y that η fits perfectly."""
+        of_one_number = self.separable and not self.has_outputs and type(self).bind is Loss.bind
+        return inverse_link(self, linear) if of_one_number and not self.additive else linear
 
     def error(self, y: Any, linear: np.ndarray) -> np.ndarray:
         """What cross-validation averages over held-out rows, in NumPy."""
-        return np.asarray(self.value(y, linear), float)  # type: ignore[arg-type]
+        return excess(self, y, linear)
 
     def held_out(self, outcome: Outcome, linear: np.ndarray, seen: np.ndarray, scored: np.ndarray) -> Any:
         """The mean `error` (L,) of L models over rows of weights `scored`, and its variance over those rows.
@@ -127,8 +132,11 @@ class Loss(Pytree, abc.ABC):
         return weighted_moments(self.error(outcome.y, linear), scored)
 
     def deviance(self, error: np.ndarray, count: np.ndarray) -> np.ndarray:
-        """Minus twice the log-likelihood of `count` rows with this mean `error`, up to a constant."""
-        return count * np.log(error) if self.additive else 2 * count * error
+        """Minus twice the log-likelihood of `count` rows with this mean `error`, up to a constant.
+
+        Numbers have a dispersion that is estimated, and other outcomes one of 1.
+        """
+        return count * np.log(error) if self.observes == "numbers" else 2 * count * error
 
 
 def weighted_moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -31,6 +31,7 @@ class Cox(Loss):
         ties: the rule for events at the same time: "breslow", the default, or "efron".
     """
 
+    is_built_in = True
     observes = "times"
     separable = False
     has_intercept = False

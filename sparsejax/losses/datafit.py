@@ -28,6 +28,7 @@ class LeastSquares(Pytree):
 
     quadratic = True
     can_separate = False
+    stiffness = None
 
     def linear(self, problem: Problem, fitted: Any, intercepts: Any = None) -> Array:
         return fitted
@@ -66,18 +67,13 @@ class Likelihood(Pytree):
     y: Any  # As the loss binds it.
     offset: Array | None
     unit: Array | None = None  # What an additive loss's linear predictor is measured in.
+    stiffness: Any = None  # What the loss is divided by, beside the square of that. The penalty must be too.
 
     @classmethod
     def of(cls, loss: Loss, problem: Problem, outcome: Outcome) -> tuple[Self, Array]:
         """Also whether the problem is valid with this outcome. Rows of weight 0 may hold anything."""
-        counts, shares, admitted = problem.root_weight > 0, problem.root_weight**2, loss.admits(outcome.y)
-        if outcome.offset is not None:
-            admitted &= jnp.isfinite(outcome.offset)
-        if outcome.event is not None:
-            admitted &= (outcome.event == 0) | (outcome.event == 1)
-        valid = problem.valid & jnp.all(admitted | ~counts)
-        outcome = jax.tree.map(lambda field: jnp.where(valid & counts, field, 0), outcome)
-        y = loss.bind(outcome, shares)
+        outcome, valid = usable_outcome(loss, problem, outcome)
+        y = loss.bind(outcome, problem.root_weight**2)
         if not loss.additive:
             return cls(loss, y, outcome.offset), valid
         typical = problem.project(problem.root_weight * loss.typical(y, outcome))
@@ -88,6 +84,10 @@ class Likelihood(Pytree):
     def can_separate(self) -> bool:
         """Whether the loss falls for ever along a direction that puts every row in order."""
         return self.loss.observes in ("proportions", "classes", "times")
+
+    @property
+    def has_straight_parts(self) -> bool:
+        return self.loss.has_straight_parts
 
     def linear(self, problem: Problem, fitted: Any, intercepts: Any = None) -> Array:
         linear = shift_of(problem, fitted, intercepts)
@@ -134,9 +134,12 @@ class Likelihood(Pytree):
 
     def null(self, problem: Problem) -> tuple[Array, Array]:
         """The intercepts of the empty model, and its loss."""
-        intercepts = self.best_intercepts(problem, 0.0)
+        intercepts = self.null_intercepts(problem)
         # With one class, or kept columns that separate the classes, there is nothing left to explain.
         return intercepts, jnp.maximum(self.value(problem, self.linear(problem, 0.0, intercepts)), 1e-4)
+
+    def null_intercepts(self, problem: Problem) -> Array:
+        return self.best_intercepts(problem, 0.0)
 
     def null_residual(self, problem: Problem, intercepts: Array) -> Array:
         residual = problem.project(self.residual(problem, self.linear(problem, 0.0, intercepts)))
@@ -178,7 +181,7 @@ class Likelihood(Pytree):
         """Newton's step in the intercepts, cut short so that no linear predictor moves by more than 1."""
         gradient, curvature = inner(self.residual(problem, linear), problem.basis), self.curvature(linear)
         if self.loss.separable:
-            step = _weighted_step(problem, gradient, curvature)
+            step = weighted_step(problem, gradient, curvature)
         else:
             # Such a loss may ignore a common shift, and then its Hessian is singular.
             ridge = epsilon(linear) ** (2 / 3) * inner(curvature, problem.basis**2) + epsilon(linear) ** 2
@@ -192,7 +195,7 @@ class Likelihood(Pytree):
         if not self.loss.has_straight_parts:
             return newton
         gradient = inner(self.residual(problem, linear), problem.basis)
-        safe = _weighted_step(problem, gradient, self.step_curvature(linear))
+        safe = weighted_step(problem, gradient, self.step_curvature(linear))
         rises = self.increase(problem, linear, matmul(jnp.stack([newton, safe]), problem.basis))
         return jnp.where(rises[0] <= rises[1] + epsilon(linear) * self.value(problem, linear), newton, safe)
 
@@ -204,21 +207,30 @@ class Likelihood(Pytree):
         return self.loss.value(self.y, self._unit * linear) / self._unit**2
 
 
-Datafit = Any  # Either of the two.
+Datafit = Any  # Either of the two, or a `MeasuredLikelihood`.
 
 
-def datafit_of(loss: Loss, problem: Problem, outcome: Outcome) -> tuple[Datafit, Problem]:
-    """The datafit, and the problem with its coefficients in the datafit's units."""
-    if loss.quadratic:
-        return LeastSquares(), problem
-    datafit, valid = Likelihood.of(loss, problem, outcome)
-    return datafit, problem._replace(valid=valid, target_scale=jnp.ones_like(problem.samples) * datafit._unit)
+def usable_outcome(loss: Loss, problem: Problem, outcome: Outcome) -> tuple[Outcome, Array]:
+    """The outcome with harmless values in the rows of weight 0, and whether the problem is valid with it."""
+    counts, admitted = problem.root_weight > 0, loss.admits(outcome.y)
+    if outcome.offset is not None:
+        admitted &= jnp.isfinite(outcome.offset)
+    if outcome.event is not None:
+        admitted &= (outcome.event == 0) | (outcome.event == 1)
+    valid = problem.valid & jnp.all(admitted | ~counts)
+
+    def fill(field: Array) -> Array:
+        # 0 may be outside the domain of a user's loss, and a row that counts is not.
+        harmless = 0 if loss.is_built_in else field[..., jnp.argmax(problem.root_weight), None]
+        return jnp.where(valid & counts, field, harmless)
+
+    return jax.tree.map(fill, outcome), valid
 
 
-def _weighted_step(problem: Problem, gradient: Array, curvature: Array) -> Array:
+def weighted_step(problem: Problem, gradient: Array, curvature: Array) -> Array:
     """Newton's step in the intercepts, for a Hessian that is diagonal in the rows and the outputs."""
     if gradient.ndim > 1:
-        return jax.vmap(_weighted_step, (None, 0, 0))(problem, gradient, curvature)
+        return jax.vmap(weighted_step, (None, 0, 0))(problem, gradient, curvature)
     _, mixing = orthonormalize(root(curvature) * problem.basis)
     return matmul(matmul(mixing, gradient), mixing)
 

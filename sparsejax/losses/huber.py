@@ -36,6 +36,7 @@ class Huber(Loss):
     2.0
     """
 
+    is_built_in = True
     additive = True
     has_straight_parts = True
     error_name = "robust squared error"

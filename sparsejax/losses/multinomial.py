@@ -14,6 +14,7 @@ from sparsejax.core.loss import Loss
 class Multinomial(Loss):
     """y (K, N) holds each row's shares of the classes."""
 
+    is_built_in = True
     observes = "classes"
     separable = False
     has_outputs = True

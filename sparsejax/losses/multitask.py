@@ -9,6 +9,7 @@ from sparsejax.core.loss import Loss
 class MultiTask(Loss):
     """y (K, N) holds K targets, whose squared errors are summed."""
 
+    is_built_in = True
     additive = True
     has_outputs = True
     error_name = "squared error"

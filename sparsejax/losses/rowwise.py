@@ -14,6 +14,7 @@ from sparsejax.core.loss import Loss
 class Squared(Loss):
     """Gaussian noise of unknown variance."""
 
+    is_built_in = True
     quadratic = True
     additive = True
     error_name = "squared error"
@@ -28,6 +29,7 @@ class Squared(Loss):
 class Logistic(Loss):
     """y is 0 or 1, or a proportion, and η is its log-odds."""
 
+    is_built_in = True
     observes = "proportions"
     error_name = "log-loss"
     ratio_name = "odds_ratio"
@@ -66,6 +68,7 @@ class Logistic(Loss):
 class Poisson(Loss):
     """y is a count, and η the logarithm of its mean."""
 
+    is_built_in = True
     observes = "counts"
     error_name = "half deviance"
     ratio_name = "rate_ratio"

@@ -56,7 +56,7 @@ def certify(
     # The linear predictor is rounded, and the curvature passes that on to the gradient.
     error = epsilon(coef) * root(total(((problem.root_weight * datafit.curvature(linear) * linear) ** 2).T))
     rounding, penalty = error * total(jnp.abs(coef)), task.penalty.value(coef, alpha)
-    if datafit.loss.has_straight_parts:
+    if datafit.has_straight_parts:
         # They are charged in proportion to 1 − scale. At a small α, rounding alone would keep that too large.
         scale = jnp.minimum(scale + divide(rounding, penalty), 1)
     gap = share + datafit.dual(problem, linear, residual, jnp.expand_dims(scale, range(1, linear.ndim)))
