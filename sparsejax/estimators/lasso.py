@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY
 from typing import Any
 
+import numpy as np
+
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
 from sparsejax.core.loss import Loss
@@ -40,6 +42,11 @@ class Lasso(Regressor, LassoOptions, TunedEstimator):
             check_choice("loss", self.loss, ("squared", "huber"))
         return as_loss(self.loss)
 
+    def predict(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
+        if not hasattr(self, "_predicts_y") and type(self._loss).mean is Loss.mean:  # Stored by 0.3.0.
+            return self._linear_predictor(X, absent, offset)
+        return super().predict(X, offset=offset, absent=absent)
+
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
         robust = {"threshold_": data.loss.threshold} if isinstance(data.loss, Huber) else {}
-        return super()._describe(point, data) | robust
+        return super()._describe(point, data) | robust | {"_predicts_y": True}

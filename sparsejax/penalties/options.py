@@ -155,11 +155,11 @@ def group_leaders(feature_groups: Any) -> np.ndarray:
 
 
 def make_penalty(
-    problem: Problem, options: PenaltyArrays, outputs: int, curvature: Array
+    problem: Problem, options: PenaltyArrays, outputs: int, curvature: Array, divisor: Array | None
 ) -> tuple[Problem, Penalty]:
     """For coefficients with this many axes of outputs, and a loss of this `curvature` at the empty model.
 
-    Options out of range make the problem invalid.
+    If the loss has a `divisor`, the penalty gets it too. Options out of range make the problem invalid.
     """
     valid = problem.valid & jnp.all(options.factor >= 0) & _is_share(options.l1_ratio)
     if options.bounds is not None:
@@ -170,9 +170,9 @@ def make_penalty(
         # Not `valid`: a `vmap` over y must leave scales alone.
         usable = problem.free & (options.factor < jnp.inf)
         problem = problem._replace(valid=valid, scale=jnp.where(usable, problem.scale, 0))
-        return problem, _separable(problem, options, curvature)
+        return problem, _separable(problem, options, curvature, divisor)
     problem = problem._replace(valid=valid & _is_share(options.groups.l1_share))
-    return _grouped(problem, options, options.groups, outputs)
+    return _grouped(problem, options, options.groups, outputs, divisor)
 
 
 def _is(number: float, value: Any) -> bool:
@@ -184,13 +184,14 @@ def _is_share(value: Array | None) -> Any:
     return value is None or (value >= 0) & (value <= 1)
 
 
-def _separable(problem: Problem, options: PenaltyArrays, curvature: Array) -> Penalty:
+def _separable(problem: Problem, options: PenaltyArrays, curvature: Array, divisor: Array | None) -> Penalty:
     assert options.bounds is not None
     usable, y_unit, ratio = problem.valid & problem.free, problem.target_unit, options.l1_ratio
     unit = jnp.where(usable, divide(problem.units(options.standardize), problem.scale), 0)[:, None]
     factor = jnp.where(usable, options.factor, 0)[:, None]
     lower, upper = (plain_bound(bound, problem.scale / y_unit, usable)[:, None] for bound in options.bounds)
     l1, l2 = ratio * factor * unit / y_unit, (1 - ratio) * factor * unit * unit
+    l1, l2 = (l1, l2) if divisor is None else (l1 / divisor, l2 / divisor)
     net = ElasticNet(l1, l2, lower, upper, ratio < 0.01)
     if (shape := options.shape) is None:
         return net
@@ -198,7 +199,7 @@ def _separable(problem: Problem, options: PenaltyArrays, curvature: Array) -> Pe
 
 
 def _grouped(
-    problem: Problem, options: PenaltyArrays, groups: Groups, outputs: int
+    problem: Problem, options: PenaltyArrays, groups: Groups, outputs: int, divisor: Array | None
 ) -> tuple[Problem, Penalty]:
     (leader, share, box), ratio = groups, options.l1_ratio
 
@@ -217,7 +218,7 @@ def _grouped(
     longest = of_group(jax.ops.segment_max, lax.stop_gradient(member * problem.scale / units))
     scale = jnp.where(problem.free & member & valid, longest * units, 0)
     problem = problem._replace(valid=valid, scale=scale)
-    unit = divide(jnp.where(valid, factor, 0), longest)
+    unit = divide(jnp.where(valid, factor, 0), longest if divisor is None else longest * divisor)
     weight = unit / problem.target_unit * (1 if ratio is None else ratio)
     signs = jax.tree.map(_sign_bound, lax.stop_gradient(options.bounds))
     box = jax.tree.map(lambda end: plain_bound(end, problem.scale / problem.target_unit, problem.free), box)

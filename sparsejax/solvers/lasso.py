@@ -22,8 +22,8 @@ from sparsejax.data.tables import is_traced
 from sparsejax.engines.convex.path import solve_path
 from sparsejax.engines.convex.task import Limits, Task, make_task
 from sparsejax.engines.convex.window import Record
-from sparsejax.losses.datafit import datafit_of
 from sparsejax.losses.huber import Huber
+from sparsejax.losses.measured import datafit_of, require_finite_start
 from sparsejax.penalties.concave import ConcavePenalty, as_shape
 from sparsejax.penalties.options import PenaltyArrays, PenaltyOptions, make_penalty
 from sparsejax.solvers.convex import ConvexSolver, default_alphas, limits_of
@@ -155,6 +155,7 @@ class LassoSolver(ConvexSolver):
             raise ValueError("y has one axis, but this loss fits several outputs. Pass (samples, outputs).")
         self.penalty.check(data, self.method)
         data = self._with_unpenalized(data)
+        require_finite_start(data)
         if not isinstance(data.loss, Huber):
             return data
         options = PenaltyOptions(standardize=True, shape=as_shape("mcp", None))
@@ -222,7 +223,8 @@ def _make_tasks(
     problem: Problem, target: Array, loss: Loss, outcome: Outcome, options: PenaltyArrays, limits: Limits
 ) -> Task:
     datafit, problem = datafit_of(loss.of_target(target), problem, outcome)
-    problem, penalty = make_penalty(problem, options, loss.has_outputs, datafit.null_curvature(problem))
+    curvature = datafit.null_curvature(problem)
+    problem, penalty = make_penalty(problem, options, loss.has_outputs, curvature, datafit.stiffness)
     return make_task(problem, datafit, penalty, limits)
 
 

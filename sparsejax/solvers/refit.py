@@ -21,7 +21,7 @@ from sparsejax.core.loss import Loss, Outcome
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, finish
 from sparsejax.engines.convex import support as engine
-from sparsejax.losses.datafit import datafit_of
+from sparsejax.losses.measured import datafit_of
 
 FLAT = 1e-5  # Of the curvature that a likelihood has before its kept columns are fitted.
 

@@ -140,7 +140,7 @@ def _criterion(rule: str, fits: Fits, data: Data) -> np.ndarray:
     ):  # The background is not a fit.
         error = np.asarray(fits.path.rss) / fits.weight[:, :1]
         null_loss = error.max(axis=1, keepdims=True)
-    if data.loss.has_straight_parts:  # Outliers may make the squared error of any size.
+    if data.loss.has_straight_parts or not data.loss.is_built_in:  # The squared error may be of any size.
         null_loss = error[:, :1]
     return criterion(
         rule,
