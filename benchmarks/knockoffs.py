@@ -25,7 +25,7 @@ Draw = tuple[np.ndarray, np.ndarray, np.ndarray]  # X, y, and a mask of the effe
 
 
 def run(settings: Settings) -> None:
-    settings.run(gaussian=_gaussian, real=_real, speed=_speed)
+    settings.run(gaussian=_gaussian, real=_real, curves=_curves, speed=_speed)
 
 
 def _gaussian(settings: Settings) -> None:
@@ -58,6 +58,28 @@ def _real(settings: Settings) -> None:
         rows.append([label, len(X), *_ours([_plant(X, 10, 10, seed) for seed in range(count)], 5)])
     title = f"{count} outcomes on {FEATURES} real columns, with 10 effects of 10 standard errors"
     table(title, ["X", "rows", *HEADER], rows)
+
+
+def _curves(settings: Settings) -> None:
+    count = SIMULATIONS * settings.repeats
+    draws = [
+        _with_curves(*_plant(_columns(ROWS, FEATURES, seed), 10, 5, seed), seed) for seed in range(count)
+    ]
+    title = (
+        f"{count} draws of {ROWS} x {FEATURES}, with 10 effects; y and 8 more columns are waves in a ninth"
+    )
+    table(title, HEADER, [_ours(draws, 5)])
+
+
+def _with_curves(X: np.ndarray, y: np.ndarray, effects: np.ndarray, seed: int) -> Draw:
+    generator = np.random.default_rng([3, seed])
+    age, *others = generator.choice(np.flatnonzero(~effects), 9, replace=False)
+    waves = standardize(np.sin(np.outer(X[:, age], generator.uniform(2, 3, 9)) + generator.uniform(0, 2, 9)))
+    X[:, others], effects[age] = (
+        standardize(waves[:, 1:] + 0.7 * generator.standard_normal((len(X), 8))),
+        True,
+    )
+    return X, y + waves[:, 0], effects
 
 
 def _speed(settings: Settings) -> None:

@@ -27,10 +27,13 @@ from sparsejax.estimators.fused_lasso import FusedLasso
 from sparsejax.estimators.selector import Selector
 from sparsejax.penalties.options import group_leaders
 from sparsejax.tuning import knockoffs
-from sparsejax.tuning.covariance import estimate_covariance
+from sparsejax.tuning.covariance import covariance_given
+from sparsejax.tuning.curve_terms import standardised
+from sparsejax.tuning.curves import find_curves
 
 MOST_FEATURES = 4000  # The work grows with the cube of this.
 MOST_ENTRIES = 10**8  # Of X and its copies together.
+MOST_COPIES = 1000
 FEWEST_ROWS = 20
 
 
@@ -39,16 +42,17 @@ class Knockoffs(Selector, BaseEstimator):
     """Select features with a bound on the false discovery rate: the expected share of false selections.
 
     Each feature gets copies that resemble it and have no effect on y. The estimator is fitted once to X and
-    all the copies, and features that clearly beat their own are selected. Near-duplicates are tested and
-    selected as a group, and the rate is of groups. It holds if the rows are independent and X is modelled
-    well, whatever the model of y. X may have 4,000 columns, and 10⁸ entries with its copies.
+    all the copies, and features that clearly beat their own are selected. Near-duplicates, and columns that
+    determine each other, are tested and selected as a group, and the rate is of groups. It holds if the rows
+    are independent and X is modelled well, whatever the model of y. X may have 4,000 columns, and 10⁸
+    entries with its copies.
 
     Args:
         estimator: any estimator of this package but `FusedLasso` and the selectors. Its options apply. Its
             `keep` columns are adjusted for and not tested. It is not changed.
         fdr: the false discovery rate.
         random_state: seeds the copies.
-        copies: how many each feature gets. Nothing is selected unless at least
+        copies: how many each feature gets, up to 1,000. Nothing is selected unless at least
             1 / (copies · fdr) groups are.
         correlation: columns are grouped while their mean absolute correlation is at least this. By default
             (None) 0.8, or less if the other groups would then explain over 90% of a typical column.
@@ -83,7 +87,8 @@ class Knockoffs(Selector, BaseEstimator):
         """Select features. The arguments are as for the estimator, such as `offset`.
 
         T targets share the copies, and each has its own rate. A row has one set of copies whatever its
-        weight, so weights must not depend on the tested columns. `groups` of related rows are refused.
+        weight, so weights must not depend on the tested columns. `groups` of related rows are refused,
+        and so are genotypes in families.
         """
         self._check_options(groups)
         with reporting.progress_bar(type(self).__name__, self.estimator.progress):
@@ -96,13 +101,17 @@ class Knockoffs(Selector, BaseEstimator):
         generator = np.random.default_rng(check_random_state(self.random_state).randint(2**31, size=4))
         matrix, rows = _dense(dataset), dataset.counted
         kept = np.union1d(kept_indices(method.keep, matrix.shape[1]), getattr(X, "_kept", ())).astype(int)
-        tested, residuals, spread, freedom = _adjusted(matrix[rows], kept)
+        given_groups = _given_groups(method, described, matrix.shape[1])
+        curves = find_curves(matrix[rows], *_targets(method, dataset), kept)
+        basis = _basis(matrix[rows][:, kept], curves.terms)
+        tested, residuals, spread = _adjusted(matrix[rows], basis)
+        freedom = len(basis) - 1 - basis.shape[1]
 
-        covariance = estimate_covariance(residuals, generator)
-        together = [labels[tested] for labels in _given_groups(method, described, matrix.shape[1])]
-        labels, correlation = knockoffs.group_columns(residuals, covariance, self.correlation, together)
+        covariance = covariance_given(residuals, np.isin(tested, curves.parents), generator)
+        together = [labels[tested] for labels in given_groups + curves.together]
+        labels, level = knockoffs.group_columns(residuals, covariance, self.correlation, together, freedom)
         self._check_group_count(int(labels.max()) + 1)
-        covariance *= len(residuals) / freedom  # The fit will take as much from the copies.
+        covariance *= len(residuals) / freedom  # Projecting will take as much from the copies.
         report(0.25)
         S = knockoffs.maximum_entropy(covariance, labels, self.copies)
         report(0.35)
@@ -114,21 +123,26 @@ class Knockoffs(Selector, BaseEstimator):
 
         # An estimator may favour earlier columns, so each group's versions go in a random order.
         order = generator.permuted(np.tile(np.arange(len(versions))[:, None], labels.max() + 1), axis=0)
-        source = np.concatenate([np.tile(tested, len(versions)), kept])
+        source, copied = np.r_[np.tile(tested, len(order)), curves.parents, kept], len(order) * len(tested)
         single = precision.suffices_beside_noise(
             dataset.X, method.dtype, matrix[rows][:, tested], spread, kept
         )
         wide = matrix.astype(np.float32 if single else float)[:, source]
+        # The terms are fitted but not tested. In their columns' units, a penalty treats them like those.
+        terms = slice(copied, copied + len(curves.parents))
+        wide[rows, terms] = curves.terms * matrix[:, curves.parents][rows].std(axis=0)
         for block, version in enumerate(order):
             change = np.take_along_axis(versions, version[None, None, labels], 0)[0] - residuals
+            change -= basis @ (basis.T @ change)
             wide[rows, block * len(tested) : (block + 1) * len(tested)] += change * spread
         given = observe(X, y, sample_weight, method._outcome.joint, **by_row)
         with progress_span(0.7 if self.check else 0.5, 1):
             observed = {name: getattr(given, name) for name in by_row}
-            widened = _widened(method, source, len(tested), len(kept))
+            blocks = np.arange(len(source)).clip(max=copied) // len(tested)
+            widened = _widened(method, source, blocks, len(kept))
             fit = widened.fit(wide, given.y, given.weights, **observed)
 
-        effects = np.abs(fit.coef_ * wide[rows].std(axis=0))[..., : len(order) * len(tested)]
+        effects = np.abs(fit.coef_ * wide[rows].std(axis=0))[..., :copied]
         effects = np.linalg.norm(effects, axis=0) if effects.ndim > dataset.y.ndim else effects  # Classes.
         importance = effects.reshape(-1, len(tested)) @ knockoffs.indicators(labels)
         importance = np.take_along_axis(importance.reshape(-1, *order.shape), order.argsort(axis=0)[None], 1)
@@ -151,7 +165,7 @@ class Knockoffs(Selector, BaseEstimator):
             statistics_=statistics.reshape(shape),
             threshold_=thresholds.reshape(shape[:-1])[()],
             feature_groups_=feature_groups,
-            correlation_=correlation,
+            correlation_=level,
             planted_fdr_=planted,
         )
 
@@ -197,6 +211,8 @@ class Knockoffs(Selector, BaseEstimator):
         ):
             raise ValueError(f"correlation is {self.correlation!r}. Pass a number above 0 and at most 1.")
         check_count("copies", self.copies, 1)
+        if self.copies > MOST_COPIES:
+            raise ValueError(f"copies is {self.copies:,}. Pass at most {MOST_COPIES:,}; 5 is usually enough.")
         check_choice("check", self.check, (True, False))
         if groups is not None:
             raise ValueError(
@@ -219,10 +235,13 @@ class Knockoffs(Selector, BaseEstimator):
                 "y, as Genotypes.prune does, or use StabilitySelection."
             )
         if dataset.families is not None:
-            reporting.warn(
-                "Some samples share a family, and knockoffs take rows to be independent. If relatives share "
-                "an environment too, the rate may not hold. Keep one of each family."
-            )
+            sizes = np.unique(dataset.families[dataset.counted], return_counts=True)[1]
+            if len(sizes) > 1 and sizes.max() > 1:  # One id for everybody names a cohort.
+                raise ValueError(
+                    f"{sizes[sizes > 1].sum():,} samples are in families, but each row's copies are drawn on "
+                    "their own, so the rate would not hold. Pass one sample of each family, or use "
+                    "StabilitySelection. If the family ids do not mark relatives, set them to 0."
+                )
 
     def _check_group_count(self, count: int) -> None:
         if count < self._fewest:
@@ -264,23 +283,40 @@ def _dense(dataset: Dataset) -> np.ndarray:
     return np.where(np.isnan(matrix), means, matrix)
 
 
-def _adjusted(X: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """The columns that vary given the kept ones, their standardised residuals, their scales and freedom."""
+def _targets(method: Any, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """y (N, T) on the rows that count, and where it is known. Classes, times and events are targets here."""
+    decoded, rows = method._outcome.decode(dataset), dataset.counted
+    y = decoded.y if decoded.event is None else np.column_stack([decoded.y, decoded.event])
+    y = y.reshape(len(rows), -1)[rows]
+    if dataset.offset is not None and method._loss.additive:
+        y = y - dataset.offset.reshape(len(rows), -1)[rows]
+    return y, np.broadcast_to(dataset.weights.reshape(len(rows), -1)[rows] > 0, y.shape)
+
+
+def _basis(kept: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """An orthonormal one of the centred columns that copies share with their originals."""
+    columns = np.hstack([standardised(kept), terms])
+    basis = linalg.orth(columns) if columns.size else columns
+    if len(basis) - basis.shape[1] < FEWEST_ROWS:
+        curves = f", and the curves of y take {terms.shape[1]} more" * bool(terms.size)
+        raise ValueError(
+            f"X has {len(basis)} samples and {kept.shape[1]} kept columns{curves}. Modelling it takes at "
+            f"least {FEWEST_ROWS} more samples than such columns."
+        )
+    return basis
+
+
+def _adjusted(X: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The columns that vary outside the basis, their standardised residuals, and the scales of those."""
     X = X - X[0]  # A constant column becomes exactly 0.
     X -= X.mean(axis=0)
     total = X.std(axis=0)
-    basis = linalg.orth(X[:, kept] / np.where(total > 0, total, 1)[kept]) if len(kept) else X[:, :0]
-    if len(X) - basis.shape[1] < FEWEST_ROWS:
-        raise ValueError(
-            f"X has {len(X)} samples and {len(kept)} kept columns. Modelling it takes at least {FEWEST_ROWS} "
-            "more samples than kept columns."
-        )
     X -= basis @ (basis.T @ X)
     spread = X.std(axis=0)
     tested = np.flatnonzero(spread > 1e-6 * total)
     if not len(tested):
         raise ValueError("Every column of X is kept or constant, so there is nothing to test.")
-    return tested, X[:, tested] / spread[tested], spread[tested], len(X) - 1 - basis.shape[1]
+    return tested, X[:, tested] / spread[tested], spread[tested]
 
 
 def _noise(method: Any, dataset: Dataset) -> np.ndarray:
@@ -306,13 +342,15 @@ def _given_groups(method: Any, described: dict[str, Any], features: int) -> list
     return labels
 
 
-def _widened(method: Any, source: np.ndarray, tested: int, kept: int) -> Any:
-    """The estimator for columns that stand for these of X: blocks of the tested ones, and then the kept."""
+def _widened(method: Any, source: np.ndarray, block: np.ndarray, kept: int) -> Any:
+    """The estimator for columns that stand for these of X. Each `block` has groups of its own.
+
+    The tested columns come first, a block for each version. The last block has any terms, and then the kept.
+    """
     changes: dict[str, Any] = {"keep": list(range(len(source) - kept, len(source))) or None}
     for name in PER_FEATURE:
         value: Any = getattr(method, name, None)
         if name == "feature_groups" and value is not None:
-            block = np.minimum(np.arange(len(source)), len(source) - kept) // tested
             changes[name] = group_leaders(value)[source] + block * len(value)
         elif np.ndim(value):
             changes[name] = np.asarray(value)[..., source]

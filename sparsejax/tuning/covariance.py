@@ -36,6 +36,21 @@ def estimate_covariance(X: np.ndarray, generator: np.random.Generator) -> np.nda
     return share * sample + (1 - share) * _structured(sample, loadings[:, :best], len(X))
 
 
+def covariance_given(X: np.ndarray, exact: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """The same, but every covariance with the columns that `exact` marks is the sample's, however weak."""
+    if exact.all() or not exact.any():
+        return estimate_covariance(X, generator)
+    basis = linalg.orth(X[:, exact])
+    loadings = basis.T @ X
+    left = (X - basis @ loadings)[:, ~exact]
+    spread = np.sqrt(left.var(axis=0) + RIDGE**2)
+    covariance = loadings.T @ loadings / len(X) + RIDGE * np.eye(len(exact))
+    covariance[np.ix_(~exact, ~exact)] += estimate_covariance(left / spread, generator) * np.outer(
+        spread, spread
+    )
+    return covariance
+
+
 def _moments(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sample covariance, and the loadings of its leading factors (Tipping and Bishop, 1999)."""
     sample, features = X.T @ X / len(X), X.shape[1]

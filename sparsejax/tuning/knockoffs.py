@@ -10,35 +10,49 @@ from scipy.cluster import hierarchy
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 
-from sparsejax.solvers.lasso import lasso_path
+from sparsejax.core.driver import fit_path
+from sparsejax.solvers.lasso import LassoSolver
+from sparsejax.solvers.preparing import prepare
+from sparsejax.tuning.dependence import EXACT, NEARLY_EXACT, collinear_sets, join_dependent
 
 CORRELATIONS = (0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
 LEAST_UNEXPLAINED = 0.1  # With less of its variance its own, a column is hardly told from its copies.
 PANEL = 96  # About this many columns of S are improved between updates of the whole inverse.
 SWEEPS = 20
 PLANTED_OUTCOMES = 64
+PLANTED_ENTRIES = 2**17  # Rows × outcomes that are fitted at once. Each outcome holds hundreds of columns.
 
 
 def group_columns(
-    X: np.ndarray, covariance: np.ndarray, correlation: float | None, together: list[np.ndarray]
+    X: np.ndarray, covariance: np.ndarray, correlation: float | None, together: list[np.ndarray], freedom: int
 ) -> tuple[np.ndarray, float]:
     """(D,) group numbers for standardised columns, and the absolute correlation that average linkage reached.
 
-    Columns that share a number in any of `together` share a group too. With no `correlation` given, groups
-    grow until the median column has enough variance that the other groups do not explain.
+    Columns that share a number in any of `together` share a group too, as do those that determine each other.
+    With no `correlation` given, groups grow until the median column has enough variance that the other groups
+    do not explain. X spans at most `freedom` dimensions.
     """
     levels = CORRELATIONS if correlation is None else (correlation,)
     if X.shape[1] == 1:
         return np.zeros(1, int), levels[0]
-    distance = squareform(np.maximum(1 - np.abs(X.T @ X) / len(X), 0), checks=False)
-    tree, precision = hierarchy.linkage(distance, "average"), linalg.inv(covariance)
-    for level in levels:
+    gram, precision = X.T @ X / len(X), linalg.inv(covariance)
+    tree = hierarchy.linkage(squareform(np.maximum(1 - np.abs(gram), 0), checks=False), "average")
+
+    def groups_at(level: float, together: list[np.ndarray]) -> np.ndarray:
         clusters = hierarchy.fcluster(tree, 1 - level + 1e-9, "distance")
         members = sparse.hstack([indicators(labels) for labels in (clusters, *together)])
-        groups = connected_components(members @ members.T)[1]
+        return connected_components(members @ members.T)[1]
+
+    # A category's indicators join first, or the groups would grow in vain. Any other dependence joins last,
+    # since among linked variants it would chain small groups into one.
+    collinear = collinear_sets(X, gram, freedom)
+    categories = join_dependent(groups_at(levels[0], together), collinear, EXACT, mutual=True)
+    for level in levels:
+        groups = groups_at(level, [categories])
         if np.median(np.diag(_conditional(precision, groups))) >= LEAST_UNEXPLAINED:
             break
-    return groups, level
+    groups = join_dependent(groups, collinear, NEARLY_EXACT, mutual=True)  # Such as rounded percentages.
+    return join_dependent(groups, collinear, EXACT, mutual=False), level
 
 
 def _conditional(precision: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -143,7 +157,7 @@ def thresholds(statistics: np.ndarray, copies: int, fdr: float) -> np.ndarray:
 def planted_false_shares(
     versions: np.ndarray, groups: np.ndarray, noise: np.ndarray, fdr: float, generator: np.random.Generator
 ) -> np.ndarray:
-    """The share of false discoveries on each of many outcomes with known effects, fitted as one batch.
+    """The share of false discoveries on each of many outcomes with known effects.
 
     Each has effects of 8 standard errors at random columns, and draws from the standardised `noise`.
     """
@@ -154,7 +168,9 @@ def planted_false_shares(
     y = versions[0] @ coef.T + generator.choice(noise, (rows, PLANTED_OUTCOMES))
     wide = np.concatenate(versions, axis=1, dtype=np.float32)
     wide /= wide.std(axis=0)
-    path = lasso_path(wide, (y - y.mean(axis=0)).astype(np.float32), 2 / np.sqrt(rows), tol=1e-3)
+    y, at_once = (y - y.mean(axis=0)).astype(np.float32), max(1, PLANTED_ENTRIES // rows)
+    solver = LassoSolver(2 / np.sqrt(rows), max_size=None, init=None, tol=1e-3, max_steps=10_000)
+    path = fit_path(solver, prepare(wide, y, None, None, True), at_once)
     importance = np.abs(np.asarray(path.coef)).reshape(-1, features) @ members
     statistics = margins(importance.reshape(PLANTED_OUTCOMES, 1 + copies, -1))
     selected = statistics >= thresholds(statistics, copies, fdr)[:, None]

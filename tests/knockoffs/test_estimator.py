@@ -76,8 +76,12 @@ def test_a_text_column_is_one_group():
     site = np.random.default_rng(2).choice(["a", "b", "c"], N)
     frame = FRAME.iloc[:, :28].assign(site=site)
     model = select().fit(frame, y + 3 * (site == "a"))
-    assert sum(name.startswith("site=") for name in model.transform(frame).columns) == 2
-    assert model.feature_groups_[-1] == model.feature_groups_[-2]
+    assert (
+        sum(name.startswith("site=") for name in model.transform(frame).columns)
+        == len(model.support_) - 28
+        > 1
+    )
+    assert len(set(model.feature_groups_[28:])) == 1
 
 
 def test_a_weight_of_zero_is_the_row_gone_and_an_offset_is_subtracted():
@@ -113,6 +117,7 @@ def test_rare_values_and_a_skewed_outcome_fail_the_check():
         ({"fdr": 10}, {}, ValueError, "fdr is 10"),
         ({"fdr": 0.001}, {}, ValueError, "only 30 groups"),
         ({"copies": 0}, {}, ValueError, "copies is 0"),
+        ({"copies": 10**4}, {}, ValueError, "copies is 10,000"),
         ({"correlation": 0}, {}, ValueError, "correlation is 0"),
         ({}, {"groups": np.arange(N) // 2}, ValueError, "rows are related"),
         ({}, {"X": X[:10], "y": y[:10]}, ValueError, "10 samples"),
