@@ -103,12 +103,9 @@ class MeasuredLikelihood(Likelihood):
     def step_curvature(self, linear: Array) -> Array:
         """At least the gradient's mean slope from the perfect fit, as in reweighted least squares."""
         shown = self._shown(linear)
-        distance = jnp.abs(shown - self.perfect) + 8 * epsilon(shown) * (
-            jnp.abs(shown) + jnp.abs(self.stand_in)
-        )
-        return jnp.fmax(
-            self.curvature(linear), divide(jnp.abs(self._gradient(linear)), distance / self._unit)
-        )
+        rounding = 8 * epsilon(shown) * (jnp.abs(shown) + jnp.abs(self.stand_in))
+        distance = (jnp.abs(shown - self.perfect) + rounding) / self._unit
+        return jnp.fmax(self.curvature(linear), divide(jnp.abs(self._gradient(linear)), distance))
 
     def null_curvature(self, problem: Problem) -> Array:
         if self.loss.additive:
@@ -130,7 +127,7 @@ class MeasuredLikelihood(Likelihood):
 
         reach = jnp.full_like(slope, REACH)
         gaps = jnp.abs(slope) * bisect(falls, epsilon(slope) * reach, reach, GAP_STEPS)[1]
-        return inner(gaps.sum(axis=-2) if self.loss.has_outputs else gaps, problem.root_weight**2)
+        return inner(self._by_row(gaps), problem.root_weight**2)
 
     def null_intercepts(self, problem: Problem) -> Array:
         return self.empty
@@ -159,7 +156,7 @@ class MeasuredLikelihood(Likelihood):
 
         def falls(multiple: Array) -> Array:
             moved = self._shown(linear + multiple * shift)
-            return jnp.sum(weights * gradient_in_domain(self.loss, self.y, moved)) <= 0
+            return jnp.sum(weights * gradient_in_domain(self.loss, self.y, moved)) < 0
 
         longest = jnp.array(LONGEST_MULTIPLE, linear.dtype)
         return jnp.nan_to_num(step) * bisect(falls, 1 / longest, longest, LINE_STEPS)[0]
@@ -189,11 +186,12 @@ class MeasuredLikelihood(Likelihood):
         old, new = (self.loss.value(self.y, self._shown(each)) for each in (linear, linear + shift))
         curved = jnp.abs(before + after - 2 * midway) > NEARLY_STRAIGHT * jnp.abs(after - before)
         parts = shift * (before + 4 * midway + after) / 6, shift * before, shift * after, curved
-        simpson, least, most, curved = (
-            part.sum(axis=-2) if self.loss.has_outputs else part for part in parts
-        )
+        simpson, least, most, curved = map(self._by_row, parts)
         difference = jnp.clip(self._scaled(new - old) / self._unit, least, most)  # As convexity requires.
         return jnp.where(jnp.isfinite(new), jnp.where(curved, difference, simpson), jnp.nan)
+
+    def _by_row(self, terms: Array) -> Array:
+        return terms.sum(axis=-2) if self.loss.has_outputs else terms
 
     def _gradient(self, linear: Array) -> Array:
         return self._scaled(self.loss.gradient(self.y, self._shown(linear)))
