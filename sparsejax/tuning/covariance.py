@@ -45,9 +45,8 @@ def covariance_given(X: np.ndarray, exact: np.ndarray, generator: np.random.Gene
     left = (X - basis @ loadings)[:, ~exact]
     spread = np.sqrt(left.var(axis=0) + RIDGE**2)
     covariance = loadings.T @ loadings / len(X) + RIDGE * np.eye(len(exact))
-    covariance[np.ix_(~exact, ~exact)] += estimate_covariance(left / spread, generator) * np.outer(
-        spread, spread
-    )
+    rest = estimate_covariance(left / spread, generator)
+    covariance[np.ix_(~exact, ~exact)] += rest * np.outer(spread, spread)
     return covariance
 
 

@@ -17,12 +17,14 @@ DEGREES = np.array([2, 4, 8, 16])  # Of the polynomials in a column's ranks that
 # How many curves may be found by chance, each at the cost of a few rows: in the residual of y, and in each
 # other series, where it counts only if it also undoes an effect.
 FALSE_ALARMS = 0.05, 1.0
-UNDONE = 0.4  # Of an effect's z². If a curve leaves less, the column may have been standing in for it.
+# A column may stand in for a curve that leaves less than this share of its z², if that was notable.
+UNDONE, NOTABLE = 0.4, 4
 MOST_EFFECTS = 100
 # A function of a column, such as its square, is explained this far by the polynomials, and typically moves
 # by less than so many standard deviations from one value of that column to the next.
 FUNCTION_SHARE, FUNCTION_STEP = 0.9, 0.07
-# A row whose y is so many standard deviations out, and has this share of its variance, is a curve by itself.
+# A row gets a term of its own if, in both y and such a column, it is so many standard deviations out and has
+# this share of the variance. Any column that shares the curve could pick that row out.
 SPIKE_SIZE, SPIKE_SHARE = 3.5, 0.02
 
 
@@ -45,7 +47,7 @@ def find_curves(X: np.ndarray, y: np.ndarray, counts: np.ndarray, kept: np.ndarr
         order = np.random.default_rng(0).permutation(np.flatnonzero(rows))  # It breaks ties among ranks.
         for column, shape in _shapes(X[order], target[order], kept, y.shape[1]).items():
             shapes[column] = shape.joined(shapes.get(column, Shape()))
-            spikes |= target**2 > max(SPIKE_SIZE**2, SPIKE_SHARE * len(order))
+            spikes |= np.minimum(target**2, X[:, column] ** 2) > max(SPIKE_SIZE**2, SPIKE_SHARE * len(order))
 
     terms, parents, together = [np.equal.outer(range(len(X)), np.flatnonzero(spikes))], list[int](), []
     parents += list(shapes)[:1] * spikes.sum()
@@ -113,7 +115,7 @@ def _shapes(X: np.ndarray, y: np.ndarray, kept: np.ndarray, targets: int) -> dic
                 for given in (adjusted, wider)
             )
             clear = after > _entry_price(X)
-            undone = bent & ~clear & (after < UNDONE * before) & (before > 4)
+            undone = bent & ~clear & (after < UNDONE * before) & (before > NOTABLE)
             if shape != Shape() and (in_residual or undone.any()):
                 shapes[column], adjusted = shape, wider
                 selected = np.setdiff1d(np.append(selected[clear], column), kept)
