@@ -113,6 +113,7 @@ def test_rare_values_and_a_skewed_outcome_fail_the_check():
         ({"fdr": 10}, {}, ValueError, "fdr is 10"),
         ({"fdr": 0.001}, {}, ValueError, "only 30 groups"),
         ({"copies": 0}, {}, ValueError, "copies is 0"),
+        ({"copies": 10**4}, {}, ValueError, "copies is 10,000"),
         ({"correlation": 0}, {}, ValueError, "correlation is 0"),
         ({}, {"groups": np.arange(N) // 2}, ValueError, "rows are related"),
         ({}, {"X": X[:10], "y": y[:10]}, ValueError, "10 samples"),
