@@ -1,6 +1,7 @@
 """Putting everything that has rows in the order of the rows of X, by their labels."""
 
 import collections
+import itertools
 import numbers
 import re
 from typing import Any
@@ -123,9 +124,12 @@ def _find(name: str, index: Any, other: str, reference: Any) -> np.ndarray | Non
 
 
 def _are_same_ids(given: Keys, wanted: Keys) -> bool:
-    """Whether most labels are shared, unless one side only numbers the same rows from another start."""
-    shifts = {int(a) - int(b) for (*_, a), (*_, b) in zip(given, wanted, strict=False) if (a + b).isdecimal()}
-    return 2 * len(set(given) & set(wanted)) > len(wanted) and (len(shifts) > 1 or len(given) != len(wanted))
+    """Whether most labels are shared, unless one side only renumbers the same rows in the same order."""
+    pairs = sorted(
+        (int(a), int(b)) for (*_, a), (*_, b) in zip(given, wanted, strict=False) if (a + b).isdecimal()
+    )
+    renumbered = len(given) == len(wanted) and all(a[1] < b[1] for a, b in itertools.pairwise(pairs))
+    return 2 * len(set(given) & set(wanted)) > len(wanted) and not renumbered
 
 
 def _require_all(name: str, other: str, given: set[Any], wanted: Keys) -> None:

@@ -139,7 +139,7 @@ class Knockoffs(Selector, BaseEstimator):
         with progress_span(0.7 if self.check else 0.5, 1):
             observed = {name: getattr(given, name) for name in by_row}
             blocks = np.arange(len(source)).clip(max=copied) // len(tested)
-            widened = _widened(method, source, blocks, len(kept))
+            widened = _widened(method, source, blocks, len(kept)).set_params(weights=described["weights_"])
             fit = widened.fit(wide, given.y, given.weights, **observed)
 
         effects = np.abs(fit.coef_ * wide[rows].std(axis=0))[..., :copied]

@@ -22,7 +22,8 @@ from sparsejax.estimators.common.uncertainty import (
     kept_posterior,
     sparse_quantiles,
 )
-from sparsejax.inference.effects import EffectFinder
+from sparsejax.inference.effects import EffectFinder, Judged
+from sparsejax.solvers.background import handicap
 from sparsejax.solvers.loci import Loci, LociPath
 from sparsejax.solvers.polygenic import Polygenic, backgrounds_of
 from sparsejax.solvers.searched_susie import SearchedSusie
@@ -104,8 +105,9 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
         for target, batch, problem in each_problem(data):
             effects = point.effect_inclusion[target, point.prior_variance[target] > 0]
             if self.noise_variance is None and len(effects):
-                white = self._whitened[target]() if target in self._whitened else batch
-                effects, credence = finder.checked(white, effects)
+                white = self._whitened[target]() if target in self._whitened else None
+                judged = Judged(batch) if white is None else Judged(white, handicap=handicap(white))
+                effects, credence = finder.checked(judged, effects)
                 inclusion[target] = 1 - np.prod(1 - credence[:, None] * effects, axis=0)
                 inclusion[target, data.kept], effects = 1, effects[credence > 0.5]
             sets.append([rank(batch.design, problem, probability) for probability in effects])

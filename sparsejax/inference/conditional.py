@@ -57,7 +57,12 @@ def effects_of(
 
 
 def checked_effects(
-    design: Design, problem: Problem, evidence: InclusionOdds, probabilities: np.ndarray, check: Check | None
+    design: Design,
+    problem: Problem,
+    evidence: InclusionOdds,
+    probabilities: np.ndarray,
+    check: Check | None,
+    handicap: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """SuSiE's `probabilities` (E, D) of each effect's place, and (E,) how far each effect can be believed.
 
@@ -71,7 +76,7 @@ def checked_effects(
     )
     surest = np.argsort(-probabilities.max(axis=1), kind="stable")
     fit = least_squares(design, problem, leads[surest])
-    own, believed = member_odds(fit, evidence), member_odds(fit, evidence, check)
+    own, believed = member_odds(fit, evidence), member_odds(fit, evidence, check) - handicap
     is_explained = np.sum(np.linalg.inv(fit.factor) ** 2, axis=1) * LEAST_OWN > 1
     odds = _Odds(design, problem, evidence, fit) if is_explained.any() else None
     for position, feature in enumerate(fit.members):

@@ -16,7 +16,7 @@ from sparsejax.inference.conditional import Check, Location, checked_effects, ef
 from sparsejax.inference.robust import believed_falls
 from sparsejax.inference.two_classes import LogisticModels
 from sparsejax.losses.working import Working, working_problem
-from sparsejax.solvers.background import Backgrounds
+from sparsejax.solvers.background import Backgrounds, handicap
 
 FAVOURED = 20  # A fit's own selection stands for an effect, unless another is this many times as probable.
 ROUNDS = 3  # Of searching for two classes, each about the last one's fit.
@@ -35,6 +35,7 @@ class Judged(NamedTuple):
 
     batch: Batch
     noise: float = 0  # Its variance in the plain problem, if that is known.
+    handicap: float = 0  # What every feature's log-odds lose there.
 
     @classmethod
     def of_classes(cls, batch: Batch, working: Working) -> "Judged":
@@ -83,15 +84,19 @@ class EffectFinder:
         judged = judged or Judged(batch)
         if noise_variance is not None:
             judged = judged._replace(noise=plain_variance(judged.batch.first, noise_variance))
-        evidence = InclusionOdds.of(judged.batch.first, self.offset, noise=judged.noise, **prior)
+        evidence = InclusionOdds.of(judged.batch.first, self.offset, noise=judged.noise, **prior).less(
+            judged.handicap
+        )
         check = None if noise_variance is not None else self._check(judged, models)
         locations = effects_of(judged.batch.design, judged.batch.first, evidence, candidates, check)
         return self._describe(batch, list(locations), selected)
 
-    def checked(self, batch: Batch, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`checked_effects`, for a `batch` of one problem with white noise."""
-        evidence, check = InclusionOdds.of(batch.first, self.offset), self._check(Judged(batch), None)
-        return checked_effects(batch.design, batch.first, evidence, probabilities, check)
+    def checked(self, judged: Judged, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`checked_effects`, for SuSiE's `probabilities`."""
+        design, problem, check = judged.batch.design, judged.batch.first, self._check(judged, None)
+        return checked_effects(
+            design, problem, InclusionOdds.of(problem, self.offset), probabilities, check, judged.handicap
+        )
 
     def believed(self, batch: Batch, inclusion: np.ndarray) -> np.ndarray:
         """(D,) a posterior's `inclusion`, less what the check of its noise takes from probable features."""
@@ -121,7 +126,7 @@ class EffectFinder:
             return None, candidates
         white = backgrounds.whitened(background)
         judged = Judged(white) if background.working is None else Judged.of_classes(white, background.working)
-        return judged, _joined(background.large, candidates)
+        return judged._replace(handicap=handicap(white)), _joined(background.large, candidates)
 
     def _about_best_fit(
         self, models: LogisticModels, selected: np.ndarray, candidates: np.ndarray

@@ -20,6 +20,9 @@ from sparsejax.core.problem import Problem
 from sparsejax.engines.posterior.stepwise import SubsetFit, columns_of
 
 ALLOWANCE = 2.0  # Standard errors by which the sandwich exceeds the model's variance by chance.
+TAIL_ALLOWANCE = (
+    1.0  # Likewise for the saddlepoint, in log-odds. Normal errors then keep the model's evidence.
+)
 BINS, NODES = 48, 64
 TILTS = np.linspace(0, 1, 17)[1:]  # In units of the tilt that is best for normal errors.
 
@@ -75,10 +78,10 @@ def _believed(
     # From here on, an entry is that of one of the row's observations.
     added, residual, leverage = added / np.sqrt(repeats), residual / np.sqrt(repeats), leverage / repeats
     noise = repeats @ residual**2 / max(repeats @ (1 - leverage), 1)
-    if not noise or not along:
+    unseen = 1 - leverage > 1e-4
+    if not (noise and along and unseen.any()):
         return along**2
     # Each error is measured by a fit that has not seen it. A row that alone sets the effect is all error.
-    unseen = 1 - leverage > 1e-4
     errors = np.where(unseen, residual / np.where(unseen, 1 - leverage, 1), along / np.where(added, added, 1))
     errors *= np.sqrt(
         (1 - leverage + added**2).clip(0, 1)
@@ -92,7 +95,7 @@ def _believed(
     tail = tail_exponent(
         Histogram.of(added * np.sign(along), repeats), of_errors, abs(along) / np.sqrt(noise)
     )
-    return min(by_sandwich, 2 * tail * noise)
+    return min(by_sandwich, 2 * (tail + TAIL_ALLOWANCE) * noise)
 
 
 def tail_exponent(weights: Histogram, errors: Histogram, z: float) -> float:

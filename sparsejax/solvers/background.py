@@ -5,6 +5,7 @@ them. So a list of effects is judged beside a second one, of the features that a
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ PRIOR_ODDS = 0.05  # Of a background. Unless the evidence is strong, the model s
 NOT_SMALL = 16  # The squared z score of a typical effect, if a sparse method could find them one by one.
 ROUNDS = 4
 ALIKE = 0.75  # A feature that correlates this much with a clear effect could take it into the background.
+HANDICAP = 3.0  # In log-odds. An effect with a t of 5 has about twice as much to spare.
 EXCLUDED = -100  # A feature whose `gamma_offset` is below this has no small effect either.
 
 Rival = Callable[[Batch], np.ndarray]  # From one problem to the features of a purely sparse fit.
@@ -76,7 +78,7 @@ class Backgrounds:
         return Screening(clear.members, none - best > np.log(evidence.samples), half - best > RULED_OUT)
 
     def of_all_features(self, target: int, rival: Rival | None) -> Background | None:
-        """It must beat the best sparse model, by BIC with the prior on supports that `InclusionOdds` has."""
+        """Unless it is `always` wanted, it must beat the best sparse model."""
         batch = self.data.batch(np.array([target]))
         design, problem, evidence = batch.design, batch.first, InclusionOdds.of(batch.first, self.offset)
         if not self.model.has_features(problem):
@@ -91,11 +93,7 @@ class Backgrounds:
         report(0.9)
         likelihood = self.model.likelihood(problem, large)
         ratio = likelihood.best_ratio()
-        score = likelihood.deviance(ratio) - 2 * evidence.log_prior(large.members) + _bar(evidence)
-
-        def is_beaten_by(other: SubsetFit) -> bool:
-            return -2 * evidence.log_posterior(other) <= score
-
+        is_beaten_by = functools.partial(_loses, likelihood, large, evidence=evidence)
         rows_per_feature = evidence.samples / problem.free.sum()
         are_large = rows_per_feature > 2 and ratio * rows_per_feature > NOT_SMALL
         if not ratio or (not self.always and (are_large or is_beaten_by(sparse))):
@@ -121,10 +119,10 @@ class Backgrounds:
         large = large if apart is None else least_squares(design, problem, apart.large)
         if _is_exact(large, evidence):
             return None, None
-        if not (self.always or apart) and self.model.rough_likelihood(problem, large).gain() < np.log(
-            evidence.samples
-        ):
-            return None, None
+        if not self.always:
+            is_left = apart or not _loses(self.model.rough_likelihood(problem, large), large, large, evidence)
+            if not (is_left and self.of_all_features(target, None)):
+                return None, None
         likelihood = self.model.likelihood(problem, large)
         return apart, self._background(
             batch, likelihood, large.members, NONE
@@ -147,11 +145,11 @@ class Backgrounds:
         # The selections have taken up some of any background, so a hint of one is enough to test them.
         if not self.always and self.model.rough_likelihood(problem, large, apart).gain() < HINT:
             return None
-        large = self._in_turns(batch, large, alike)
+        sparse, large = large, self._in_turns(batch, large, alike)
         if not self.model.has_features(problem, apart := alike(large)):
             return None
         likelihood = self.model.likelihood(problem, large, apart)
-        if not likelihood.best_ratio() or (not self.always and likelihood.gain() < _bar(evidence)):
+        if not likelihood.best_ratio() or (not self.always and _loses(likelihood, large, sparse, evidence)):
             return None
         return self._background(batch, likelihood, large.members, apart)
 
@@ -210,7 +208,7 @@ class Backgrounds:
             white = self.model.whiten(
                 batch, self.model.likelihood(batch.first, large, apart).best_ratio(), apart
             )
-            evidence = InclusionOdds.of(white.first, self.offset)
+            evidence = InclusionOdds.of(white.first, self.offset).less(handicap(white) * bool(len(apart)))
             members = stepwise(white.design, white.first, evidence, large.members).members
             found = least_squares(batch.design, batch.first, members)
             if set(members) == set(large.members) or _is_exact(found, evidence):
@@ -219,9 +217,27 @@ class Backgrounds:
         return large
 
 
-def _bar(evidence: InclusionOdds) -> float:
-    """By how much a background must lower the deviance."""
-    return float(np.log(evidence.samples) - 2 * np.log(PRIOR_ODDS))
+def handicap(white: Batch) -> float:
+    """What an effect's log-odds lose for being judged apart from the background that whitened this batch.
+
+    The largest of many small effects gain from that too, and the more so the wider the background is. With
+    many rows for each feature nothing is lost, since the evidence is then that of least squares.
+    """
+    whitener = white.design.whitener  # type: ignore[attr-defined]
+    rows_per_feature = float(white.first.samples) / np.count_nonzero(whitener.kinship.base.scale)
+    width = float(whitener.ratio) * rows_per_feature  # In sampling variances.
+    return float(HANDICAP * width / (width + 0.25) / max(rows_per_feature, 1))
+
+
+def _loses(
+    likelihood: RestrictedLikelihood, large: SubsetFit, sparse: SubsetFit, evidence: InclusionOdds
+) -> bool:
+    """Whether a background and its `large` effects fail to beat a `sparse` fit, by BIC."""
+    deviance = likelihood.deviance(likelihood.best_ratio()) + np.log(evidence.samples)
+    return bool(
+        evidence.log_prior(large.members) + np.log(PRIOR_ODDS) - deviance / 2
+        <= evidence.log_posterior(sparse)
+    )
 
 
 def _is_exact(fit: SubsetFit, evidence: InclusionOdds) -> bool:

@@ -91,6 +91,14 @@ def test_labels_that_cannot_be_matched_are_refused(fit, of_X, of_y, message):
         fit(pd.DataFrame(H, of_X), pd.Series(Y, of_y))
 
 
+def test_folds_of_a_filtered_frame_go_by_position_with_a_renumbered_y():
+    X, folds = (
+        pd.DataFrame(CALLS, np.delete(np.arange(203), [5, 60, 61])),
+        KFold(4, shuffle=True, random_state=0),
+    )
+    assert_array_equal(*(cross_val_score(sj.Ridge(1.0), X, y, cv=folds) for y in (TRAIT, pd.Series(TRAIT))))
+
+
 def test_a_splitters_row_numbers_are_not_ids():
     numbered, folds = sj.Genotypes(CALLS, samples=np.arange(1, 201)), KFold(2, shuffle=True, random_state=0)
     scores = [cross_val_score(sj.Ridge(1.0), numbered, y, cv=folds) for y in (TRAIT, pd.Series(TRAIT))]

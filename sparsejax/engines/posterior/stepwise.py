@@ -57,6 +57,10 @@ class InclusionOdds(NamedTuple):
         """Rounding error is no effect."""
         return self.samples * (16 * self.rounding) ** 2
 
+    def less(self, handicap: float) -> "InclusionOdds":
+        """With every feature's log-odds lower by so much."""
+        return self._replace(prior=self.prior - handicap)
+
     def log_odds(self, index: Any, others: int, before: Any, after: Any) -> np.ndarray:
         """Of the features at `index`, which would lower the RSS from `before` to `after`."""
         before = np.maximum(before, self.least_rss)
