@@ -128,6 +128,12 @@ def plain_product(design: Design, problem: Problem, coef: Array) -> Array:
     return problem.multiply(design, coef)
 
 
+@kernel()
+def gram_rows(design: Design, problem: Problem, index: Array) -> Array:
+    """Those rows of the plain problem's XᵀX. An index of D or more gives zeros."""
+    return problem.correlate(design, problem.padded_columns(design, index))
+
+
 def weigh(root_weight: Array, vectors: Array) -> Array:
     """Scale the rows of (..., N). One of weight 0 becomes 0, even if its value has overflowed."""
     return root_weight * jnp.where(root_weight > 0, vectors, 0)

@@ -13,12 +13,13 @@ from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.compiling import kernel, tracing
 from sparsejax.core.driver import fit_path
 from sparsejax.core.loss import Loss, Outcome
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.data.tables import is_traced
+from sparsejax.engines.convex.active_set import with_exact_steps
 from sparsejax.engines.convex.path import solve_path
 from sparsejax.engines.convex.task import Limits, Task, make_task
 from sparsejax.engines.convex.window import Record
@@ -191,7 +192,16 @@ class LassoSolver(ConvexSolver):
 
     def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
         stacked = batch.stacked and not batch.differentiated
-        return solve_path(batch.design, tasks, start, self.method, batch.same_rows, stacked)
+
+        def solve(tasks: Task, start: Array | None) -> Record:
+            return solve_path(batch.design, tasks, start, self.method, batch.same_rows, stacked)
+
+        is_plain = batch.data.loss.quadratic and not batch.data.outputs and self.penalty.leaders is None
+        if is_plain and self.method == "auto" and batch.design.has_columns and not tracing():
+            return with_exact_steps(
+                solve, batch.design, tasks, start, {} if batch.carried is None else batch.carried
+            )
+        return solve(tasks, start)
 
     def solve(self, batch: Batch, grid: Any) -> LassoPath:
         fields = self.fields(batch, grid)

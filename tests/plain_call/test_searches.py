@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.linear_model import lars_path
 from sklearn.metrics import log_loss
 
 import sparsejax as sj
@@ -73,3 +74,36 @@ def test_a_concave_penalty_predicts_separable_classes(options):
     lasso, model = (sj.LogisticLasso(**each).fit(X[:250], y[:250]) for each in ({}, options))
     losses = [log_loss(y[250:], each.predict_proba(X[250:])) for each in (model, lasso)]
     assert np.flatnonzero(model.support_).tolist() == [0, 1, 2] and losses[0] < 2 * losses[1]
+
+
+def spectra(rows, features):
+    """Mixtures of eight broad peaks, and the amount of one."""
+    generator, grid = np.random.default_rng(0), np.linspace(0, 1, features)
+    amounts, peaks = (
+        generator.normal(size=(rows, 8)),
+        np.exp(-(((grid - generator.random((8, 1))) / 0.2) ** 2)),
+    )
+    X = amounts @ peaks + 1e-3 * generator.normal(size=(rows, features))
+    return X - X.mean(axis=0), amounts[:, 0] - amounts[:, 0].mean() + 0.01 * generator.normal(size=rows)
+
+
+@pytest.mark.parametrize("rows", [20, 100])
+def test_a_lasso_on_collinear_columns_is_that_of_lars(x64, rows):
+    (X, y), alphas = spectra(rows, 30), np.geomspace(0.1, 1e-7, 20)
+    path = sj.lasso_path(X, y, alphas, tol=1e-8)
+    knots, _, coefs = lars_path(X, y - y.mean(), method="lasso")
+    expected = np.array([np.interp(alphas, knots[::-1], row[::-1]) for row in coefs]).T
+    assert path.converged.all() and np.abs(expected[-1]).sum() > 5
+    np.testing.assert_allclose(path.coef[alphas > 1e-6], expected[alphas > 1e-6], atol=1e-3)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "options",
+    [{"penalty": "mcp"}, {"l1_ratio": 0.9}, {"lower": -0.5, "upper": 2}, {"positive": True}],
+    ids=str,
+)
+def test_every_separable_penalty_converges_there(options):
+    X, y = spectra(100, 30)
+    model = sj.Lasso(**options).fit(np.c_[X, X[:, 3]], y)
+    assert model.path_.converged.all() and model.support_.sum() > 1

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel, wait
+from sparsejax.core.device.compiling import wait
 from sparsejax.core.device.hardware import hardware
-from sparsejax.core.problem import Problem
+from sparsejax.core.problem import Problem, gram_rows
 from sparsejax.engines.posterior.stepwise import (
     POOL,
     InclusionOdds,
@@ -57,7 +56,7 @@ class Overlaps(NamedTuple):
         partner, correlation, blocks = np.zeros(features, int), np.zeros(features), []
         for first in range(0, features, size):
             index = np.arange(first, first + size, dtype=np.int32)
-            block = np.asarray(wait(_gram_rows(design, problem, index)))[: features - first]
+            block = np.asarray(wait(gram_rows(design, problem, index)))[: features - first]
             closeness = np.abs(block)
             closeness *= closeness < 1 - spanned
             partner[first : first + size] = closest = closeness.argmax(axis=1)
@@ -192,8 +191,3 @@ def _whitener(gram: np.ndarray, spanned: float) -> np.ndarray:
         factor[:rank, :rank], np.eye(rank), lower=True
     )
     return whitener
-
-
-@kernel()
-def _gram_rows(design: Design, problem: Problem, index: Array) -> Array:
-    return problem.correlate(design, problem.padded_columns(design, index))
