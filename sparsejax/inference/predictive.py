@@ -29,7 +29,7 @@ def pooling(batch: Batch, point: Any) -> np.ndarray:
         np.asarray(multiply(batch.design, coef, batch.first.mean), float)[:, rows] + intercepts[:, None]
     )
     variances = np.sum(np.square(shifts), axis=0).clip(1e-300)
-    error = np.sqrt(2 / max(np.count_nonzero(point._draws.any(axis=1)), 1))
+    error = np.sqrt(2 / max(int(point._draws.any(axis=1).sum()), 1))
     # A fit is surer of the rows that it has seen, by the precision that each one's class gave.
     margin = np.where(data.y[target][rows] > 0, mean, -mean)
     slope = np.exp(-(margin**2) / 2 - log_ndtr(margin)) / np.sqrt(2 * np.pi)

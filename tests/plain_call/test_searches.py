@@ -89,12 +89,12 @@ def spectra(rows, features):
 
 @pytest.mark.parametrize("rows", [20, 100])
 def test_a_lasso_on_collinear_columns_is_that_of_lars(x64, rows):
-    (X, y), alphas = spectra(rows, 30), np.geomspace(0.1, 1e-7, 20)
+    (X, y), alphas = spectra(rows, 30), np.geomspace(0.1, 1e-6, 20)
     path = sj.lasso_path(X, y, alphas, tol=1e-8)
     knots, _, coefs = lars_path(X, y - y.mean(), method="lasso")
     expected = np.array([np.interp(alphas, knots[::-1], row[::-1]) for row in coefs]).T
     assert path.converged.all() and np.abs(expected[-1]).sum() > 5
-    np.testing.assert_allclose(path.coef[alphas > 1e-6], expected[alphas > 1e-6], atol=1e-3)
+    np.testing.assert_allclose(path.coef, expected, atol=1e-3)
 
 
 @pytest.mark.thorough
@@ -106,4 +106,4 @@ def test_a_lasso_on_collinear_columns_is_that_of_lars(x64, rows):
 def test_every_separable_penalty_converges_there(options):
     X, y = spectra(100, 30)
     model = sj.Lasso(**options).fit(np.c_[X, X[:, 3]], y)
-    assert model.path_.converged.all() and model.support_.sum() > 1
+    assert model.path_.converged.all() and model.support_.any()

@@ -64,7 +64,7 @@ def with_exact_steps(
 
 
 class ActiveSet:
-    """One problem's solver. It keeps its last answer, and the rows of XᵀX that it has needed: up to `room`."""
+    """One problem's solver. It keeps its last answer, and up to `room` rows of XᵀX."""
 
     def __init__(self, design: Design, problem: Problem, room: int) -> None:
         self.design, self.problem, self.room = design, jax.device_put(problem), room
