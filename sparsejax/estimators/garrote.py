@@ -3,6 +3,8 @@
 from dataclasses import KW_ONLY
 from typing import Any
 
+import numpy as np
+
 from sparsejax.core.batch import Data
 from sparsejax.core.driver import Job
 from sparsejax.core.lanes import take
@@ -58,9 +60,16 @@ class GarroteOptions(WithSets, Iterating):
             own = take(point, target)
             noise = own.noise_variance if is_known else None
             effects.append(
-                finder.find(batch, own, has_background=bool(own._background), noise_variance=noise)
+                finder.find(
+                    batch,
+                    own,
+                    has_background=bool(own._background),
+                    noise_variance=noise,
+                    only_selected=self.gamma is not None,
+                )
             )
-        return effect_attributes(effects, data, self.max_size)
+        shares = np.array([own.background_share for own in effects], point.coef.dtype)
+        return effect_attributes(effects, data, self.max_size) | {"background_share_": shares}
 
 
 @options

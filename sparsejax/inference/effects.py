@@ -12,7 +12,14 @@ from sparsejax.core.status import Status
 from sparsejax.engines.posterior.credible_sets import Ranking, pure_sets, rank
 from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.engines.posterior.stepwise import InclusionOdds, SubsetFit, least_squares
-from sparsejax.inference.conditional import Check, Location, checked_effects, effects_of, member_odds
+from sparsejax.inference.conditional import (
+    MOST_STAND_INS,
+    Check,
+    Location,
+    checked_effects,
+    effects_of,
+    member_odds,
+)
 from sparsejax.inference.robust import believed_falls
 from sparsejax.inference.two_classes import LogisticModels
 from sparsejax.losses.working import Working, working_problem
@@ -28,6 +35,7 @@ class Effects(NamedTuple):
     inclusion: np.ndarray  # (D,) the probability of an effect at each feature.
     existence: np.ndarray  # (D,) at the feature that stands for an effect, that of its being anywhere; or 0.
     sets: list[Ranking]
+    background_share: float = 0  # Of the small effects that are beside these.
 
 
 class Judged(NamedTuple):
@@ -36,6 +44,7 @@ class Judged(NamedTuple):
     batch: Batch
     noise: float = 0  # Its variance in the plain problem, if that is known.
     handicap: float = 0  # What every feature's log-odds lose there.
+    background_share: float = 0
 
     @classmethod
     def of_classes(cls, batch: Batch, working: Working) -> "Judged":
@@ -59,12 +68,14 @@ class EffectFinder:
         has_background: bool = False,
         judged: Judged | None = None,
         noise_variance: Any = None,
+        only_selected: bool = False,
         **prior: Any,
     ) -> Effects:
         """The effects of the one target of `batch`, starting from what the fit at `point` selects.
 
         They are judged on its own problem, or beside any background, unless one to be `judged` is given. A
-        `noise_variance` that the user knows is taken on trust. `prior` is as for `InclusionOdds.of`.
+        `noise_variance` that the user knows is taken on trust. Where the user has set how sparse the fit
+        is, `only_selected` effects are listed. `prior` is as for `InclusionOdds.of`.
         """
         problem, features = batch.first, self.data.shape[1]
         if not problem.valid or point.status == Status.INVALID_INPUT:
@@ -89,7 +100,8 @@ class EffectFinder:
         )
         check = None if noise_variance is not None else self._check(judged, models)
         locations = effects_of(judged.batch.design, judged.batch.first, evidence, candidates, check)
-        return self._describe(batch, list(locations), selected)
+        effects = self._describe(batch, list(locations), selected, only_selected)
+        return effects._replace(background_share=judged.background_share)
 
     def checked(self, judged: Judged, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`checked_effects`, for SuSiE's `probabilities`."""
@@ -122,11 +134,13 @@ class EffectFinder:
         self, backgrounds: Backgrounds, batch: Batch, candidates: np.ndarray
     ) -> tuple[Judged | None, np.ndarray]:
         """The problem whitened by any background that the clear effects leave, and those effects."""
+        candidates = backgrounds.with_others(batch, candidates)
         if (background := backgrounds.apart_from_effects(int(batch.targets[0]), candidates)) is None:
             return None, candidates
         white = backgrounds.whitened(background)
         judged = Judged(white) if background.working is None else Judged.of_classes(white, background.working)
-        return judged._replace(handicap=handicap(white)), _joined(background.large, candidates)
+        judged = judged._replace(handicap=handicap(white), background_share=background.share)
+        return judged, _joined(background.large, candidates)
 
     def _about_best_fit(
         self, models: LogisticModels, selected: np.ndarray, candidates: np.ndarray
@@ -160,13 +174,17 @@ class EffectFinder:
         repeats = self.data.observations(judged.batch.targets[0])
         return functools.partial(believed_falls, judged.batch.design, problem, repeats)
 
-    def _describe(self, batch: Batch, locations: list[Location], selected: np.ndarray) -> Effects:
+    def _describe(
+        self, batch: Batch, locations: list[Location], selected: np.ndarray, only_selected: bool = False
+    ) -> Effects:
         problem, features = batch.first, self.data.shape[1]
         absent, existence, sets = np.ones(len(problem.scale)), np.zeros(len(problem.scale)), []
         for member, probability in locations:
             absent *= 1 - probability
             ranking = rank(batch.design, problem, probability) if probability.sum() > 0.5 else None
             sets += [] if ranking is None else [ranking]
+            if only_selected and probability[selected].sum() < 1 / MOST_STAND_INS:
+                continue
             # What a fit passed over is spread thinly over unrelated features, unless it has a set.
             if member is not None or (ranking is not None and pure_sets([ranking], 0.95, 0.5)):
                 claims = probability * (existence == 0)
@@ -183,7 +201,7 @@ def effect_attributes(
     targets: list[Effects], data: Data, most: int | None = None, threshold: float = 0.5
 ) -> dict[str, Any]:
     """The fitted attributes. `support_` has the kept columns, and a feature for each probable effect."""
-    inclusion, existence, sets = zip(*targets, strict=True)
+    inclusion, existence, sets, _ = zip(*targets, strict=True)
     support = np.array(existence) > threshold
     for mask, own in zip(support, existence, strict=True) if most is not None else ():
         mask[np.setdiff1d(np.argsort(-own, kind="stable"), data.kept, assume_unique=True)[most:]] = False

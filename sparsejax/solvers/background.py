@@ -31,7 +31,6 @@ from sparsejax.losses.working import Working
 RULED_OUT = 10.0  # A rise in the deviance,
 HINT = 2.0  # and a fall that is worth following up.
 PRIOR_ODDS = 0.05  # Of a background. Unless the evidence is strong, the model stays sparse.
-NOT_SMALL = 16  # The squared z score of a typical effect, if a sparse method could find them one by one.
 ROUNDS = 4
 ALIKE = 0.75  # A feature that correlates this much with a clear effect could take it into the background.
 HANDICAP = 3.0  # In log-odds. An effect with a t of 5 has about twice as much to spare.
@@ -94,9 +93,7 @@ class Backgrounds:
         likelihood = self.model.likelihood(problem, large)
         ratio = likelihood.best_ratio()
         is_beaten_by = functools.partial(_loses, likelihood, large, evidence=evidence)
-        rows_per_feature = evidence.samples / problem.free.sum()
-        are_large = rows_per_feature > 2 and ratio * rows_per_feature > NOT_SMALL
-        if not ratio or (not self.always and (are_large or is_beaten_by(sparse))):
+        if not ratio or (not self.always and is_beaten_by(sparse)):
             return None
         # Many effects that explain nearly everything look like a background until all of them are found.
         may_hide = (
@@ -107,26 +104,23 @@ class Backgrounds:
         return self._background(batch, likelihood, large.members, NONE)
 
     def beside_effects(self, target: int) -> tuple[Background | None, Background | None]:
-        """Two backgrounds of what the clear effects leave: apart from them, and of all the features."""
+        """Two backgrounds: one apart from the clear effects, and one of all the features."""
         if not (self.always or self.screen(target).suggests_background):
             return None, None
+        if (background := self.of_all_features(target, None)) is None:
+            return None, None
         batch = self.data.batch(np.array([target]))
+        evidence = InclusionOdds.of(batch.first, self.offset)
+        large = self.search.best(batch.design, batch.first, evidence, NONE, prune=True)
+        return self.apart_from_effects(target, self.with_others(batch, large.members)), background
+
+    def with_others(self, batch: Batch, effects: np.ndarray) -> np.ndarray:
+        """These features, and others that are clear only together, and would pass for a background."""
         design, problem, evidence = batch.design, batch.first, InclusionOdds.of(batch.first, self.offset)
-        if not self.model.has_features(problem):
-            return None, None
-        large = self.search.best(design, problem, evidence, NONE, prune=True)
-        apart = self.apart_from_effects(target, large.members)
-        large = large if apart is None else least_squares(design, problem, apart.large)
-        if _is_exact(large, evidence):
-            return None, None
-        if not self.always:
-            is_left = apart or not _loses(self.model.rough_likelihood(problem, large), large, large, evidence)
-            if not (is_left and self.of_all_features(target, None)):
-                return None, None
-        likelihood = self.model.likelihood(problem, large)
-        return apart, self._background(
-            batch, likelihood, large.members, NONE
-        ) if likelihood.best_ratio() else apart
+        wider = self.search.widened(
+            design, problem, evidence, least_squares(design, problem, effects)
+        ).members
+        return np.append(effects, wider[~np.isin(wider, effects)])
 
     def apart_from_effects(self, target: int, start: np.ndarray) -> Background | None:
         """Of the features that are unlike those effects at `start` which stand out beside it."""

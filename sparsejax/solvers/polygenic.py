@@ -49,7 +49,7 @@ class Polygenic(Wrapper):
             path = jax.device_get(solver.solve(own, np.asarray(grid)[position, None]))
             white = self.backgrounds.whitened(background, rows)
             coef, intercept = jax.device_get(add_background(white.design, path.coef))
-            shares = np.full_like(intercept, background.share)
+            shares = np.full_like(intercept, self.beside.share if self.beside else 0)
             return dataclasses.replace(path, coef=coef, intercept=intercept, _background=shares)
 
         return one_at_a_time(solve_one, len(grid))

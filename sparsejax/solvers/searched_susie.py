@@ -1,4 +1,4 @@
-"""SuSiE from a second start, which a subset search finds. It needs concrete arrays.
+"""SuSiE from further starts, which a subset search finds. It needs concrete arrays.
 
 SuSiE fits one effect at a time. So it stays at a poor optimum where effects mask each other, or where so
 many share the signal that the first few pass for noise.
@@ -17,12 +17,12 @@ from sparsejax.core.lanes import progress_span, take
 from sparsejax.core.problem import Problem
 from sparsejax.core.solver import Wrapper
 from sparsejax.engines.posterior.masking import SubsetSearch
-from sparsejax.engines.posterior.stepwise import InclusionOdds, eliminate, least_squares
+from sparsejax.engines.posterior.stepwise import InclusionOdds, SubsetFit, eliminate, least_squares
 from sparsejax.solvers.susie import SusiePath
 
 FIRST_SWEEPS = 40
 
-Subset = list[tuple[int, float]]
+Subset = list[tuple[int, float]]  # Features and their coefficients, the largest first.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,13 +38,12 @@ class SearchedSusie(Wrapper):
             first = jax.device_get(brief.solve(batch, grid))
         end_rehearsal()
         problems, count = jax.device_get(batch.problems), len(batch.targets)
-        subsets = [
-            self._better_subset(batch, take(problems, at), take(first, (at, 0))) for at in range(count)
-        ]
+        starts = [self._starts(batch, take(problems, at), take(first, (at, 0))) for at in range(count)]
         best = first
-        if any(subsets):
-            with progress_span(0.6, 0.9):
-                best = _better(batch, first, self._from_subsets(batch, subsets))
+        for position, subsets in enumerate(zip(*starts, strict=True)):
+            if any(subsets):
+                with progress_span(0.6 + 0.15 * position, 0.75 + 0.15 * position):
+                    best = _better(batch, best, self._from_subsets(batch, subsets))
         if (best.steps == brief.max_steps).any() and brief.max_steps < self.inner.max_steps:
             solver = dataclasses.replace(self.inner, effects=best.prior_variance.shape[-1], jointly=True)
             with progress_span(0.9, 1):
@@ -53,7 +52,7 @@ class SearchedSusie(Wrapper):
                 )
         return best
 
-    def _from_subsets(self, batch: Batch, subsets: list[Subset]) -> SusiePath:
+    def _from_subsets(self, batch: Batch, subsets: tuple[Subset, ...]) -> SusiePath:
         solver = dataclasses.replace(self.inner, jointly=True)
         while solver.effects <= max(map(len, subsets)) and solver.may_double(batch):
             solver = dataclasses.replace(solver, effects=2 * solver.effects)
@@ -63,10 +62,10 @@ class SearchedSusie(Wrapper):
                 effect[feature] = coef
         return solver.solve_from(batch, start)
 
-    def _better_subset(self, batch: Batch, problem: Problem, fit: SusiePath) -> Subset:
-        """Features and their coefficients, the largest first; or none, if SuSiE's own are as probable."""
+    def _starts(self, batch: Batch, problem: Problem, fit: SusiePath) -> tuple[Subset, Subset]:
+        """The most probable subset, and a wider one. Each is empty if it adds nothing to SuSiE's own."""
         if not problem.valid or not problem.target_scale:
-            return []
+            return [], []
         design, evidence = batch.design, InclusionOdds.of(problem)
         leads = np.unique(fit.effect_inclusion[fit.prior_variance > 0].argmax(axis=1))
         own = eliminate(least_squares(design, problem, leads), evidence)
@@ -76,10 +75,15 @@ class SearchedSusie(Wrapper):
             evidence.samples / 2 * np.log(fit.noise_variance / problem.target_scale**2 / max(own.rss, 1e-300))
         )
         has_settled = fit.converged and shortfall < 3 * len(leads) + 1
-        if has_settled and evidence.log_posterior(best) < evidence.log_posterior(own) + 1:
-            return []
-        coef = best.coef * problem.target_scale / problem.scale[best.members]
-        return [(best.members[at], coef[at]) for at in np.argsort(-np.abs(best.coef), kind="stable")]
+        is_better = not has_settled or evidence.log_posterior(best) >= evidence.log_posterior(own) + 1
+        wider = self.search.widened(design, problem, evidence, best)
+        is_wider = len(wider.members) > max(len(best.members), len(own.members))
+        return _subset(problem, best) if is_better else [], _subset(problem, wider) if is_wider else []
+
+
+def _subset(problem: Problem, fit: SubsetFit) -> Subset:
+    coef = fit.coef * problem.target_scale / problem.scale[fit.members]
+    return [(fit.members[at], coef[at]) for at in np.argsort(-np.abs(fit.coef), kind="stable")]
 
 
 def _better(batch: Batch, first: SusiePath, second: SusiePath) -> SusiePath:

@@ -9,7 +9,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.metrics import log_loss
 
 import sparsejax as sj
-from tests.support import quick, retune
+from tests.support import least_squares_t, quick, retune
 
 RNG = np.random.default_rng(0)
 CALLS = RNG.binomial(2, RNG.uniform(0.1, 0.9, (30, 300))[np.arange(360) % 30]).astype(float)  # In families.
@@ -85,7 +85,9 @@ def test_cases_and_controls_among_relatives():
 def test_a_background_among_few_features_hides_no_large_effect():
     X, y, _ = sj.datasets.make_regression(4000, 30, effects=[1.5, -1.5] + [0.1, -0.1] * 14, noise=2)
     model = sj.SuSiE().fit(X, y)
-    assert model.background_share_ > 0 and np.flatnonzero(model.support_).tolist() == [0, 1]
+    t = np.abs(least_squares_t(X, y))
+    assert model.support_[t > 5].all() and (t[model.support_] > 2.5).all() and t[:2].min() > 5
+    assert np.count_nonzero(np.abs(model.coef_) > 0.03) > 24  # The small ones are fitted, listed or not.
 
 
 @pytest.mark.thorough

@@ -105,7 +105,8 @@ def test_a_tuned_fit_leaves_clear_effects_unshrunk(penalty):
 def test_separable_classes_end_the_path_and_still_get_a_classifier():
     labels = X[:, 0] > 0
     model = sj.LogisticLasso(penalty="mcp").fit(X, labels)
-    assert model.path_.status[-1] == sj.Status.TOO_DENSE and model.score(X, labels) > 0.9
+    assert sj.lasso_path(X, 1.0 * labels, loss="logistic", penalty="mcp").status[-1] == sj.Status.TOO_DENSE
+    assert model.score(X, labels) > 0.9 and np.flatnonzero(model.support_).tolist() == [0]
     with pytest.warns(ConvergenceWarning, match="interpolate"):
         sj.LogisticLasso(0.01, penalty="mcp").fit(X, labels)
 

@@ -26,7 +26,25 @@ def test_so_are_those_on_two_classes():
     X, generator = normal(250, 16)
     y = X[:, :8].sum(axis=1) + generator.logistic(size=250) > 0
     model = sj.LogisticGarrote(polygenic=True).fit(X, y)
-    assert model.background_share_ > 0 and np.flatnonzero(model.support_).tolist() == list(range(8))
+    assert np.flatnonzero(model.support_).tolist() == list(range(8))
+    assert np.median(np.abs(model.coef_[8:])) > 0.03  # The background is in the predictions.
+
+
+@pytest.mark.parametrize("method", quick([sj.VariationalGarrote, sj.SuSiE], sj.VariationalGarrote))
+def test_effects_that_are_clear_only_together_are_listed(method):
+    for seed in range(3):
+        X, generator = normal(80, 20, seed)
+        X += generator.normal(size=(80, 3)) @ generator.normal(size=(3, 20))
+        y = X @ np.r_[100, generator.choice([-1, 1], 19)] + generator.normal(size=80)
+        clear = np.abs(least_squares_t(X, y)) > 5
+        assert clear.sum() > 10 and method().fit(X, y).support_[clear].all()
+
+
+def test_a_given_gamma_sets_how_long_the_list_is():
+    X, generator = normal(250, 30)
+    y = X[:, :4] @ [3, 1, 0.5, 0.3] + generator.normal(size=250)
+    fits = [sj.VariationalGarrote(gamma, polygenic=False).fit(X, y) for gamma in (-4, -20, -60, -1000)]
+    assert [np.flatnonzero(fit.support_).tolist() for fit in fits] == [[0, 1, 2, 3], [0, 1, 2], [0, 1], []]
 
 
 @pytest.mark.thorough

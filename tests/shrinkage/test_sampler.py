@@ -130,9 +130,8 @@ def test_so_does_the_probit(optimized, x64):
     generator, count = np.random.default_rng(0), 1_500_000
     variances = prior_variances(generator, count, path.slab_variances[0], np.ones(3))
     coef = generator.normal(0, np.sqrt(variances * generator.gamma(0.5, 8, (count, 1))))  # Over σ.
-    intercept = generator.uniform(
-        -3, 0.5, count
-    )  # Its prior is all but flat, and it has no mass outside this.
+    # Its prior is all but flat, and it has no mass outside this.
+    intercept = generator.uniform(-6, 0.5, count)
     linear = intercept[:, None] + coef @ unit_columns(X).T * 40**0.5
     weights = softmax(log_ndtr(np.where(y > 1, linear, -linear)).sum(axis=1) - intercept**2 / 200)
     assert 1 / np.sum(weights**2) > 1000

@@ -22,7 +22,6 @@ from sparsejax.engines.posterior.stepwise import (
     correlations,
     eliminate,
     extend,
-    largest_size,
     least_squares,
     stepwise,
 )
@@ -135,6 +134,18 @@ class SubsetSearch:
         self._ends[key] = fit.members, evidence.log_posterior(fit), prune
         return fit
 
+    def widened(self, design: Design, problem: Problem, evidence: InclusionOdds, fit: SubsetFit) -> SubsetFit:
+        """Backward elimination from a fit and all that least squares on every column suggests, if X is tall.
+
+        Where most features matter, each may be clear beside the others though their subset is improbable.
+        """
+        if not is_tall(design, problem) or (overlaps := self.overlaps(design, problem)) is None:
+            return fit
+        more = overlaps.suggestive(correlations(design, problem, problem.target[None])[0], evidence.degrees)
+        members = np.append(fit.members, more[~np.isin(more, fit.members)])[: evidence.largest_size]
+        fit = least_squares(design, problem, members)
+        return eliminate(extend(design, problem, fit, evidence, -np.inf, len(members) + LOOK_AHEAD), evidence)
+
     def _leaps(
         self, design: Design, problem: Problem, evidence: InclusionOdds, fit: SubsetFit, prune: bool
     ) -> Iterator[SubsetFit]:
@@ -152,7 +163,7 @@ class SubsetSearch:
         for more in proposals:
             if len(more := more[np.isfinite(evidence.prior[more]) & ~np.isin(more, fit.members)]):
                 members = np.append(fit.members, list(dict.fromkeys(more)))
-                yield least_squares(design, problem, members[: largest_size(problem, evidence)])
+                yield least_squares(design, problem, members[: evidence.largest_size])
 
 
 def is_tall(design: Design, problem: Problem) -> bool:

@@ -57,6 +57,11 @@ class InclusionOdds(NamedTuple):
         """Rounding error is no effect."""
         return self.samples * (16 * self.rounding) ** 2
 
+    @property
+    def largest_size(self) -> int:
+        """A fit on more features would be on its way to interpolating."""
+        return int(self.degrees) // 2
+
     def less(self, handicap: float) -> "InclusionOdds":
         """With every feature's log-odds lower by so much."""
         return self._replace(prior=self.prior - handicap)
@@ -163,7 +168,7 @@ def extend(
     most: float = np.inf,
 ) -> SubsetFit:
     """Add the most probable feature while its log-odds are above `least`, up to a size of `most`."""
-    most = min(most, largest_size(problem, evidence))
+    most = min(most, evidence.largest_size)
     remaining, seen = np.ones(design.shape[1]), 0  # Each column's squared length beside the first `seen`.
     while len(fit.members) < most and fit.rss > 0:
         products = correlations(design, problem, np.vstack([fit.residual, fit.basis[seen:]])).astype(float)
@@ -181,11 +186,6 @@ def extend(
         columns = np.vstack([fit.factor.T @ fit.basis, columns[added]])
         fit = _fit(np.append(fit.members, pool[added]), columns, problem.target, 0)
     return fit
-
-
-def largest_size(problem: Problem, evidence: InclusionOdds) -> int:
-    """A fit on more features would be on its way to interpolating."""
-    return min(int(evidence.degrees), int(np.count_nonzero(problem.root_weight))) // 2
 
 
 def stepwise(design: Design, problem: Problem, evidence: InclusionOdds, start: np.ndarray) -> SubsetFit:

@@ -135,7 +135,9 @@ class Estimator(LinearModel, abc.ABC):
         fitted |= self._describe(point, data) | {"path_": fits.path, "_spread": fits.spread}
         if "polygenic" in vars(self):
             share = point._background
-            fitted["background_share_"] = np.zeros_like(point.coef[:, 0]) if share is None else share
+            fitted.setdefault(
+                "background_share_", np.zeros_like(point.coef[:, 0]) if share is None else share
+            )
         fitted |= reporting.unbounded_effects(data, data.names)
         if not data.target_shape:
             public = {name: value for name, value in fitted.items() if name.endswith("_")}

@@ -65,7 +65,7 @@ Attributes:
     gamma_: the prior log-odds that was used.
     standardize_: whether the columns were standardised.
     relaxation_: the share of the unpenalised fit in `coef_` and `path_`, from 0 to 1.
-    background_share_: the small effects' share of the variance of y, or 0 if there are none.
+    background_share_: the share of y's variance in small effects beside those that were found, or 0.
     select_: the rule that chose the model.
     scores_: the score of each point of `path_`, lower being better, or None if nothing was chosen.
     scores_se_: the standard errors of those scores.
