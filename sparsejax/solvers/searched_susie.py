@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.special import gammaln
 
 from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import end_rehearsal
@@ -95,9 +96,10 @@ def _better(batch: Batch, first: SusiePath, second: SusiePath) -> SusiePath:
 
 
 def _tightened(batch: Batch, path: SusiePath) -> np.ndarray:
-    """(P,) the ELBO, and what it loses by taking effects on correlated columns to be independent.
+    """(P,) the ELBO, and what it loses on the k effects that it has placed.
 
-    Without that, it would prefer no effects at all to several that nearly cancel.
+    It takes those on correlated columns to be independent, and so would prefer no effects to several that
+    nearly cancel. It also counts one of their k! orders, and so would prefer vague effects to many clear ones.
     """
     bounds, problems = np.array(path.elbo[:, 0], float), jax.device_get(batch.problems)
     for at, (inclusion, variance) in enumerate(
@@ -105,5 +107,5 @@ def _tightened(batch: Batch, path: SusiePath) -> np.ndarray:
     ):
         placed = np.unique(inclusion.argmax(axis=1)[(variance > 0) & (inclusion.max(axis=1) > 0.9)])
         fit = least_squares(batch.design, take(problems, at), placed)
-        bounds[at] -= np.log(np.abs(np.diag(fit.factor))).sum()
+        bounds[at] += gammaln(len(placed) + 1) - np.log(np.abs(np.diag(fit.factor))).sum()
     return bounds
