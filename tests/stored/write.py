@@ -56,6 +56,8 @@ def everything():
     stored = {name: (model.fit(X, y), X) for name, (model, X, y) in fits.items()}
     stratified = sj.CoxLasso(0.1, ties="efron").fit(*fits["cox"][1:], strata=records["site"], entry=y**2 / 2)
     stored["cox with strata"] = stratified, X
+    survey = sj.Lasso(l1_ratio=[0.5, 1], cv=2).fit(records, y, sample_weight=np.linspace(500, 3000, len(y)))
+    stored["survey"] = survey, records
     stored |= {
         f"{name} path": (path(given), np.eye(24) if name == "signal" else X) for name, path in PATHS.items()
     }
