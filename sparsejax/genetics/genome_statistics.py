@@ -11,25 +11,17 @@ from sparsejax.core.lanes import take
 from sparsejax.data.summary import Summary
 from sparsejax.genetics.genotypes import Genotypes
 from sparsejax.genetics.gwas_files import Study, read_study
+from sparsejax.genetics.gwas_matching import STATUSES, match_study
 from sparsejax.genetics.labels import Labels
 from sparsejax.genetics.linkage import LONGEST, Block, Linkage, linkage_of
-from sparsejax.genetics.matching import match_variants
 from sparsejax.genetics.mismatch import contrary_signs, leading, panel_noise
 from sparsejax.genetics.summary_statistics import check_people
 
 if TYPE_CHECKING:
     import pandas as pd
 
-LEAST_MATCHED = 0.2  # Of the study's variants or of the panel's, whichever are fewer.
 FEWEST_PEOPLE = 50
-FREQUENCY_GAP = 0.3
 LEAST_SAMPLES = 0.6  # Of those of its block's typical variant.
-STATUSES = {
-    "same": "used",
-    **dict.fromkeys(("swapped", "flipped", "flipped and swapped"), "recoded"),
-    **dict.fromkeys(("absent", "constant in the panel"), "absent"),
-    **dict.fromkeys(("ambiguous", "strand unknown", "repeated"), "ambiguous"),
-}  # Any other reason is "inconsistent".
 
 
 class GenomeStatistics(Summary):
@@ -45,7 +37,7 @@ class GenomeStatistics(Summary):
 
     def __init__(self, study: Study, panel: Genotypes) -> None:
         linkage = linkage_of(panel)
-        reasons, row, z = _match(study, panel, linkage)
+        reasons, row, z = match_study(study, panel._labels, linkage.means / 2, linkage.spreads > 0)
         parts = [
             part
             for block in linkage.blocks
@@ -85,7 +77,7 @@ class GenomeStatistics(Summary):
 
 
 def read_summary_statistics(
-    path: Any, reference: Genotypes, n_samples: float | None = None
+    path: Any, reference: Genotypes, n_samples: float | None = None, columns: dict[str, str] | None = None
 ) -> GenomeStatistics:
     """Read an association study's results, and match them to a panel from the same population.
 
@@ -100,6 +92,7 @@ def read_summary_statistics(
             correlations, as they should be if the study adjusted for the like. Its blocks are found once, and
             serve every trait.
         n_samples: the size of the study, for variants whose own is not in the file.
+        columns: the file's heading for any of our names, such as {"effect_allele": "A2"}.
     """
     if not isinstance(reference, Genotypes):
         raise TypeError(
@@ -111,45 +104,11 @@ def read_summary_statistics(
         )
     if n_samples is not None:
         check_people("n_samples", n_samples)
-    study = read_study(path)
+    study = read_study(path, columns)
     if n_samples is None and np.isnan(study.samples).all():
         raise ValueError("The summary statistics have no column of sample sizes. Pass n_samples.")
     samples = np.where(np.isnan(study.samples), np.nan if n_samples is None else n_samples, study.samples)
     return GenomeStatistics(study._replace(samples=samples), reference)
-
-
-def _match(study: Study, panel: Genotypes, linkage: Linkage) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A reason for each of the study's variants; and for each of the panel's, its row or −1, and its z."""
-    frequency = linkage.means / 2
-    matches = match_variants(
-        study.variants,
-        panel._labels,
-        np.nan_to_num(study.frequency, nan=0.5),
-        lambda columns: frequency[columns],
-    )
-    place, found, reasons = matches.place, matches.found, matches.verdict.astype(object)
-    if found.sum() < LEAST_MATCHED * min(len(place), len(frequency)):
-        names, counts = np.unique(reasons[~found].astype(str), return_counts=True)
-        raise ValueError(
-            f"Only {found.sum():,} of the study's {len(place):,} variants match the panel's "
-            f"{len(frequency):,}; most of the rest are {str(names[counts.argmax()])!r}. They may be on "
-            "different genome builds, or have different kinds of id. Give both the same ids, or positions "
-            "on one build."
-        )
-    own = np.where(matches.swapped, 1 - study.frequency, study.frequency)
-    flaws = {
-        "no statistic": ~(np.isfinite(study.z) & (study.samples >= 3)),
-        "constant in the panel": linkage.spreads[place] == 0,
-        "frequency": np.abs(own - frequency[place]) > FREQUENCY_GAP,
-    }
-    for reason, flawed in flaws.items():
-        reasons[found & flawed], found = reason, found & ~flawed
-    repeated = found & (np.bincount(place[found], minlength=len(frequency))[place] > 1)
-    reasons[repeated], found = "repeated", found & ~repeated
-    row, z = np.full(len(frequency), -1), np.zeros(len(frequency))
-    row[place[found]] = np.flatnonzero(found)
-    z[place[found]] = np.where(matches.swapped, -study.z, study.z)[found]
-    return reasons, row, z
 
 
 class _Part(NamedTuple):

@@ -43,7 +43,7 @@ class Study(NamedTuple):
     frequency: np.ndarray  # Of the counted allele.
 
 
-def read_study(source: Any) -> Study:
+def read_study(source: Any, columns: dict[str, str] | None = None) -> Study:
     """From a path or a frame."""
     import pandas as pd
 
