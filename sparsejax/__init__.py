@@ -13,6 +13,7 @@ from sparsejax.core.result import Path
 from sparsejax.core.status import Status
 from sparsejax.genetics.genome_statistics import read_summary_statistics
 from sparsejax.genetics.genotypes import Genotypes
+from sparsejax.genetics.linkage import Linkage
 from sparsejax.genetics.phenotypes import read_phenotypes
 from sparsejax.genetics.plink import read_plink
 from sparsejax.genetics.summary_statistics import SummaryStatistics
@@ -73,6 +74,7 @@ __all__ = [
     "Huber",
     "Knockoffs",
     "Lasso",
+    "Linkage",
     "LogisticGarrote",
     "LogisticLasso",
     "Loss",

@@ -22,6 +22,7 @@ from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonor
 # the second has lost too many digits to be trusted.
 NOTHING, TOO_LITTLE = 100, 10_000
 COLUMNS_PER_MEASUREMENT = 16
+EXCLUDED, LARGEST_OFFSET = -100, 30  # A feature whose `gamma_offset` is below the first has no effect at all.
 
 
 class Problem(NamedTuple):
@@ -132,6 +133,13 @@ def plain_product(design: Design, problem: Problem, coef: Array) -> Array:
 def gram_rows(design: Design, problem: Problem, index: Array) -> Array:
     """Those rows of the plain problem's XᵀX. An index of D or more gives zeros."""
     return problem.correlate(design, problem.padded_columns(design, index))
+
+
+def with_offset(problem: Problem, offset: Array) -> tuple[Problem, Array]:
+    """The problem without the features that a `gamma_offset` excludes, and that offset in a safe range."""
+    valid = problem.valid & jnp.isfinite(offset).all()
+    problem = problem._replace(valid=valid, scale=problem.scale * (offset > EXCLUDED))
+    return problem, jnp.nan_to_num(offset).clip(-LARGEST_OFFSET, LARGEST_OFFSET)
 
 
 def weigh(root_weight: Array, vectors: Array) -> Array:

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.designs.placing import multiply
 from sparsejax.core.lanes import take
 from sparsejax.core.problem import plain_product
+from sparsejax.data.annotations import read_annotations
 from sparsejax.data.dataset import Dataset
 from sparsejax.engines.posterior.credible_sets import leads
 from sparsejax.engines.posterior.stepwise import correlations
@@ -37,6 +37,8 @@ class ShrinkageOptions(WithSets):
 
     Args:
         draws: for each chain, after warm-up. None runs until the chains' predictions agree.
+        annotations: (D, A), a table that describes the features, by their names or in their order. The model
+            learns which kinds have effects.
 
     Attributes:
         coef_: the posterior mean. No coefficient is exactly zero.
@@ -47,6 +49,8 @@ class ShrinkageOptions(WithSets):
         explained_interval_: (2,) or (T, 2), its central 90% interval.
         noise_variance_: its posterior mean.
         disagreement_: the Monte Carlo variance of a prediction, over the noise variance.
+        annotation_effects_: (A,) or (T, A), what a unit of each annotation adds to the log-odds of an effect.
+        annotation_names_: (A,) their names, if the table has any.
         path_: the result of `sample_shrinkage`, in NumPy arrays.
     """
 
@@ -55,26 +59,53 @@ class ShrinkageOptions(WithSets):
     random_state: Any = 0
     _: KW_ONLY
     gamma_offset: Any = None
+    annotations: Any = None
+
+    _table = _table_names = None  # A draft's annotations, in the order of its columns.
 
     def _solver(self) -> ShrinkageSampler:
-        return ShrinkageSampler(
-            seed_words(self.random_state), self.chains, self.draws, self.gamma_offset, self._search
-        )
+        key, table = seed_words(self.random_state), self._table
+        return ShrinkageSampler(key, self.chains, self.draws, self.gamma_offset, table, self._search)
+
+    def _to_device(self, dataset: Dataset, dtype: np.dtype) -> Data:
+        if self.annotations is not None and self._table is None:
+            self._table, self._table_names = read_annotations(
+                self.annotations, dataset.names, dataset.X.shape[1]
+            )
+        return super()._to_device(dataset, dtype)
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
         # The draws' intercepts are for the columns less their origins.
-        intercepts = point._draw_intercepts - point._draws @ np.asarray(data.origin, float)[: data.shape[1]]
-        if data.design.reach:
-            return _of_genome(point, data, self.gamma_offset) | {"_draw_intercepts": intercepts}
-        offset = data.per_feature("gamma_offset", self.gamma_offset, 0)
-        backgrounds = Backgrounds(data, offset, self._search) if is_small(data.design) else None
-        finder, effects = EffectFinder(data, offset, self._search, backgrounds), []
+        shift = np.einsum("tkd,d->tk", point._draws, np.asarray(data.origin, float)[: data.shape[1]])
+        fitted = {"_draw_intercepts": point._draw_intercepts - shift}
+        if self._table is not None:
+            fitted["annotation_effects_"] = point.annotation_effects
+            fitted |= {} if self._table_names is None else {"annotation_names_": self._table_names}
+        if data.design.is_genome:
+            return fitted | _loci(data, self._offset(data, take(point, 0)))
+        finder, effects = None, []
         for target, batch, _ in each_problem(data):
             own = take(point, target)
+            if finder is None or self._table is not None:
+                offset = self._offset(data, own)
+                backgrounds = Backgrounds(data, offset, self._search) if is_small(data.design) else None
+                finder = EffectFinder(data, offset, self._search, backgrounds)
             has_background = bool(own._spike_share > LEAST_SHARE)
-            judged = _roughly_whitened(batch, own) if has_background and not backgrounds else None
+            judged = _roughly_whitened(batch, own) if has_background and not finder.backgrounds else None
             effects.append(finder.find(batch, own, has_background=has_background, judged=judged))
-        return effect_attributes(effects, data) | {"_draw_intercepts": intercepts}
+        return fitted | effect_attributes(effects, data)
+
+    def _offset(self, data: Data, point: Any) -> np.ndarray:
+        """(D,) each feature's prior log-odds: those that were given, and those learnt from its annotations."""
+        offset = np.array(data.per_feature("gamma_offset", self.gamma_offset, 0))
+        for column, effect in (
+            () if self._table is None else zip(self._table.T, point.annotation_effects, strict=True)
+        ):
+            known = ~np.isnan(column)
+            offset[: len(column)][known] += effect * (
+                column[known] - column[known].sum() / max(known.sum(), 1)
+            )
+        return offset
 
     def _variance(self, X: Any) -> np.ndarray:
         """Of the linear predictor, under the posterior: (rows,), or (rows, T)."""
@@ -110,18 +141,11 @@ def _roughly_whitened(batch: Batch, point: Any) -> Judged | None:
     return Judged(dataclasses.replace(batch, problems=take(problem, None)), noise * inflation / length**2)
 
 
-def _of_genome(point: Any, data: Data, gamma_offset: Any) -> dict[str, Any]:
-    """The stand-in's y is not the trait, so the share is found anew. SuSiE places the large effects."""
-    design: Any = data.design
-    shifts = point._draws[0][point._draws[0].any(axis=1)]
-    fitted = np.asarray(multiply(design, point.coef + len(shifts) ** 0.5 * shifts, None))
-    shares = fitted**2 @ np.asarray(design.row_shares)
-    loci = Loci(SuSiE()._solver(), data.per_feature("gamma_offset", gamma_offset, 0))
+def _loci(data: Data, offset: np.ndarray) -> dict[str, Any]:
+    """SuSiE places a genome's large effects."""
+    loci = Loci(SuSiE(gamma_offset=offset)._solver())
     inclusion = np.asarray(loci.solve(data.batch(), None).inclusion)[0]
     return {
-        "explained_": shares.mean(keepdims=True),
-        "explained_interval_": shares.mean() + 1.645 * shares.std() * np.array([[-1, 1]]),
-        "noise_variance_": np.maximum(1 - shares.mean(keepdims=True), 0),
         "inclusion_": inclusion,
         "support_": leads(loci.rankings, inclusion[0])[None],
         "_sets": [loci.rankings],

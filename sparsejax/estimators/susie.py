@@ -57,16 +57,19 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
     polygenic: bool | str = "auto"
     noise_variance: Any = None
     prior_variance: Any = None
+    gamma_offset: Any = None
     tol: float = 1e-3
     max_steps: int = 500
 
     def _solver(self) -> Susie:
         first = 10 if self.init is None else self.init.prior_variance.shape[-1]
         effects, grows = (first, self.init is None) if self.effects is None else (self.effects, False)
-        return Susie(None, *self._limits, effects, self.noise_variance, self.prior_variance, grows)
+        return Susie(
+            None, *self._limits, effects, self.noise_variance, self.prior_variance, self.gamma_offset, grows
+        )
 
     def _jobs(self, data: Data) -> list[Job]:
-        if data.design.reach:
+        if data.design.is_genome:
             chosen = {name: vars(self)[name] for name in ("keep", "init", "noise_variance", "prior_variance")}
             given = [name for name, value in chosen.items() if value is not None and np.size(value)]
             if given := given + ["polygenic"] * (self.polygenic is True):
@@ -75,7 +78,10 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
                 )
             self._loci = Loci(self._solver())
             return [Job(self._loci, np.arange(1))]
-        backgrounds, self._whitened = backgrounds_of(data, self.polygenic, self._search), {}
+        backgrounds, self._whitened = (
+            backgrounds_of(data, self.polygenic, self._search, self.gamma_offset),
+            {},
+        )
         search, solver = self._search, self._solver()
         jobs, plain = [], []
         for target in range(len(data.y)):
@@ -98,7 +104,7 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
             mask = leads(found, np.asarray(point.inclusion[0]), self.max_size)
             return {"support_": mask[None], "_sets": [found]}
         finder, inclusion = (
-            EffectFinder(data, data.per_feature("offset", None, 0), self._search),
+            EffectFinder(data, data.per_feature("gamma_offset", self.gamma_offset, 0), self._search),
             point.inclusion.copy(),
         )
         sets, kept = [], []

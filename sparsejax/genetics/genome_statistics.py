@@ -1,27 +1,26 @@
 """A whole study's summary statistics, matched to a reference panel, as a small data set for each block."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+import warnings
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sparsejax.core.designs.blocks import BlockDiagonal
-from sparsejax.core.device.buckets import round_up
-from sparsejax.core.device.memory import aligned_empty
+from sparsejax.core.designs.blocks import BlockDiagonal, Marginals
 from sparsejax.core.lanes import take
 from sparsejax.data.summary import Summary
 from sparsejax.genetics.genotypes import Genotypes
 from sparsejax.genetics.gwas_files import Study, read_study
 from sparsejax.genetics.gwas_matching import STATUSES, match_study
 from sparsejax.genetics.labels import Labels
-from sparsejax.genetics.linkage import LONGEST, Block, Linkage, linkage_of
-from sparsejax.genetics.mismatch import contrary_signs, leading, panel_noise
+from sparsejax.genetics.linkage import Linkage, linkage_of
+from sparsejax.genetics.pseudo_data import pseudo_data
 from sparsejax.genetics.summary_statistics import check_people
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FEWEST_PEOPLE = 50
-LEAST_SAMPLES = 0.6  # Of those of its block's typical variant.
+SIGNIFICANT = 5.45  # The z of p = 5e-8.
+NEARBY, LEAD = 250_000, 6.0  # Base pairs; and a difference in z², which is odds of 20 to 1.
 
 
 class GenomeStatistics(Summary):
@@ -35,27 +34,19 @@ class GenomeStatistics(Summary):
     dtype = np.dtype(np.float32)
     _has_alleles = True
 
-    def __init__(self, study: Study, panel: Genotypes) -> None:
-        linkage = linkage_of(panel)
-        reasons, row, z = match_study(study, panel._labels, linkage.means / 2, linkage.spreads > 0)
-        parts = [
-            part
-            for block in linkage.blocks
-            if (part := _pseudo_data(block, linkage.size, row, z, study.samples, reasons))
-        ]
-        if not parts:
-            raise ValueError(
-                "No variant of the study is consistent with the panel. Check their alleles and frequencies."
-            )
-        members = np.concatenate([part.members for part in parts])
-        self._labels = Labels(
-            take(panel._labels.variants, members), {}, (), False, autosomes=panel._labels.autosomes
+    def __init__(self, study: Study, linkage: Linkage) -> None:
+        panel, parts = linkage._labels, linkage._parts
+        reasons, row, z = match_study(study, panel, parts.means / 2, parts.spreads > 0)
+        self._design, self._target, members, flaws = pseudo_data(
+            parts, z, np.where(row >= 0, study.samples[row], 0)
         )
-        self._names = self._labels.variants["id"]
+        for reason, columns in flaws.items():
+            reasons[row[columns]] = reason
+        self._labels = Labels(take(panel.variants, members), {}, (), False, autosomes=panel.autosomes)
+        self._names, self.shape = self._labels.variants["id"], self._design.shape
         self._samples = float(np.median(study.samples[row[members]]))
-        self._spread, self._variants, self._reasons = linkage.spreads[members], study.variants, reasons
-        self._design, self._target, self._weights = _stack(parts, linkage)
-        self.shape = self._design.shape
+        self._variants, self._reasons = study.variants, reasons
+        _warn_of_lost_leads(study, reasons, np.bincount(row[members], minlength=len(reasons)) > 0)
 
     @property
     def report(self) -> "pd.DataFrame":
@@ -66,10 +57,16 @@ class GenomeStatistics(Summary):
         return pd.DataFrame(self._variants).assign(status=statuses, reason=reasons)
 
     def _attributes(self) -> dict[str, Any]:
-        return {"_spread": self._spread[None]}
+        return {"_spread": self._design.spread[None]}
 
     def _as_data(self) -> tuple[Any, np.ndarray, np.ndarray]:
-        return self._design, self._target, self._weights
+        return self._design, self._target, np.float32(self._design.gains > 0).ravel()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_weights" in state:
+            del state["_weights"]
+            state["_design"] = _from_one_tile_each(state["_design"], state)
+        self.__dict__ = state
 
     def __repr__(self) -> str:
         used = f"{self.shape[1]:,} of {len(self._reasons):,} variants"
@@ -77,7 +74,10 @@ class GenomeStatistics(Summary):
 
 
 def read_summary_statistics(
-    path: Any, reference: Genotypes, n_samples: float | None = None, columns: dict[str, str] | None = None
+    path: Any,
+    reference: Genotypes | Linkage,
+    n_samples: float | None = None,
+    columns: dict[str, str] | None = None,
 ) -> GenomeStatistics:
     """Read an association study's results, and match them to a panel from the same population.
 
@@ -88,77 +88,61 @@ def read_summary_statistics(
     Args:
         path: what plink2 --glm or regenie writes, or the GWAS Catalog's format, compressed or not; or a frame
             with such columns. Effects may be z scores, or betas or odds ratios with their standard errors.
-        reference: the panel. Its covariates, such as `with_components` gives, are taken out of its
-            correlations, as they should be if the study adjusted for the like. Its blocks are found once, and
-            serve every trait.
+        reference: the panel, or its `Linkage`. A panel's covariates, such as `with_components` gives, are taken
+            out of its correlations, as they should be if the study adjusted for the like.
         n_samples: the size of the study, for variants whose own is not in the file.
         columns: the file's heading for any of our names, such as {"effect_allele": "A2"}.
     """
-    if not isinstance(reference, Genotypes):
-        raise TypeError(
-            f"reference is a {type(reference).__name__}. Pass sj.Genotypes, such as sj.read_plink gives."
-        )
-    if len(reference) < FEWEST_PEOPLE:
-        raise ValueError(
-            f"reference has {len(reference)} people. Pass at least {FEWEST_PEOPLE}; 500 or more is usual."
-        )
     if n_samples is not None:
         check_people("n_samples", n_samples)
     study = read_study(path, columns)
     if n_samples is None and np.isnan(study.samples).all():
         raise ValueError("The summary statistics have no column of sample sizes. Pass n_samples.")
     samples = np.where(np.isnan(study.samples), np.nan if n_samples is None else n_samples, study.samples)
-    return GenomeStatistics(study._replace(samples=samples), reference)
+    return GenomeStatistics(study._replace(samples=samples), linkage_of(reference))
 
 
-class _Part(NamedTuple):
-    """One block as K rows with white noise of variance 1, for standardised effects."""
+def _warn_of_lost_leads(study: Study, reasons: np.ndarray, is_used: np.ndarray) -> None:
+    """A strong variant that is not used would hand its effect to its neighbours, or lose it."""
+    import pandas as pd
 
-    members: np.ndarray  # (M,)
-    factor: np.ndarray  # (M, K), which `gains` scale into the rows' columns.
-    gains: np.ndarray  # (K,)
-    target: np.ndarray  # (K,)
-
-
-def _pseudo_data(
-    block: Block, size: int, row: np.ndarray, z: np.ndarray, samples: np.ndarray, reasons: np.ndarray
-) -> _Part | None:
-    """Variants that cannot be used get their `reasons`."""
-    used = row[block.members] >= 0
-    if not used.any():
-        return None
-    rows, own = row[block.members], samples[row[block.members]]
-    typical = np.median(own[used])
-    few = used & (own < LEAST_SAMPLES * typical)
-    reasons[rows[few]], used = "few samples", used & ~few
-    scores = z[block.members]
-    marginal = scores * np.sqrt(typical / (scores**2 + np.where(used, own, typical) - 2))
-    contrary = np.flatnonzero(used)[contrary_signs(marginal[used], block.factor[used])]
-    reasons[rows[contrary]], used[contrary] = "sign", False
-
-    factor = block.factor
-    if not used.all():
-        values, rotation = np.linalg.eigh(factor[used].T @ factor[used])
-        factor = factor[used] @ rotation[:, leading(values)]
-    values = np.sum(factor**2, axis=0)
-    white = marginal[used] @ factor / values
-    # A variant with fewer samples than its neighbours has noise of its own.
-    noise = 1 + panel_noise(white, size) + np.abs(typical / own[used] - 1) @ factor**2 / values**2
-    return _Part(block.members[used], factor, np.sqrt(typical / noise), white / np.sqrt(noise))
+    strength = np.abs(np.nan_to_num(study.z))
+    if not (strength[~is_used] > SIGNIFICANT).any():
+        return
+    rows = np.flatnonzero(strength > SIGNIFICANT)
+    table = pd.DataFrame(take(study.variants, rows)).assign(
+        z=strength[rows], reason=reasons[rows], used=is_used[rows]
+    )
+    leads = []
+    for _, own in table.sort_values("position").groupby("chromosome"):
+        position, of_used = own["position"].to_numpy(), (own["z"] * own["used"]).to_numpy()
+        ends = np.searchsorted(position, position + np.array([[-NEARBY], [NEARBY + 1]]))
+        for at in np.flatnonzero(~own["used"]):
+            # Its effect is placed wrongly only if it would have been the likeliest by far.
+            if own["z"].iat[at] ** 2 > of_used[ends[0, at] : ends[1, at]].max() ** 2 + LEAD:
+                leads.append(own.iloc[at])
+    if leads:
+        leads.sort(key=lambda lead: -lead["z"])
+        names = [
+            f"{x['id']} at {x['chromosome']}:{x['position']} (|z| = {x['z']:.1f}, {x['reason']})"
+            for x in leads[:3]
+        ]
+        warnings.warn(
+            f"{len(leads):,} significant variants could not be used, and are stronger than any near them that "
+            f"could: {', '.join(names)}. Their effects will go to neighbours, whose credible sets then miss the "
+            "cause. See the result's report, and use a panel that has them.",
+            stacklevel=4,
+        )
 
 
-def _stack(parts: list[_Part], linkage: Linkage) -> tuple[BlockDiagonal, np.ndarray, np.ndarray]:
-    """The design in units of alleles, y, and weights that are 0 for padding."""
-    sizes = np.array([len(part.members) for part in parts])
-    rows = round_up(max(len(part.target) for part in parts), 3, 32)
-    present = np.arange(min(LONGEST, round_up(sizes.max(), 3, 32))) < sizes[:, None]
-    transposed = aligned_empty((*present.shape, rows), np.float32)
-    target, weights, shares = np.zeros((3, len(parts), rows), np.float32)
-    transposed[:] = 0
-    for at, (members, factor, gains, own) in enumerate(parts):
-        transposed[at, : len(members), : len(own)] = factor * gains * linkage.spreads[members, None]
-        target[at, : len(own)], weights[at, : len(own)], shares[at, : len(own)] = own, 1, gains**-2
-    member = np.where(present, np.cumsum(present).reshape(present.shape) - 1, sizes.sum()).astype(np.int32)
-    origin = linkage.means[np.concatenate([part.members for part in parts])]
-    arrays: Any = transposed, member, np.flatnonzero(present).astype(np.int32), origin, shares.ravel()
-    return BlockDiagonal(*arrays), target.ravel(), weights.ravel()
+def _from_one_tile_each(old: Any, state: dict[str, Any]) -> BlockDiagonal:
+    """The design of statistics that were stored by 0.3.0."""
+    shares, spread = old.row_shares.reshape(len(old.member), 1, -1), state.pop("_spread")
+    factor = old.transposed * np.sqrt(shares) / np.append(spread, 1)[old.member][..., None]
+    gains = (shares[:, 0] > 0) / np.sqrt(shares[:, 0]).clip(1e-30)
+    # They hold neither the z scores nor the panel's size. With all of z uncertain, no effect is placed again.
+    nothing, samples = np.zeros(len(spread), np.float32), np.full(len(gains), state["_samples"], np.float32)
+    marginals = Marginals(nothing, nothing + np.inf, 0 * samples, samples, np.array(np.inf, np.float32))
+    blocks = np.arange(len(gains), dtype=np.int32)
+    arrays: Any = factor.astype(np.float16), blocks, gains, old.member, old.slot, spread, old.origin, marginals
+    return BlockDiagonal(*arrays)

@@ -1,78 +1,160 @@
-"""A reference panel's genome, cut into blocks where little correlation crosses."""
+"""A reference panel's linkage, which is computed once and can be kept on disk.
 
+A saved one is a folder of `linkage.json`, which has the format's number and the labels, and of NumPy arrays.
+"""
+
+import json
+import shutil
+import tempfile
 import weakref
-from collections.abc import Iterator
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
-import scipy.linalg
 
+from sparsejax.genetics.blocks import Block, Decomposed, Link, decompose
 from sparsejax.genetics.genotypes import Genotypes
-from sparsejax.genetics.mismatch import cleaned, leading
+from sparsejax.genetics.labels import Labels
 
-LONGEST, FLANK = 256, 128  # Variants: in a block, and beyond it, whose correlations decide where it ends.
-
-
-class Block(NamedTuple):
-    members: np.ndarray  # (M,) columns of the panel, in order along a chromosome.
-    factor: np.ndarray  # (M, K) UΛ^½, for the leading eigenvectors of their correlations.
+FORMAT, HEADER = 1, "linkage.json"
+FEWEST_PEOPLE = 50
 
 
-class Linkage(NamedTuple):
-    blocks: list[Block]  # Of the variants that vary.
-    means: np.ndarray  # (D,)
-    spreads: np.ndarray  # (D,) standard deviations, once any covariates are fitted.
-    size: int  # How many people, less the covariates.
+class Linkage:
+    """The correlations between a panel's nearby variants, for `read_summary_statistics`.
+
+    Args:
+        panel: genotypes from the study's population. Their covariates, such as `with_components` gives, are
+            taken out of the correlations, as they should be if the study adjusted for the like.
+
+    >>> import sparsejax as sj
+    >>> sj.Linkage(sj.Genotypes(sj.datasets.make_snps(100, 50)[0]))
+    Linkage(100 people, 50 variants in 1 block)
+    """
+
+    def __init__(self, panel: Genotypes) -> None:
+        if not isinstance(panel, Genotypes):
+            raise TypeError(
+                f"The reference is a {type(panel).__name__}. Pass sj.Genotypes, such as sj.read_plink gives, "
+                "or sj.Linkage."
+            )
+        if panel._gaps:
+            panel = panel[~panel._left_out(np.ones((1, len(panel)), bool))]
+        if len(panel) < FEWEST_PEOPLE:
+            raise ValueError(
+                f"The reference has {len(panel)} people. Pass at least {FEWEST_PEOPLE}; 500 or more is usual."
+            )
+        self._labels = Labels(panel._labels.variants, {}, (), False, autosomes=panel._labels.autosomes)
+        self._people, self._parts = len(panel), decompose(panel)
+
+    def save(self, path: Any) -> None:
+        """Write a folder, which replaces any linkage that was saved there. It names none of the people."""
+        folder = Path(path).expanduser().resolve()
+        header, arrays = self._plain()
+        own_files = {HEADER, *(f"{name}.npy" for name in arrays)}
+        if folder.is_file() or {file.name for file in folder.glob("*")} - own_files:
+            raise FileExistsError(f"{folder} holds other files than a linkage's. Pass a new or empty folder.")
+        # It is written beside its place, so that a failure loses nothing, and a mapped one stays readable.
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            (new := Path(scratch) / "new").mkdir()
+            (new / HEADER).write_text(json.dumps(header), "utf-8")
+            for name, parts in arrays.items():
+                _write_joined(new / f"{name}.npy", parts)
+            if folder.exists():
+                shutil.move(folder, Path(scratch) / "old")
+            new.rename(folder)
+
+    @classmethod
+    def load(cls, path: Any) -> Self:
+        """What `save` wrote. Its arrays are mapped, and are read only as they are needed."""
+        folder = Path(path).expanduser()
+        if not (folder / HEADER).is_file():
+            raise FileNotFoundError(f"{folder} has no {HEADER}. Pass the folder that Linkage.save wrote.")
+        linkage = object.__new__(cls)
+        try:
+            header = json.loads((folder / HEADER).read_text("utf-8"))
+            if header["format"] <= FORMAT:
+                arrays = {file.stem: np.load(file, mmap_mode="r") for file in folder.glob("[!.]*.npy")}
+                linkage.__setstate__(header | arrays)
+                return linkage
+        except (ValueError, KeyError, EOFError) as error:
+            raise ValueError(f"{folder} is not whole ({error!r}). Copy it again, or save it anew.") from None
+        raise ValueError(
+            f"{folder} has format {header['format']}, which needs a later sparsejax. Upgrade it."
+        )
+
+    def __repr__(self) -> str:
+        variants, blocks = len(self._parts.means), len(self._parts.blocks)
+        return f"Linkage({self._people:,} people, {variants:,} variants in {blocks:,} block{'s' * (blocks != 1)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        header, arrays = self._plain()
+        return header | {name: np.concatenate([x.ravel() for x in parts]) for name, parts in arrays.items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        table = {name: np.array(column, object) for name, column in state["variants"].items()}
+        table["position"] = table["position"].astype(np.int64)
+        self._labels, self._people = (
+            Labels(table, {}, (), False, autosomes=state["autosomes"]),
+            state["people"],
+        )
+        shapes, pairs = state["blocks"], state["links"]
+        members = _split(state["members"], [shape[:1] for shape in shapes])
+        blocks = list(map(Block, members, _split(state["factors"], shapes)))
+        matrices = _split(
+            state["matrices"], [(shapes[first][1], shapes[second][1]) for first, second in pairs]
+        )
+        links = [Link(*pair, matrix) for pair, matrix in zip(pairs, matrices, strict=True)]  # type: ignore
+        self._parts = Decomposed(
+            blocks, links, np.array(state["means"]), np.array(state["spreads"]), state["size"]
+        )
+
+    def _plain(self) -> tuple[dict[str, Any], dict[str, list[np.ndarray]]]:
+        """The header, and the parts of each flat array."""
+        blocks, links, means, spreads, size = self._parts
+        header = {
+            "format": FORMAT,
+            "people": self._people,
+            "size": size,
+            "autosomes": self._labels.autosomes,
+            "blocks": [block.factor.shape for block in blocks],
+            "links": [link[:2] for link in links],
+            "variants": {name: column.tolist() for name, column in self._labels.variants.items()},
+        }
+        return header, {
+            "means": [means],
+            "spreads": [spreads],
+            "members": [np.zeros(0, np.int64), *(block.members for block in blocks)],
+            "factors": [np.zeros(0, np.float16), *(block.factor for block in blocks)],
+            "matrices": [np.zeros(0, np.float16), *(link.matrix for link in links)],
+        }
 
 
 _known: weakref.WeakKeyDictionary[object, Linkage] = weakref.WeakKeyDictionary()
 
 
-def linkage_of(panel: Genotypes) -> Linkage:
-    """It is kept for as long as the panel is, and so serves many traits."""
-    if panel._labels not in _known:
-        _known[panel._labels] = _find(panel)
-    return _known[panel._labels]
+def linkage_of(reference: Genotypes | Linkage) -> Linkage:
+    """A panel's is kept for as long as the panel is, and so serves many traits."""
+    if isinstance(reference, Linkage):
+        return reference
+    if not isinstance(reference, Genotypes) or reference._labels not in _known:
+        linkage = Linkage(reference)
+        _known[reference._labels] = linkage
+    return _known[reference._labels]
 
 
-def _find(panel: Genotypes) -> Linkage:
-    if panel._gaps:
-        panel = panel[~panel._left_out(np.ones((1, len(panel)), bool))]
-    variants, calls = panel._labels.variants, panel._on_host()
-    covariates = np.asarray(panel._covariates, float)
-    basis = scipy.linalg.orth(covariates - covariates.mean(axis=0)).astype(np.float32)
-    size, (means, spreads) = len(panel) - basis.shape[1], np.zeros((2, len(variants["id"])))
-
-    def standardized(members: np.ndarray) -> np.ndarray:
-        values = panel._coding.unpack(calls[members], len(panel)).astype(np.float32)
-        called = values >= 0
-        means[members] = np.sum(values * called, axis=1) / called.sum(axis=1).clip(1)
-        values = (values - means[members, None].astype(np.float32)) * called
-        values -= (values @ basis) @ basis.T
-        lengths = np.linalg.norm(values, axis=1)
-        spreads[members] = np.where(lengths > 1e-2, lengths, 0) / np.sqrt(size)
-        return values / np.where(lengths > 1e-2, lengths, np.inf)[:, None]
-
-    def blocks_of(order: np.ndarray) -> Iterator[Block]:
-        while len(order):
-            columns = standardized(order[: LONGEST + FLANK])
-            correlation = columns @ columns.T
-            end = len(order) if len(order) <= LONGEST else _best_cut(correlation)
-            if len(varying := np.flatnonzero(spreads[order[:end]])):
-                values, vectors = np.linalg.eigh(correlation[np.ix_(varying, varying)])
-                kept = leading(values, size)
-                roots = np.sqrt(cleaned(values, size)[kept]).astype(np.float32)
-                yield Block(order[varying], vectors[:, kept] * roots)
-            order = order[end:]
-
-    chromosome = np.unique(variants["chromosome"].astype(str), return_inverse=True)[1]
-    order = np.lexsort((variants["position"], chromosome))
-    parts = np.split(order, np.flatnonzero(np.diff(chromosome[order])) + 1)
-    return Linkage([block for part in parts for block in blocks_of(part)], means, spreads, size)
+def _write_joined(file: Path, parts: list[np.ndarray]) -> None:
+    """As one flat array, which is never held in memory."""
+    shape = (sum(part.size for part in parts),)
+    with file.open("wb") as stream:
+        header = {"descr": parts[0].dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(stream, header)
+        for part in parts:
+            stream.write(part.astype(parts[0].dtype, copy=False).tobytes())
 
 
-def _best_cut(correlation: np.ndarray) -> int:
-    """Fourth powers count the strong correlations, and hardly the many that are chance."""
-    weights = np.triu(correlation**2, 1) ** 2
-    crossing = np.cumsum(weights.sum(axis=1, dtype=float) - weights.sum(axis=0, dtype=float))
-    return LONGEST // 2 + int(np.argmin(crossing[LONGEST // 2 - 1 : LONGEST]))
+def _split(flat: np.ndarray, shapes: list[Any]) -> list[np.ndarray]:
+    ends = np.cumsum([np.prod(shape) for shape in shapes], dtype=int)
+    return [
+        part.reshape(shape) for part, shape in zip(np.split(np.asarray(flat), ends), shapes, strict=False)
+    ]

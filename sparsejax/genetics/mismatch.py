@@ -6,6 +6,8 @@ raises its variance by λᵀRλ / B. That holds along R̂'s leading directions. 
 and are left out.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.stats import chi2
 
@@ -13,6 +15,7 @@ KEPT_VARIANCE = 0.99
 RIDGE = 0.02  # Added to the correlations when signs are judged.
 CLEAR = 25.0  # A fall in a chi-squared statistic.
 USUAL_PANEL = 500
+SPANNED = 1e-4  # A column with less than this share of its squared length left adds nothing to a fit.
 
 
 def leading(values: np.ndarray, size: float = np.inf) -> np.ndarray:
@@ -52,19 +55,28 @@ def panel_noise(white: np.ndarray, size: float) -> float:
     return max(white @ white - len(white), 0) / (size + len(white))
 
 
-def unexplained(rows: np.ndarray, white: np.ndarray) -> np.ndarray:
-    """What the clear effects among the columns of `rows` leave of w, scaled up for the lost dimensions."""
-    rows, residual = rows / np.linalg.norm(rows, axis=0).clip(1e-30), white
-    for used in range(len(white) // 3 + 1):
-        lengths = np.sum(rows**2, axis=0)
-        gains = (residual @ rows) ** 2 / np.where(lengths > 1e-6, lengths, np.inf)
-        best, left = gains.argmax(), max(len(white) - used - 1, 1)
+def clear_effects(rows: np.ndarray, white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The columns of `rows` that forward selection finds clear in w, and their coefficients."""
+    whole = np.einsum("km,km->m", rows, rows)
+    members, basis, residual, lengths = list[int](), np.zeros((0, len(white)), rows.dtype), white, whole
+    while len(members) <= len(white) // 3:
+        gains = (residual.astype(rows.dtype) @ rows) ** 2 / np.where(
+            lengths > SPANNED * whole, lengths, np.inf
+        )
+        best, left = int(gains.argmax()), max(len(white) - len(members) - 1, 1)
         if gains[best] <= (4 + 2 * np.log(len(gains))) * (residual @ residual - gains[best]) / left:
             break
-        direction = rows[:, best] / np.sqrt(lengths[best])
-        rows = rows - np.outer(direction, direction @ rows)
-        residual = residual - (direction @ residual) * direction
-    return residual * np.sqrt(len(white) / max(len(white) - used, 1))
+        direction = rows[:, best] - (basis @ rows[:, best]) @ basis
+        direction /= np.linalg.norm(direction)
+        members, basis = [*members, best], np.vstack([basis, direction])
+        residual, lengths = residual - (direction @ residual) * direction, lengths - (direction @ rows) ** 2
+    return np.array(members, int), np.linalg.solve(basis @ rows[:, members], basis @ white)
+
+
+def unexplained(rows: np.ndarray, white: np.ndarray) -> np.ndarray:
+    """What the clear effects among the columns of `rows` leave of w, scaled up for the lost dimensions."""
+    members, effects = clear_effects(rows, white)
+    return (white - rows[:, members] @ effects) * np.sqrt(len(white) / max(len(white) - len(members), 1))
 
 
 def is_foreign(
@@ -88,13 +100,16 @@ def is_foreign(
     return bool(chi2.sf(trailing @ trailing, len(trailing)) < 0.003)
 
 
-def contrary_signs(z: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    """The variants, alone or in runs, whose z fits `factor @ factor.T` far better when reversed."""
+def contrary_signs(z: np.ndarray, factor: np.ndarray, noise: Any = 0) -> np.ndarray:
+    """The variants, alone or in runs, whose z fits `factor @ factor.T` far better when reversed.
+
+    `noise` is the variance of any that each has of its own.
+    """
     flipped = np.zeros(len(z), bool)
     if np.abs(z).max() < 3:
         return flipped
     # The ridge also stands for whatever the factor leaves out of each variant.
-    scale = 1 / np.sqrt(RIDGE + (1 - np.sum(factor**2, axis=1)).clip(0) * 3)
+    scale = 1 / np.sqrt(RIDGE + noise + (1 - np.sum(factor**2, axis=1)).clip(0) * 3)
     scaled = factor * scale[:, None]
     capacitance = np.eye(factor.shape[1]) + scaled.T @ scaled
     precision = np.eye(len(z)) - scaled @ np.linalg.solve(capacitance, scaled.T)

@@ -50,8 +50,8 @@ def prune(G: "Genotypes", r2: float, window: int, most_samples: float = np.inf) 
     for chromosome in set(chromosomes.tolist()):
         order = np.flatnonzero(chromosomes == chromosome)
         order = order[np.argsort(variants["position"][order], kind="stable")]
-        columns = functools.partial(_unit_columns, calls, means, samples, G._coding)
-        kept[order] = _prune_in_order(columns, order, np.minimum(means, 2 - means)[order], r2, window)
+        columns = functools.partial(unit_columns, calls, means, samples, G._coding)
+        kept[order] = prune_in_order(columns, order, np.minimum(means, 2 - means)[order], r2, window)
     return kept
 
 
@@ -91,7 +91,7 @@ def principal_components(
     return values * len(G) / max(1, np.count_nonzero(scale)), vectors[:, : len(G)], projection
 
 
-def _unit_columns(
+def unit_columns(
     calls: np.ndarray, means: np.ndarray, samples: int, coding: Coding, index: np.ndarray
 ) -> np.ndarray:
     """(variants, samples), centred and of unit length. Each variant has a table of what a byte holds."""
@@ -105,7 +105,7 @@ def _unit_columns(
     return columns * (1 / np.where(lengths > 1e-3, lengths, np.inf))[:, None]
 
 
-def _prune_in_order(columns: Any, order: np.ndarray, minor: np.ndarray, r2: float, window: int) -> np.ndarray:
+def prune_in_order(columns: Any, order: np.ndarray, minor: np.ndarray, r2: float, window: int) -> np.ndarray:
     """A block at a time, each compared with itself and with the earlier variants that are still kept."""
     kept, earlier = np.zeros(len(order), bool), (np.zeros(0, int), columns(order[:1])[:0])
     for start in range(0, len(order), BLOCK):

@@ -13,6 +13,7 @@ import numpy as np
 
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.lanes import report
+from sparsejax.core.problem import EXCLUDED
 from sparsejax.engines.background import two_classes
 from sparsejax.engines.background.likelihood import RestrictedLikelihood
 from sparsejax.engines.background.mixed_model import NONE, MixedModel
@@ -34,7 +35,6 @@ PRIOR_ODDS = 0.05  # Of a background. Unless the evidence is strong, the model s
 ROUNDS = 4
 ALIKE = 0.75  # A feature that correlates this much with a clear effect could take it into the background.
 HANDICAP = 3.0  # In log-odds. An effect with a t of 5 has about twice as much to spare.
-EXCLUDED = -100  # A feature whose `gamma_offset` is below this has no small effect either.
 
 Rival = Callable[[Batch], np.ndarray]  # From one problem to the features of a purely sparse fit.
 
@@ -173,7 +173,7 @@ class Backgrounds:
         noise = likelihood.terms(ratio)[0] * float(problem.samples) / likelihood.degrees
         share, working = ratio * noise / max(1, (1 + ratio) * noise), None
         design: Any = self.data.design
-        if design.reach:  # A genome is fitted through a synthetic y, whose variance is not the trait's.
+        if design.is_genome:  # A genome is fitted through a synthetic y, whose variance is not the trait's.
             share *= float(problem.target_scale**2 * np.asarray(design.row_shares).sum())
         if not self.data.loss.quadratic:  # A line through 0s and 1s has the log-odds' slope times σ².
             variance = min(ratio / (noise * float(problem.target_scale) ** 2), EFFECT_SCALE**2)

@@ -67,7 +67,8 @@ class SearchedSusie(Wrapper):
         """The most probable subset, and a wider one. Each is empty if it adds nothing to SuSiE's own."""
         if not problem.valid or not problem.target_scale:
             return [], []
-        design, evidence = batch.design, InclusionOdds.of(problem)
+        offset = batch.data.per_feature("gamma_offset", self.inner.gamma_offset, 0)
+        design, evidence = batch.design, InclusionOdds.of(problem, offset)
         leads = np.unique(fit.effect_inclusion[fit.prior_variance > 0].argmax(axis=1))
         own = eliminate(least_squares(design, problem, leads), evidence)
         best = self.search.best(design, problem, evidence, own.members, prune=True)

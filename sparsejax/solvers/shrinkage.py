@@ -14,18 +14,20 @@ from jax.typing import ArrayLike
 from sparsejax.core.arguments import Matrix, check_choice, check_count, check_limit, key_words
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel, rehearsing
+from sparsejax.core.device.compiling import end_rehearsal, kernel, rehearsing
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import divide
-from sparsejax.core.problem import Problem
+from sparsejax.core.problem import Problem, with_offset
 from sparsejax.core.result import Path, at_floor, finish, result
 from sparsejax.core.solver import MonteCarlo
 from sparsejax.core.status import Status
+from sparsejax.data.annotations import read_annotations
 from sparsejax.data.tables import is_traced
 from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.engines.posterior.stepwise import InclusionOdds
+from sparsejax.engines.shrinkage.annotations import Annotations
 from sparsejax.engines.shrinkage.chains import (
     EPOCH,
     KEPT_DRAWS,
@@ -35,7 +37,7 @@ from sparsejax.engines.shrinkage.chains import (
 )
 from sparsejax.engines.shrinkage.prior import noise_floor
 from sparsejax.engines.shrinkage.state import Layout, Model, from_blocks
-from sparsejax.solvers.background import EXCLUDED
+from sparsejax.solvers.genome_shrinkage import genome_fields
 from sparsejax.solvers.preparing import prepare
 
 
@@ -54,11 +56,19 @@ class ShrinkagePath(Path):
         disagreement: (1,) the Monte Carlo variance of a prediction, over σ². Above 0.02, the status is
             `MAX_STEPS`.
         steps: (1,) draws of each chain, after warm-up.
+        annotation_effects: (1, A), what a unit of each annotation adds to the log-odds of a slab; or None.
     """
 
     _measure = "disagreement"
     _attributes = ("steps", "explained", "explained_interval", "noise_variance", "disagreement")
-    _not_by_feature = ("intercept", "explained_interval", "slab_variances", "_draw_intercepts", "_residual")
+    _not_by_feature = (
+        "intercept",
+        "explained_interval",
+        "slab_variances",
+        "annotation_effects",
+        "_draw_intercepts",
+        "_residual",
+    )
 
     inclusion: Array
     explained: Array
@@ -76,6 +86,7 @@ class ShrinkagePath(Path):
     _residual: Array = dataclasses.field(repr=False)
     _spike_width: Array = dataclasses.field(repr=False)  # In sampling variances.
     _spike_share: Array = dataclasses.field(repr=False)
+    annotation_effects: Array | None = None
 
 
 def sample_shrinkage(
@@ -87,6 +98,7 @@ def sample_shrinkage(
     chains: int = 4,
     draws: int | None = None,
     gamma_offset: ArrayLike | None = None,
+    annotations: Any = None,
     sample_weight: ArrayLike | None = None,
     keep: Sequence[int] | None = None,
     fit_intercept: bool = True,
@@ -102,6 +114,8 @@ def sample_shrinkage(
         chains: at least 2, since their differences say when to stop.
         draws: for each chain, after warm-up. None runs until the chains' predictions agree.
         gamma_offset: (D,), added to each feature's prior log-odds of a slab. −1000 excludes a feature.
+        annotations: (D, A), a table that describes the features. Those log-odds also gain a learnt linear
+            function of it. It cannot be traced.
 
     The other arguments are those of `garrote_path`.
 
@@ -112,13 +126,14 @@ def sample_shrinkage(
     """
     check_choice("loss", loss, ("squared", "probit"))
     data = prepare(X, y, sample_weight, keep, fit_intercept, loss="logistic" if loss == "probit" else loss)
-    return fit_path(ShrinkageSampler(key_words(key), chains, draws, gamma_offset), data)
+    table = None if annotations is None else read_annotations(annotations, data.names, data.shape[1])[0]
+    return fit_path(ShrinkageSampler(key_words(key), chains, draws, gamma_offset, table), data)
 
 
 def is_small(design: Design) -> bool:
     """Whether an estimator can search X for effects, and whiten it, in less time than it takes to sample."""
     narrow = design.shape[1] <= hardware().largest_kinship
-    return not design.reach and (narrow or design.entries <= hardware().cached_entries)
+    return narrow or design.entries <= hardware().cached_entries
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,6 +143,7 @@ class ShrinkageSampler(MonteCarlo):
     disagreement = 0.02
 
     gamma_offset: Any
+    annotations: np.ndarray | None  # (D, A)
     search: SubsetSearch | None = None  # An estimator's, for the chains' start.
 
     def __post_init__(self) -> None:
@@ -136,11 +152,15 @@ class ShrinkageSampler(MonteCarlo):
 
     def solve(self, batch: Batch, grid: Any) -> ShrinkagePath:
         data, y = batch.data, batch.outcome.y
-        if batch.design.reach and len(data.kept):
-            raise ValueError(
-                "A genome of summary statistics takes no kept variants. Drop keep, or pass one locus."
-            )
-        gram = 0 if batch.design.reach else Layout.of(batch.design, False).size
+        offset, table = data.per_feature("gamma_offset", self.gamma_offset, 0), None
+        if self.annotations is not None:
+            is_free = np.arange(len(offset)) < data.shape[1]
+            is_free[data.kept] = False
+            known = np.zeros(offset.shape, offset.dtype) if is_traced(offset) else np.nan_to_num(offset)
+            table = Annotations.of(self.annotations, known, is_free)
+        if batch.design.is_genome:
+            return self._of_genome(batch, offset, table)
+        gram = Layout.of(batch.design, False).size
         batch.require_room(self.chains * (KEPT_DRAWS + 6) + gram // (2 * len(batch.targets)))
         if (
             y is not None
@@ -150,8 +170,8 @@ class ShrinkageSampler(MonteCarlo):
             raise ValueError(
                 "y holds a proportion. The probit takes 0 or 1; give each class a row, with its weight."
             )
-        offset = None if self.gamma_offset is None else data.per_feature("gamma_offset", self.gamma_offset, 0)
-        models = _make_models(batch.problems, offset, y)
+        is_plain = self.gamma_offset is None and table is None
+        models = _make_models(batch.problems, None if is_plain else offset, y, table)
         draws = self.draws or 0
         chains = run_chains(
             batch.design,
@@ -163,6 +183,16 @@ class ShrinkageSampler(MonteCarlo):
             self._starts(batch, models),
         )
         return _finish(batch.design, models, chains)
+
+    def _of_genome(self, batch: Batch, offset: np.ndarray, table: Annotations | None) -> ShrinkagePath:
+        end_rehearsal()
+        if len(batch.data.kept):
+            raise ValueError(
+                "A genome of summary statistics takes no kept variants. Drop keep, or pass one locus."
+            )
+        fields = genome_fields(batch, self.key, offset, table, int(self.chains), self.draws or 0)
+        status = Status.CONVERGED if fields["disagreement"] <= self.disagreement else Status.MAX_STEPS
+        return ShrinkagePath(**take(fields | {"status": np.array(status, np.int32)}, (None, None)))
 
     def _starts(self, batch: Batch, models: Model) -> np.ndarray | None:
         """(P, D) the most probable few effects. Chains from nothing may miss some that mask each other."""
@@ -179,17 +209,17 @@ class ShrinkageSampler(MonteCarlo):
 
 
 @kernel()
-@functools.partial(jax.vmap, in_axes=(0, None, 0))
-def _make_models(problem: Problem, offset: Array | None, y: Array | None) -> Model:
+@functools.partial(jax.vmap, in_axes=(0, None, 0, None))
+def _make_models(problem: Problem, offset: Array | None, y: Array | None, table: Annotations | None) -> Model:
     if offset is not None:
-        valid = problem.valid & jnp.isfinite(offset).all()
-        problem = problem._replace(valid=valid, scale=problem.scale * (offset > EXCLUDED))
-        offset = jnp.nan_to_num(offset).clip(-30, 30)
+        problem, offset = with_offset(problem, offset)
     if y is None:
-        return Model(problem, offset, None)
+        return Model(problem, offset, None, table)
     valid = problem.valid & jnp.all((y == 0) | (y == 1) | (problem.root_weight == 0))
     scale = (problem.target_scale > 0).astype(y.dtype)
-    return Model(problem._replace(valid=valid, target_scale=scale, target_origin=0 * scale), offset, y == 1)
+    return Model(
+        problem._replace(valid=valid, target_scale=scale, target_origin=0 * scale), offset, y == 1, table
+    )
 
 
 @kernel()
@@ -237,6 +267,8 @@ def _finish(design: Design, model: Model, chains: Chains) -> ShrinkagePath:
         "_spike_width": means.width * problem.samples,
         "_spike_share": means.background,
     }
+    if model.annotations is not None:
+        more["annotation_effects"] = means.enrichment / model.annotations.spreads
     status = jnp.where(problem.valid, status, Status.INVALID_INPUT)
     coef, status, inclusion, more = take((means.expected.coef, status, means.expected.inclusion, more), None)
     return ShrinkagePath(**finish(problem, coef, status, None, inclusion, **more))

@@ -1,6 +1,7 @@
 """SuSiE, the sum of single effects (Wang, Sarkar, Carbonetto and Stephens, JRSS B 82, 2020)."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import divide, epsilon, root
-from sparsejax.core.problem import Problem
+from sparsejax.core.problem import Problem, with_offset
 from sparsejax.core.result import Path, at_floor, finish, result
 from sparsejax.core.solver import Iterative
 from sparsejax.engines.posterior.single_effects import (
@@ -24,6 +25,7 @@ from sparsejax.engines.posterior.single_effects import (
     Fit,
     SumOfEffects,
     describe_effects,
+    log_softmax,
     solve_effects,
     uses_all,
 )
@@ -66,6 +68,7 @@ def susie(
     *,
     noise_variance: ArrayLike | None = None,
     prior_variance: ArrayLike | None = None,
+    gamma_offset: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     keep: Sequence[int] | None = None,
     fit_intercept: bool = True,
@@ -83,6 +86,7 @@ def susie(
         noise_variance: a scalar or (T,), held fixed. By default it is learnt.
         prior_variance: likewise, of each effect per standard deviation of its column, in the units of y
             squared.
+        gamma_offset: (D,), added to the prior log-odds that an effect is at each feature. −1000 excludes one.
         tol: bound on a sweep's change in `effect_inclusion`, in each effect in standard errors, and in ln σ².
 
     The other arguments are those of `garrote_path`.
@@ -92,7 +96,9 @@ def susie(
     >>> bool((sj.susie(X, y).support[0] == (coef != 0)).all())
     True
     """
-    solver = Susie(None, max_size, init, tol, max_steps, effects, noise_variance, prior_variance)
+    solver = Susie(
+        None, max_size, init, tol, max_steps, effects, noise_variance, prior_variance, gamma_offset
+    )
     return fit_path(solver, prepare(X, y, sample_weight, keep, fit_intercept))
 
 
@@ -103,6 +109,7 @@ class Susie(Iterative):
     effects: int
     noise_variance: Any
     prior_variance: Any
+    gamma_offset: Any
     # Whether `effects` doubles for as long as all are needed. That takes concrete arrays.
     grows: bool = False
     jointly: bool = False  # Whether the effects' sizes are also refitted together, which takes fewer sweeps.
@@ -141,18 +148,20 @@ class Susie(Iterative):
         variances = (
             None if value is None else batch.per_target(name, value) for name, value in given.items()
         )
-        return BestEffects(_make_models(batch.problems, *variances))
+        offset = batch.data.per_feature("gamma_offset", self.gamma_offset, 0)
+        return BestEffects(_make_models(batch.problems, offset, *variances))
 
 
 @kernel()
-@jax.vmap
-def _make_models(problem: Problem, noise: Array | None, prior: Array | None) -> SumOfEffects:
+@functools.partial(jax.vmap, in_axes=(0, None, 0, 0))
+def _make_models(problem: Problem, offset: Array, noise: Array | None, prior: Array | None) -> SumOfEffects:
+    problem, offset = with_offset(problem, offset)
     valid, variances = problem.valid, list[Array]()
     for given in (noise, prior):
         usable = given is None or jnp.isfinite(given) & (given > 0)
         plain = 0 * problem.samples if given is None else divide(root(given), problem.target_scale) ** 2
         valid, variances = valid & usable, [*variances, jnp.where(usable, plain, 0)]
-    return SumOfEffects(problem._replace(valid=valid), *variances)
+    return SumOfEffects(problem._replace(valid=valid), *variances, log_softmax(problem, offset))
 
 
 @kernel(static=("max_size",))

@@ -19,6 +19,7 @@ class Design(Pytree, abc.ABC):
 
     fills: ClassVar[bool] = False  # Whether entries may be missing, so that a prediction needs the means.
     has_columns: ClassVar[bool] = True  # Whether a column costs far less than a product.
+    is_genome: ClassVar[bool] = False  # Whether it is the block-diagonal stand-in for summary statistics.
 
     @property
     @abc.abstractmethod
@@ -34,11 +35,6 @@ class Design(Pytree, abc.ABC):
     def entries(self) -> int:
         """How many numbers a product reads."""
         return self.shape[0] * self.shape[1]
-
-    @property
-    def reach(self) -> int | None:
-        """Columns that are this far apart are orthogonal, if any are known to be."""
-        return None
 
     def laid_out(self) -> "Design":
         """The design for a solver's many products, if making it has been put off."""

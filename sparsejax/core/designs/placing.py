@@ -44,7 +44,7 @@ def place(X: Any, dtype: Any, uses: Any | None, pad: bool = False) -> tuple[Desi
     if isinstance(X, Identity) and pad:
         X = Identity(padded_side(X.size), X.dtype)
     if isinstance(X, BlockDiagonal):
-        own = X._replace(transposed=X.transposed.astype(dtype, copy=False), origin=X.origin.astype(dtype))
+        own = X._replace(**{name: getattr(X, name).astype(dtype) for name in ("gains", "spread", "origin")})
         return jax.device_put(own), X.origin
     if isinstance(X, Design):
         return X, np.zeros(X.shape[1], dtype)

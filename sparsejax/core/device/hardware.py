@@ -33,6 +33,7 @@ class Hardware(NamedTuple):
     gibbs_block: int  # Features that a sampler draws together.
     collapsed_at_once: int  # Up to this size of its rotated X, adaptive shrinkage integrates the spike out,
     collapsed_entries: int  # and up to this size it does so once single-site draws have proved to crawl.
+    blocks_at_once: int  # Blocks of a genome that its sampler visits side by side.
     enumerated_levels: int  # Two to this many subsets are scored at once.
     derivative_points: int  # Points whose derivatives are solved for together.
     problems_in_turns: bool  # Whether problems work one at a time, so that each stays in the cache.
@@ -71,6 +72,7 @@ CPU = Hardware(
     gibbs_block=256,
     collapsed_at_once=2**18,
     collapsed_entries=2**25,
+    blocks_at_once=64,
     enumerated_levels=11,
     derivative_points=16,  # Sparse points need far fewer columns and steps than dense ones.
     problems_in_turns=True,
@@ -103,6 +105,7 @@ ACCELERATOR = Hardware(
     gibbs_block=2048,
     collapsed_at_once=2**22,
     collapsed_entries=2**26,
+    blocks_at_once=1024,
     enumerated_levels=18,
     derivative_points=2**20,
     problems_in_turns=False,

@@ -1,9 +1,9 @@
 """The sum of single effects (Wang, Sarkar, Carbonetto and Stephens, JRSS B 82, 2020), in the plain problem.
 
 Each effect in turn is fitted to the residual of the others. With b̂ = Xᵀr, its variance s² = σ²/N, z = b̂/s, a
-prior variance v and ρ = v/(v + s²),
+prior variance v and ρ = v/(v + s²), and with π the prior on its position,
 
-    α = softmax(ρ z²/2),    the effect, given its position, is N(ρ b̂, ρ s²),
+    α = softmax(ln π + ρ z²/2),    the effect, given its position, is N(ρ b̂, ρ s²),
 
 v maximises the mean Bayes factor √(1 − ρ) exp(ρ z²/2), and σ² is the expected squared error.
 """
@@ -37,6 +37,7 @@ class SumOfEffects(NamedTuple):
     problem: Problem
     known_noise: Array
     known_prior: Array
+    log_share: Array  # (D,) the prior probability of each position.
 
     def noise_for(self, error: Array) -> Array:
         """The floor is the rounding of the expected error, which on noise-free data is all there is of it."""
@@ -71,27 +72,27 @@ class Fit(NamedTuple):
         return on_host(self.status) != RUNNING
 
 
-def single_effect(problem: Problem, estimate: Array, prior: Array, noise: Array) -> Effect:
+def single_effect(model: SumOfEffects, estimate: Array, prior: Array, noise: Array) -> Effect:
+    problem = model.problem
     chex.assert_equal_shape([estimate, problem.scale])
     sampling = noise / problem.samples
     kept, lost, squares = prior / (prior + sampling), sampling / (prior + sampling), estimate**2 / sampling
-    log_probability = _log_softmax(problem, kept * squares / 2)
+    log_probability = log_softmax(problem, model.log_share + kept * squares / 2)
     probability = jnp.exp(log_probability) * problem.free
-    count = jnp.maximum(problem.free.sum(dtype=noise.dtype), 1)
-    divergence = jnp.sum(probability * (log_probability + jnp.log(count) + kept * lost * squares / 2))
+    divergence = jnp.sum(probability * (log_probability - model.log_share + kept * lost * squares / 2))
     divergence -= (jnp.log(lost) + kept) / 2
     return Effect(probability, kept * estimate, kept * sampling, prior, divergence)
 
 
-def best_prior(problem: Problem, estimate: Array, noise: Array) -> Array:
+def best_prior(model: SumOfEffects, estimate: Array, noise: Array) -> Array:
     """v, or 0 if nothing does better. It is stationary where 1 − ρ is one over the mean of z² under α."""
-    sampling = noise / problem.samples
-    squares = estimate**2 / sampling * problem.free
+    problem, sampling = model.problem, noise / model.problem.samples
+    squares, shares = estimate**2 / sampling * problem.free, jnp.exp(model.log_share) * problem.free
     top = jnp.maximum(squares.max(), 1)
     below = squares - top
 
     def newton(_: Array, lost: Array) -> Array:
-        weights = jnp.exp((1 - lost) * below / 2) * problem.free
+        weights = jnp.exp((1 - lost) * below / 2) * shares
         total, first, second = jnp.sum(jnp.stack([weights, weights * below, weights * below**2]), axis=1)
         shortfall = divide(first, total)
         mean, spread = jnp.maximum(top + shortfall, 1), divide(second, total) - shortfall**2
@@ -99,8 +100,7 @@ def best_prior(problem: Problem, estimate: Array, noise: Array) -> Array:
         return jnp.clip(lost + (1 / mean - lost) / jnp.clip(1 - spread / (2 * mean**2), 0.25, 1), 1 / top, 1)
 
     lost = lax.fori_loop(0, NEWTON_STEPS, newton, 1 / top)
-    total = jnp.sum(jnp.exp((1 - lost) * below / 2) * problem.free)
-    average = divide(total, problem.free.sum(dtype=top.dtype))
+    average = jnp.sum(jnp.exp((1 - lost) * below / 2) * shares)
     log_factor = (jnp.log(lost) + (1 - lost) * top) / 2 + jnp.log(average)
     return jnp.where(log_factor > 1e-5, sampling * (1 - lost) / lost, 0)
 
@@ -211,8 +211,8 @@ def _sweep(design: Design, model: SumOfEffects, covariance: Array, old: Fit) -> 
     def refit(which: Array, state: tuple[Array, tuple[Effect, Array, Array]]) -> Any:
         gradient, parts = state
         estimate = gradient + parts[2][which]
-        prior = jnp.where(model.known_prior > 0, model.known_prior, best_prior(problem, estimate, old.noise))
-        effect = single_effect(problem, estimate, prior, old.noise)
+        prior = jnp.where(model.known_prior > 0, model.known_prior, best_prior(model, estimate, old.noise))
+        effect = single_effect(model, estimate, prior, old.noise)
 
         def products() -> tuple[Array, Array]:
             # Subnormal numbers would make them several times slower.
@@ -241,7 +241,7 @@ def _sweep(design: Design, model: SumOfEffects, covariance: Array, old: Fit) -> 
     return Fit(effects, fitted, response, noise, jnp.maximum(change, 0), old.steps + 1, old.status)
 
 
-def _log_softmax(problem: Problem, scores: Array) -> Array:
+def log_softmax(problem: Problem, scores: Array) -> Array:
     return jax.nn.log_softmax(jnp.where(problem.free, scores, -1e30))
 
 
@@ -287,7 +287,7 @@ class BestEffects(Optimum):
         # One more update gives derivatives to the positions that are too improbable to be unknowns.
         problem, (effects, fitted, noise) = self.model.problem, self._state(design, unknowns)
         estimate = problem.correlate(design, problem.target - fitted.sum(axis=0) + fitted)
-        effects = jax.vmap(single_effect, (None, 0, 0, None))(problem, estimate, effects.prior, noise)
+        effects = jax.vmap(single_effect, (None, 0, 0, None))(self.model, estimate, effects.prior, noise)
         coef, intercept = problem.restore(effects.coef.sum(axis=0))
         fields = describe_effects(problem, effects, problem.multiply(design, effects.coef), noise)
         return fields | {"coef": coef, "intercept": intercept}
@@ -297,5 +297,5 @@ class BestEffects(Optimum):
         estimate, variances = unknowns[: -count - 1].reshape(count, -1), jnp.exp(unknowns[-count - 1 :])
         prior = jnp.where(model.known_prior > 0, model.known_prior, variances[:-1])
         noise = model.noise_for(variances[-1])
-        effects = jax.vmap(single_effect, (None, 0, 0, None))(model.problem, estimate, prior, noise)
+        effects = jax.vmap(single_effect, (None, 0, 0, None))(model, estimate, prior, noise)
         return effects, model.problem.multiply(design, effects.coef), noise

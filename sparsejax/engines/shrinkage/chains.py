@@ -20,6 +20,7 @@ from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import block_width, drive, next_lanes, over_problems, put, select, take
 from sparsejax.core.linalg import divide, inner
 from sparsejax.engines.shrinkage import collapsed, probit, single_site
+from sparsejax.engines.shrinkage.annotations import Enrichment
 from sparsejax.engines.shrinkage.prior import SLABS, WIDEST, Parameters, Prior, noise_floor
 from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model, from_blocks
 from sparsejax.engines.shrinkage.sweep import sweep, unit_of
@@ -46,6 +47,7 @@ class Sums(NamedTuple):
     background: Array  # Its share of the variance.
     explained: Array
     rounding: Array  # How far it moved the RSS, in units of σ²/N.
+    enrichment: Array | None  # θ.
 
 
 class History(NamedTuple):
@@ -78,11 +80,7 @@ class Chains(NamedTuple):
 def can_collapse(design: Design) -> bool:
     """Whether X is small enough to decompose, and to hold rotated."""
     side, features = min(design.shape), design.shape[1]
-    return (
-        not design.reach
-        and side <= hardware().largest_kinship
-        and side * features <= hardware().collapsed_entries
-    )
+    return side <= hardware().largest_kinship and side * features <= hardware().collapsed_entries
 
 
 def run_chains(
@@ -148,13 +146,22 @@ def _init(design: Design, models: Model, starts: Array | None, count: int, layou
         odds = apart[:, None] * jnp.minimum(0.03 * noise / prior.slabs, 0.2 * features) / prior.exposure
         parameters = Parameters(odds, 0.2 * apart * noise / features, jnp.full(count, noise))
         coef, target, residual = (jnp.tile(each, (count, 1)) for each in (start, target, residual))
-        coef = layout.to_blocks(coef, design)
+        coef = layout.to_blocks(coef)
         nothing, scalars, component = 0 * coef, zeros(count), (SLABS * (coef != 0)).astype(jnp.int8)
         empty = ~problem.valid | (problem.target_scale == 0)
+        learnt = None if model.annotations is None else Enrichment.start(count, model.annotations)
         return Chains(
-            chain=Chain(coef, nothing, component, target, residual, 0 * target, intercepts, parameters),
+            chain=Chain(
+                coef, nothing, component, target, residual, 0 * target, intercepts, parameters, learnt
+            ),
             prior=prior,
-            sums=Sums(Expected(nothing, nothing, nothing), 0 * target, 0 * intercepts, *[scalars] * 5),
+            sums=Sums(
+                Expected(nothing, nothing, nothing),
+                0 * target,
+                0 * intercepts,
+                *[scalars] * 5,
+                learnt and learnt.effects,
+            ),
             history=History(0 * problem.target, 0 * problem.target),
             draws=zeros((KEPT_DRAWS, count, design.shape[1])),
             draw_intercepts=zeros((KEPT_DRAWS, *intercepts.shape)),
@@ -216,6 +223,7 @@ def _sweep(key: Array, design: Design, model: Model, prepared: Any, draws: Array
         background=jnp.sum(chain.background**2, axis=1) / (signal + noise),
         explained=explained,
         rounding=rounding,
+        enrichment=chain.enrichment and chain.enrichment.effects,
     )
     counts = ~warming & ((draws == 0) | (chains.counted < draws))
     return chains._replace(

@@ -72,7 +72,7 @@ def draw_effects(
     """τ, and then every effect. Also (C,) how far rounding in the rotation moved the RSS, in units of e."""
     problem, (columns, values), keys = model.problem, rotated, jax.random.split(key, 4)
     layout, error = Layout.of(design, True), (chain.parameters.noise / model.problem.samples)[:, None]
-    free = layout.to_blocks(problem.free[None], design)
+    free = layout.to_blocks(problem.free[None])
 
     def times(coef: Array) -> Array:
         """From (blocks, C, B) to (C, R)."""
@@ -84,7 +84,7 @@ def draw_effects(
         return products.reshape(len(left), layout.blocks, -1).swapaxes(0, 1)
 
     # The residual is rotated, and not y, so that rounding errors are in proportion to the noise.
-    residual = divide(times(layout.to_blocks(problem.correlate(design, chain.residual), design)), values)
+    residual = divide(times(layout.to_blocks(problem.correlate(design, chain.residual))), values)
     left = residual + times(chain.small)
     width = _draw_width(keys[0], prior, chain.parameters.width, values, error, left)
     precision = 1 / (error + width[:, None] * values)
@@ -161,7 +161,7 @@ def _draw_slabs(
     first, second = jax.random.split(key)
     shape, dtype = chain.coef.shape, chain.coef.dtype
     randoms = jax.random.uniform(first, shape, dtype), jax.random.normal(second, shape, dtype)
-    offsets = None if model.offset is None else layout.to_blocks(model.offset, design)
+    offsets = None if model.offset is None else layout.to_blocks(model.offset)
     columns = rotated.columns.reshape(layout.blocks, layout.size, -1)
     large = jnp.where(chain.component > 0, chain.coef - chain.small, 0)
     left, (large, component, expected) = lax.scan(visit, left, (columns, offsets, large, *randoms))

@@ -88,7 +88,7 @@ def noise_floor(like: Array) -> float:
 
 
 def draw_odds(key: Array, prior: Prior, odds: Array, counts: Array, factors: Array | None) -> Array:
-    """λ, given how many effects each slab has. `factors` (D,) is e^offset, or 0 for a feature that is out.
+    """λ, given how many effects each slab has. `factors` (..., D) is e^offset, or 0 for a feature that is out.
 
     An exponential variable for each feature, whose rate is the sum of its odds, makes the draw conjugate.
     """
@@ -97,7 +97,7 @@ def draw_odds(key: Array, prior: Prior, odds: Array, counts: Array, factors: Arr
         exposure = jax.random.gamma(first, prior.features, odds.shape[:1], odds.dtype)
         exposure /= 1 + odds.sum(axis=1)
     else:
-        waits = jax.random.exponential(first, (len(odds), len(factors)), odds.dtype)
+        waits = jax.random.exponential(first, (len(odds), factors.shape[-1]), odds.dtype)
         exposure = jnp.sum(waits * factors / (1 + odds.sum(axis=1, keepdims=True) * factors), axis=1)
     gammas = jax.random.gamma(second, SLAB_SHAPE + counts, dtype=odds.dtype)
     return jnp.maximum(gammas / (prior.rates + exposure[:, None]), 1e-30)
@@ -127,7 +127,9 @@ def draw_stretch(
     return mean + jax.random.normal(second, mean.shape, mean.dtype) / jnp.sqrt(precision)
 
 
-def draw_factor(key: Array, log_density: Callable[[Array], Array], like: Array, widest: float = 1) -> Array:
+def draw_factor(
+    key: Array, log_density: Callable[[Array], Array], like: Array, widest: Array | float = 1
+) -> Array:
     """(C,) a factor for some parameter, given the log density (LATTICE, C) of the log of each factor.
 
     It is a Gibbs draw among evenly spaced logs, of a random spacing up to `widest`, with the present

@@ -79,7 +79,7 @@ def _metropolis(
 ) -> Chain:
     """The proposal is part of Newton's step, plus the noise that would keep a normal posterior as it is."""
     keys, dtype, count = jax.random.split(key, 3), design.dtype, len(problem.basis)
-    free = layout.to_blocks(problem.free, design)
+    free = layout.to_blocks(problem.free)
     priority = free * (chain.component.max(axis=1) + 1 + 2 * jax.random.uniform(keys[0], free.shape))
     block, place = jnp.divmod(strongest(priority.ravel(), min(JOINTLY, free.size)), layout.size)
     columns = problem.padded_columns(design, layout.members(design)[block, place])

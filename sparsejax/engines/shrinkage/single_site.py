@@ -11,20 +11,17 @@ from jax import Array, lax
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, wait
 from sparsejax.core.device.hardware import hardware
-from sparsejax.core.linalg import divide, inner, matmul
+from sparsejax.core.linalg import inner
 from sparsejax.core.problem import Problem
 from sparsejax.engines.shrinkage.prior import Prior, draw_stretch, draw_width
 from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model
-from sparsejax.kernels.gibbs import Draw, Mixture, draw, sweep_block
+from sparsejax.kernels.gibbs import Draw, Mixture, sweep_block
 
-RUN = 32  # It divides the length of every locus.
 ENTRIES_PER_CALL = 2**28  # Of X, whose Gram matrices are found before Ctrl-C is heard.
 
 
 def find_grams(design: Design, problems: Problem) -> Array:
-    """(P, blocks, B, B) the strict upper triangle of each block's Gram matrix; or for loci, `_run_grams`."""
-    if design.reach:
-        return _run_grams(design, problems)
+    """(P, blocks, B, B) the strict upper triangle of each block's Gram matrix."""
     blocks, size, _ = Layout.of(design, False)
     at_once = min(blocks, max(1, ENTRIES_PER_CALL // (size * design.shape[0])))
     grams = _zeros(problems.samples, (len(problems.valid), blocks, size, size))
@@ -39,8 +36,7 @@ def draw_effects(
     """Every effect, and then τ."""
     keys, shape, dtype = jax.random.split(key, 4), chain.coef.shape, design.dtype
     randoms = jax.random.uniform(keys[0], shape, dtype), *jax.random.normal(keys[1], (2, *shape), dtype)
-    visit_all = _by_locus if design.reach else _by_block
-    (residual, background), (coef, small, component, expected) = visit_all(
+    (residual, background), (coef, small, component, expected) = _by_block(
         grams, design, model, prior, chain, randoms
     )
 
@@ -75,25 +71,6 @@ def _fill_grams(design: Design, problems: Problem, grams: Array, first: Array, c
     return lax.dynamic_update_slice_in_dim(grams, found, first, 1)
 
 
-@kernel()
-def _run_grams(design: Any, problems: Problem) -> Array:
-    """(P, M, RUN, loci) for a block-diagonal X: each feature's products with its run of neighbours."""
-
-    def of_problem(problem: Problem) -> Array:
-        weight = problem.root_weight.reshape(len(design.member), 1, -1)
-
-        def gram(run: tuple[Array, Array]) -> Array:
-            columns = lax.dynamic_slice_in_dim(design.transposed, run[0], RUN, 1)
-            columns = columns * weight * run[1].T[..., None]
-            return jax.vmap(inner, out_axes=-1)(columns, columns)
-
-        scales = Layout.of(design, False).to_blocks(divide(1.0, problem.scale), design)
-        runs = jnp.arange(0, design.reach, RUN), scales.reshape(-1, RUN, len(weight))
-        return lax.collapse(lax.map(gram, runs), 0, 2)
-
-    return lax.map(of_problem, problems)
-
-
 def _by_block(grams: Any, design: Design, model: Model, prior: Prior, chain: Chain, randoms: tuple) -> tuple:
     """The new residual and background, and what `_outcome` says of each block."""
     # In turns, each problem iterates only as often as it needs, with its Gram matrix in the cache.
@@ -110,42 +87,9 @@ def _by_block(grams: Any, design: Design, model: Model, prior: Prior, chain: Cha
         return (residual - moved[0], background + moved[1]), outcome
 
     layout = Layout.of(design, False)
-    offsets = None if model.offset is None else layout.to_blocks(model.offset, design)
+    offsets = None if model.offset is None else layout.to_blocks(model.offset)
     blocks = layout.members(design), grams, offsets, chain.coef, chain.small, *randoms
     return lax.scan(visit, (chain.residual, chain.background), blocks)
-
-
-def _by_locus(grams: Array, design: Any, model: Model, prior: Prior, chain: Chain, randoms: tuple) -> tuple:
-    """The same for a block-diagonal X. Loci share no rows, so all go side by side, a feature at a time.
-
-    Within a short run of features, their estimates are updated in place of the residual.
-    """
-    problem, loci, layout = model.problem, len(design.member), Layout.of(design, False)
-    weight = problem.root_weight.reshape(loci, 1, -1)
-
-    def visit(moves: Array, feature: tuple) -> tuple[Array, tuple]:
-        place, estimate, products, scale, offset, old, uniform, normal, split = feature
-        mixture = _mixture(model, prior, chain, offset)
-        estimate += old + sum(moves[k] * products[k] for k in range(RUN))  # `jnp.sum` is ten times slower.
-        new = draw(mixture, estimate, uniform, normal)
-        return moves.at[place].set(old - new.coef), _outcome(prior, chain, mixture, new, split, scale > 0)
-
-    def visit_run(fits: Array, run: tuple) -> tuple[Array, tuple]:
-        first, (old_small, gram, scale, offset, old, *randoms) = run
-        columns = lax.dynamic_slice_in_dim(design.transposed, first, RUN, 1)
-        estimates = jax.vmap(inner, out_axes=-1)(columns, fits[:, : old.shape[1]] * weight) * scale[:, None]
-        features = jnp.arange(RUN), estimates, gram, scale, offset, old, *randoms
-        moves, outcome = lax.scan(visit, jnp.zeros_like(old), features)
-        moves = jnp.concatenate([moves, outcome[1] - old_small], axis=1) * scale[:, None]
-        return fits + weight * matmul(moves.T, columns), outcome
-
-    offsets = None if model.offset is None else layout.to_blocks(model.offset, design)
-    features = chain.small, grams, layout.to_blocks(divide(1.0, problem.scale), design), offsets, chain.coef
-    runs = jax.tree.map(lambda field: field.reshape(-1, RUN, *field.shape[1:]), (*features, *randoms))
-    fits = jnp.concatenate([chain.residual, chain.background]).reshape(-1, loci, weight.shape[-1])
-    fits, outcome = lax.scan(visit_run, fits.swapaxes(0, 1), (jnp.arange(0, design.reach, RUN), runs))
-    outcome = jax.tree.map(lambda field: lax.collapse(field, 0, 2), outcome)
-    return jnp.split(lax.collapse(fits.swapaxes(0, 1), 1), 2), outcome
 
 
 def _mixture(model: Model, prior: Prior, chain: Chain, offset: Array | None) -> Mixture:

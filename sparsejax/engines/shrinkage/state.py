@@ -8,6 +8,7 @@ from jax import Array, lax
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.problem import Problem
+from sparsejax.engines.shrinkage.annotations import Annotations, Enrichment
 from sparsejax.engines.shrinkage.prior import Parameters
 from sparsejax.kernels.gibbs import Draw, Mixture
 
@@ -18,8 +19,9 @@ class Model(NamedTuple):
     """What does not change from sweep to sweep."""
 
     problem: Problem
-    offset: Array | None  # (D,) of each feature's log-odds of being in a slab.
+    offset: Array | None  # (D,) of each feature's log-odds of being in a slab; (C, D) with what is learnt.
     cases: Array | None  # (N,) true or false, for two classes.
+    annotations: Annotations | None
     running: Any = None  # If it is false the draws are discarded, so a block need not iterate.
 
 
@@ -34,6 +36,7 @@ class Chain(NamedTuple):
     background: Array  # (C, N) X times `small`.
     intercepts: Array  # (C, 1 + kept) the target in `problem.basis`.
     parameters: Parameters
+    enrichment: Enrichment | None
 
 
 class Expected(NamedTuple):
@@ -52,10 +55,7 @@ class Expected(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """A block's features are far apart, and so seldom correlated.
-
-    For a block-diagonal X, a block has one feature of each locus.
-    """
+    """A block's features are far apart, and so seldom correlated."""
 
     blocks: int
     size: int
@@ -64,8 +64,6 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, design: Design, collapsed: bool) -> "Layout":
         rows, features = design.shape
-        if design.reach:
-            return cls(design.reach, len(design.member), False)  # type: ignore[attr-defined]
         # A block's Gram matrix should be small beside its columns, and those should fit in the cache.
         room = min(rows, max(128, rows // 4), hardware().packed_block // rows)
         size = min(
@@ -73,20 +71,18 @@ class Layout(NamedTuple):
         )
         return cls(-(-features // size), size, collapsed)
 
-    def to_blocks(self, values: Array, design: Any, filling: float = 0) -> Array:
+    def to_blocks(self, values: Array, filling: float = 0) -> Array:
         """From (..., D) to (blocks, ..., B)."""
-        if design.reach:
-            return jnp.moveaxis(jnp.take(values, design.member, axis=-1, fill_value=filling), -1, 0)
         widths = [(0, 0)] * (values.ndim - 1) + [(0, self.blocks * self.size - values.shape[-1])]
         values = jnp.pad(values, widths, constant_values=filling)
         return jnp.moveaxis(values.reshape(*values.shape[:-1], self.size, self.blocks), -1, 0)
 
     def members(self, design: Design) -> Array:
         """(blocks, B) the features of each block, with D for padding."""
-        return self.to_blocks(jnp.arange(design.shape[1], dtype=jnp.int32), design, design.shape[1])
+        return self.to_blocks(jnp.arange(design.shape[1], dtype=jnp.int32), design.shape[1])
 
 
-def from_blocks(values: Array, design: Any) -> Array:
+def from_blocks(values: Array, design: Design) -> Array:
     """From (blocks, ..., B) to (..., D)."""
     values = lax.collapse(jnp.moveaxis(values, 0, -1), values.ndim - 2)
-    return values[..., design.slot] if design.reach else values[..., : design.shape[1]]
+    return values[..., : design.shape[1]]

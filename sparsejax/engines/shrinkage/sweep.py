@@ -1,4 +1,4 @@
-"""One sweep of C chains on one problem: any liabilities, every effect, and then the prior's parameters."""
+"""One sweep of C chains on one problem: any annotations and liabilities, every effect, and then the prior's parameters."""
 
 from typing import Any
 
@@ -7,9 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.designs.base import Design
+from sparsejax.core.linalg import matmul
 from sparsejax.engines.shrinkage import collapsed, probit, single_site
+from sparsejax.engines.shrinkage.annotations import draw_enrichment
 from sparsejax.engines.shrinkage.prior import SLABS, Parameters, Prior, draw_odds, noise_floor
-from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model
+from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model, from_blocks
 
 
 def sweep(
@@ -22,6 +24,19 @@ def sweep(
     problem, keys = model.problem, jax.random.split(key, 4)
     layout = Layout.of(design, isinstance(prepared, collapsed.Rotated))
     within: Any = 0
+    fixed, table = model.offset, model.annotations
+    if table is not None and fixed is not None and chain.enrichment is not None:
+        in_slabs = from_blocks(chain.component > 0, design).astype(design.dtype)
+        totals = matmul(in_slabs, table.table.astype(design.dtype))
+        levels = fixed[table.sampled] + jnp.log(chain.parameters.odds.sum(axis=1, keepdims=True))
+        table = table._replace(weights=table.weights * problem.free[table.sampled])
+        learnt = draw_enrichment(
+            jax.random.fold_in(key, 4), table, chain.enrichment, totals, levels, jax.nn.softplus
+        )
+        chain, model = (
+            chain._replace(enrichment=learnt),
+            model._replace(offset=fixed + table.offsets(learnt.effects)),
+        )
     if model.cases is not None:
         chain, within = probit.refresh(keys[0], design, layout, problem, model.cases, prior, chain, warming)
     unit = unit_of(model, chain)

@@ -140,7 +140,11 @@ class Estimator(LinearModel, abc.ABC):
             )
         fitted |= reporting.unbounded_effects(data, data.names)
         if not data.target_shape:
-            public = {name: value for name, value in fitted.items() if name.endswith("_")}
+            public = {
+                name: value
+                for name, value in fitted.items()
+                if name.endswith("_") and not name.endswith("names_")
+            }
             fitted |= jax.tree.map(lambda field: field[0] if np.ndim(field) else field, public)
         return fitted
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparsejax.core.arguments import kept_indices
+from sparsejax.core.designs.base import Source
 from sparsejax.data.columns import by_name, column_indices
 from sparsejax.data.dataset import Dataset
 from sparsejax.data.levels import source_columns
@@ -51,6 +52,12 @@ def with_options_matched(estimator: Any, dataset: Dataset, names: Any, levels: d
         vars(method).pop(name, None)
     if levels:
         _spread_over_indicators(method, names, source_columns(levels, dataset.X.shape[1]))
+    if (labels := index_of(offset := getattr(method, "gamma_offset", None))) is not None and (
+        isinstance(dataset.X, Source) or not dataset.has_rows
+    ):
+        # One table of prior odds serves studies that have only some of its variants.
+        if dataset.names is not None and (is_wanted := labels.isin(dataset.names)).any():
+            method.gamma_offset = offset[is_wanted]
     axes: list[tuple[Any, ...]] = [(PER_FEATURE, dataset.names, dataset.X.shape[1], "X")]
     if dataset.y.ndim == 2:
         grids = [name for name in GRIDS if is_frame(getattr(method, name, None))]

@@ -1,0 +1,145 @@
+"""Cutting a reference panel's genome into blocks where little correlation crosses, and decomposing each.
+
+How far linkage reaches is a matter of distance, whatever the density of the variants. Distance is counted
+here in tags: common variants that are nearly unlinked. People have some 50 in a megabase. Unlike base pairs,
+that serves any species and any region, and needs only the variants' order.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from sparsejax.core.device.threads import in_threads
+from sparsejax.genetics.genotypes import Genotypes
+from sparsejax.genetics.mismatch import cleaned, leading
+from sparsejax.genetics.quality import count_calls
+from sparsejax.genetics.structure import ENOUGH_SAMPLES, prune_in_order, unit_columns
+
+import os
+
+SHORTEST, LONGEST = eval(os.environ.get("BL", "32, 80"))  # Tags in a block.
+REACH = int(os.environ.get("RE", 64))  # Tags. Blocks that are further apart are taken to be unlinked.
+COMMON, UNLINKED, WINDOW = 0.05, 0.2, 200  # A tag's least frequency; and the r² and window of the pruning.
+VARIANTS_PER_TAG = 500  # So many also count as a tag, which bounds a block's size.
+COMPARED = 512  # Variants whose correlations decide where a block ends.
+
+Columns = Callable[[np.ndarray], np.ndarray]  # From variants to their rows of unit length.
+
+
+class Block(NamedTuple):
+    members: np.ndarray  # (M,) columns of the panel, in order along a chromosome.
+    factor: np.ndarray  # (M, K) UΛ^½ in float16, for the leading eigenvectors of their correlations.
+
+
+class Link(NamedTuple):
+    """The correlations between two nearby blocks are `first.factor @ matrix @ second.factor.T`."""
+
+    first: int
+    second: int
+    matrix: np.ndarray  # In float16.
+
+
+class Decomposed(NamedTuple):
+    blocks: list[Block]  # Of the variants that vary.
+    links: list[Link]
+    means: np.ndarray  # (D,)
+    spreads: np.ndarray  # (D,) standard deviations, once any covariates are fitted.
+    size: int  # How many people, less the covariates.
+
+
+def decompose(panel: Genotypes) -> Decomposed:
+    """No matrix is formed whose sides are both longer than the number of people."""
+    calls, people, coding = panel._on_host(), len(panel), panel._coding
+    covariates = np.asarray(panel._covariates, float)
+    basis = scipy.linalg.orth(covariates - covariates.mean(axis=0)).astype(np.float32)
+    *_, missing, copies = count_calls(calls, people, coding)
+    means, spreads = copies / np.maximum(people - missing, 1), np.zeros(len(calls))
+    size, minor = people - basis.shape[1], np.minimum(means, 2 - means) / 2
+    few = min(people, ENOUGH_SAMPLES)
+    of_few = functools.partial(unit_columns, calls[:, : -(-few // coding.per_byte)], means, few, coding)
+
+    def adjusted(members: np.ndarray) -> np.ndarray:
+        values = coding.unpack(calls[members], people).astype(np.float32)
+        values = (values - means[members, None].astype(np.float32)) * (values >= 0)
+        values -= (values @ basis) @ basis.T
+        lengths = np.sqrt(np.einsum("vn,vn->v", values, values))
+        spreads[members] = np.where(lengths > 1e-2, lengths, 0) / np.sqrt(size)
+        return values / np.where(lengths > 1e-2, lengths, np.inf)[:, None]
+
+    def of_chromosome(order: np.ndarray) -> tuple[list[Block], list[Link]]:
+        is_common = minor[order] >= min(COMMON, np.median(minor[order]))
+        distance = _distances(of_few, order, is_common, minor)
+        blocks, links, near = list[Block](), list[Link](), list[tuple[int, float, np.ndarray]]()
+        for start, end in _spans(adjusted, order, is_common, distance):
+            columns = adjusted(members := order[start:end])
+            if (varies := spreads[members] > 0).any():
+                factor, people_side = _factor(columns[varies], size)
+                near = [each for each in near if distance[start] - each[1] < REACH]
+                links += [Link(at, len(blocks), np.float16(own.T @ people_side)) for at, _, own in near]
+                near.append((len(blocks), distance[end - 1], people_side))
+                blocks.append(Block(members[varies], factor))
+        return blocks, links
+
+    chromosome = np.unique(panel._labels.chromosomes.astype(str), return_inverse=True)[1]
+    order = np.lexsort((panel._labels.variants["position"], chromosome))
+    blocks, links = list[Block](), list[Link]()
+    for own, theirs in in_threads(
+        of_chromosome, np.split(order, np.flatnonzero(np.diff(chromosome[order])) + 1)
+    ):
+        links += [Link(first + len(blocks), second + len(blocks), matrix) for first, second, matrix in theirs]
+        blocks += own
+    return Decomposed(blocks, links, means, spreads, size)
+
+
+def _distances(columns: Columns, order: np.ndarray, is_common: np.ndarray, minor: np.ndarray) -> np.ndarray:
+    """Of each variant from the start of its chromosome. Pruning twice lets the window reach far enough."""
+    tags = np.flatnonzero(is_common)
+    for _ in range(2):
+        if len(tags):
+            tags = tags[prune_in_order(columns, order[tags], minor[order[tags]], UNLINKED, WINDOW)]
+    return np.cumsum(np.bincount(tags, minlength=len(order)) + 1 / VARIANTS_PER_TAG)
+
+
+def _spans(
+    columns: Columns, order: np.ndarray, is_common: np.ndarray, distance: np.ndarray
+) -> Iterator[tuple[int, int]]:
+    """Each cut is found among common variants that are thinned out, and then among all those near it."""
+    start = 0
+    while distance[-1] - distance[start] > LONGEST:
+        first, last, end = np.searchsorted(
+            distance, distance[start] + [SHORTEST, LONGEST, LONGEST + SHORTEST]
+        )
+        common = start + np.flatnonzero(is_common[start:end])
+        step = 1 + len(common) // COMPARED
+        cut = _best_cut(columns, order, common[::step], first, last)
+        nearby = np.arange(max(start, cut - COMPARED // 2), min(end, cut + COMPARED // 2))
+        cut = _best_cut(columns, order, nearby, max(first, cut - 4 * step), min(last, cut + 4 * step))
+        yield start, cut
+        start = cut
+    yield start, len(order)
+
+
+def _best_cut(columns: Columns, order: np.ndarray, compared: np.ndarray, first: int, last: int) -> int:
+    """The place from `first` to `last` that least correlation among the `compared` crosses.
+
+    Fourth powers count the strong correlations, and hardly the many that are chance.
+    """
+    if not (allowed := (compared >= first) & (compared <= last)).any():
+        return first
+    own = columns(order[compared])
+    weights = np.triu((own @ own.T) ** 2, 1) ** 2
+    passing = weights.sum(axis=1, dtype=float) - weights.sum(axis=0, dtype=float)
+    return int(compared[np.argmin(np.where(allowed, np.cumsum(passing) - passing, np.inf))])
+
+
+def _factor(columns: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """A block's factor F (M, K), and P (people, K) such that the `columns` are nearly `F @ P.T`."""
+    is_wide = len(columns) > columns.shape[1]
+    values, vectors = np.linalg.eigh(columns.T @ columns if is_wide else columns @ columns.T)
+    kept = leading(values, size)
+    stretch = np.sqrt(cleaned(values, size)[kept] / values[kept]).astype(np.float32)
+    people_side = vectors[:, kept] if is_wide else columns.T @ (vectors[:, kept] / np.sqrt(values[kept]))
+    return (columns @ (people_side * stretch)).astype(np.float16), people_side / stretch
