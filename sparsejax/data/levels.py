@@ -2,6 +2,7 @@
 
 import collections
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -90,8 +91,12 @@ def is_category(column: Any) -> bool:
         return True
     if not any(isinstance(value, str | pd.Interval) for value in distinct):
         return False
-    spelled = pd.to_numeric(distinct.astype(str), errors="coerce")
-    return bool((spelled % 1 == 0).all() or spelled.notna().mean() < (1 if categorical else 0.5))
+    text = distinct.astype(str).str.strip()
+    if (pd.to_numeric(text, errors="coerce") % 1 == 0).all() or text.str.fullmatch(r"0\d{3,}").any():
+        return True
+    # Such as "26,3" or "26%", which would otherwise get a level for each value.
+    spelled = pd.to_numeric(text.str.replace(",", ".").str.removesuffix("%"), errors="coerce")
+    return bool(spelled.notna().mean() < (1 if categorical else 0.5))
 
 
 def find_levels(column: Any, counted: Any = True, reference: bool = True, penalized: bool = False) -> Levels:
@@ -151,8 +156,8 @@ def _text(value: Any) -> str:
 
 
 def _loosely(value: Any) -> str:
-    """In any letter case, and with or without the leading zeros that a code loses when read as a number."""
-    return WHOLE_NUMBER.sub(r"\1", _text(value).lower())
+    """In any letter case, and with or without a code's leading zeros or the ".0" of an interval's ends."""
+    return WHOLE_NUMBER.sub(r"\1", re.sub(r"(?<=\d)\.0(?=, |[])]$)", "", _text(value).lower()))
 
 
 def _spellings(levels: set[str]) -> dict[str, str]:

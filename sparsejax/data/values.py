@@ -153,7 +153,8 @@ def _numbers(name: str, table: Any, ensure_2d: bool = False) -> np.ndarray:
             raise
         raise (ValueError if isinstance(error, ValueError) else TypeError)(
             f"{name} holds {cells[place]!r}{_place(place, column_names(table))}, which is not a number. "
-            f"Encode it, for example with pandas.get_dummies, or drop it. ({error})"
+            f"Correct it; or if its column is of levels, pass a frame with that as astype('category'). "
+            f"({error})"
         ) from None
     return array
 

@@ -1,5 +1,6 @@
 """One spelling for each chromosome, and which are not autosomes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 UNPLACED = ""
 NAMES = {"M": "MT", ".": UNPLACED}
-HUMAN_AUTOSOMES = 22
+HUMAN_AUTOSOMES, FEWEST_AUTOSOMES = 22, 18  # The second is the pig's. With fewer, a count must be given.
 PSEUDOAUTOSOMAL = ("XY", "PAR1", "PAR2")
 NOT_AUTOSOMES, HAPLOID = ("X", "Y", "MT", "Z", "W", *PSEUDOAUTOSOMAL), ("Y", "MT")
 SAMPLED = 100  # Variants that are read to tell whether calls are haploid.
@@ -37,13 +38,15 @@ def respell(chromosomes: np.ndarray, autosomes: int | None) -> np.ndarray:
 def count_autosomes(chromosomes: np.ndarray, read: Callable[[slice], Any] | None = None, sex: Any = 0) -> int:
     """22, unless the names show another species, or the calls that `read` gives as (variants, samples) do.
 
-    In humans 24 and 26 are haploid, as 23 is in males, so they are far less often heterozygous than the rest.
+    The second and the fourth chromosome after the autosomes are haploid, as the first is in males. So they
+    are far less often heterozygous than the rest.
     """
     numbers = {name: int(x) if (x := spelled(name)).isdigit() else 0 for name in set(chromosomes.tolist())}
-    if (last := max(HUMAN_AUTOSOMES, *numbers.values())) > 26 or {"X", "Z"} & set(map(spelled, numbers)):
-        return last
-    if read is None or last == HUMAN_AUTOSOMES:
-        return HUMAN_AUTOSOMES
+    last = max(numbers.values())
+    if {"X", "Z"} & set(map(spelled, numbers)) or last <= FEWEST_AUTOSOMES:
+        return max(last, HUMAN_AUTOSOMES)
+    if read is None:
+        return HUMAN_AUTOSOMES if last <= 26 else last
     number = np.array([numbers[name] for name in chromosomes.tolist()])
 
     def heterozygotes(variants: np.ndarray, people: Any = True) -> np.ndarray:
@@ -54,6 +57,19 @@ def count_autosomes(chromosomes: np.ndarray, read: Callable[[slice], Any] | None
             totals += np.sum(calls.round() == 1), calls.sum() * (1 - calls.sum() / max(2 * len(calls), 1))
         return totals
 
-    seen, expected = heterozygotes(np.isin(number, (24, 26))) + heterozygotes(number == 23, sex == 1)
-    usual = np.divide(*np.maximum(heterozygotes(number <= HUMAN_AUTOSOMES), 1e-9))  # Inbred lines have few.
-    return last if expected >= 5 and seen + 1 >= expected * min(usual, 1) / 2 else HUMAN_AUTOSOMES
+    @functools.cache
+    def is_haploid(chromosome: int, in_males: bool) -> bool | None:
+        """None if its calls cannot tell."""
+        seen, expected = heterozygotes(number == chromosome, sex == 1 if in_males else True)
+        return None if expected < 5 else bool(seen + 1 < expected * min(rate, 1) / 2)
+
+    def signs(autosomes: int) -> set[bool | None]:
+        return {is_haploid(autosomes + k, k == 1) for k in (1, 2, 4)} - {None}
+
+    rate = np.divide(*np.maximum(heterozygotes(number <= min(last, 26) - 4), 1e-9))  # Inbred lines have few.
+    if HUMAN_AUTOSOMES < last <= 26 and False not in signs(HUMAN_AUTOSOMES):
+        return HUMAN_AUTOSOMES
+    fitting = [count for count in range(max(last - 4, FEWEST_AUTOSOMES), last) if signs(count) == {True}]
+    # Of several counts, the right one accounts for the most chromosomes.
+    shown = [sum(bool(is_haploid(count + k, k == 1)) for k in (1, 2, 4)) for count in fitting]
+    return fitting[int(np.argmax(shown))] if fitting else max(last, HUMAN_AUTOSOMES)

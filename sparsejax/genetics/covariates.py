@@ -123,7 +123,8 @@ def _numbers(name: str, column: Any) -> np.ndarray:
         values = np.asarray(as_numbers(column), float)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"The covariate {name!r} holds both numbers and text ({error}). Correct it."
+            f"The covariate {name!r} holds both numbers and text ({error}). Correct it; or if it is of "
+            "levels, pass it as astype('category')."
         ) from None
     if np.isinf(values).any():
         raise ValueError(f"The covariate {name!r} holds an infinity. Correct it, or make it NaN.")

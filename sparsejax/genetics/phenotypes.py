@@ -9,7 +9,17 @@ import numpy as np
 
 from sparsejax.data.codes import PLINK_MISSING, PLINK_NO_LEVEL, is_ambiguous
 from sparsejax.data.rows import ID_COLUMNS, OTHER_IDS, heading
-from sparsejax.data.text import MISSING, Header, find_header, parse_numbers, read_rows, read_text, split
+from sparsejax.data.text import (
+    DECIMAL_COMMA,
+    GROUPED,
+    MISSING,
+    Header,
+    find_header,
+    parse_numbers,
+    read_rows,
+    read_text,
+    split,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,13 +41,31 @@ def read_phenotypes(path: str | os.PathLike[str]) -> "pd.DataFrame":
     header = find_header(text, _rank) or _no_header(file, text)
     table = read_rows(file, text, header._replace(names=_with_ids(header))).map(str.strip)
     table = table.loc[(table != "").any(axis=1), (table.columns != "") | (table != "").any().to_numpy()]
+    if table.columns[0] == "" and table.iloc[:, 0].is_unique:  # Row names, as R and pandas write them.
+        table = table.iloc[:, 1:]
     if table.columns.has_duplicates or "" in table.columns:
         raise ValueError(
             f"The columns of {file} are named {list(table.columns)}. Give each a name of its own."
         )
     index = _index(file, table)
     names = [name for name in table.columns if heading(name) not in (*ID_COLUMNS, "pat", "mat")]
+    table = _with_decimal_points(table[names])
     return pd.DataFrame({name: _values(table[name], header.separator) for name in names}, index)
+
+
+def _with_decimal_points(table: "pd.DataFrame") -> "pd.DataFrame":
+    """A file has one decimal mark. If some cells show that it is a comma, 3.250 is 3250 and 20,125 is not."""
+    import pandas as pd
+
+    cells = pd.Series(table.to_numpy().ravel(), dtype=object)
+    if not (has_comma := cells.str.contains(",", regex=False)).any():
+        return table
+    decimal, grouped = (has_comma & cells.str.fullmatch(form) for form in (DECIMAL_COMMA, GROUPED))
+    thousands = cells.str.fullmatch(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
+    if not (decimal & ~grouped).any() or (cells.str.fullmatch(r"[-+]?[\d,]*\.\d+") & ~thousands).any():
+        return table
+    cells = cells.mask(decimal | thousands, cells.str.replace(".", "").str.replace(",", "."))
+    return pd.DataFrame(cells.to_numpy().reshape(table.shape), table.index, table.columns)
 
 
 def _with_ids(header: Header) -> list[str]:

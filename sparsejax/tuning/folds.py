@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.utils import check_random_state
 
 from sparsejax.data.dataset import Dataset
+from sparsejax.tuning.weights import counts_of_table
 
 
 class Folds(NamedTuple):
-    """How many times each row is in each fold's training and held-out sets: (F, N) each."""
+    """How many times each row, or what share of it, is in each fold's training and held-out sets: (F, N)."""
 
     train: np.ndarray
     test: np.ndarray
@@ -19,12 +21,18 @@ class Folds(NamedTuple):
 def make_folds(cv: Any, dataset: Dataset, random_state: Any, stratify: bool) -> Folds:
     """Folds from anything that scikit-learn takes as `cv`, or from one pair (train rows, test rows).
 
-    An integer deals out only the rows that count, so that a weight of 0 is the row gone.
+    An integer deals out only the rows that count, so that a weight of 0 is the row gone. Of a table of
+    counts, it deals out the people.
     """
     y, groups, present, rows = dataset.y, dataset.groups, dataset.counted, np.arange(len(dataset.y))
     cv = 5 if cv is None else cv
     if isinstance(cv, numbers.Integral):
         groups = relatives(dataset, int(cv))
+        if groups is None and int(cv) >= 2 and (people := counts_of_table(dataset)) is not None:
+            # Holding out a whole cell would leave the other cells of its row of X with the opposite outcome.
+            generator = np.random.default_rng(check_random_state(random_state).randint(2**31))
+            held_out = generator.multinomial(people, np.full(int(cv), 1 / int(cv))).T / people.clip(1)
+            return Folds(*np.float32([1 - held_out, held_out]))
         rows, y, groups = rows[present], y[present], None if groups is None else groups[present]
         # With more folds than any class has rows, as in leave-one-out, there is nothing to balance.
         stratify = stratify and np.unique(y, return_counts=True)[1].max() >= int(cv)

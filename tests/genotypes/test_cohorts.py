@@ -141,6 +141,14 @@ def test_haploid_calls_are_plinks_codes_and_autosomes_says_where_those_begin(tmp
     assert set(model.match(herd(tmp_path / "a", calls, named, 1))["match"]) == {"same"}
 
 
+@pytest.mark.parametrize(("autosomes", "codes"), [(29, (1, 2, 4)), (26, (1,)), (18, (1, 2)), (38, (1, 4))])
+def test_the_calls_show_where_another_species_codes_begin(tmp_path, autosomes, codes):
+    chromosomes = np.resize([*range(1, autosomes + 1), *(autosomes + code for code in codes)], 100)
+    calls = np.where(chromosomes > autosomes, 2 * (CALLS > 0), CALLS)
+    told = herd(tmp_path / "b", calls, chromosomes, 1, autosomes=autosomes)
+    pd.testing.assert_frame_equal(herd(tmp_path / "a", calls, chromosomes, 1).statistics(), told.statistics())
+
+
 def test_a_set_on_two_chromosomes_has_no_span():
     calls = np.c_[CALLS[:, :2], CALLS[:, :2]]
     variants = {"id": list("abcd"), "chromosome": list("1112"), "position": [10, 20, 40, 80]}

@@ -91,6 +91,16 @@ def test_a_study_in_three_lines(tmp_path):
     assert np.std(model.predict(study[200:].with_covariates(covariates)) - height[200:]) < 0.35
 
 
+def test_a_file_has_one_decimal_mark(tmp_path):
+    table = read(tmp_path, "IID;a;b;c\np;3.250;21,5;20,125\nq;950;22,25;24\n")
+    np.testing.assert_array_equal(table, [[3250, 21.5, 20.125], [950, 22.25, 24]])
+
+
+def test_row_numbers_as_r_and_pandas_save_them(tmp_path):
+    table = read(tmp_path, '"","IID","a"\n"1","p",1.5\n"2","q",2.5\n')
+    assert table.to_dict() == {"a": {"p": 1.5, "q": 2.5}}
+
+
 def test_numbers_as_a_spreadsheet_formats_them(tmp_path):
     table = read(tmp_path, "IID;a;b\np;1 250,5;1,250.5\nq;(3);3-\n")
     np.testing.assert_array_equal(table, [[1250.5, 1250.5], [-3, -3]])

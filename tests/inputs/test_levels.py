@@ -53,6 +53,21 @@ def test_codes_in_an_array_are_refused_and_fractions_stay_numbers():
         encoded(sj.Lasso(), X.assign(income=np.arange(250).astype(str)))
 
 
+@pytest.mark.parametrize("form", ["{},5", "{}%"])
+def test_numbers_with_marks_get_no_level_for_each_value(form):
+    frame = pd.DataFrame({"share": [form.format(row % 9) for row in range(40)]})
+    with pytest.raises(ValueError, match=r"not a number.*category"):
+        sj.Ridge(1.0).fit(frame, np.arange(40.0))
+
+
+def test_a_word_among_postcodes_is_a_level_and_intervals_may_have_fractional_ends():
+    frame, y = pd.DataFrame({"code": ["02139", "10001", "unknown", "60601"] * 10}), np.arange(40.0)
+    model = sj.Ridge(1.0).fit(frame.assign(age=pd.cut(y, [-1, 20, 40])), y)
+    ages = [pd.cut(y, edges) for edges in ([-1, 20, 40], [-1.0, 20.0, 40.0])]
+    assert len(model.coef_) == 5
+    assert_array_equal(*(model.predict(frame.assign(age=age)) for age in ages))
+
+
 def test_codes_predict_alike_as_text_and_as_numbers():
     G = sj.Genotypes(np.random.default_rng(1).binomial(2, 0.5, (250, 3)))
     for with_zip in (lambda zips: X.assign(zip=zips), lambda zips: G.with_covariates({"zip": zips})):

@@ -100,6 +100,36 @@ def test_a_table_may_have_had_more_columns():
     assert read(sj.LogisticLasso(), cells[:, :2], cells[:, 3], SURVEY[:24])[1] == "counts"
 
 
+def case_table(sites):
+    generator = np.random.default_rng(0)
+    people = pd.DataFrame(generator.integers(2, size=(20_000, 5)), columns=list("abcde"))
+    people["y"] = generator.random(20_000) < expit(0.3 * people["a"] + 0.3 * people["b"] - 1)
+    people["site"] = generator.choice(len(sites), 20_000, p=sites)
+    return people, people.value_counts().reset_index()
+
+
+def test_a_table_may_have_empty_cells():
+    table = case_table([0.5, 0.497, 0.003])[1]
+    assert len(table) < 180
+    assert read(sj.LogisticLasso(), table[list("abcde")], table["y"], table["count"])[1] == "counts"
+
+
+@pytest.mark.parametrize("method", quick([sj.LogisticLasso, sj.LogisticGarrote], sj.LogisticLasso))
+def test_a_table_is_tuned_as_its_people_are(method):
+    (people, table), columns = case_table([1]), list("abcde")
+    expected = LogisticRegression().fit(people[columns], people["y"]).coef_[0]
+    assert_allclose(method().fit(table[columns], table["y"], table["count"]).coef_, expected, atol=0.06)
+
+
+def test_rates_may_be_rounded():
+    years = PRECISIONS * 100
+    rates = np.random.default_rng(1).poisson(years / 100) / years
+    readings = [
+        read(sj.PoissonLasso(), X, y, years)[1] for y in (rates.round(5), rates.round(2), 1000 * rates)
+    ]
+    assert readings == ["counts", "relative", "relative"]
+
+
 def test_trials_and_exposures_are_counts_for_a_likelihood_and_precisions_for_least_squares():
     trials = SURVEY // 15
     shares = np.random.default_rng(1).binomial(trials, expit(0.3 * X[:, 0])) / trials

@@ -81,7 +81,8 @@ class Classifier(OnGenotypes, ClassifierMixin):
         kind = type_of_target(classes.tolist(), raise_unknown=True) if len(classes) > 2 else "binary"
         if kind == "continuous":
             raise ValueError(
-                f"Unknown label type: y is continuous, with {len(classes)} values. Use Lasso for numbers."
+                f"Unknown label type: y is continuous, with {len(classes)} values. Use Lasso for numbers. "
+                "For proportions, give the cases and the controls a row each, with their counts as weights."
             )
         if len(classes) > self._most_classes:
             raise ValueError(

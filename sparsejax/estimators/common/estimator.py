@@ -24,11 +24,11 @@ from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.estimators.common import precision, reporting
 from sparsejax.estimators.common.model import LinearModel, options
 from sparsejax.estimators.common.options import penalized_columns, with_options_matched
-from sparsejax.estimators.common.weights import are_counts, relative
 from sparsejax.solvers.preparing import to_device
 from sparsejax.tuning.cross_validation import Fits
 from sparsejax.tuning.selection import Selection
 from sparsejax.tuning.walk import fit_targets
+from sparsejax.tuning.weights import are_counts, relative
 
 BACKGROUND_TIME = 0.3  # The share of a fit's time that the search for a background typically takes.
 

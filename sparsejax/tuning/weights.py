@@ -1,6 +1,7 @@
 """Whether an estimator's weights count repeated rows, or only say how much each row matters."""
 
 import numpy as np
+from scipy.special import chdtr
 
 from sparsejax.core.designs.base import Source
 from sparsejax.core.designs.placing import precise_product, product
@@ -8,6 +9,7 @@ from sparsejax.core.loss import Loss
 from sparsejax.data.dataset import Dataset
 
 MOST_REPEATS = 5  # On average. Larger whole numbers are more often a survey's.
+BY_CHANCE = 1e-4  # A pattern is believed if other weights would show it less often than this.
 
 
 def are_counts(dataset: Dataset, loss: Loss) -> bool:
@@ -15,9 +17,17 @@ def are_counts(dataset: Dataset, loss: Loss) -> bool:
     counted = dataset.weights > 0
     y, weights = dataset.y[counted], dataset.weights[counted]
     # Least squares learns its noise from the proportions themselves, so there the trials are precisions.
-    if loss.observes in ("proportions", "counts") and _whole(y * weights) and not _whole(y):
+    if loss.observes in ("proportions", "counts") and not _whole(y) and _give_events(y, weights):
         return True
     return _whole(weights) and (weights.mean() <= MOST_REPEATS or _is_table(dataset))
+
+
+def counts_of_table(dataset: Dataset) -> np.ndarray | None:
+    """(N,) how many people each row stands for, if the data were read as a table of counts."""
+    counts = dataset.repeats
+    if counts is None or counts.ndim > 1 or counts.max() <= 1 or not _whole(counts) or not _is_table(dataset):
+        return None
+    return counts.round().astype(np.int64)
 
 
 def relative(weights: np.ndarray) -> np.ndarray:
@@ -29,8 +39,19 @@ def _whole(values: np.ndarray) -> bool:
     return np.allclose(values, values.round(), rtol=1e-6, atol=0)
 
 
+def _give_events(rates: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether their products are whole numbers, as nearly as the rates' rounding allows and not by chance."""
+    events = rates * weights
+    if _whole(events):
+        return bool(np.gcd.reduce(events.round().astype(np.int64), axis=None) % 100)  # Not rates per 1,000.
+    decimals = next((places for places in range(1, 9) if _whole(rates * 10**places)), 9)
+    slack = weights * 0.5 / 10**decimals + 1e-6 * events
+    is_telling = np.log((2 * slack[rates > 0]).clip(max=1)).sum() < np.log(BY_CHANCE)
+    return bool(is_telling and (np.abs(events - events.round()) <= slack).all())
+
+
 def _is_table(dataset: Dataset) -> bool:
-    """Whether each row of X that recurs does so with several outcomes, and with each equally often.
+    """Whether each row of X that recurs does so with several outcomes, and with each about equally often.
 
     In a survey, two people who give the same answers often have the same outcome too.
     """
@@ -45,7 +66,12 @@ def _is_table(dataset: Dataset) -> bool:
     even = (repeats * outcomes == sizes) & ((outcomes > 1) | (sizes == 1))
     # So many pairs would share a cell by chance. With few, as when y is continuous, evenness shows nothing.
     expected = _pairs(pattern) * _pairs(outcome) / max(_pairs(0 * outcome), 1)
-    return bool(even.all() and expected >= min(5, len(outcome) / 10))
+    if even.all():
+        return expected >= min(5, len(outcome) / 10)
+    # With a few empty cells, the outcomes are still spread more evenly than independent draws would be.
+    kinds, recurs = outcome.max() + 1, np.bincount(pattern) > 1
+    pearson = np.bincount(cells[:, 0], repeats**2 * kinds / sizes) - np.bincount(pattern)
+    return bool(expected >= 5 and chdtr(recurs.sum() * (kinds - 1), pearson[recurs].sum()) < BY_CHANCE)
 
 
 def _pairs(labels: np.ndarray) -> float:
