@@ -247,7 +247,8 @@ class Knockoffs(Selector, BaseEstimator):
         if count < self._fewest:
             raise ValueError(
                 f"fdr={self.fdr} with {self.copies} copies needs at least {self._fewest} discoveries, but "
-                f"the columns form only {count} group{'s' * (count != 1)}. Raise copies, fdr or correlation."
+                f"the columns form only {count} group{'s' * (count != 1)}. Raise copies, fdr or correlation. "
+                "If the columns have a fixed sum, as shares do, drop one."
             )
 
     def _check_copies(

@@ -108,7 +108,8 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
                 white = self._whitened[target]() if target in self._whitened else None
                 judged = Judged(batch) if white is None else Judged(white, handicap=handicap(white))
                 effects, credence = finder.checked(judged, effects)
-                inclusion[target] = 1 - np.prod(1 - credence[:, None] * effects, axis=0)
+                effects = credence[:, None] * effects
+                inclusion[target] = 1 - np.prod(1 - effects, axis=0)
                 inclusion[target, data.kept], effects = 1, effects[credence > 0.5]
             sets.append([rank(batch.design, problem, probability) for probability in effects])
             kept.append(kept_posterior(problem, data.shape[1]))

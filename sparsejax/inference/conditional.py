@@ -5,7 +5,7 @@ effect is at j with probability o_j / (1 + Σ o). One more effect stands for wha
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, log_expit, logsumexp
@@ -36,17 +36,27 @@ class Location(NamedTuple):
 
 
 def effects_of(
-    design: Design, problem: Problem, evidence: InclusionOdds, selected: np.ndarray, check: Check | None
+    design: Design,
+    problem: Problem,
+    evidence: InclusionOdds,
+    selected: np.ndarray,
+    check: Check | None,
+    held: np.ndarray,
 ) -> Iterator[Location]:
     """The effects in the data, from a fit's `selected` features, of which the more important come first.
 
     Selections that are more likely noise than an effect are dropped, and clear effects that were not selected
     are added. Either would otherwise distort the probabilities of the rest. A `check` may lower the odds that
     an effect is there at all. A member that fails it stays in the fit, where it absorbs its outlying rows.
+    So do those that are `held`.
     """
-    fit = eliminate(least_squares(design, problem, selected), evidence, np.log(MOST_STAND_INS))
+
+    def pruned(fit: SubsetFit, bonus: Any) -> SubsetFit:
+        return eliminate(fit, evidence, np.where(np.isin(fit.members, held), np.inf, bonus))
+
+    fit = pruned(least_squares(design, problem, selected), np.log(MOST_STAND_INS))
     odds = _Odds(design, problem, evidence, fit)
-    whole = extend(design, problem, eliminate(fit, evidence, odds.support_of_stand_ins()), evidence)
+    whole = extend(design, problem, pruned(fit, odds.support_of_stand_ins()), evidence)
     if whole is not fit:
         odds = _Odds(design, problem, evidence, whole)
     doubts, beside = (0 * odds.along, odds.beside) if check is None else odds.checked(check)

@@ -45,11 +45,14 @@ class Judged(NamedTuple):
     noise: float = 0  # Its variance in the plain problem, if that is known.
     handicap: float = 0  # What every feature's log-odds lose there.
     background_share: float = 0
+    # The features of the fit that the problem is an approximation about. Far from that fit it is no guide.
+    held: np.ndarray = np.zeros(0, int)
 
     @classmethod
-    def of_classes(cls, batch: Batch, working: Working) -> "Judged":
+    def of_classes(cls, batch: Batch, working: Working, members: np.ndarray) -> "Judged":
         # Where classes nearly separate, the curvature alone would hide a clear effect.
-        return cls(batch, plain_variance(batch.first, min(1, 2 * working.dispersion) / working.curvature))
+        noise = plain_variance(batch.first, min(1, 2 * working.dispersion) / working.curvature)
+        return cls(batch, noise, held=members)
 
 
 class EffectFinder:
@@ -99,7 +102,9 @@ class EffectFinder:
             judged.handicap
         )
         check = None if noise_variance is not None else self._check(judged, models)
-        locations = effects_of(judged.batch.design, judged.batch.first, evidence, candidates, check)
+        locations = effects_of(
+            judged.batch.design, judged.batch.first, evidence, candidates, check, judged.held
+        )
         effects = self._describe(batch, list(locations), selected, only_selected)
         return effects._replace(background_share=judged.background_share)
 
@@ -137,8 +142,8 @@ class EffectFinder:
         candidates = backgrounds.with_others(batch, candidates)
         if (background := backgrounds.apart_from_effects(int(batch.targets[0]), candidates)) is None:
             return None, candidates
-        white = backgrounds.whitened(background)
-        judged = Judged(white) if background.working is None else Judged.of_classes(white, background.working)
+        white, working = backgrounds.whitened(background), background.working
+        judged = Judged(white) if working is None else Judged.of_classes(white, working, background.large)
         judged = judged._replace(handicap=handicap(white), background_share=background.share)
         return judged, _joined(background.large, candidates)
 
@@ -152,7 +157,7 @@ class EffectFinder:
         for round in range(ROUNDS):
             before, members = members, models.most_probable(candidates, evidence)
             working = working_problem(self.data, int(batch.targets[0]), models.fit(members).linear)
-            judged = Judged.of_classes(working.data.batch(), working)
+            judged = Judged.of_classes(working.data.batch(), working, members)
             if round and set(members) == set(before):
                 break
             candidates = _joined(members, self._search(judged, members))

@@ -32,6 +32,7 @@ RULED_OUT = 10.0  # A rise in the deviance,
 HINT = 2.0  # and a fall that is worth following up.
 PRIOR_ODDS = 0.05  # Of a background. Unless the evidence is strong, the model stays sparse.
 ROUNDS = 4
+CANCELLING = 10.0  # A sum of squared standardised effects, over the variance of y.
 ALIKE = 0.75  # A feature that correlates this much with a clear effect could take it into the background.
 HANDICAP = 3.0  # In log-odds. An effect with a t of 5 has about twice as much to spare.
 EXCLUDED = -100  # A feature whose `gamma_offset` is below this has no small effect either.
@@ -74,7 +75,9 @@ class Backgrounds:
             return Screening(clear.members, False, True)
         likelihood = self.model.rough_likelihood(problem, clear)
         none, best, half = map(likelihood.deviance, (0, likelihood.best_ratio(), 1))
-        return Screening(clear.members, none - best > np.log(evidence.samples), half - best > RULED_OUT)
+        # Effects that cancel show collinear columns, along whose faint directions a few passes see nothing.
+        is_suggested = none - best > np.log(evidence.samples) or clear.coef @ clear.coef > CANCELLING
+        return Screening(clear.members, bool(is_suggested), half - best > RULED_OUT)
 
     def of_all_features(self, target: int, rival: Rival | None) -> Background | None:
         """Unless it is `always` wanted, it must beat the best sparse model."""

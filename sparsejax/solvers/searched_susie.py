@@ -99,7 +99,7 @@ def _tightened(batch: Batch, path: SusiePath) -> np.ndarray:
     """(P,) the ELBO, and what it loses on the k effects that it has placed.
 
     It takes those on correlated columns to be independent, and so would prefer no effects to several that
-    nearly cancel. It also counts one of their k! orders, and so would prefer vague effects to many clear ones.
+    nearly cancel. It also counts one of their k! orders, and so would prefer vague effects to clear ones.
     """
     bounds, problems = np.array(path.elbo[:, 0], float), jax.device_get(batch.problems)
     for at, (inclusion, variance) in enumerate(

@@ -1,4 +1,4 @@
-"""Finding the columns that y is curved in.
+"""Finding the columns that y is curved in, and the pairs that interact.
 
 Gaussian copies share a column's correlations and nothing more. If y and some other columns are all curves in
 age, those columns know of y what neither age's straight line nor their own copies do, and they win. So the
@@ -20,6 +20,7 @@ FALSE_ALARMS = 0.05, 1.0
 # A column may stand in for a curve that leaves less than this share of its z², if that was notable.
 UNDONE, NOTABLE = 0.4, 4
 MOST_EFFECTS = 100
+MOST_PRODUCTS, CANDIDATES = 10, 16  # Of two columns: those that get a term, and those tested for each.
 # A function of a column, such as its square, is explained this far by the polynomials, and typically moves
 # by less than so many standard deviations from one value of that column to the next.
 FUNCTION_SHARE, FUNCTION_STEP = 0.9, 0.07
@@ -57,6 +58,11 @@ def find_curves(X: np.ndarray, y: np.ndarray, counts: np.ndarray, kept: np.ndarr
         terms.append(own[:, own.std(axis=0) > 1e-6])
         parents += [column] * terms[-1].shape[1]
         together.append(np.where(functions, column, np.arange(X.shape[1])))
+    for target, rows in zip(y.T, counts.T, strict=True):
+        given = np.hstack([np.ones((len(X), 1)), X[:, kept], *terms])
+        for first, second in _products(X[rows], target[rows], given[rows], y.shape[1]):
+            terms.append(_residuals(standardised(X[:, [first]] * X[:, [second]]), X[:, [first, second]]))
+            parents.append(first)
     return Curves(standardised(np.hstack(terms, dtype=float)), np.array(parents, int), together)
 
 
@@ -125,6 +131,30 @@ def _shapes(X: np.ndarray, y: np.ndarray, kept: np.ndarray, targets: int) -> dic
             if suspects is everything:
                 return shapes
             suspects = everything  # With those curves gone, a fainter one may show.
+
+
+def _products(X: np.ndarray, y: np.ndarray, adjusted: np.ndarray, targets: int) -> list[tuple[int, int]]:
+    """The pairs whose product has a clear effect beside the selected columns, the clearest first."""
+    narrow, pairs = X.astype(np.float32), list[tuple[int, int]]()
+    price = 2 * np.log(targets * X.shape[1] ** 2 / FALSE_ALARMS[0])
+    lengths = np.sqrt((narrow**2).T @ narrow**2) + 1e-6
+    while len(pairs) < min(MOST_PRODUCTS, len(X) // ROWS_PER_DEGREE - adjusted.shape[1]):
+        given = np.column_stack([adjusted, X[:, _selected(X, y, adjusted)]])
+        residual, candidates = _residuals(y, given), list[int]()
+        # Selected columns may have taken up most of a product, so y itself is searched too.
+        for series in (residual, _residuals(y, adjusted)):
+            scores = np.triu(np.abs((narrow.T * series.astype(np.float32)) @ narrow) / lengths, 1).ravel()
+            candidates += np.argpartition(-scores, min(CANDIDATES, len(scores) - 1))[:CANDIDATES].tolist()
+        first, second = np.divmod(candidates, X.shape[1])
+        products = standardised(X[:, first] * X[:, second])
+        novel = _residuals(products, given)
+        squares = (residual @ novel) ** 2 / ((residual**2 @ novel**2) + 1e-8)
+        is_a_column = np.max((products.T @ X / len(X)) ** 2, axis=1) > FUNCTION_SHARE
+        if (squares := squares * ~is_a_column * (first < second)).max() <= price:
+            break
+        pairs.append((int(first[best := squares.argmax()]), int(second[best])))
+        adjusted = np.column_stack([adjusted, products[:, best]])
+    return pairs
 
 
 def _evidence(X: np.ndarray, columns: list[int], series: np.ndarray, targets: int) -> dict[int, np.ndarray]:

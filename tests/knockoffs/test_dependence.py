@@ -60,6 +60,18 @@ def test_columns_that_share_a_curve_with_y_beat_their_copies_only_by_chance():
     assert np.mean([model.support_[-5:] for model in models]) > 0.9
 
 
+def test_so_do_those_that_share_a_product_of_two_columns():
+    leads = []
+    for seed in range(10):
+        X = (generator := np.random.default_rng(seed)).standard_normal((N, D))
+        X[:, 2:10] += 0.7 * (X[:, 0] * X[:, 1])[:, None]
+        y = X[:, 0] * X[:, 1] + 0.5 * X[:, -5:].sum(axis=1) + generator.standard_normal(N)
+        leads += select(random_state=seed, check=False).fit(np.float32(X), y).statistics_[2:10].tolist()
+    assert (
+        stats.binomtest(np.sum(np.greater(leads, 0)), np.count_nonzero(leads), 1 / 6, "greater").pvalue > 0.01
+    )
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize("case", [*CURVES, "kept", "classes"])
 def test_the_rate_holds_among_curves(case):

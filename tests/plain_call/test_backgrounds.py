@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression, RidgeCV
 
 import sparsejax as sj
 from tests.support import least_squares_t, normal, quick
@@ -28,6 +30,34 @@ def test_so_are_those_on_two_classes():
     model = sj.LogisticGarrote(polygenic=True).fit(X, y)
     assert np.flatnonzero(model.support_).tolist() == list(range(8))
     assert np.median(np.abs(model.coef_[8:])) > 0.03  # The background is in the predictions.
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("method", [sj.LogisticGarrote, sj.AdaptiveShrinkageClassifier])
+def test_clear_effects_on_two_classes_are_listed_among_many_lesser_ones(method):
+    for seed in (2, 6, 10):
+        X = (generator := np.random.default_rng(seed)).normal(size=(400, 40))
+        y = generator.random(400) < expit(X @ generator.normal(0, 0.5, 40))
+        fit = LogisticRegression(C=1e6).fit(X, y)
+        ones, chance = np.c_[X, np.ones(400)], fit.predict_proba(X)[:, 1]
+        errors = np.sqrt(np.diag(np.linalg.inv(ones.T * chance * (1 - chance) @ ones)))[:40]
+        clear = np.abs(fit.coef_[0]) > 5 * errors
+        assert clear.any() and method().fit(X, y).support_[clear].all()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("method", [sj.VariationalGarrote, sj.AdaptiveShrinkage])
+def test_a_peak_among_overlapping_ones_is_predicted_as_by_ridge(method):
+    generator = np.random.default_rng(7)
+    peaks = np.exp(-(((np.arange(250) - np.linspace(0, 250, 15)[:, None]) / 25) ** 2) / 2)
+    amounts = generator.normal(size=(1200, 15))
+    X, y = (
+        amounts @ peaks + generator.normal(0, 1e-3, (1200, 250)),
+        10 * amounts[:, 7] + generator.normal(size=1200),
+    )
+    models = method(), RidgeCV(np.geomspace(1e-8, 1, 30))
+    ours, ridge = (np.mean((model.fit(X[:200], y[:200]).predict(X[200:]) - y[200:]) ** 2) for model in models)
+    assert ours < 1.3 * ridge
 
 
 @pytest.mark.parametrize("method", quick([sj.VariationalGarrote, sj.SuSiE], sj.VariationalGarrote))

@@ -60,7 +60,12 @@ def by_eigenvalues(problem: Problem, spectrum: Spectrum, large: SubsetFit) -> Re
         whole, fixed = (np.linalg.slogdet(part)[1] for part in (gram, gram[:-1, :-1]))
         return rss * np.exp(whole - fixed), np.log1p(ratio * values).sum() + fixed
 
-    return RestrictedLikelihood(terms, problem.degrees - len(large.members), LARGEST)
+    # Most eigenvalues of collinear columns are tiny. τ may reach those, if the dtype has the digits.
+    faint = (
+        np.median(values[values > 1e3 * np.finfo(vectors.dtype).eps * values.max()]) if values.any() else 1
+    )
+    largest = min(max(LARGEST, LARGEST_BY_PRODUCTS / faint), max(LARGEST, 1e-7 / np.finfo(vectors.dtype).eps))
+    return RestrictedLikelihood(terms, problem.degrees - len(large.members), float(largest))
 
 
 def by_quadrature(

@@ -19,6 +19,7 @@ from sparsejax.core.device.compiling import kernel, rehearsing, tracing
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import block_width, drive, next_lanes, over_problems, put, select, take
 from sparsejax.core.linalg import divide, inner
+from sparsejax.core.problem import Problem
 from sparsejax.engines.shrinkage import collapsed, probit, single_site
 from sparsejax.engines.shrinkage.prior import SLABS, WIDEST, Parameters, Prior, noise_floor
 from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model, from_blocks
@@ -104,6 +105,8 @@ def run_chains(
             return _epoch(design, models, prepared, key, draws, chains, width)
 
         chains = _init(design, models, starts, count, Layout.of(design, is_collapsed))
+        if is_collapsed and starts is not None and models.cases is None:
+            chains = _from_ridge_if_better(design, models, prepared, chains)
         return drive(advance, chains, proceed, progress=lambda chains: chains.progress)
 
     if can_collapse(design) and min(design.shape) * design.shape[1] <= hardware().collapsed_at_once:
@@ -170,6 +173,30 @@ def _init(design: Design, models: Model, starts: Array | None, count: int, layou
         )
 
     return jax.vmap(init)(models, starts)
+
+
+@kernel(donate=("chains",))
+def _from_ridge_if_better(
+    design: Design, models: Model, rotated: collapsed.Rotated, chains: Chains
+) -> Chains:
+    """Among collinear columns, chains that start from a few huge effects never give them up to the spike."""
+
+    def choose(problem: Problem, own: collapsed.Rotated, prior: Prior, chain: Chain) -> Chain:
+        width, noise, evidence = collapsed.best_ridge(design, problem, own, prior)
+        size, rss = jnp.count_nonzero(chain.coef[:, 0]).astype(noise.dtype), chain.parameters.noise[0]
+        price = jnp.log(prior.samples) / 2 + jnp.log(prior.features / jnp.maximum(size, 1)) + 1
+        of_sparse = -(prior.samples - 1 - size) / 2 * jnp.log(rss) - size * price
+        ones, nothing = jnp.ones_like(chain.parameters.noise), 0 * chain.coef
+        parameters = chain.parameters._replace(width=width * ones, noise=noise * ones)
+        dense = chain._replace(
+            coef=nothing, component=0 * chain.component, residual=chain.target, parameters=parameters
+        )
+        return select((size > 0) & (evidence > of_sparse), dense, chain)
+
+    is_shared = len(rotated.values) == 1
+    choose_all = jax.vmap(choose, (0, None if is_shared else 0, 0, 0))
+    own = take(rotated, 0) if is_shared else rotated
+    return chains._replace(chain=choose_all(models.problem, own, chains.prior, chains.chain))
 
 
 @kernel(static=("width",), donate=("chains",))

@@ -26,7 +26,7 @@ from sparsejax.core.linalg import (
     strongest,
 )
 from sparsejax.core.problem import Problem
-from sparsejax.engines.shrinkage.prior import Prior, draw_factor
+from sparsejax.engines.shrinkage.prior import Prior, draw_factor, noise_floor
 from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model, from_blocks
 from sparsejax.kernels.gibbs import sweep_block
 
@@ -64,6 +64,21 @@ def rotate(design: Design, problems: Problem) -> Rotated:
         return Rotated(columns, jnp.sum(columns**2, axis=0))
 
     return lax.map(of_problem, problems)
+
+
+def best_ridge(
+    design: Design, problem: Problem, rotated: Rotated, prior: Prior
+) -> tuple[Array, Array, Array]:
+    """τ², σ² and the log evidence of the spike alone, against no effects at all."""
+    products = Layout.of(design, True).to_blocks(problem.correlate(design, problem.target), design)
+    squares = divide(matmul(products.ravel(), rotated.columns), rotated.values) ** 2
+    ratios = jnp.geomspace(1e-3, 1 / epsilon(squares), 64, dtype=squares.dtype)  # τ² / e.
+    variances = 1 + ratios[:, None] * rotated.values
+    noises = jnp.maximum(1 - squares.sum(), 0) + jnp.sum(squares / variances, axis=1) + noise_floor(squares)
+    widths = ratios * noises / problem.samples
+    evidence = -((problem.samples - 1) * jnp.log(noises) + jnp.log(variances).sum(axis=1)) / 2
+    best = jnp.argmax(evidence := evidence + prior.of_log_width(widths))
+    return widths[best], noises[best], evidence[best]
 
 
 def draw_effects(
