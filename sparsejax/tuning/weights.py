@@ -9,6 +9,7 @@ from sparsejax.core.loss import Loss
 from sparsejax.data.dataset import Dataset
 
 MOST_REPEATS = 5  # On average. Larger whole numbers are more often a survey's.
+MOST_OUTCOMES = 20  # In a table that has empty cells.
 BY_CHANCE = 1e-4  # A pattern is believed if other weights would show it less often than this.
 
 
@@ -71,7 +72,11 @@ def _is_table(dataset: Dataset) -> bool:
     # With a few empty cells, the outcomes are still spread more evenly than independent draws would be.
     kinds, recurs = outcome.max() + 1, np.bincount(pattern) > 1
     pearson = np.bincount(cells[:, 0], repeats**2 * kinds / sizes) - np.bincount(pattern)
-    return bool(expected >= 5 and chdtr(recurs.sum() * (kinds - 1), pearson[recurs].sum()) < BY_CHANCE)
+    return bool(
+        expected >= 5
+        and kinds <= MOST_OUTCOMES
+        and chdtr(recurs.sum() * (kinds - 1), pearson[recurs].sum()) < BY_CHANCE
+    )
 
 
 def _pairs(labels: np.ndarray) -> float:

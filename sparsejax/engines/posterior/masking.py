@@ -141,7 +141,8 @@ class SubsetSearch:
         """
         if not is_tall(design, problem) or (overlaps := self.overlaps(design, problem)) is None:
             return fit
-        more = overlaps.suggestive(correlations(design, problem, problem.target[None])[0], evidence.degrees)
+        products = correlations(design, problem, np.array([problem.target]))[0]
+        more = overlaps.suggestive(products, evidence.degrees)
         members = np.append(fit.members, more[~np.isin(more, fit.members)])[: evidence.largest_size]
         fit = least_squares(design, problem, members)
         return eliminate(extend(design, problem, fit, evidence, -np.inf, len(members) + LOOK_AHEAD), evidence)
