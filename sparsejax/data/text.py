@@ -12,7 +12,8 @@ import numpy as np
 
 SEPARATORS = "\t;,| "
 MISSING = ("", "na", "n/a", "#na", "#n/a", "nan", "null", ".")
-LONGEST_TITLE = 50  # Lines.
+LONGEST_TITLE = 50  # Lines, besides those that start with ##.
+PIECE = 2**24  # Characters that are parsed at once. Parsing takes about ten times their memory.
 DECIMAL_COMMA = r"[-+]?(?:\d*|\d{1,3}(?:\.\d{3})+),\d+(?:e[-+]?\d+)?"
 GROUPED = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?"
 
@@ -26,15 +27,31 @@ class Header(NamedTuple):
 def read_text(file: Path) -> str:
     """The file, decompressed as its suffix says, with "\\n" for every line end."""
     from bs4 import UnicodeDammit
-    from pandas.io.common import get_handle
+    from zstandard import ZstdError
 
-    compression = "gzip" if file.suffix.lower() == ".bgz" else "infer"
     try:
-        with get_handle(file, "rb", compression=compression, is_text=False) as opened:
-            text = UnicodeDammit(opened.handle.read() or b"\n", user_encodings=["utf-8", "cp1252"])
-    except EOFError as error:
-        raise ValueError(f"{file} cannot be read as a table ({error}). Save it whole.") from None
+        text = UnicodeDammit(_read_bytes(file) or b"\n", user_encodings=["utf-8", "cp1252"])
+    except (EOFError, ZstdError) as error:
+        raise ValueError(f"{file} cannot be read as a table ({error}). Download or save it whole.") from None
     return str(text.unicode_markup).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_bytes(file: Path) -> bytes:
+    from pandas.io.common import get_handle
+    from zstandard import ZstdDecompressor
+
+    if file.suffix.lower() != ".zst":
+        compression = "gzip" if file.suffix.lower() == ".bgz" else "infer"
+        with get_handle(file, "rb", compression=compression, is_text=False) as opened:
+            return opened.handle.read()
+    # zstandard's file reader takes half a file for a whole one. Only its frames know where they end.
+    rest, frames = file.read_bytes(), []
+    while rest:
+        frames.append((frame := ZstdDecompressor().decompressobj()).decompress(rest))
+        if not frame.eof:
+            raise EOFError("it ends before the end of its compressed data")
+        rest = frame.unused_data
+    return b"".join(frames)
 
 
 def split(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -48,7 +65,11 @@ def split(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
 
 def find_header(text: str, rank: Callable[[Header, list[str]], int | None]) -> Header | None:
     """`rank` gets a candidate and the fields below it. The lowest is best, and None is no header."""
-    lines, found = [line[0] for line in itertools.islice(re.finditer(".*\n?", text), LONGEST_TITLE)], []
+    every = (line[0] for line in re.finditer(".*\n?", text))
+    notes = sum(1 for _ in itertools.takewhile(lambda line: line.startswith("##"), every))
+    lines = [line[0] for line in itertools.islice(re.finditer(".*\n?", text), notes + LONGEST_TITLE)]
+    # A quote in a note must not swallow the header.
+    lines, found = [line.replace('"', "") for line in lines[:notes]] + lines[notes:], []
     for separator in SEPARATORS:
         for (number, fields), (_, below) in itertools.pairwise([*split(lines, separator), (0, [])]):
             if (place := rank(header := Header(number, separator, fields), below)) is not None:
@@ -56,8 +77,26 @@ def find_header(text: str, rank: Callable[[Header, list[str]], int | None]) -> H
     return min(found)[-1] if found else None
 
 
-def read_rows(file: Path, text: str, header: Header, is_text: Callable[[str], bool] | None = None) -> Any:
-    """A frame of text as it was written; or given `is_text`, with numbers in the other columns, and NaN."""
+def read_pieces(file: Path, text: str, header: Header, is_text: Callable[[str], bool]) -> Iterator[Any]:
+    """The frame of `read_rows` in pieces, of which there is at least one. Rows keep their numbers."""
+    start = sum(len(line[0]) for line in itertools.islice(re.finditer(".*\n?", text), header.lines))
+    above, rows = header.lines, 0
+    while True:
+        end = text.find("\n", start + PIECE) + 1 or len(text)
+        piece = read_rows(file, text[start:end], header._replace(lines=0), is_text, above)
+        yield piece.set_axis(piece.index + rows)
+        if end == len(text):
+            return
+        start, above, rows = end, above + text.count("\n", start, end), rows + len(piece)
+
+
+def read_rows(
+    file: Path, text: str, header: Header, is_text: Callable[[str], bool] | None = None, above: int = 0
+) -> Any:
+    """A frame of text as it was written; or given `is_text`, with numbers in the other columns, and NaN.
+
+    The file has `above` lines before the text.
+    """
     import pandas as pd
 
     start, separator, names = header
@@ -76,15 +115,15 @@ def read_rows(file: Path, text: str, header: Header, is_text: Callable[[str], bo
     try:
         table = pd.read_csv(stream, names=range(len(names)), dtype=kinds, na_filter=bool(is_text), **options)
     except pd.errors.ParserError as error:
-        _refuse_uneven_rows(file, text, header._replace(names=names))
+        _refuse_uneven_rows(file, text, header._replace(names=names), above)
         raise ValueError(f"{file} cannot be read as a table ({error}). Check its quotes.") from None
     # Where the first row has a field too many, pandas makes an index of the first column.
     if not isinstance(table.index, pd.RangeIndex) or (not is_text and (table.iloc[:, -1] == "").any()):
-        _refuse_uneven_rows(file, text, header._replace(names=names))
+        _refuse_uneven_rows(file, text, header._replace(names=names), above)
     return table.set_axis(names, axis=1)
 
 
-def _refuse_uneven_rows(file: Path, text: str, header: Header) -> None:
+def _refuse_uneven_rows(file: Path, text: str, header: Header, above: int) -> None:
     """A row may lack its last cells, unless spaces separate them, or one may have been typed for a tab."""
     (start, separator, _), width = header, len(header.names)
     rows = list(split(text.split("\n")[start:], separator))
@@ -95,8 +134,9 @@ def _refuse_uneven_rows(file: Path, text: str, header: Header) -> None:
         typed = separator == "\t" and any(" " in field and j not in spaced for j, field in enumerate(fields))
         if any(fields[width:]) or (len(fields) < width and (separator == " " or typed)):
             raise ValueError(
-                f"Line {start + number} of {file} has {len(fields)} fields, and the header has {width}. Use "
-                "one separator, write NA for a missing value, and put quotes around text that holds it."
+                f"Line {above + start + number} of {file} has {len(fields)} fields, and the header has "
+                f"{width}. Use one separator, write NA for a missing value, and put quotes around text that "
+                "holds it."
             )
 
 
@@ -107,6 +147,8 @@ def parse_numbers(cells: Any, name: Any, separator: str | None = None) -> tuple[
     column = pd.Series(cells)
     numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, copy=True)
     rest = np.flatnonzero(np.isnan(numbers) & column.notna())
+    if not len(rest):
+        return numbers, column.iloc[rest]
     text = column.iloc[rest].astype(str).str.normalize("NFKC").str.strip().str.lower().str.replace("−", "-")
     text = text.str.replace(r"(?<=\d)[ '](?=\d{3})", "", regex=True)  # Other marks for thousands,
     text = text.str.replace(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", regex=True)  # and for a minus.
