@@ -1,6 +1,5 @@
 """Finding the variants of one cohort among those of another."""
 
-import collections
 import functools
 import re
 from collections.abc import Callable
@@ -48,19 +47,17 @@ def match_variants(
     count, new = len(fitted["id"]), cohort.variants
     if all(np.array_equal(fitted[name], new[name]) for name in VARIANT_COLUMNS):
         return Matches(np.arange(count), np.full(count, "same"))
-    counts = sorted({HUMAN_AUTOSOMES, *filter(None, (autosomes, cohort.autosomes))}, reverse=True)
-    codes = {code: name for each in counts for code, name in codes_after(each).items()}
-    ours, theirs = _respelled(fitted, new, codes), _respelled(new, fitted, codes)
+    ours, theirs = in_one_spelling(fitted, cohort, autosomes)
     place, ambiguous = _locate(ours, theirs)
-    theirs = {name: column[place] for name, column in theirs.items()}
+    theirs = {name: column[place] for name, column in theirs.items() if name != "id"}
     placed = (ours["chromosome"] != UNPLACED) & (theirs["chromosome"] != UNPLACED)
     own, other = (np.stack([table[name] for name in ALLELES]) for table in (ours, theirs))
-    complement = np.select([other == base for base in COMPLEMENTS], list(COMPLEMENTS.values()), "")
+    complement = complements(other)
     flips = (own == complement).all(axis=0), (own == complement[::-1]).all(axis=0)
     moved = placed & (ours["chromosome"] != theirs["chromosome"])
     cases = [place < 0, ambiguous, moved, *_orient(own, other), *flips]
-    verdicts = ["absent", "ambiguous", "other chromosome", *FOUND]
-    verdict = np.select(cases, verdicts, "other alleles").astype(object)
+    verdicts = np.array(["absent", "ambiguous", "other chromosome", *FOUND, "other alleles"], object)
+    verdict = verdicts[np.select(cases, range(len(cases)), len(cases))]
 
     # An A/T or C/G variant matches on either strand, so the others must say which the cohort is on.
     straight, flipped = np.isin(verdict, FOUND[:2]), np.isin(verdict, FOUND[2:])
@@ -104,6 +101,44 @@ def why_unmatched(fitted: Table, new: Table, matches: Matches, importance: np.nd
     }[verdict[rows[0]]]
 
 
+def in_one_spelling(fitted: Table, cohort: Labels, autosomes: int | None = None) -> tuple[Table, Table]:
+    counts = sorted({HUMAN_AUTOSOMES, *filter(None, (autosomes, cohort.autosomes))}, reverse=True)
+    codes = {code: name for each in counts for code, name in codes_after(each).items()}
+    return _respelled(fitted, cohort.variants, codes), _respelled(cohort.variants, fitted, codes)
+
+
+def complements(alleles: np.ndarray) -> np.ndarray:
+    """Each base on the other strand, and "" for any other allele."""
+    return _apply(lambda allele: COMPLEMENTS.get(allele, ""), alleles)
+
+
+def shared_keys(ours: list[np.ndarray], theirs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers from 0 for the rows of two tables, which are equal where every column is."""
+    import pandas as pd
+
+    keys = None
+    for pair in zip(ours, theirs, strict=True):
+        codes, distinct = pd.factorize(np.concatenate(pair))
+        keys = codes if keys is None else pd.factorize(keys * len(distinct) + codes)[0]
+    assert keys is not None
+    return keys[: len(ours[0])], keys[len(ours[0]) :]
+
+
+def _apply(rule: Callable[[str], Any], values: np.ndarray, dtype: Any = object) -> np.ndarray:
+    """The rule is asked once for each distinct value, since millions of variants share a few."""
+    import pandas as pd
+
+    codes, distinct = pd.factorize(values.ravel())
+    return np.array([rule(value) for value in distinct.tolist()], dtype)[codes].reshape(values.shape)
+
+
+def _among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """By hashing, where `np.isin` would sort."""
+    import pandas as pd
+
+    return pd.Index(values).isin(others)
+
+
 def _respelled(table: Table, other: Table, codes: dict[str, str]) -> Table:
     """The table in one spelling of chromosomes and alleles, in ids such as chr1:100:a:g too.
 
@@ -113,17 +148,19 @@ def _respelled(table: Table, other: Table, codes: dict[str, str]) -> Table:
     used = set(map(spelled, set(other["chromosome"])))
     names = {code: name for code, name in codes.items() if code not in used and used & {"X", "Y", "MT"}}
 
+    @functools.cache
     def chromosome(text: str) -> str:
         name = names.get(spelled(text), spelled(text))
         return "X" if name in PSEUDOAUTOSOMAL else name
 
     def identifier(text: str) -> str:
         start, _, rest = text.partition(":")
-        return f"{chromosome(start)}:{rest.upper()}" if rest[:1].isdigit() else text
+        respelled = f"{chromosome(start)}:{rest.upper()}" if rest[:1].isdigit() else text
+        return text if respelled == text else respelled  # A second copy of every id would be large.
 
-    rules: dict[str, Any] = {"id": identifier, "chromosome": functools.cache(chromosome)}
-    rules |= dict.fromkeys(ALLELES, str.upper)
-    return table | {name: np.array(list(map(rule, table[name])), object) for name, rule in rules.items()}
+    ids = np.array([identifier(text) if ":" in text else text for text in table["id"].tolist()], object)
+    alleles = {name: _apply(str.upper, table[name]) for name in ALLELES}
+    return table | alleles | {"id": ids, "chromosome": _apply(chromosome, table["chromosome"])}
 
 
 def _locate(ours: Table, theirs: Table) -> tuple[np.ndarray, np.ndarray]:
@@ -132,19 +169,21 @@ def _locate(ours: Table, theirs: Table) -> tuple[np.ndarray, np.ndarray]:
     serial = all(_are_serial(table["id"]) for table in (ours, theirs))
     own, other = _sites(ours, serial), _sites(theirs, serial)
     settled = (place >= 0) & (own == other[place]) & (own != 0)
-    columns = np.setdiff1d(np.flatnonzero(np.isin(other, own[~settled]) & (other != 0)), place[settled])
-    rows = np.flatnonzero(~settled & np.isin(own, other[columns]))
+    free = _among(other, own[~settled]) & (other != 0)
+    free[place[settled]] = False
+    columns = np.flatnonzero(free)
+    rows = np.flatnonzero(~settled & _among(own, other[columns]))
     parts = (
-        take(table, at) | {"id": np.full(len(at), UNKNOWN)} for table, at in [(ours, rows), (theirs, columns)]
+        take(table, at) | {"id": np.full(len(at), UNKNOWN, object)}
+        for table, at in [(ours, rows), (theirs, columns)]
     )
     found, twins = _find(*parts)
     # Two builds share some positions by chance, but then the alleles often differ.
     agreeing, sited = settled.sum() + np.sum(found >= 0), rows[found >= 0]
     if len(sited) and agreeing >= ONE_BUILD * (settled.sum() + len(rows)):
-        moved = np.setdiff1d(
-            np.flatnonzero((place >= 0) & ~settled & (own != 0) & (other[place] != 0)), sited
-        )
-        if agreeing > len(moved):  # On one build, an id at another position names another variant.
+        moved = (place >= 0) & ~settled & (own != 0) & (other[place] != 0)
+        moved[sited] = False
+        if agreeing > moved.sum():  # On one build, an id at another position names another variant.
             place[moved] = -1
         place[sited], ambiguous[sited] = columns[found[found >= 0]], twins[found >= 0]
     elif serial and len(own) != len(other) and not (settled.any() and settled[place >= 0].all()):
@@ -160,7 +199,7 @@ def _sites(table: Table, serial: bool) -> np.ndarray:
     position, names = table["position"], table["chromosome"]
     known = (names != UNPLACED) & (serial | (table["counted_allele"] != UNKNOWN))
     known &= (position > 0) | (np.sum(position == 0) == 1)  # Several at 0 have no known position.
-    return np.where(known, np.array(list(map(hash, names))) ^ position, 0)
+    return np.where(known, _apply(hash, names, np.int64) ^ position, 0)
 
 
 def _are_serial(ids: np.ndarray) -> bool:
@@ -174,18 +213,16 @@ def _are_serial(ids: np.ndarray) -> bool:
 
 def _find(ours: Table, theirs: Table) -> tuple[np.ndarray, np.ndarray]:
     """Each variant's place among `theirs`, or −1, and whether another could be it just as well."""
-    vague = {UNKNOWN}
-    for table in (ours, theirs):
-        vague |= {name for name, times in collections.Counter(table["id"]).items() if times > 1}
-    candidates, twins = _rows_by_key(theirs, vague), []
-    place, ambiguous = np.full(len(ours["id"]), -1), np.zeros(len(ours["id"]), bool)
-    for key, rows in _rows_by_key(ours, vague).items():
-        found = candidates.get(key, [])
-        if len(found) == len(rows) == 1:
-            place[rows[0]] = found[0]
-        elif found:
-            place[rows] = np.resize(found, len(rows))
-            twins.append((rows, found))
+    own, other = _keys(ours, theirs)
+    size = max(own.max(initial=0), other.max(initial=0)) + 1
+    rows_with, found_with = np.bincount(own, minlength=size), np.bincount(other, minlength=size)
+    lookup = np.full(size, -1)
+    lookup[other] = np.arange(len(other))
+    place, ambiguous = lookup[own], np.zeros(len(own), bool)
+    several = (rows_with * found_with) > 1
+    twins = list(zip(_groups(own, several), _groups(other, several), strict=True))
+    for rows, found in twins:
+        place[rows] = np.resize(found, len(rows))
 
     # Only their order tells twins apart, such as an insertion A/AT and a deletion AT/A.
     in_order = (np.diff(place[place >= 0]) > 0).all()
@@ -196,17 +233,38 @@ def _find(ours: Table, theirs: Table) -> tuple[np.ndarray, np.ndarray]:
     return place, ambiguous
 
 
-def _rows_by_key(table: Table, vague: set[str]) -> dict[Any, list[int]]:
+def _keys(ours: Table, theirs: Table) -> tuple[np.ndarray, np.ndarray]:
     """The key is the id, and if that does not single a variant out, its place and alleles too."""
-    rows = collections.defaultdict(list)
-    for row, key in enumerate(table["id"].tolist()):
-        if key in vague:
-            alleles = sorted(table[column][row] for column in ALLELES)
-            if all(allele in COMPLEMENTS for allele in alleles):  # The key is the same on either strand.
-                alleles = min(alleles, sorted(COMPLEMENTS[allele] for allele in alleles))
-            key = (key, table["chromosome"][row], table["position"][row], *alleles)
-        rows[key].append(row)
-    return rows
+    keys = shared_keys([ours["id"]], [theirs["id"]])
+    size = sum(map(len, keys))
+    vague = (np.bincount(keys[0], minlength=size) > 1) | (np.bincount(keys[1], minlength=size) > 1)
+    for table, key in zip((ours, theirs), keys, strict=True):
+        vague[key[table["id"] == UNKNOWN]] = True
+    placed = ours["position"].any() and theirs["position"].any()
+    rows, details = [np.flatnonzero(vague[key]) for key in keys], []
+    for table, key, at in zip((ours, theirs), keys, rows, strict=True):
+        # Where one table has no positions, alleles still tell apart the variants of one id.
+        sited = placed | (table["id"][at] == UNKNOWN)
+        place = np.where(sited, table["chromosome"][at], UNPLACED), table["position"][at] * sited
+        details.append([key[at], *place, *_either_strand(*(table[name][at] for name in ALLELES))])
+    for key, at, detailed in zip(keys, rows, shared_keys(*details), strict=True):
+        key[at] = size + detailed
+    return keys
+
+
+def _either_strand(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of alleles in a form that is the same in either order, and on either strand."""
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    turned_low, turned_high = complements(high), complements(low)
+    turn = (turned_low != "") & (turned_high != "") & (turned_low < low)
+    return np.where(turn, turned_low, low), np.where(turn, turned_high, high)
+
+
+def _groups(keys: np.ndarray, wanted: np.ndarray) -> list[np.ndarray]:
+    """The rows that have each of the wanted keys, in the order of the keys."""
+    rows = np.flatnonzero(wanted[keys])
+    rows = rows[np.argsort(keys[rows], kind="stable")]
+    return np.split(rows, np.flatnonzero(np.diff(keys[rows])) + 1) if len(rows) else []
 
 
 def _orient(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
