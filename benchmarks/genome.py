@@ -1,88 +1,92 @@
-"""From plink2's results and a panel to credible sets and a score, beside susieR and VIPRS."""
+"""From a study's results and a panel to credible sets and a score, beside susieR and VIPRS."""
 
 import functools
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import sparsejax as sj
-from benchmarks import mosaics, workloads
 from benchmarks.lasso_peers import RSCRIPT, WORKERS
 from benchmarks.measure import Settings, clock, in_new_process, in_turns, peak_megabytes, table
-from sparsejax.genetics.gwas_files import read_study
-from sparsejax.genetics.linkage import linkage_of
+from benchmarks.stretches import HERITABILITY, Population, stretch, write_bed
 
 VIPRS = Path(__file__).parent.parent / ".peers/viprs/bin/python"
-SAMPLES, PANEL, HELD_OUT, COMPONENTS = 20_000, 500, 4000, 10
-TRAITS = {"none": 0, "c20": 20, "c200": 200, "c2000": 2000} | {
-    f"map{k}": 20 for k in range(4)
-}  # Their causes.
-
-
-class Cohort(NamedTuple):
-    folder: Path
-    study: sj.Genotypes  # Both have their principal components as covariates.
-    panel: sj.Genotypes
-    coef: dict[str, np.ndarray]
-    traits: pd.DataFrame
-    files: dict[str, Path]
+DENSITIES = "HapMap3", "imputed"
+COPIES, SAMPLES = 10, 20_000
+SEED = 1000  # The methods were tuned on lower ones.
 
 
 def run(settings: Settings) -> None:
-    if settings.data is None:
+    if (data := settings.data) is None:
         print("\nThe genome suite needs --data, so it is skipped.")
         return
-    source = settings.data / "hapmap3_chr2.npz"
-    with tempfile.TemporaryDirectory() as folder:
-        cohort = functools.cache(lambda: _cohort(Path(folder), source))
+    population = functools.cache(lambda density: Population(stretch(data, density)))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
         settings.run(
-            sets=lambda _: _sets(cohort()),
-            null=lambda _: _null(cohort()),
-            scores=lambda _: _scores(cohort(), source),
-            susier=lambda settings: _susier(cohort(), settings.repeats),
-            million=lambda _: _million(cohort(), source),
+            sets=lambda _: _sets(population),
+            null=lambda _: _null(population("HapMap3")),
+            scores=lambda _: _scores(population, folder),
+            annotations=lambda _: _annotations(population("HapMap3")),
+            susier=lambda settings: _susier(population("imputed"), folder, settings.repeats),
+            million=lambda _: _large(population("HapMap3"), folder, 200, 2000, VIPRS.exists()),
+            imputed=lambda _: _large(population("imputed"), folder, 1470, 5000, False),
         )
 
 
-def _cohort(folder: Path, source: Path) -> Cohort:
-    study = mosaics.write_mosaics(folder / "study", source, SAMPLES, 0)
-    panel = mosaics.write_mosaics(folder / "panel", source, PANEL, 1).with_components(COMPONENTS)
-    coef = {name: mosaics.effects(study, causes, seed) for seed, (name, causes) in enumerate(TRAITS.items())}
-    traits = pd.DataFrame({name: mosaics.score(study, own) for name, own in coef.items()})
-    traits += np.random.default_rng(99).normal(0, (1 - mosaics.HERITABILITY) ** 0.5, traits.shape)
-    components = study.principal_components(COMPONENTS)
-    files = mosaics.associate(folder / "study", traits, components)
-    return Cohort(folder, study.with_covariates(components), panel, coef, traits, files)
-
-
-def _sets(cohort: Cohort) -> None:
+def _sets(population: Any) -> None:
+    """Each stretch has one cause. The study's own correlations serve one stretch at a time."""
     rows = []
-    for name, reference in {"the panel's": cohort.panel, "the study's own": cohort.study}.items():
-        holds, found = [], 0
-        for trait in (trait for trait, causes in TRAITS.items() if causes == 20):
-            S = sj.read_summary_statistics(cohort.files[trait], reference)
-            sets, causes = (
-                sj.SuSiE().fit(S).credible_sets(),
-                {f"rs{j}" for j in cohort.coef[trait].nonzero()[0]},
-            )
-            holds += [bool(causes & set(members)) for _, members in sets.groupby("set")["feature"]]
-            found += len(causes & set(sets["feature"]))
-        rows.append([name, len(holds), sum(holds), found])
-    table("95% credible sets, 5 traits of 20 causes", ["correlations", "sets", "true", "causes found"], rows)
+    for density in DENSITIES:
+        people, panel = population(density), sj.Linkage(population(density).panel(COPIES, SEED))
+        own, variants, size = sj.Linkage(people.own()), people.variants(COPIES), len(people.spread)
+        for z in (7, 15, 30, 60):
+            counts = np.zeros((2, 2), int)
+            for seed in range(SEED, SEED + 5):
+                causes, coef = (
+                    np.random.default_rng([z, seed]).choice(people.common, COPIES),
+                    np.zeros((COPIES, size)),
+                )
+                coef[np.arange(COPIES), causes] = z / 1000
+                study = people.study(np.float32(coef), 10**6, seed, variants)
+                counts[0] += _true_sets(study, panel, causes + size * np.arange(COPIES))
+                for copy, cause in enumerate(causes):
+                    first = study[:size][["#CHROM", "POS", "ID"]]
+                    counts[1] += _true_sets(
+                        study[copy * size :][:size].reset_index(drop=True).assign(**first), own, [cause]
+                    )
+            rows.append([density, z, 5 * COPIES, *(f"{true} of {sets}" for true, sets in counts)])
+    header = ["density", "z", "causes", "with a panel of 500", "with the study's own correlations"]
+    table("95% credible sets that hold a cause", header, rows)
 
 
-def _null(cohort: Cohort) -> None:
-    S = sj.read_summary_statistics(cohort.files["none"], cohort.panel)
-    models = sj.SuSiE(), sj.AdaptiveShrinkage(), sj.VariationalGarrote(), sj.Lasso(), sj.GreedySubset()
-    rows = [
-        [repr(model.fit(S)), model.support_.sum(), float(model.predict(cohort.panel).var())]
-        for model in models
-    ]
+def _true_sets(study: pd.DataFrame, linkage: sj.Linkage, causes: Any) -> tuple[int, int]:
+    sets = sj.SuSiE(progress=False).fit(sj.read_summary_statistics(study, linkage)).credible_sets()
+    holds = sets["feature"].isin([f"rs{j}" for j in causes]).groupby(sets["set"]).any()
+    return holds.sum(), len(holds)
+
+
+def _null(people: Population) -> None:
+    study = people.study(people.effects(2, 0, SEED), SAMPLES, SEED, people.variants(2))
+    S, rows = sj.read_summary_statistics(study, people.panel(2, SEED)), []
+    for model in (sj.SuSiE(), sj.AdaptiveShrinkage(), sj.VariationalGarrote(), sj.Lasso(), sj.GreedySubset()):
+        score = _score(people, model.fit(S), 2)
+        rows.append([repr(model), model.support_.sum(), people.covariance(score, score)])
     table("A trait with no causes", ["method", "selected", "variance of its score"], rows)
+
+
+def _score(people: Population, model: Any, copies: int = COPIES) -> np.ndarray:
+    return people.standardised(pd.Series(model.coef_, model.feature_names_in_), copies)
+
+
+def _accuracy(people: Population, score: np.ndarray, coef: np.ndarray) -> float:
+    """The squared correlation with the trait, in new people."""
+    return people.covariance(score, coef) ** 2 / people.covariance(score, score)
 
 
 def _viprs(panel: Path, *files: Path) -> float:
@@ -90,69 +94,120 @@ def _viprs(panel: Path, *files: Path) -> float:
     return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()[-1])
 
 
-def _scores(cohort: Cohort, source: Path) -> None:
-    """The squared correlation with a new trait, once ancestry is taken out of both."""
-    new, rows = mosaics.write_mosaics(cohort.folder / "new", source, HELD_OUT, 2), []
-    basis = np.linalg.qr(np.c_[new.principal_components(COMPONENTS), np.ones(HELD_OUT)])[0]
-    panel = workloads.standardize(np.asarray(cohort.panel))
-    calls, components = np.split(panel, [-COMPONENTS], axis=1)
-    calls = workloads.standardize(calls - components @ np.linalg.lstsq(components, calls)[0])
-    np.save(cohort.folder / "panel.npy", calls.T / PANEL**0.5)  # VIPRS gets the same adjustment.
-    for trait in ("c20", "c200", "c2000"):
-        S = sj.read_summary_statistics(cohort.files[trait], cohort.panel)
-        own = sj.AdaptiveShrinkage().fit(cohort.study, cohort.traits[trait].to_numpy()).coef_[: new.shape[1]]
-        scores = [sj.AdaptiveShrinkage().fit(S).predict(new), mosaics.score(new, own)]
+def _scores(population: Any, folder: Path) -> None:
+    rows = []
+    for density in DENSITIES:
+        people, panel = population(density), population(density).panel(COPIES, SEED)
+        traits = {
+            folder / f"{density}{causes}.glm": people.effects(COPIES, causes, SEED + causes)
+            for causes in (20, 200, 2000)
+        }
+        for seed, (file, coef) in enumerate(traits.items(), SEED):
+            people.study(coef, SAMPLES, seed, people.variants(COPIES)).to_csv(file, sep="\t", index=False)
         if VIPRS.exists():
-            _viprs(cohort.folder / "panel", cohort.files[trait])
-            found = pd.read_csv(cohort.files[trait].with_suffix(".viprs"), index_col="SNP").reindex(
-                new.variants["id"]
+            write_bed(folder / density, panel)
+            _viprs(folder / density, *traits)
+        for file, coef in traits.items():
+            model = sj.AdaptiveShrinkage(progress=False).fit(sj.read_summary_statistics(file, panel))
+            score = _score(people, model)
+            slope = people.covariance(score, coef) / people.covariance(score, score)
+            rows.append(
+                [
+                    density,
+                    np.count_nonzero(coef),
+                    slope,
+                    model.explained_ / HERITABILITY,
+                    _accuracy(people, score, coef),
+                ]
             )
-            frequency = cohort.study.statistics()["frequency"].to_numpy()
-            beta = (found["BETA"] * np.where(found["A1"] == "A", 1, -1)).fillna(0).to_numpy()
-            scores.append(mosaics.score(new, beta / np.sqrt(frequency * (1 - frequency)).clip(1e-3)))
-        columns = np.c_[mosaics.score(new, cohort.coef[trait]), np.transpose(scores)]
-        columns -= basis @ (basis.T @ columns)
-        share = columns[:, 0].var() / (columns[:, 0].var() + 1 - mosaics.HERITABILITY)
-        rows.append([TRAITS[trait], *(share * np.corrcoef(columns.T)[0, 1:] ** 2).tolist()])
-    table("Held-out r²", ["causes", "from statistics", "from individuals", "VIPRS"][: len(rows[0])], rows)
+            if VIPRS.exists():  # Its effects are standardised.
+                found = pd.read_csv(file.with_suffix(".viprs"), index_col="SNP")
+                theirs = people.standardised(found["BETA"] * np.where(found["A1"] == "A", 1, -1), COPIES)
+                rows[-1].append(_accuracy(people, theirs / people.spread, coef))
+    header = [
+        "density",
+        "causes",
+        "slope of the truth on the score",
+        "explained over the truth",
+        "r²",
+        "VIPRS's r²",
+    ]
+    table("Scores", header[: len(rows[0])], rows)
 
 
-def _susier(cohort: Cohort, repeats: int) -> None:
+def _annotations(people: Population) -> None:
+    """Each of 50 marks a twentieth of the variants, in runs of ten. Three raise the odds 20, 7 and 7 times."""
+    linkage, variants, rows = sj.Linkage(people.panel(COPIES, SEED)), people.variants(COPIES), []
+    for effects in (np.r_[3.0, 2, 2, np.zeros(47)], np.zeros(50)):
+        found = []
+        for seed in range(SEED, SEED + 3):
+            marks = np.random.default_rng(seed).random((len(variants) // 10, 50)).repeat(10, axis=0) < 0.05
+            marks = pd.DataFrame(marks, variants["id"])
+            offset = marks @ effects
+            coef = people.effects(COPIES, 1000, seed, np.exp(offset.to_numpy(float)).reshape(COPIES, -1))
+            S = sj.read_summary_statistics(people.study(coef, SAMPLES, seed, variants), linkage)
+            options: list[dict[str, Any]] = [{}, {"annotations": marks}, {"gamma_offset": offset}]
+            models = (sj.AdaptiveShrinkage(progress=False, **option).fit(S) for option in options)
+            found.append([_accuracy(people, _score(people, model), coef) for model in models])
+        rows.append([np.count_nonzero(effects), *(f"{mean:.4f}" for mean in np.mean(found, axis=0))])
+    table("r² with 50 annotations", ["that matter", "without them", "learnt", "told the truth"], rows)
+
+
+def _susier(people: Population, folder: Path, repeats: int) -> None:
     """susieR gets the same blocks, with their correlations ready."""
-    S, z = sj.read_summary_statistics(cohort.files["c200"], cohort.panel), read_study(cohort.files["c200"])
-    signed, loci = np.nan_to_num(np.where(z.variants["counted_allele"] == "A", z.z, -z.z)), []
-    for number, block in enumerate(linkage_of(cohort.panel).blocks):
-        loci.append(cohort.folder / f"locus{number}")
-        correlation = np.corrcoef(block.factor)
-        np.vstack([signed[block.members], correlation]).astype(float).tofile(loci[-1])
+    panel, loci = people.panel(2, SEED), []
+    study = people.study(people.effects(2, 10, SEED), SAMPLES, SEED, people.variants(2))
+    S, calls = sj.read_summary_statistics(study, linkage := sj.Linkage(panel)), np.asarray(panel)
+    for number, block in enumerate(linkage._parts.blocks):
+        loci.append(folder / f"locus{number}")
+        correlation = np.corrcoef(calls[:, block.members].T)
+        np.vstack([study["T_STAT"].to_numpy()[block.members], correlation]).astype(float).tofile(loci[-1])
     ours = in_turns({"ours": lambda: sj.SuSiE(progress=False).fit(S)}, repeats)["ours"].seconds
     command: list[Any] = [RSCRIPT, WORKERS / "run_susie_rss.R", str(SAMPLES), *loci]
     theirs = float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     table("Fine-mapping every block", ["blocks", "ours, s", "susieR, s"], [[len(loci), ours, theirs]])
 
 
-def _million(cohort: Cohort, source: Path) -> None:
-    """Fifty copies of the chromosome. One has 2000 causes, and the rest none."""
-    mosaics.write_mosaics(cohort.folder / "large", source, PANEL, 1, copies=50)
-    parts = [pd.read_csv(cohort.files[trait], sep="\t") for trait in ["c2000"] + 49 * ["none"]]
-    variants, file = sj.read_plink(cohort.folder / "large").variants, cohort.folder / "large.glm"
-    places = {"#CHROM": variants["chromosome"], "POS": variants["position"], "ID": variants["id"]}
-    frame = pd.concat(parts, ignore_index=True).assign(
-        **{name: own.to_numpy() for name, own in places.items()}
+def _large(people: Population, folder: Path, copies: int, causes: int, with_viprs: bool) -> None:
+    """A study of 100,000. The panel repeats ten stretches, which changes no one's time."""
+    prefix, variants, panel = folder / f"large{copies}", people.variants(copies), people.panel(COPIES, SEED)
+    write_bed(folder / "part", panel)
+    calls = (folder / "part.bed").read_bytes()
+    prefix.with_suffix(".bed").write_bytes(calls[:3] + calls[3:] * (copies // COPIES))
+    shutil.copy(folder / "part.fam", prefix.with_suffix(".fam"))
+    bim = variants.assign(distance=0)[
+        ["chromosome", "id", "distance", "position", "counted_allele", "other_allele"]
+    ]
+    bim.to_csv(prefix.with_suffix(".bim"), sep="\t", header=False, index=False)
+    study = people.study(coef := people.effects(copies, causes, SEED), 100_000, SEED, variants)
+    study.to_csv(prefix.with_suffix(".glm"), sep="\t", index=False, float_format="%.6g")
+    del study, variants, bim
+
+    covariates = np.asarray(panel[:, :1])[:, 1:]
+    seconds, peak = in_new_process(_save_linkage, prefix, covariates.tolist())
+    *times, most = in_new_process(_fit_large, prefix)
+    accuracy = _accuracy(
+        people, people.standardised(pd.read_pickle(prefix.with_suffix(".pickle")), copies), coef
     )
-    frame.to_csv(file, sep="\t", index=False, na_rep="NA")
-    row = in_new_process(_score_million, cohort.folder / "large", file)
-    row += [_viprs(cohort.folder / "large", file)] if VIPRS.exists() else []
-    table(
-        "A million variants", ["blocks, s", "reading, s", "fitting, s", "GB", "VIPRS, s"][: len(row)], [row]
-    )
+    row = [coef.size, seconds, *times, max(peak, most), accuracy]
+    row += [_viprs(prefix, prefix.with_suffix(".glm"))] if with_viprs else []
+    header = ["variants", "linkage, s", "reading, s", "score, s", "loci, s", "GB", "r²", "VIPRS, s"]
+    table("From a panel and a file to a score and loci", header[: len(row)], [row])
 
 
-def _score_million(prefix: Path, file: Path) -> list[Any]:
-    panel = sj.read_plink(prefix).with_components(COMPONENTS)
-    blocks, reading = (
-        clock(lambda: len(linkage_of(panel).blocks)),
-        clock(lambda: sj.read_summary_statistics(file, panel)),
-    )
-    fitting = clock(lambda: sj.AdaptiveShrinkage(progress=False).fit(reading.result))
-    return [blocks.seconds, reading.seconds, fitting.seconds, peak_megabytes() / 1000]
+def _save_linkage(prefix: Path, covariates: list[list[float]]) -> tuple[float, float]:
+    def save() -> None:
+        panel, columns = sj.read_plink(prefix), dict(enumerate(np.transpose(covariates)))
+        panel = panel.with_covariates({f"c{k}": own for k, own in columns.items()}) if columns else panel
+        sj.Linkage(panel).save(prefix.with_suffix(".linkage"))
+
+    return clock(save).seconds, peak_megabytes() / 1000
+
+
+def _fit_large(prefix: Path) -> list[float]:
+    file, folder = prefix.with_suffix(".glm"), prefix.with_suffix(".linkage")
+    reading = clock(lambda: sj.read_summary_statistics(file, sj.Linkage.load(folder)))
+    score = clock(lambda: sj.AdaptiveShrinkage(progress=False).fit(reading.result))
+    pd.Series(score.result.coef_, score.result.feature_names_in_).to_pickle(prefix.with_suffix(".pickle"))
+    loci = clock(lambda: sj.SuSiE(progress=False).fit(reading.result).credible_sets())
+    return [reading.seconds, score.seconds, loci.seconds, peak_megabytes() / 1000]

@@ -31,18 +31,24 @@ class Stretch(NamedTuple):
         people = {group: np.flatnonzero(self.groups == group) for group in set(groups)}
         for row, group in zip(rows, groups, strict=True):
             cuts = [0, *(1 + np.flatnonzero(generator.random(len(chance)) < chance)), len(row)]
-            for start, end, person in zip(cuts, cuts[1:], generator.choice(people[group], len(cuts)), strict=False):
+            for start, end, person in zip(
+                cuts, cuts[1:], generator.choice(people[group], len(cuts)), strict=False
+            ):
                 row[start:end] = self.calls[person, start:end]
         return rows
 
 
 def stretch(data: Path, density: str) -> Stretch:
-    """5,000 variants in 14 Mb at "HapMap3" density, or 4,773 in 2 Mb at "imputed" density."""
+    """5,000 variants in 55 Mb at "HapMap3" density, or 4,773 in 2 Mb at "imputed" density."""
     if density == "imputed":
         G = sj.read_plink(data / "plink/eas")
-        return Stretch(np.int8(np.nan_to_num(np.asarray(G))), np.zeros(len(G)), G.variants["position"].to_numpy())
+        return Stretch(
+            np.int8(np.nan_to_num(np.asarray(G))), np.zeros(len(G)), G.variants["position"].to_numpy()
+        )
     with np.load(data / "hapmap3_chr2.npz") as stored:
-        return Stretch(stored["X"][:, 5000:10_000].clip(0), stored["population"], stored["position"][5000:10_000])
+        return Stretch(
+            stored["X"][:, 5000:10_000].clip(0), stored["population"], stored["position"][5000:10_000]
+        )
 
 
 class Population:
@@ -56,16 +62,24 @@ class Population:
         self.spread = X.std(axis=0).clip(1e-6)
         X /= self.spread * POPULATION**0.5
         self.correlation = X.T @ X
-        self.root = scipy.linalg.cholesky(self.correlation + 1e-4 * np.eye(len(self.spread), dtype=np.float32))
+        self.root = scipy.linalg.cholesky(
+            self.correlation + 1e-4 * np.eye(len(self.spread), dtype=np.float32)
+        )
         self.common = np.flatnonzero(np.abs(self.frequency - 0.5) < 0.48)
 
     def variants(self, copies: int) -> pd.DataFrame:
         """Copies beyond the 22nd follow the others on the chromosomes."""
         copy, position = np.divmod(np.arange(copies * len(self.spread)), len(self.spread))
         chromosome = 22 * copy // max(copies, 22)
-        starts = (copy - np.searchsorted(chromosome, chromosome) // len(self.spread)) * (np.ptp(self.source.position) + 1e6)
+        starts = (copy - np.searchsorted(chromosome, chromosome) // len(self.spread)) * (
+            np.ptp(self.source.position) + 1e6
+        )
         position = (self.source.position[position] - self.source.position[0] + 1 + starts).astype(int)
-        table = {"id": [f"rs{j}" for j in range(len(copy))], "chromosome": 1 + chromosome, "position": position}
+        table = {
+            "id": [f"rs{j}" for j in range(len(copy))],
+            "chromosome": 1 + chromosome,
+            "position": position,
+        }
         return pd.DataFrame(table).assign(counted_allele="A", other_allele="G")
 
     def panel(self, copies: int, seed: int) -> sj.Genotypes:
@@ -82,7 +96,9 @@ class Population:
         """(copies, M) standardised and normal, at common variants that are chosen by their `odds`."""
         generator, coef = np.random.default_rng(seed), np.zeros((copies, len(self.spread)), np.float32)
         chances = np.isin(np.arange(coef.shape[1]), self.common) * (1 + coef if odds is None else odds)
-        chosen = generator.choice(coef.size, causes, replace=False, p=chances.ravel() / chances.sum(dtype=float))
+        chosen = generator.choice(
+            coef.size, causes, replace=False, p=chances.ravel() / chances.sum(dtype=float)
+        )
         coef.flat[chosen] = generator.normal(size=causes)
         return coef * np.sqrt(HERITABILITY / self.covariance(coef, coef)) if causes else coef
 
@@ -93,8 +109,20 @@ class Population:
         z, copies = r * np.sqrt((samples - 2) / (1 - r**2)), len(coef)
         errors = np.sqrt((1 - r**2) / (samples - 2)) / np.tile(self.spread, copies)
         places = {"#CHROM": variants["chromosome"], "POS": variants["position"], "ID": variants["id"]}
-        alleles = {"REF": "G", "ALT": "A", "A1": "A", "A1_FREQ": np.tile(self.frequency, copies), "TEST": "ADD"}
-        numbers = {"OBS_CT": samples, "BETA": z * errors, "SE": errors, "T_STAT": z, "P": 2 * ndtr(-np.abs(z))}
+        alleles = {
+            "REF": "G",
+            "ALT": "A",
+            "A1": "A",
+            "A1_FREQ": np.tile(self.frequency, copies),
+            "TEST": "ADD",
+        }
+        numbers = {
+            "OBS_CT": samples,
+            "BETA": z * errors,
+            "SE": errors,
+            "T_STAT": z,
+            "P": 2 * ndtr(-np.abs(z)),
+        }
         return pd.DataFrame(places | alleles | numbers)
 
     def standardised(self, coef: pd.Series, copies: int) -> np.ndarray:

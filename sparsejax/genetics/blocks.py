@@ -18,10 +18,9 @@ from sparsejax.genetics.mismatch import cleaned, leading
 from sparsejax.genetics.quality import count_calls
 from sparsejax.genetics.structure import ENOUGH_SAMPLES, prune_in_order, unit_columns
 
-import os
 
-SHORTEST, LONGEST = eval(os.environ.get("BL", "32, 80"))  # Tags in a block.
-REACH = int(os.environ.get("RE", 64))  # Tags. Blocks that are further apart are taken to be unlinked.
+SHORTEST, LONGEST = 12, 40  # Tags in a block. A panel cannot see all the directions of a wider one.
+REACH = 64  # Tags. Blocks that are further apart are taken to be unlinked.
 COMMON, UNLINKED, WINDOW = 0.05, 0.2, 200  # A tag's least frequency; and the r² and window of the pruning.
 VARIANTS_PER_TAG = 500  # So many also count as a tag, which bounds a block's size.
 COMPARED = 512  # Variants whose correlations decide where a block ends.

@@ -142,7 +142,18 @@ def _from_one_tile_each(old: Any, state: dict[str, Any]) -> BlockDiagonal:
     gains = (shares[:, 0] > 0) / np.sqrt(shares[:, 0]).clip(1e-30)
     # They hold neither the z scores nor the panel's size. With all of z uncertain, no effect is placed again.
     nothing, samples = np.zeros(len(spread), np.float32), np.full(len(gains), state["_samples"], np.float32)
-    marginals = Marginals(nothing, nothing + np.inf, 0 * samples, samples, np.array(np.inf, np.float32))
+    marginals = Marginals(
+        nothing, nothing + np.inf, 0 * samples, samples**0, samples, np.array(np.inf, np.float32)
+    )
     blocks = np.arange(len(gains), dtype=np.int32)
-    arrays: Any = factor.astype(np.float16), blocks, gains, old.member, old.slot, spread, old.origin, marginals
+    arrays: Any = (
+        factor.astype(np.float16),
+        blocks,
+        gains,
+        old.member,
+        old.slot,
+        spread,
+        old.origin,
+        marginals,
+    )
     return BlockDiagonal(*arrays)

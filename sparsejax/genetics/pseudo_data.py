@@ -78,18 +78,26 @@ def pseudo_data(linkage: Decomposed, z: np.ndarray, samples: np.ndarray) -> Pseu
     rooms = np.split(factor.reshape(-1, rank), starts[1:])
     found = in_threads(lambda at: _part(linkage.blocks[at], z, samples, rooms[at]), present)
     parts = dict(zip(present, found, strict=True))
-    corrected, fits = _without_neighbours(linkage, parts)
+    links = collections.defaultdict[int, dict[int, np.ndarray]](dict)
+    for first, second, matrix in linkage.links:
+        links[first][second], links[second][first] = matrix, matrix.T
+    corrected, fits = _without_neighbours(linkage, links, parts)
 
-    gains, target = np.zeros((2, len(parts), rank), np.float32)
+    (gains, target), caution = np.zeros((2, len(parts), rank), np.float32), []
     for row, (at, part) in enumerate(parts.items()):
         _, white, shared = corrected[row]
-        of_rare = fits[at].more_error / linkage.size if at in fits else 0
-        noise = 1 + panel_noise(white, linkage.size) + of_rare + shared + part.uneven
-        gains[row, : len(noise)], target[row, : len(noise)] = np.sqrt(part.samples / noise), white / noise**0.5
+        usual = 1 + panel_noise(white, linkage.size) + shared
+        of_rare = sum(fits[other].more_error for other in (at, *links[at]) if other in fits) / linkage.size
+        caution.append(1 + of_rare / usual)
+        noise = (usual + part.uneven) * caution[-1]
+        gains[row, : len(noise)] = np.sqrt(part.samples / noise)
+        target[row, : len(noise)] = white / np.sqrt(noise)
     marginals = Marginals(
         np.concatenate([own.z for own in corrected]),
         np.concatenate([part.own_noise for part in found]),
-        *np.array([[own.shared_noise for own in corrected], [part.samples for part in found]], np.float32),
+        *np.array(
+            [[own.shared_noise for own in corrected], caution, [part.samples for part in found]], np.float32
+        ),
         np.array(linkage.size, np.float32),
     )
     members = np.concatenate([linkage.blocks[at].members[part.used] for at, part in parts.items()])
@@ -137,29 +145,34 @@ def _part(block: Block, z: np.ndarray, samples: np.ndarray, room: np.ndarray) ->
     return Part(used, flaws, typical, marginal, stored, values, marginal @ factor / values, own_noise, more)
 
 
-def _without_neighbours(linkage: Decomposed, parts: dict[int, Part]) -> tuple[list[Corrected], dict[int, Fit]]:
+def _without_neighbours(
+    linkage: Decomposed, links: dict[int, dict[int, np.ndarray]], parts: dict[int, Part]
+) -> tuple[list[Corrected], dict[int, Fit]]:
     """Blocks are fitted in turn, the strongest first, each beside the others' last fits."""
-    links, fits = collections.defaultdict(list), dict[int, Fit]()
-    for first, second, matrix in linkage.links:
-        if first in parts and second in parts:
-            links[first].append((second, matrix))
-            links[second].append((first, matrix.T))
+    fits = dict[int, Fit]()
 
     def corrected(at: int) -> Corrected:
-        part, others = parts[at], [(fits[other], matrix) for other, matrix in links[at] if other in fits]
+        part, others = (
+            parts[at],
+            [(fits[other], matrix) for other, matrix in links[at].items() if other in fits],
+        )
         if not others:
             return Corrected(part.z, part.white, 0)
         leak = sum(matrix.astype(np.float32) @ fit.rows for fit, matrix in others)
         leak = linkage.blocks[at].factor[part.used].astype(np.float32) @ leak
         # The panel's correlations across a cut have the same error as those within a block.
-        noise = sum(fit.rows @ fit.rows + fit.more_error for fit, _ in others) / linkage.size
-        return Corrected(part.z - leak, part.white - leak @ part.factor.astype(np.float32) / part.values, noise)
+        noise = sum(fit.rows @ fit.rows for fit, _ in others) / linkage.size
+        return Corrected(
+            part.z - leak, part.white - leak @ part.factor.astype(np.float32) / part.values, noise
+        )
 
     peaks = {at: np.abs(part.z).max() for at, part in parts.items()}
-    strong = sorted((at for at in parts if peaks[at] > WORTH_SUBTRACTING), key=peaks.__getitem__, reverse=True)
+    strong = sorted(
+        (at for at in parts if peaks[at] > WORTH_SUBTRACTING), key=peaks.__getitem__, reverse=True
+    )
     for round in range(ROUNDS):
         for at in strong:
-            if round and not any(other in fits for other, _ in links[at]):
+            if round and not any(other in fits for other in links[at]):
                 continue
             found, effects = clear_effects(parts[at].factor.T.astype(np.float32), corrected(at).white)
             fits.pop(at, None)

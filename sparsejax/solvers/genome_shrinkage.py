@@ -18,6 +18,9 @@ def genome_fields(
     """Those of a `ShrinkagePath` of one problem, but for its status."""
     design: Any = batch.design
     target, spread = batch.data.y.reshape(design.gains.shape), np.asarray(design.spread)
+    # A score depends on the mean square of the panel's errors, and not on their tails.
+    scale = np.sqrt(np.asarray(design.marginals.caution))[:, None]
+    design, target = design._replace(gains=jax.device_put(np.asarray(design.gains) * scale)), target * scale
     if (excluded := offset <= EXCLUDED).any():
         design, target = _without(jax.device_get(design), target, excluded)
     offset = np.where(excluded, -np.inf, offset.clip(-LARGEST_OFFSET, LARGEST_OFFSET))

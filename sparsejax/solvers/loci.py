@@ -26,7 +26,10 @@ from sparsejax.solvers.susie import SusiePath, susie
 NARROWEST = 512  # Variants. Each block is padded to a power of two that is at least this.
 CLEAR = 2.0  # A log Bayes factor. Each effect fits its own prior variance, so even noise gets one above 0.
 FAINT = 3.5  # A block with no larger z score has no effect that could be found.
-LINKED, SURE = 0.5, 0.9  # A correlation with an effect's lead; and the chance of an effect that is held fixed.
+LINKED, SURE = (
+    0.5,
+    0.9,
+)  # A correlation with an effect's lead; and the chance of an effect that is held fixed.
 PRIOR_ROWS = 50.0  # Each block learns its noise, as if it had this many more rows with a variance of 1.
 
 
@@ -82,7 +85,9 @@ class Loci(Wrapper):
             if (present > 0.5).any():
                 columns = factor_of(design, own)
                 columns /= np.linalg.norm(columns, axis=1, keepdims=True).clip(1e-30)
-                places = _placed_again(design.marginals, block, own, columns, weights[own], places, means, present)
+                places = _placed_again(
+                    design.marginals, block, own, columns, weights[own], places, means, present
+                )
                 self.rankings.extend(_rankings(columns, own, (present[:, None] * places)[present > 0.5]))
             chances = present[:, None] * places
             coef[own] = np.sum(chances * means, axis=0) / design.spread[own]
@@ -160,7 +165,9 @@ def _placed_again(
         # An error of its own in a z score moves z²/2 by |z| times as much.
         noise = 1 + others @ others / marginals.people + marginals.shared_noise[block]
         noise += np.abs(left).max() * np.sqrt(uneven.mean())
-        places[effect, near] = places[effect, near].sum() * softmax(np.log(prior[near]) + left**2 / (2 * noise))
+        places[effect, near] = places[effect, near].sum() * softmax(
+            np.log(prior[near]) + left**2 / (2 * noise)
+        )
     return places
 
 

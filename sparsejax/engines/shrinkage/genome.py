@@ -33,9 +33,7 @@ from sparsejax.engines.shrinkage.slots import (
 
 LEVELS = 256  # That the rows' λ are rounded to, on a log scale.
 FAVOURED = 512  # Proposals for each block.
-import os
-
-WARM_UP = int(os.environ.get("WU", 5))  # Epochs, at least.
+WARM_UP = 5  # Epochs, at least.
 KEPT_EPOCHS = 4  # Whose last draws are returned.
 
 

@@ -24,7 +24,7 @@ from sparsejax.engines.shrinkage.annotations import Annotations, Enrichment, dra
 from sparsejax.engines.shrinkage.prior import SLAB_SHAPE, SLABS, Parameters, Prior, draw_factor
 
 EVENLY = 0.25  # The share of proposals that are uniform over their block.
-PRIOR_ROWS = 50.0
+PRIOR_ROWS = 50.0  # The noise variance has the prior of so many rows whose variance is 1.
 
 
 class Genome(NamedTuple):
@@ -212,8 +212,9 @@ def _draw_parameters(
         def log_density(factors: Array) -> Array:
             change = (factors[:, None] - 1) * jnp.where(is_width, width * levels, noise) / before
             fit = counts * jnp.log1p(change) - tally.squares / before * change / (1 + change)
-            # The noise variance is near 1, as if so many more rows had shown that.
+            # Confounding raises the noise above 1. A panel's faint directions would wrongly draw it below.
             of_noise = -PRIOR_ROWS / 2 * (jnp.log(factors) + 1 / (factors * noise))
+            of_noise = jnp.where(factors * noise >= 1, of_noise, -jnp.inf)
             return jnp.where(is_width, prior.of_log_width(factors * width), of_noise) - fit.sum(axis=1) / 2
 
         factor = draw_factor(
