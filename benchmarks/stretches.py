@@ -142,7 +142,7 @@ def write_bed(prefix: Path, panel: sj.Genotypes) -> None:
     names = {"sid": "id", "chromosome": "chromosome", "bp_position": "position", "allele_1": "counted_allele"}
     properties = {key: variants[name] for key, name in (names | {"allele_2": "other_allele"}).items()}
     X = np.asarray(panel, np.float32)
-    to_bed(prefix.with_suffix(".bed"), X[:, :count], properties | {"pheno": ["-9"] * len(panel)})
+    to_bed(prefix.with_suffix(".bed"), X[:, :count].copy(), properties | {"pheno": ["-9"] * len(panel)})
     if X.shape[1] > count:
         basis = scipy.linalg.orth(np.c_[X[:, count:], np.ones(len(X), np.float32)])
         X = X[:, :count] - basis @ (basis.T @ X[:, :count])

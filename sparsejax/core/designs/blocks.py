@@ -88,9 +88,9 @@ class BlockDiagonal(Design):
         sums = self._by_tile(lambda _, factor: jnp.sum(factor**2, axis=0))
         return jax.ops.segment_sum(sums, self.block, len(self.gains), indices_are_sorted=True)
 
-    def rows_of(self, index: Array) -> Array:
-        """(..., K) the factor of the columns at `index`."""
-        return lax.collapse(self.factor, 0, 2)[self.slot[index]].astype(self.dtype)
+    def rows_of(self, index: Array, count: int | None = None) -> Array:
+        """(..., K) the factor of the columns at `index`, or its first `count` rows."""
+        return lax.collapse(self.factor, 0, 2)[self.slot[index], :count].astype(self.dtype)
 
     def products(self, vectors: Array, power: int = 1) -> Array:
         """Of each column's factor, raised to a `power`, with its block's vector: (..., blocks, K) to (..., D)."""

@@ -18,7 +18,7 @@ from sparsejax.core.device.compiling import kernel, wait
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import report, take
 from sparsejax.engines.shrinkage.annotations import Annotations, Enrichment
-from sparsejax.engines.shrinkage.chains import AGREEMENT, ENOUGH_DRAWS, EPOCH, FEWEST_DRAWS, MOST_SETTLING
+from sparsejax.engines.shrinkage.chains import AGREEMENT, ENOUGH_DRAWS, EPOCH, MOST_SETTLING
 from sparsejax.engines.shrinkage.prior import SLABS, WIDEST, Parameters, Prior
 from sparsejax.engines.shrinkage.slots import (
     EVENLY,
@@ -32,7 +32,10 @@ from sparsejax.engines.shrinkage.slots import (
 )
 
 LEVELS = 256  # That the rows' λ are rounded to, on a log scale.
-FAVOURED = 512  # Proposals for each block.
+RANK_STEP = 64  # Among many blocks, each is padded to a multiple of so many rows.
+FEWEST_SLOTS = 32  # That the arrays have room for, so that they seldom grow.
+FEWEST_DRAWS = 40  # For each chain.
+FAVOURED = 256  # Proposals for each block.
 WARM_UP = 5  # Epochs, at least.
 KEPT_EPOCHS = 4  # Whose last draws are returned.
 
@@ -61,6 +64,7 @@ class _Run:
     size: np.ndarray  # and how many.
     state: State  # Its slots are (blocks, slots, C), and `left` (blocks, C, K).
     slots: np.ndarray  # (blocks,) how many each may fill.
+    ranks: dict[int, np.ndarray]  # The blocks that are padded to each number of rows.
 
 
 def sample_genome(
@@ -142,51 +146,71 @@ def _start(
     enrichment = None if annotations is None else Enrichment.start(count, annotations)
     first, size = np.array([(own.start, own.stop - own.start) for own in members_of(host)], np.int32).T
     slots = Slots(*(np.zeros((len(size), 0, count), kind) for kind in (np.int32, np.int8, dtype)))
-    state = State(slots, np.repeat(target[:, None], count, axis=1), parameters, enrichment)  # type: ignore[arg-type]
-    return _Run(genome, target, bins, first, size, state, np.zeros(len(size), int))
+    state = State(slots, np.repeat(target[:, None], count, axis=1), parameters, enrichment)
+    step = RANK_STEP if len(size) > 4 * hardware().blocks_at_once else target.shape[1]
+    padded = np.minimum(-(-np.count_nonzero(host.gains, axis=1) // step) * step, target.shape[1]).clip(1)
+    ranks = {rank: np.flatnonzero(padded == rank) for rank in np.unique(padded).tolist()}
+    return _Run(genome, target, bins, first, size, state, np.zeros(len(size), int), ranks)
 
 
 def _advance(
     run: _Run, key: Array, epoch: int, proposal: tuple[Any, Any], generator: np.random.Generator, length: int
 ) -> tuple[Any, ...]:
-    """Run an epoch. It gives sums over the sweeps: by variant, of the fitted rows, of the spike's, and of θ."""
+    """Run an epoch. It gives sums over the sweeps: by variant, of the residual, of the spike's rows and of θ."""
     filled = np.sum(run.state.slots.component > 0, axis=1)
     # A block has slots to spare, or it would limit its number of effects.
-    wanted = np.maximum(
-        1.5 * filled.mean(axis=1) + 3 * filled.mean(axis=1) ** 0.5 + 3, filled.max(axis=1) + 2
-    )
+    wanted = np.maximum(1.5 * (mean := filled.mean(axis=1)) + 2 * mean**0.5, filled.max(axis=1)) + 2
     run.slots = np.maximum(np.ceil(wanted).astype(int), 3 * run.slots // 4)
-    width = min(hardware().blocks_at_once, round_up(len(run.size), 1))
-    order = pad_to(np.argsort(-run.slots, kind="stable"), (-(-len(run.size) // width) * width,), -1)
-    order, most = order.reshape(-1, width), round_up(run.slots.max(), 1, 64)
-    slots = run.slots[order[:, 0]].astype(np.int32)
+    orders = {rank: _groups(own, run.slots) for rank, own in run.ranks.items()}
+    parts = [_grouped(run, order, rank, proposal[0], generator) for rank, order in orders.items()]
+    blocks, slots, left = zip(*parts, strict=True)
+    state = run.state._replace(slots=slots, left=left)
+    found = _epoch(run.genome, blocks, proposal[1], state, key, np.int32(epoch), np.int32(length))
+    state, (by_variant, residual, of_spike, enrichment) = jax.device_get(wait(found))
 
-    def grouped(by_block: np.ndarray) -> np.ndarray:
-        found = np.asarray(by_block)[order]
+    def by_block(fields: Any, shape: tuple[int, ...]) -> np.ndarray:
+        whole = np.zeros(shape, fields[0].dtype)
+        for order, field in zip(orders.values(), fields, strict=True):
+            whole[order[order >= 0], : field.shape[2], : field.shape[3]] = field[order >= 0]
+        return whole
+
+    shape = len(run.size), run.slots.max(), filled.shape[1]
+    by_field = zip(
+        *([field[:, : shape[1]].swapaxes(1, 2) for field in own] for own in state.slots), strict=True
+    )
+    left, *rows = (by_block(fields, run.state.left.shape) for fields in (state.left, residual, of_spike))
+    run.state = state._replace(slots=Slots(*(by_block(fields, shape) for fields in by_field)), left=left)
+    return by_variant, *rows, 0 if enrichment is None else enrichment
+
+
+def _groups(blocks: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """(G, W) these blocks, those with the most slots first, and −1 for padding."""
+    width = min(hardware().blocks_at_once, round_up(len(blocks), 1))
+    order = blocks[np.argsort(-slots[blocks], kind="stable")]
+    return pad_to(order, (-(-len(order) // width) * width,), -1).reshape(-1, width)
+
+
+def _grouped(
+    run: _Run, order: np.ndarray, rank: int, favoured: np.ndarray, generator: np.random.Generator
+) -> tuple[Blocks, Slots, np.ndarray]:
+    """What a sweep needs of the blocks in `order`, which have at most `rank` rows."""
+    slots = run.slots[order[:, 0]].astype(np.int32)
+    most = round_up(max(slots.max(), FEWEST_SLOTS), 1)
+
+    def of_groups(by_block: np.ndarray) -> np.ndarray:
+        found = by_block[order]
         found[order < 0] = 0
         return found
 
     # Effects take slots at random, as they would in equilibrium.
-    old = Slots(*(pad_to(grouped(field).swapaxes(2, 3), (most,)) for field in run.state.slots))
+    old = Slots(*(of_groups(field).swapaxes(2, 3) for field in run.state.slots))
+    old = Slots(*(pad_to(field, (max(most, field.shape[-1]),)) for field in old))
     sources = np.argsort(old.component == 0, axis=-1, kind="stable")[..., :most]
     places = np.argsort(generator.random(most) + (np.arange(most) >= slots[:, None]), axis=1).argsort(axis=1)
     sources = np.take_along_axis(sources, places[:, None, None], -1)
     new = Slots(*(np.moveaxis(np.take_along_axis(field, sources, -1), -1, 1) for field in old))
-    favoured, log_proposal = proposal
-    fields = run.first, run.size, favoured, run.genome.design.gains, run.bins
-    blocks, state = (
-        Blocks(slots, *map(grouped, fields)),
-        run.state._replace(slots=new, left=grouped(run.state.left)),
-    )
-    found = wait(_epoch(run.genome, blocks, log_proposal, state, key, np.int32(epoch), np.int32(length)))
-    state, (by_variant, *rows, enrichment) = jax.device_get(found)
-
-    def ungrouped(field: np.ndarray) -> np.ndarray:
-        return field.reshape(-1, *field.shape[2:])[np.argsort(order.ravel()[: len(run.size)])]
-
-    own = Slots(*(ungrouped(field[:, : slots.max()].swapaxes(1, 2)) for field in state.slots))
-    run.state = state._replace(slots=own, left=ungrouped(state.left))
-    return by_variant, *map(ungrouped, rows), enrichment
+    fields = run.first, run.size, favoured, np.asarray(run.genome.design.gains)[:, :rank], run.bins[:, :rank]
+    return Blocks(slots, *map(of_groups, fields)), new, of_groups(run.state.left[..., :rank])
 
 
 def _interest(run: _Run) -> np.ndarray:
@@ -213,7 +237,7 @@ def _proposal(run: _Run, interest: np.ndarray) -> tuple[np.ndarray, Any]:
 def _joined(states: list[State]) -> State:
     """As the chains of one state, without their slots."""
     parameters = Parameters(*map(np.concatenate, zip(*(state.parameters for state in states), strict=True)))
-    return State(None, np.concatenate([state.left for state in states], axis=1), parameters, None)  # type: ignore[arg-type]
+    return State(None, np.concatenate([state.left for state in states], axis=1), parameters, None)
 
 
 @kernel()
@@ -243,28 +267,35 @@ def _log_intensity(genome: Genome, bins: Array, state: State) -> Array:
 
 @kernel()
 def _epoch(
-    genome: Genome, blocks: Blocks, log_proposal: Array, state: State, key: Array, epoch: Array, length: Array
-) -> tuple[State, tuple[Array, ...]]:
+    genome: Genome,
+    blocks: tuple[Blocks, ...],
+    log_proposal: Array,
+    state: State,
+    key: Array,
+    epoch: Array,
+    length: Array,
+) -> tuple[State, tuple[Any, ...]]:
     key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), epoch)
 
     def step(at: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
-        state, (by_variant, residual, of_spike, enrichment) = carry
+        state, (by_variant, *sums) = carry
         state, by_variant = sweep(
             jax.random.fold_in(key, at), genome, blocks, log_proposal, state, by_variant
         )
-        _, width, noise = state.parameters
-        solved = state.left / variances(genome, state.parameters, blocks.bins)
-        enrichment += 0 if state.enrichment is None else state.enrichment.effects
-        return state, (
-            by_variant,
-            residual + noise[:, None] * solved,
-            of_spike + width[:, None] * solved,
-            enrichment,
-        )
+        _, width, noise = parameters = state.parameters
+        solved = [
+            left / variances(genome, parameters, own.bins)
+            for left, own in zip(state.left, blocks, strict=True)
+        ]
+        terms = [noise[:, None] * rows for rows in solved], [width[:, None] * rows for rows in solved]
+        learnt = state.enrichment and state.enrichment.effects
+        return state, (by_variant, *jax.tree.map(jnp.add, sums, [*terms, learnt]))
 
-    nothing = 0 * (state.parameters.noise if state.enrichment is None else state.enrichment.effects)
-    sums = jnp.zeros((len(log_proposal), 3), state.left.dtype), 0 * state.left, 0 * state.left, nothing
-    return lax.fori_loop(0, length, step, (state, sums))
+    nothing = jax.tree.map(
+        jnp.zeros_like, [list(state.left)] * 2 + [state.enrichment and state.enrichment.effects]
+    )
+    by_variant = jnp.zeros((len(log_proposal), 3), log_proposal.dtype)
+    return lax.fori_loop(0, length, step, (state, (by_variant, *nothing)))
 
 
 @kernel()

@@ -11,7 +11,7 @@ slab k at variant j has the odds
 which leaves the posterior as it is, whatever q and L are (Carlin and Chib, 1995).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -58,8 +58,10 @@ class Slots(NamedTuple):
 
 
 class State(NamedTuple):
-    slots: Slots
-    left: Array  # (G, W, C, K) y less the slabs' effects.
+    """The first two fields have an entry for each number of rows K that blocks are padded to."""
+
+    slots: Any
+    left: Any  # (G, W, C, K) y less the slabs' effects.
     parameters: Parameters
     enrichment: Enrichment | None
 
@@ -88,20 +90,28 @@ def log_weights(prior: Prior, odds: Array, score: Array, information: Array) -> 
 
 
 def sweep(
-    key: Array, genome: Genome, blocks: Blocks, log_proposal: Array, state: State, by_variant: Array
+    key: Array,
+    genome: Genome,
+    blocks: tuple[Blocks, ...],
+    log_proposal: Array,
+    state: State,
+    by_variant: Array,
 ) -> tuple[State, Array]:
     """Every slot, and then the prior's parameters. `log_proposal` (D,) is ln q."""
-    count, dtype = len(state.parameters.noise), state.left.dtype
+    count, dtype = len(state.parameters.noise), by_variant.dtype
     columns = 0 if genome.annotations is None else len(genome.annotations.spreads)
     shapes = (count, SLABS), (count, columns), (len(genome.levels), count)
-    tally = Tally(by_variant, *(jnp.zeros(shape, dtype) for shape in shapes))
-    keys = jax.random.split(key, len(blocks.slots) + 1)
+    tally, found = Tally(by_variant, *(jnp.zeros(shape, dtype) for shape in shapes)), []
+    keys = jax.random.split(key, len(blocks) + 1)
 
     def of_group(tally: Tally, group: tuple) -> tuple[Tally, tuple[Slots, Array]]:
         return _sweep_group(genome, log_proposal, state, tally, *group)
 
-    tally, (slots, left) = lax.scan(of_group, tally, (keys[1:], blocks, state.slots, state.left))
-    return State(slots, left, *_draw_parameters(keys[0], genome, state, tally)), tally.by_variant
+    for at, groups in enumerate(zip(blocks, state.slots, state.left, strict=True)):
+        tally, own = lax.scan(of_group, tally, (jax.random.split(keys[at], len(groups[2])), *groups))
+        found.append(own)
+    slots, left = zip(*found, strict=True)
+    return State(slots, left, *_draw_parameters(keys[-1], genome, state, tally)), tally.by_variant
 
 
 def _sweep_group(
@@ -125,7 +135,7 @@ def _sweep_group(
         uniform = jax.random.uniform(jax.random.fold_in(key, at), (4, *old.effect.shape), dtype, 1e-7)
         places = _propose(blocks, uniform[:2])
         places = places.at[0].set(jnp.where(old.component > 0, old.variant, places[0]))
-        rows = design.rows_of(places)  # (2, W, C, K)
+        rows = design.rows_of(places, left.shape[-1])  # (2, W, C, K)
         left += old.effect[..., None] * rows[0] * gains
         score, information = jnp.sum(rows * (left * precision * gains), -1), jnp.sum(rows**2 * weights, -1)
         logs, spread = log_weights(genome.prior, odds, score, information)
