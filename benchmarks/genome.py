@@ -136,7 +136,7 @@ def _scores(population: Any, folder: Path) -> None:
 
 
 def _annotations(people: Population) -> None:
-    """Each of 50 marks a twentieth of the variants, in runs of ten. Three raise the odds 20, 7 and 7 times."""
+    """Each of 50 marks 5% of the variants, in runs of ten. Three raise the odds 20, 7 and 7 times."""
     linkage, variants, rows = sj.Linkage(people.panel(COPIES, SEED)), people.variants(COPIES), []
     for effects in (np.r_[3.0, 2, 2, np.zeros(47)], np.zeros(50)):
         found = []

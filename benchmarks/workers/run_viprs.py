@@ -18,11 +18,13 @@ store, scratch = f"{panel}.ld", f"{panel}.temp"
 if not Path(store).exists():
     magenpy.GWADataLoader(panel, temp_dir=scratch).compute_ld("windowed", store, kb_window_size=1000)
     if Path(f"{panel}.npy").exists():
-        variants, (folder,) = np.load(f"{panel}.npy"), Path(store).glob("chr_*")
-        matrix = zarr.open(str(folder), mode="r+")["matrix"]
-        counts, data = np.diff(matrix["indptr"][:]), matrix["data"]
-        rows = [variants[j + 1 : j + 1 + count] @ variants[j] for j, count in enumerate(counts)]
-        data[:] = np.round(np.concatenate(rows) * np.iinfo(data.dtype).max)
+        variants = np.load(f"{panel}.npy")
+        for folder in sorted(Path(store).glob("chr_*"), key=lambda folder: int(folder.name[4:])):
+            matrix = zarr.open(str(folder), mode="r+")["matrix"]
+            counts, data = np.diff(matrix["indptr"][:]), matrix["data"]
+            rows = [variants[j + 1 : j + 1 + count] @ variants[j] for j, count in enumerate(counts)]
+            data[:] = np.round(np.concatenate(rows) * np.iinfo(data.dtype).max)
+            variants = variants[len(counts) :]
 for file in files:
     start = time.perf_counter()
     data = magenpy.GWADataLoader(

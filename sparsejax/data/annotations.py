@@ -34,8 +34,8 @@ def read_annotations(table: Any, names: Any, count: int) -> tuple[np.ndarray, np
         frame = _in_order(frame.set_axis(frame.index.astype(str)), wanted)
     if many := [name for name in text if frame[name].nunique() > MOST_ANNOTATIONS]:
         raise ValueError(
-            f"The annotation {many[0]!r} has {frame[many[0]].nunique():,} values, as an id would. Drop it, or "
-            "make it the index if it names the features."
+            f"The annotation {many[0]!r} has {frame[many[0]].nunique():,} values, as an id would. Drop it, "
+            "or make it the index if it names the features."
         )
     frame = pd.get_dummies(frame, columns=text, prefix_sep="=")
     return _checked(frame.to_numpy(np.float32, na_value=np.nan), count), np.array(
@@ -69,8 +69,8 @@ def _in_order(frame: Any, wanted: Any) -> Any:
 def _checked(numbers: np.ndarray, count: int) -> np.ndarray:
     if numbers.ndim != 2 or len(numbers) != count or not 0 < numbers.shape[1] <= MOST_ANNOTATIONS:
         raise ValueError(
-            f"annotations has shape {numbers.shape}. Pass a row for each of the {count:,} features and at most "
-            f"{MOST_ANNOTATIONS} columns, or a frame whose index has the features' names."
+            f"annotations has shape {numbers.shape}. Pass a row for each of the {count:,} features and at "
+            f"most {MOST_ANNOTATIONS} columns, or a frame whose index has the features' names."
         )
     if np.isinf(numbers).any():
         row, column = np.argwhere(np.isinf(numbers))[0]

@@ -96,7 +96,7 @@ class ShrinkageOptions(WithSets):
         return fitted | effect_attributes(effects, data)
 
     def _offset(self, data: Data, point: Any) -> np.ndarray:
-        """(D,) each feature's prior log-odds: those that were given, and those learnt from its annotations."""
+        """(D,) each feature's prior log-odds: those that were given, and those of its annotations."""
         offset = np.array(data.per_feature("gamma_offset", self.gamma_offset, 0))
         for column, effect in (
             () if self._table is None else zip(self._table.T, point.annotation_effects, strict=True)

@@ -18,7 +18,6 @@ from sparsejax.genetics.mismatch import cleaned, leading
 from sparsejax.genetics.quality import count_calls
 from sparsejax.genetics.structure import ENOUGH_SAMPLES, prune_in_order, unit_columns
 
-
 SHORTEST, LONGEST = 12, 40  # Tags in a block. A panel cannot see all the directions of a wider one.
 REACH = 64  # Tags. Blocks that are further apart are taken to be unlinked.
 COMMON, UNLINKED, WINDOW = 0.05, 0.2, 200  # A tag's least frequency; and the r² and window of the pruning.

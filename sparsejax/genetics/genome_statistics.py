@@ -86,10 +86,10 @@ def read_summary_statistics(
     what became of each variant.
 
     Args:
-        path: what plink2 --glm or regenie writes, or the GWAS Catalog's format, compressed or not; or a frame
-            with such columns. Effects may be z scores, or betas or odds ratios with their standard errors.
-        reference: the panel, or its `Linkage`. A panel's covariates, such as `with_components` gives, are taken
-            out of its correlations, as they should be if the study adjusted for the like.
+        path: a file as PLINK, regenie, SAIGE, BOLT-LMM, METAL or the like writes it, compressed or not; a
+            frame; or a list of those. The manual lists the layouts.
+        reference: the panel, or its `Linkage`. A panel's covariates, such as `with_components` gives, are
+            taken out of its correlations, as they should be if the study adjusted for the like.
         n_samples: the size of the study, for variants whose own is not in the file.
         columns: the file's heading for any of our names, such as {"effect_allele": "A2"}.
     """
@@ -128,9 +128,9 @@ def _warn_of_lost_leads(study: Study, reasons: np.ndarray, is_used: np.ndarray) 
             for x in leads[:3]
         ]
         warnings.warn(
-            f"{len(leads):,} significant variants could not be used, and are stronger than any near them that "
-            f"could: {', '.join(names)}. Their effects will go to neighbours, whose credible sets then miss the "
-            "cause. See the result's report, and use a panel that has them.",
+            f"{len(leads):,} significant variants could not be used, and are stronger than any near them "
+            f"that could: {', '.join(names)}. Their effects will go to neighbours, whose credible sets then "
+            "miss the cause. See the result's report, and use a panel that has them.",
             stacklevel=4,
         )
 

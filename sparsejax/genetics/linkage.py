@@ -84,8 +84,9 @@ class Linkage:
         )
 
     def __repr__(self) -> str:
-        variants, blocks = len(self._parts.means), len(self._parts.blocks)
-        return f"Linkage({self._people:,} people, {variants:,} variants in {blocks:,} block{'s' * (blocks != 1)})"
+        count = len(self._parts.blocks)
+        blocks = f"{count:,} block{'s' * (count != 1)}"
+        return f"Linkage({self._people:,} people, {len(self._parts.means):,} variants in {blocks})"
 
     def __getstate__(self) -> dict[str, Any]:
         header, arrays = self._plain()

@@ -1,6 +1,5 @@
-"""SuSiE on every block of a genome. Each is a small problem of its own, and a lane of one batch."""
+"""SuSiE on every block of a genome. Each is a small problem of its own."""
 
-import collections
 import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -16,14 +15,14 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.blocks import Marginals, factor_of, members_of
 from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.compiling import end_rehearsal, kernel, wait
-from sparsejax.core.lanes import progress_span, report, take
+from sparsejax.core.lanes import report, take
 from sparsejax.core.problem import EXCLUDED, LARGEST_OFFSET, Problem
 from sparsejax.core.result import Path, result
 from sparsejax.core.solver import Wrapper
 from sparsejax.engines.posterior.credible_sets import Ranking, rank_by
 from sparsejax.solvers.susie import SusiePath, susie
 
-NARROWEST = 512  # Variants. Each block is padded to a power of two that is at least this.
+NARROWEST = 256  # Variants. Each block is padded to a power of two that is at least this.
 CLEAR = 2.0  # A log Bayes factor. Each effect fits its own prior variance, so even noise gets one above 0.
 FAINT = 3.5  # A block with no larger z score has no effect that could be found.
 LINKED, SURE = (
@@ -100,23 +99,22 @@ class Loci(Wrapper):
     def _fits(
         self, batch: Batch, design: Any, offset: np.ndarray, blocks: list[int], effects: int
     ) -> Iterator[tuple[int, Any]]:
-        """Blocks of like widths share a program. Any that use all their effects are fitted again with more."""
+        """Blocks that use all their effects are fitted again with more, if that is allowed."""
         members, rank, crowded = members_of(design), design.gains.shape[1], []
-        targets, widths = batch.data.y.reshape(-1, rank), collections.defaultdict(list)
-        for block in blocks:
-            widths[round_up(members[block].stop - members[block].start, 1, NARROWEST)].append(block)
-
-        def fit(job: tuple[int, int]) -> tuple[Any, Any]:
-            block, width = job
-            rows = pad_to(design.gains[block, :, None] * factor_of(design, members[block]).T, (width,))
-            given = rows, targets[block], design.gains[block] > 0, pad_to(offset[members[block]], (width,))
-            return _fit_block(*given, self.inner.tol, self.inner.max_steps, effects)
-
-        jobs = [(block, width) for width, own in widths.items() for block in own]
-        for done, (block, width) in enumerate(jobs):
-            with progress_span(done / len(jobs), (done + 1) / len(jobs)):
-                found, is_full = jax.device_get(wait(fit((block, width))))
-                report(1)
+        targets = batch.data.y.reshape(-1, rank)
+        for done, block in enumerate(blocks):
+            rows = design.gains[block, :, None] * factor_of(design, members[block]).T
+            width = (round_up(rows.shape[1], 1, NARROWEST),)
+            given = (
+                pad_to(rows, width),
+                targets[block],
+                design.gains[block] > 0,
+                pad_to(offset[members[block]], width),
+            )
+            found, is_full = jax.device_get(
+                wait(_fit_block(*given, self.inner.tol, self.inner.max_steps, effects))
+            )
+            report((done + 1) / len(blocks))
             if is_full and self.inner.grows and 4 * effects <= rank:
                 crowded.append(block)
             else:
@@ -151,8 +149,8 @@ def _placed_again(
 ) -> np.ndarray:
     """The probabilities (effects, M) of each effect's place, shared out anew among its lead's correlates.
 
-    Which of those has an effect depends on their own z scores, and on the panel only through the other effects.
-    The block's leading directions miss a little of each variant, which would count beside a strong effect.
+    Which of those has an effect depends on their own z scores, and on the panel only through the other
+    effects. A block's leading directions miss a little of each variant, which counts beside a strong effect.
     """
     z, own_noise, places = marginals.z[members], marginals.own_noise[members], places.astype(float)
     fitted = (places * means * (present > SURE)[:, None]) @ columns * marginals.samples[block] ** 0.5

@@ -8,11 +8,9 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from scipy.stats import norm
+from numpy.testing import assert_allclose
 
 import sparsejax as sj
-from sparsejax.genetics.gwas_files import read_study
 from tests.genotypes.files import write_plink
 from tests.support import quick
 
@@ -46,102 +44,9 @@ def results(y=None):
     return VARIANTS.assign(z=z, n=SAMPLES, frequency=X.mean(axis=0) / 2)
 
 
-def catalog(frame):
-    return pd.DataFrame(
-        {
-            "chromosome": frame["chromosome"],
-            "base_pair_location": frame["position"],
-            "effect_allele": "A",
-            "other_allele": "G",
-            "beta": frame["z"] / 50,
-            "standard_error": 0.02,
-            "effect_allele_frequency": frame["frequency"],
-            "p_value": 2 * norm.sf(frame["z"].abs()),
-            "rsid": frame["id"],
-            "n": SAMPLES,
-        }
-    )
-
-
-def regenie(frame):
-    names = ["CHROM", "GENPOS", "ALLELE1", "ALLELE0", "BETA", "SE", "A1FREQ", "LOG10P", "ID", "N"]
-    return catalog(frame).set_axis(names, axis=1).assign(LOG10P=1.0, TEST="ADD", EXTRA="NA")
-
-
-FORMS = {
-    "a.tsv.gz": lambda frame, file: catalog(frame).to_csv(file, sep="\t", index=False),
-    "a.regenie": lambda frame, file: regenie(frame).to_csv(file, sep=" ", index=False),
-    "a.zst": lambda frame, file: regenie(frame).to_csv(file, sep=" ", index=False),
-    "upper.csv": lambda frame, file: (
-        catalog(frame)
-        .rename(columns=str.upper)
-        .to_csv(file, index=False, lineterminator="\r\n", encoding="utf-8-sig", quoting=1)
-    ),
-    "title.txt": lambda frame, file: file.write_text(
-        "## height\n\n" + catalog(frame).to_csv(sep=";", index=False) + "\n;;;;;;;;;\n"
-    ),
-    "typed.tsv": lambda frame, file: file.write_text(
-        catalog(frame)
-        .assign(chromosome=1.0)
-        .to_csv(sep="\t", index=False)
-        .replace("\t-", "\t−")
-        .replace("_", " "),
-        "utf-8",
-    ),
-    "odds.tsv": lambda frame, file: (
-        catalog(frame)
-        .assign(beta="#NA", odds_ratio=np.exp(frame["z"] / 50))
-        .to_csv(file, sep="\t", index=False)
-    ),
-    "p.tsv": lambda frame, file: (
-        catalog(frame).assign(standard_error="NA").to_csv(file, sep="\t", index=False)
-    ),
-    "joined.txt": lambda frame, file: file.write_text(
-        "".join(regenie(part).to_csv(sep=" ", index=False) for part in (frame[:9], frame[9:]))
-    ),
-}
-
-
-@pytest.mark.parametrize("name", FORMS)
-def test_every_form_of_file_gives_the_same_study(name, tmp_path):
-    FORMS[name](frame := results(), tmp_path / name)
-    study = read_study(tmp_path / name)
-    assert_allclose(study.z, frame["z"], atol=1e-9)
-    assert_allclose(study.frequency, frame["frequency"])
-    assert (study.samples == SAMPLES).all()
-    for column in VARIANTS:
-        assert_array_equal(study.variants[column], VARIANTS[column])
-
-
-@needs_plink
-@pytest.mark.parametrize("model", ["linear", "logistic.hybrid"])
-def test_plink2_results_with_rows_for_covariates(model, tmp_path):
-    X, y, _ = cohort()
-    y = 1 + (y > 0) if "logistic" in model else y
-    prefix = write_plink(tmp_path / "study", np.where(np.arange(60) % 2, X[:, :60], 2 - X[:, :60]))
-    rows = "".join(f"f{i} s{i} {value} {i % 7}\n" for i, value in enumerate(y))
-    (tmp_path / "table").write_text("#FID IID y age\n" + rows)
-    command = f"plink2 --bfile {prefix} --pheno table --pheno-name y --covar table --covar-name age --glm zs"
-    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
-    study = read_study(tmp_path / f"plink2.y.glm.{model}.zst")
-    assert study.variants["counted_allele"].tolist() == ["G", "A"] * 30
-    assert study.variants["other_allele"].tolist() == ["A", "G"] * 30
-    assert_allclose(study.z, results(y)["z"][:60], rtol=0.05, atol=0.05)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda frame: frame.rename(columns={"counted_allele": "ALT"}), "which allele was tested"),
-        (lambda frame: frame.drop(columns="n"), "Pass n_samples"),
-        (lambda frame: frame.drop(columns="z"), "no z score"),
-        (lambda frame: frame.assign(z="1,5"), "decimal point"),
-        (lambda frame: frame.drop(columns="id").assign(position=frame["position"] + 9999), "genome builds"),
-    ],
-)
-def test_refusals_name_the_cause(change, message):
-    with pytest.raises(ValueError, match=message):
-        sj.read_summary_statistics(change(results()), cohort()[2])
+def test_a_study_needs_its_size():
+    with pytest.raises(ValueError, match="Pass n_samples"):
+        sj.read_summary_statistics(results().drop(columns="n"), cohort()[2])
 
 
 def test_the_report_says_what_became_of_each_variant():

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
+import sparsejax as sj
+from tests.stored import genome
+
 FILES = sorted(Path(__file__).parent.glob("*.pickle"))
 
 
@@ -29,3 +32,25 @@ def test_stored_fits_predict_as_they_did(file):
             path = getattr(fit, "path_", None)
         if path is not None:
             assert all(hasattr(path, field.name) for field in dataclasses.fields(path)), name
+
+
+@pytest.mark.parametrize("file", sorted(genome.FOLDER.glob("*.pickle")), ids=lambda file: file.stem)
+def test_stored_summary_statistics_give_the_fits_that_they_did(file):
+    (statistics, of_lasso, model, predictions), (_, panel, causes) = (
+        pickle.loads(file.read_bytes()),
+        genome.study(),
+    )
+    np.testing.assert_allclose(model.predict(panel), predictions, atol=1e-4)
+    np.testing.assert_allclose(sj.Lasso(0.1).fit(statistics).coef_, of_lasso, atol=2e-3)
+    np.testing.assert_array_equal(sj.SuSiE().fit(statistics).support_, causes)
+    assert set(statistics.report["status"]) == {"used"}
+
+
+def test_a_saved_linkage_of_the_first_format_serves_as_its_panel_does():
+    results, panel, _ = genome.study()
+    saved = sj.Linkage.load(genome.FOLDER / "linkage-1")
+    found, expected = (
+        sj.Lasso(0.1).fit(sj.read_summary_statistics(results, x)).coef_ for x in (saved, panel)
+    )
+    assert expected.any()
+    np.testing.assert_allclose(found, expected, atol=2e-3)

@@ -10,6 +10,7 @@ import numpy as np
 
 import sparsejax as sj
 from tests.contract.methods import PATHS, inputs
+from tests.stored.genome import write_genome
 
 
 def everything():
@@ -58,6 +59,7 @@ def everything():
     stored["cox with strata"] = stratified, X
     survey = sj.Lasso(l1_ratio=[0.5, 1], cv=2).fit(records, y, sample_weight=np.linspace(500, 3000, len(y)))
     stored["survey"] = survey, records
+    stored["annotated"] = sj.AdaptiveShrinkage(annotations={"odd": np.arange(8) % 2}).fit(X, y), X
     stored |= {
         f"{name} path": (path(given), np.eye(24) if name == "signal" else X) for name, path in PATHS.items()
     }
@@ -68,3 +70,4 @@ if __name__ == "__main__":
     stored = everything()
     with Path(__file__).with_name(f"{sj.__version__}.pickle").open("xb") as file:
         pickle.dump(stored, file)
+    write_genome()

@@ -29,6 +29,17 @@ def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
+def test_prior_log_odds_are_as_repeats_of_a_column_and_can_exclude_one():
+    offset, twice = np.log([2] + [1] * 11), np.c_[X[:, :1], X]
+    found, expected = sj.susie(X, y, 2, gamma_offset=offset), sj.susie(twice, y, 2)
+    assert_allclose(
+        found.coef[0], np.add.reduceat(np.asarray(expected.coef[0]), [0, *range(2, 13)]), atol=1e-3
+    )
+    assert_allclose(found.elbo, expected.elbo, atol=0.01)
+    model = sj.SuSiE(gamma_offset=[-1000] + [0] * 11).fit(X, y)
+    assert model.coef_[0] == model.inclusion_[0] == 0 and model.inclusion_[1] > 0.99
+
+
 @pytest.mark.parametrize("kind", quick(["estimated", "fixed"], "estimated"))
 def test_susier(data_folder, kind):
     answer = json.loads((data_folder / "reference/susier_susie_n3.json").read_text())[kind]

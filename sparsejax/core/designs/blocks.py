@@ -93,7 +93,7 @@ class BlockDiagonal(Design):
         return lax.collapse(self.factor, 0, 2)[self.slot[index], :count].astype(self.dtype)
 
     def products(self, vectors: Array, power: int = 1) -> Array:
-        """Of each column's factor, raised to a `power`, with its block's vector: (..., blocks, K) to (..., D)."""
+        """Of each column's factor, to a `power`, with its block's vector: (..., blocks, K) to (..., D)."""
         flat = vectors.reshape(-1, *self.gains.shape).swapaxes(0, 1)
         parts = self._by_tile(lambda tile, factor: inner(flat[self.block[tile]], factor**power))
         return lax.collapse(parts.swapaxes(0, 1), 1)[:, self.slot].reshape(*vectors.shape[:-2], -1)

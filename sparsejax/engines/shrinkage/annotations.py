@@ -83,7 +83,7 @@ def draw_enrichment(
     levels: Array,
     cumulant: Callable[[Array], Array],
 ) -> Enrichment:
-    """`totals` (C, A) sum the rows of the features in a slab. `levels` (C, S) are the sample's log-odds at θ = 0.
+    """`totals` (C, A) sum the rows of the features in a slab. `levels` (C, S) are log-odds at θ = 0.
 
     The `cumulant` is softplus if a feature has at most one effect, and exp if effects are a Poisson process.
     """

@@ -156,7 +156,7 @@ def _start(
 def _advance(
     run: _Run, key: Array, epoch: int, proposal: tuple[Any, Any], generator: np.random.Generator, length: int
 ) -> tuple[Any, ...]:
-    """Run an epoch. It gives sums over the sweeps: by variant, of the residual, of the spike's rows and of θ."""
+    """An epoch, and its sums over the sweeps: by variant, of the residual, of the spike's rows and of θ."""
     filled = np.sum(run.state.slots.component > 0, axis=1)
     # A block has slots to spare, or it would limit its number of effects.
     wanted = np.maximum(1.5 * (mean := filled.mean(axis=1)) + 2 * mean**0.5, filled.max(axis=1)) + 2

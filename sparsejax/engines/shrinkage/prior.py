@@ -88,7 +88,7 @@ def noise_floor(like: Array) -> float:
 
 
 def draw_odds(key: Array, prior: Prior, odds: Array, counts: Array, factors: Array | None) -> Array:
-    """λ, given how many effects each slab has. `factors` (..., D) is e^offset, or 0 for a feature that is out.
+    """λ, given how many effects each slab has. `factors` (..., D) is e^offset, or 0 if one is out.
 
     An exponential variable for each feature, whose rate is the sum of its odds, makes the draw conjugate.
     """

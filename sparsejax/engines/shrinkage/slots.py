@@ -1,10 +1,10 @@
 """One sweep of C chains over a genome's summary statistics, at a cost that does not grow with their density.
 
 A block's rows are eigenvectors of its correlations, so the spike only adds τ²λ_k to the noise of row k, and
-is integrated out. What is left are the few effects in the slabs. They are a Poisson process over the variants,
-and a block holds them in L slots. A visit to a slot takes its effect out, and chooses among no effect, one at
-its old place, and one at a new place that is drawn from a fixed proposal q. If the block has n other effects,
-slab k at variant j has the odds
+is integrated out. What is left are the few effects in the slabs. They are a Poisson process over the
+variants, and a block holds them in L slots. A visit to a slot takes its effect out, and chooses among no
+effect, one at its old place, and one at a new place that is drawn from a fixed proposal q. If the block has n
+other effects, slab k at variant j has the odds
 
     λ_k e^offset_j BF_jk / (2 q_j (L − n)),
 

@@ -1,4 +1,4 @@
-"""One sweep of C chains on one problem: any annotations and liabilities, every effect, and then the prior's parameters."""
+"""One sweep of C chains on one problem: any annotations and liabilities, every effect, and the prior."""
 
 from typing import Any
 

@@ -52,12 +52,7 @@ def with_options_matched(estimator: Any, dataset: Dataset, names: Any, levels: d
         vars(method).pop(name, None)
     if levels:
         _spread_over_indicators(method, names, source_columns(levels, dataset.X.shape[1]))
-    if (labels := index_of(offset := getattr(method, "gamma_offset", None))) is not None and (
-        isinstance(dataset.X, Source) or not dataset.has_rows
-    ):
-        # One table of prior odds serves studies that have only some of its variants.
-        if dataset.names is not None and (is_wanted := labels.isin(dataset.names)).any():
-            method.gamma_offset = offset[is_wanted]
+    _drop_spare_variants(method, dataset)
     axes: list[tuple[Any, ...]] = [(PER_FEATURE, dataset.names, dataset.X.shape[1], "X")]
     if dataset.y.ndim == 2:
         grids = [name for name in GRIDS if is_frame(getattr(method, name, None))]
@@ -70,6 +65,18 @@ def with_options_matched(estimator: Any, dataset: Dataset, names: Any, levels: d
         require(name, getattr(method, name, None), test, remedy)
     method.keep = column_indices(method.keep, dataset.names)
     return method
+
+
+def _drop_spare_variants(method: Any, dataset: Dataset) -> None:
+    """One series of prior odds serves studies that have only some of its variants."""
+    offset = getattr(method, "gamma_offset", None)
+    of_variants = (isinstance(dataset.X, Source) or not dataset.has_rows) and dataset.names is not None
+    if (
+        of_variants
+        and (labels := index_of(offset)) is not None
+        and (is_wanted := labels.isin(dataset.names)).any()
+    ):
+        method.gamma_offset = method.gamma_offset[is_wanted]
 
 
 def penalized_columns(estimator: Any, names: np.ndarray) -> np.ndarray:

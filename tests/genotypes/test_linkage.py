@@ -1,0 +1,177 @@
+"""Dense linkage: no effect counts twice, and a panel's is computed once."""
+
+import functools
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import sparsejax as sj
+from tests.support import quick
+
+FEATURES, SAMPLES = 3000, 200_000
+VARIANTS = pd.DataFrame(
+    {"id": [f"rs{j}" for j in range(FEATURES)], "position": 400 * np.arange(1, 1 + FEATURES)}
+)
+VARIANTS = VARIANTS.assign(chromosome="1", counted_allele="A", other_allele="G")
+
+
+def people(count, seed):
+    """Each haplotype copies one of 16 founders for about 400 variants at a time."""
+    founders, generator = np.random.default_rng(0).random((16, FEATURES)) < 0.3, np.random.default_rng(seed)
+    segments = np.cumsum(generator.random((2, count, FEATURES)) < 1 / 400, axis=-1)
+    sources = np.take_along_axis(generator.integers(16, size=(2, count, segments.max() + 1)), segments, -1)
+    return founders[sources, np.arange(FEATURES)].sum(axis=0, dtype=np.int8)
+
+
+@functools.cache
+def population():
+    """Standardised columns of unit length, their standard deviations, and another 500 people's linkage."""
+    X = people(4000, 1).astype(np.float32)
+    spread = X.std(axis=0)
+    X = (X - X.mean(axis=0)) / spread.clip(1e-6) / len(X) ** 0.5
+    return X, spread, sj.Linkage(sj.Genotypes(people(500, 2), VARIANTS))
+
+
+def study(effects, seed=0, samples=SAMPLES):
+    """For `effects` on the scale of z."""
+    X = population()[0]
+    z = (X @ np.float32(effects) + np.random.default_rng(seed).standard_normal(len(X), np.float32)) @ X
+    return VARIANTS.assign(z=z / np.sqrt(1 - z**2 / samples), n=samples)
+
+
+def one_cause(cause, z):
+    return z * (np.arange(FEATURES) == cause)
+
+
+def beside_cuts():
+    """The last variant of one block, the first of the next, and one in the middle."""
+    first, second = (block.members for block in population()[2]._parts.blocks[:2])
+    return first[-1], second[0], second[len(second) // 2]
+
+
+@pytest.mark.parametrize("z", quick([8, 25, 60], 25))
+def test_a_cause_has_one_set_wherever_it_lies_against_a_cut(z):
+    for seed, cause in enumerate(beside_cuts()):
+        S = sj.read_summary_statistics(study(one_cause(cause, z), seed), population()[2])
+        sets = sj.SuSiE().fit(S).credible_sets()
+        assert sets["set"].nunique() == 1 and f"rs{cause}" in set(sets["feature"])
+
+
+MODELS = [sj.AdaptiveShrinkage(), sj.GreedySubset(), sj.VariationalGarrote()]
+
+
+@pytest.mark.parametrize("model", quick(MODELS, MODELS[0]), ids=repr)
+def test_no_method_counts_it_twice(model):
+    (X, spread, linkage), cause = population(), beside_cuts()[0]
+    model.fit(sj.read_summary_statistics(study(one_cause(cause, 30)), linkage))
+    used = pd.Index(VARIANTS["id"]).get_indexer(model.feature_names_in_)
+    score = X[:, used] @ (model.coef_ * spread[used]) * SAMPLES**0.5
+    assert np.linalg.norm(score - 30 * X[:, cause]) < 5 and model.support_.sum() == 1
+    assert_allclose(getattr(model, "explained_", 900 / SAMPLES), 900 / SAMPLES, rtol=0.2)
+
+
+@pytest.mark.thorough
+def test_a_score_of_many_effects_is_as_good_as_that_from_the_individuals_and_no_larger():
+    calls, generator = people(5000, 3), np.random.default_rng(0)
+    truth = (calls - calls.mean(axis=0)) @ (
+        generator.normal(size=FEATURES) * (generator.random(FEATURES) < 0.02)
+    )
+    truth *= 0.05**0.5 / truth.std()
+    X, y = calls[:4000], truth[:4000] + generator.normal(0, 0.95**0.5, 4000)
+    r = (y - y.mean()) @ X / (4000 * y.std() * X.std(axis=0).clip(1e-9))
+    S = sj.read_summary_statistics(VARIANTS.assign(z=r * np.sqrt(3998 / (1 - r**2)), n=4000), population()[2])
+    new = sj.Genotypes(calls[4000:], VARIANTS)
+    model, direct = sj.AdaptiveShrinkage().fit(S), sj.AdaptiveShrinkage().fit(sj.Genotypes(X, VARIANTS), y)
+    (mean, sd), expected = model.predict(new, return_std=True), direct.predict(new)
+    assert (
+        np.std(mean - expected) < 0.3 * expected.std() and abs(model.explained_ - direct.explained_) < 0.015
+    )
+    assert_allclose(np.mean(sd**2) - model.noise_variance_, np.var(mean - truth[4000:]), rtol=0.5)
+
+
+def test_variants_with_a_third_of_their_neighbours_samples_are_used():
+    cause, generator = beside_cuts()[2], np.random.default_rng(0)
+    whole, share = study(one_cause(cause, 20)), generator.uniform(1 / 3, 1, FEATURES)
+    z = whole["z"] * share**0.5 + generator.normal(size=FEATURES) * (1 - share) ** 0.5
+    S = sj.read_summary_statistics(whole.assign(z=z, n=share * SAMPLES), population()[2])
+    sets = sj.SuSiE().fit(S).credible_sets()
+    assert "inconsistent" not in set(S.report["status"])
+    assert sets["set"].nunique() == 1 and f"rs{cause}" in set(sets["feature"])
+
+
+def test_a_lead_that_the_panel_lacks_is_named():
+    frame = study(one_cause(100, 12))
+    frame.loc[FEATURES] = frame.loc[100].to_dict() | {"id": "lead", "position": 40_001, "z": 20}
+    with pytest.warns(UserWarning, match=r"lead at 1:40001 \(\|z\| = 20.0, absent\)"):
+        sj.read_summary_statistics(frame, population()[2])
+
+
+def test_effects_that_explain_more_than_all_of_y_are_refused():
+    frame = study(one_cause([[100], [1500], [2900]], 50).sum(axis=0))
+    with pytest.raises(ValueError, match="times the variance of y"):
+        sj.read_summary_statistics(frame.assign(n=1000), population()[2])
+
+
+def test_prior_odds_choose_among_twins_and_may_name_other_variants():
+    calls = people(500, 2)[:, :300]
+    calls[:, 101] = calls[:, 100]
+    frame = study(one_cause(100, 12))[:300]
+    S = sj.read_summary_statistics(
+        frame.assign(z=frame["z"].mask(frame.index == 101, frame["z"][100])),
+        sj.Genotypes(calls, VARIANTS[:300]),
+    )
+    offset = pd.Series(np.log(3) * (VARIANTS.index == 101), VARIANTS["id"])[::-1]
+    inclusion = pd.Series(sj.SuSiE(gamma_offset=offset).fit(S).inclusion_, S._names)
+    assert_allclose(inclusion["rs101"] / inclusion["rs100"], 3, rtol=0.02)
+
+
+def test_a_saved_or_pickled_linkage_gives_the_same_statistics(tmp_path):
+    linkage, frame = population()[2], study(one_cause(beside_cuts()[0], 25))[::2]
+    linkage.save(tmp_path / "ld")
+    mapped = sj.Linkage.load(tmp_path / "ld")
+    mapped.save(tmp_path / "ld")  # Over the files that it is reading.
+    expected = sj.read_summary_statistics(frame, linkage)
+    for other in (mapped, sj.Linkage.load(str(tmp_path / "ld")), pickle.loads(pickle.dumps(mapped))):
+        found = sj.read_summary_statistics(frame, other)
+        assert repr(other) == repr(linkage)
+        assert_array_equal(found._target, expected._target)
+        pd.testing.assert_frame_equal(found.report, expected.report)
+    assert not mapped._parts.blocks[0].factor.flags.writeable and [
+        file.name for file in tmp_path.iterdir()
+    ] == ["ld"]
+
+
+def test_saving_loses_no_other_file_and_loading_names_what_is_wrong(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for place in (tmp_path, tmp_path / "notes.txt"):
+        with pytest.raises(FileExistsError, match="new or empty"):
+            population()[2].save(place)
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+    with pytest.raises(FileNotFoundError, match="Linkage"):
+        sj.Linkage.load(tmp_path)
+    population()[2].save(folder := tmp_path / "ld")
+    (folder / "factors.npy").write_bytes((folder / "factors.npy").read_bytes()[:-100])
+    with pytest.raises(ValueError, match="not whole"):
+        sj.Linkage.load(folder)
+    (folder / "linkage.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(ValueError, match="later sparsejax"):
+        sj.Linkage.load(folder)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["eas", "lct"])
+def test_one_cause_on_real_linkage_has_one_set(data_folder, name):
+    panel, held = sj.read_plink(data_folder / "plink" / name), []
+    X = np.asarray(panel, float)
+    X = np.nan_to_num(X - np.nanmean(X, axis=0))
+    X /= np.linalg.norm(X, axis=0).clip(1e-9)
+    for seed in range(10):
+        cause = (generator := np.random.default_rng(seed)).choice(np.flatnonzero(X.any(axis=0)))
+        frame = panel.variants.assign(z=(10 * X[:, cause] + generator.normal(size=len(X))) @ X, n=SAMPLES)
+        sets = sj.SuSiE().fit(sj.read_summary_statistics(frame, panel)).credible_sets()
+        held += (sets["feature"] == panel.variants["id"][cause]).groupby(sets["set"]).any().tolist()
+    assert len(held) == 10 and sum(held) >= 9
