@@ -6,6 +6,7 @@ that serves any species and any region, and needs only the variants' order.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -18,10 +19,11 @@ from sparsejax.genetics.mismatch import cleaned, leading
 from sparsejax.genetics.quality import count_calls
 from sparsejax.genetics.structure import ENOUGH_SAMPLES, prune_in_order, unit_columns
 
-SHORTEST, LONGEST = 12, 40  # Tags in a block. A panel cannot see all the directions of a wider one.
+SHORTEST, LONGEST = 8, 24  # Tags in a block. A panel cannot see all the directions of a wider one.
 REACH = 64  # Tags. Blocks that are further apart are taken to be unlinked.
 COMMON, UNLINKED, WINDOW = 0.05, 0.2, 200  # A tag's least frequency; and the r² and window of the pruning.
 VARIANTS_PER_TAG = 500  # So many also count as a tag, which bounds a block's size.
+CROSSING, WIDEST = 0.08, 20_000  # Blocks join if this share of their r² crosses, up to so many variants.
 COMPARED = 512  # Variants whose correlations decide where a block ends.
 
 Columns = Callable[[np.ndarray], np.ndarray]  # From variants to their rows of unit length.
@@ -48,6 +50,13 @@ class Decomposed(NamedTuple):
     size: int  # How many people, less the covariates.
 
 
+class _Span(NamedTuple):
+    start: int  # Places along its chromosome.
+    end: int
+    block: Block
+    people: np.ndarray  # (people, K) its other factor.
+
+
 def decompose(panel: Genotypes) -> Decomposed:
     """No matrix is formed whose sides are both longer than the number of people."""
     calls, people, coding = panel._on_host(), len(panel), panel._coding
@@ -67,18 +76,25 @@ def decompose(panel: Genotypes) -> Decomposed:
         spreads[members] = np.where(lengths > 1e-2, lengths, 0) / np.sqrt(size)
         return values / np.where(lengths > 1e-2, lengths, np.inf)[:, None]
 
+    def decomposed(order: np.ndarray, start: int, end: int) -> _Span | None:
+        columns = adjusted(members := order[start:end])
+        if not (varies := spreads[members] > 0).any():
+            return None
+        factor, people_side = _factor(columns[varies], size)
+        return _Span(start, end, Block(members[varies], factor), people_side)
+
     def of_chromosome(order: np.ndarray) -> tuple[list[Block], list[Link]]:
         is_common = minor[order] >= min(COMMON, np.median(minor[order]))
         distance = _distances(of_few, order, is_common, minor)
-        blocks, links, near = list[Block](), list[Link](), list[tuple[int, float, np.ndarray]]()
-        for start, end in _spans(adjusted, order, is_common, distance):
-            columns = adjusted(members := order[start:end])
-            if (varies := spreads[members] > 0).any():
-                factor, people_side = _factor(columns[varies], size)
-                near = [each for each in near if distance[start] - each[1] < REACH]
-                links += [Link(at, len(blocks), np.float16(own.T @ people_side)) for at, _, own in near]
-                near.append((len(blocks), distance[end - 1], people_side))
-                blocks.append(Block(members[varies], factor))
+        blocks, links, near = list[Block](), list[Link](), list[tuple[int, _Span]]()
+        spans = _spans(adjusted, order, is_common, distance)
+        for span in _joined(spans, functools.partial(decomposed, order), size):
+            near = [
+                (at, other) for at, other in near if distance[span.start] - distance[other.end - 1] < REACH
+            ]
+            links += [Link(at, len(blocks), np.float16(other.people.T @ span.people)) for at, other in near]
+            near.append((len(blocks), span))
+            blocks.append(span.block)
         return blocks, links
 
     chromosome = np.unique(panel._labels.chromosomes.astype(str), return_inverse=True)[1]
@@ -120,6 +136,26 @@ def _spans(
     yield start, len(order)
 
 
+def _joined(
+    spans: Iterator[tuple[int, int]], decomposed: Callable[[int, int], _Span | None], size: int
+) -> Iterator[_Span]:
+    """Among descendants of a few founders, many weak correlations cross every cut. Such spans are joined."""
+    last = None
+    for span in filter(None, itertools.starmap(decomposed, spans)):
+        if last is not None:
+            first, second = (np.sum(np.float32(own.block.factor) ** 2, axis=0) for own in (last, span))
+            # The sum of r² across the cut, less what chance gives, is compared with that within the two.
+            crossing = first @ (last.people.T @ span.people) ** 2 @ second - first.sum() * second.sum() / size
+            has_room = len(first) + len(second) <= size / 2 and span.end - last.start < WIDEST
+            if has_room and crossing > CROSSING * np.linalg.norm(first) * np.linalg.norm(second):
+                last = decomposed(last.start, span.end)
+                continue
+            yield last
+        last = span
+    if last is not None:
+        yield last
+
+
 def _best_cut(columns: Columns, order: np.ndarray, compared: np.ndarray, first: int, last: int) -> int:
     """The place from `first` to `last` that least correlation among the `compared` crosses.
 
@@ -140,4 +176,9 @@ def _factor(columns: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     kept = leading(values, size)
     stretch = np.sqrt(cleaned(values, size)[kept] / values[kept]).astype(np.float32)
     people_side = vectors[:, kept] if is_wide else columns.T @ (vectors[:, kept] / np.sqrt(values[kept]))
-    return (columns @ (people_side * stretch)).astype(np.float16), people_side / stretch
+    factor = columns @ (people_side * stretch)
+    # Unless the correlations keep their unit diagonal, a strong effect goes to whichever proxy is shortest.
+    factor /= np.sqrt(np.einsum("mk,mk->m", factor, factor)).clip(0.5)[:, None]
+    values, rotation = np.linalg.eigh(factor.T @ factor)
+    factor = factor @ rotation
+    return factor.astype(np.float16), columns.T @ factor / values

@@ -100,10 +100,10 @@ def is_foreign(
     return bool(chi2.sf(trailing @ trailing, len(trailing)) < 0.003)
 
 
-def contrary_signs(z: np.ndarray, factor: np.ndarray, noise: Any = 0) -> np.ndarray:
+def contrary_signs(z: np.ndarray, factor: np.ndarray, noise: Any = 0, size: float = np.inf) -> np.ndarray:
     """The variants, alone or in runs, whose z fits `factor @ factor.T` far better when reversed.
 
-    `noise` is the variance of any that each has of its own.
+    `noise` is the variance of any that each has of its own, and `size` that of the panel.
     """
     flipped = np.zeros(len(z), bool)
     if np.abs(z).max() < 3:
@@ -122,7 +122,9 @@ def contrary_signs(z: np.ndarray, factor: np.ndarray, noise: Any = 0) -> np.ndar
         within = corner + corner[:, None] - 2 * sums
         falls = np.triu(4 * (edge - edge[:, None] - within))
         # Chance gives a long run some fall, but not in proportion to its own terms.
-        falls *= falls > 2 * within
+        # Nor may it be within four standard errors of what a panel's chance correlations with the rest give.
+        by_chance = 4 * np.sqrt(np.abs(within * (corner[-1] - falls)) / size)
+        falls *= falls > 2 * within + 4 * by_chance
         # A run should be no longer than it need be, and a real effect is a surprise that no sign cures.
         lengths = np.arange(len(edge)) - np.arange(len(edge))[:, None]
         first, end = np.unravel_index(np.argmax(falls - 1e-3 * lengths), falls.shape)

@@ -76,7 +76,7 @@ def pseudo_data(linkage: Decomposed, z: np.ndarray, samples: np.ndarray) -> Pseu
     require_memory(np.prod(shape), np.float16, f"The linkage of {counts.sum():,} variants", remedy, host=True)
     factor = aligned_empty(shape, np.float16)
     rooms = np.split(factor.reshape(-1, rank), starts[1:])
-    found = in_threads(lambda at: _part(linkage.blocks[at], z, samples, rooms[at]), present)
+    found = in_threads(lambda at: _part(linkage.blocks[at], linkage.size, z, samples, rooms[at]), present)
     parts = dict(zip(present, found, strict=True))
     links = collections.defaultdict[int, dict[int, np.ndarray]](dict)
     for first, second, matrix in linkage.links:
@@ -118,7 +118,7 @@ def pseudo_data(linkage: Decomposed, z: np.ndarray, samples: np.ndarray) -> Pseu
     return PseudoData(BlockDiagonal(*arrays, marginals), target.ravel(), members, flaws)
 
 
-def _part(block: Block, z: np.ndarray, samples: np.ndarray, room: np.ndarray) -> Part:
+def _part(block: Block, size: int, z: np.ndarray, samples: np.ndarray, room: np.ndarray) -> Part:
     """Its factor is written into `room`."""
     own, scores = samples[block.members], z[block.members]
     typical = float(np.median(own[own > 0]))
@@ -129,7 +129,9 @@ def _part(block: Block, z: np.ndarray, samples: np.ndarray, room: np.ndarray) ->
     factor, contrary = block.factor.astype(np.float32), np.zeros_like(used)
     for window in np.array_split(np.flatnonzero(used), -(-used.sum() // SIGN_WINDOW)):
         if np.abs(marginal[window]).max() > WORTH_CHECKING:
-            contrary[window] = contrary_signs(marginal[window], factor[window].astype(float), uneven[window])
+            contrary[window] = contrary_signs(
+                marginal[window], factor[window].astype(float), uneven[window], size
+            )
     used &= ~contrary
     if not used.all():
         values, rotation = np.linalg.eigh(factor[used].T @ factor[used])
@@ -160,11 +162,12 @@ def _without_neighbours(
             return Corrected(part.z, part.white, 0)
         leak = sum(matrix.astype(np.float32) @ fit.rows for fit, matrix in others)
         leak = linkage.blocks[at].factor[part.used].astype(np.float32) @ leak
-        # The panel's correlations across a cut have the same error as those within a block.
-        noise = sum(fit.rows @ fit.rows for fit, _ in others) / linkage.size
-        return Corrected(
-            part.z - leak, part.white - leak @ part.factor.astype(np.float32) / part.values, noise
-        )
+        # The panel's correlations across a cut have the same error as those within a block. So only the clear
+        # part of them is believed, and the rest counts as noise.
+        factor = part.factor.astype(np.float32)
+        found, effects = clear_effects(factor.T, leak @ factor / part.values)
+        rows, noise = effects @ factor[found], sum(fit.rows @ fit.rows for fit, _ in others) / linkage.size
+        return Corrected(part.z - factor @ rows, part.white - rows, noise)
 
     peaks = {at: np.abs(part.z).max() for at, part in parts.items()}
     strong = sorted(

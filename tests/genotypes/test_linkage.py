@@ -20,9 +20,9 @@ VARIANTS = VARIANTS.assign(chromosome="1", counted_allele="A", other_allele="G")
 
 
 def people(count, seed):
-    """Each haplotype copies one of 16 founders for about 400 variants at a time."""
+    """Each haplotype copies one of 16 founders for about 100 variants at a time."""
     founders, generator = np.random.default_rng(0).random((16, FEATURES)) < 0.3, np.random.default_rng(seed)
-    segments = np.cumsum(generator.random((2, count, FEATURES)) < 1 / 400, axis=-1)
+    segments = np.cumsum(generator.random((2, count, FEATURES)) < 1 / 100, axis=-1)
     sources = np.take_along_axis(generator.integers(16, size=(2, count, segments.max() + 1)), segments, -1)
     return founders[sources, np.arange(FEATURES)].sum(axis=0, dtype=np.int8)
 
@@ -70,7 +70,8 @@ def test_no_method_counts_it_twice(model):
     model.fit(sj.read_summary_statistics(study(one_cause(cause, 30)), linkage))
     used = pd.Index(VARIANTS["id"]).get_indexer(model.feature_names_in_)
     score = X[:, used] @ (model.coef_ * spread[used]) * SAMPLES**0.5
-    assert np.linalg.norm(score - 30 * X[:, cause]) < 5 and model.support_.sum() == 1
+    assert score @ X[:, cause] > 0.95 * np.linalg.norm(score) and model.support_.sum() == 1
+    assert_allclose(np.linalg.norm(score), 30, rtol=0.15)
     assert_allclose(getattr(model, "explained_", 900 / SAMPLES), 900 / SAMPLES, rtol=0.2)
 
 
@@ -83,13 +84,14 @@ def test_a_score_of_many_effects_is_as_good_as_that_from_the_individuals_and_no_
     truth *= 0.05**0.5 / truth.std()
     X, y = calls[:4000], truth[:4000] + generator.normal(0, 0.95**0.5, 4000)
     r = (y - y.mean()) @ X / (4000 * y.std() * X.std(axis=0).clip(1e-9))
-    S = sj.read_summary_statistics(VARIANTS.assign(z=r * np.sqrt(3998 / (1 - r**2)), n=4000), population()[2])
+    S = sj.read_summary_statistics(
+        VARIANTS.assign(z=r * np.sqrt(3998 / (1 - r**2)), n=4000), sj.Genotypes(X, VARIANTS)
+    )
     new = sj.Genotypes(calls[4000:], VARIANTS)
     model, direct = sj.AdaptiveShrinkage().fit(S), sj.AdaptiveShrinkage().fit(sj.Genotypes(X, VARIANTS), y)
     (mean, sd), expected = model.predict(new, return_std=True), direct.predict(new)
-    assert (
-        np.std(mean - expected) < 0.3 * expected.std() and abs(model.explained_ - direct.explained_) < 0.015
-    )
+    assert np.corrcoef(mean, truth[4000:])[0, 1] > 0.9 * np.corrcoef(expected, truth[4000:])[0, 1]
+    assert_allclose([mean.std(), model.explained_], [expected.std(), direct.explained_], rtol=0.2)
     assert_allclose(np.mean(sd**2) - model.noise_variance_, np.var(mean - truth[4000:]), rtol=0.5)
 
 
@@ -125,8 +127,8 @@ def test_prior_odds_choose_among_twins_and_may_name_other_variants():
         sj.Genotypes(calls, VARIANTS[:300]),
     )
     offset = pd.Series(np.log(3) * (VARIANTS.index == 101), VARIANTS["id"])[::-1]
-    inclusion = pd.Series(sj.SuSiE(gamma_offset=offset).fit(S).inclusion_, S._names)
-    assert_allclose(inclusion["rs101"] / inclusion["rs100"], 3, rtol=0.02)
+    shares = sj.SuSiE(gamma_offset=offset).fit(S).credible_sets().set_index("feature")["probability"]
+    assert_allclose(shares["rs101"] / shares["rs100"], 3, rtol=0.02)
 
 
 def test_a_saved_or_pickled_linkage_gives_the_same_statistics(tmp_path):

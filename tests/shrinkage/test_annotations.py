@@ -56,7 +56,9 @@ def test_the_draws_have_the_posterior_of_a_poisson_regression():
     ]
     generator = np.random.default_rng(0)
     prior = (np.abs(generator.normal(0, 0.1, 200_000)) * generator.standard_cauchy(200_000)).clip(-5, 5)
-    weights = softmax(totals[0] * prior - np.exp(-3 + np.outer(prior, rows[[0, -1]])) @ [40, 360])
+    weights = softmax(
+        totals[0] * prior - prior**2 / 2 - np.exp(-3 + np.outer(prior, rows[[0, -1]])) @ [40, 360]
+    )
     mean = weights @ prior
     assert_allclose([draws.mean(), draws.std()], [mean, np.sqrt(weights @ (prior - mean) ** 2)], atol=0.02)
 

@@ -19,6 +19,7 @@ from sparsejax.core.problem import EXCLUDED, LARGEST_OFFSET
 
 MOST_SAMPLED = 2**14  # Features that stand for all, in a sum over them.
 SCALE, LEAST_SCALE = 0.1, 0.005  # Of the Cauchy prior: that of its own half-normal prior, and its floor.
+WIDEST = 1.0  # The standard deviation of a normal factor in that prior, without which θ might have no mean.
 ROWS_AT_ONCE = 2**16
 
 
@@ -90,7 +91,7 @@ def draw_enrichment(
     rows = annotations.table[annotations.sampled].astype(totals.dtype)
 
     def of_chain(key: Array, old: Enrichment, total: Array, level: Array) -> Enrichment:
-        keys = jax.random.split(key, 4)
+        keys, precisions = jax.random.split(key, 4), 1 / old.variances + WIDEST**-2
 
         def slopes(linear: Array) -> Array:
             return jax.grad(lambda linear: jnp.sum(annotations.weights * cumulant(linear)))(linear)
@@ -99,9 +100,9 @@ def draw_enrichment(
             """Each row's term of minus the log-likelihood, the Newton step, and the Hessian's factor."""
             linear = level + inner(rows, effects).clip(-LARGEST_OFFSET, LARGEST_OFFSET)
             slope, curvature = jax.jvp(slopes, (linear,), (jnp.ones_like(linear),))
-            hessian = matmul(rows.T * curvature, rows) + jnp.diag(1 / old.variances)
+            hessian = matmul(rows.T * curvature, rows) + jnp.diag(precisions)
             factor = factorize(jnp.linalg.cholesky, hessian)
-            gradient = total - matmul(slope, rows) - effects / old.variances
+            gradient = total - matmul(slope, rows) - effects * precisions
             return annotations.weights * cumulant(linear), cho_solve((factor, True), gradient), factor
 
         def log_proposal(move: Array, step: Array, factor: Array) -> Array:
@@ -116,7 +117,7 @@ def draw_enrichment(
         )
         move = (1 - memory) * step + jnp.sqrt(1 - memory**2) * noise
         after, *back = newton(old.effects + move)
-        gain = jnp.sum(move * (total - (old.effects + move / 2) / old.variances)) - jnp.sum(after - before)
+        gain = jnp.sum(move * (total - (old.effects + move / 2) * precisions)) - jnp.sum(after - before)
         gain += log_proposal(-move, *back) - log_proposal(move, step, factor)
         effects = jnp.where(
             jax.random.exponential(keys[2], (), total.dtype) > -gain, old.effects + move, old.effects

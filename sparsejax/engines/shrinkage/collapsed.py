@@ -70,7 +70,7 @@ def best_ridge(
     design: Design, problem: Problem, rotated: Rotated, prior: Prior
 ) -> tuple[Array, Array, Array]:
     """τ², σ² and the log evidence of the spike alone, against no effects at all."""
-    products = Layout.of(design, True).to_blocks(problem.correlate(design, problem.target), design)
+    products = Layout.of(design, True).to_blocks(problem.correlate(design, problem.target))
     squares = divide(matmul(products.ravel(), rotated.columns), rotated.values) ** 2
     ratios = jnp.geomspace(1e-3, 1 / epsilon(squares), 64, dtype=squares.dtype)  # τ² / e.
     variances = 1 + ratios[:, None] * rotated.values
