@@ -116,7 +116,7 @@ def _scores(population: Any, folder: Path) -> None:
                     density,
                     np.count_nonzero(coef),
                     slope,
-                    model.explained_ / HERITABILITY,
+                    float(model.explained_) / HERITABILITY,
                     _accuracy(people, score, coef),
                 ]
             )

@@ -43,7 +43,7 @@ def stretch(data: Path, density: str) -> Stretch:
     if density == "imputed":
         G = sj.read_plink(data / "plink/eas")
         return Stretch(
-            np.int8(np.nan_to_num(np.asarray(G))), np.zeros(len(G)), G.variants["position"].to_numpy()
+            np.nan_to_num(np.asarray(G)).astype(np.int8), np.zeros(len(G)), G.variants["position"].to_numpy()
         )
     with np.load(data / "hapmap3_chr2.npz") as stored:
         return Stretch(

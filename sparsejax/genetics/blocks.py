@@ -92,7 +92,9 @@ def decompose(panel: Genotypes) -> Decomposed:
             near = [
                 (at, other) for at, other in near if distance[span.start] - distance[other.end - 1] < REACH
             ]
-            links += [Link(at, len(blocks), np.float16(other.people.T @ span.people)) for at, other in near]
+            links += [
+                Link(at, len(blocks), (other.people.T @ span.people).astype(np.float16)) for at, other in near
+            ]
             near.append((len(blocks), span))
             blocks.append(span.block)
         return blocks, links

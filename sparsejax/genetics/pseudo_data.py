@@ -6,6 +6,7 @@ in the next block. So each block's clear effects are found, and what they add to
 """
 
 import collections
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,7 +74,9 @@ def pseudo_data(linkage: Decomposed, z: np.ndarray, samples: np.ndarray) -> Pseu
     rank = round_up(max(min(linkage.blocks[at].factor.shape[1], counts[at]) for at in present), 4, 16)
     shape, starts = (int(tiles.sum()), TILE, rank), TILE * (np.cumsum(tiles) - tiles)
     remedy = "Use fewer variants, or a smaller panel."
-    require_memory(np.prod(shape), np.float16, f"The linkage of {counts.sum():,} variants", remedy, host=True)
+    require_memory(
+        math.prod(shape), np.float16, f"The linkage of {counts.sum():,} variants", remedy, host=True
+    )
     factor = aligned_empty(shape, np.float16)
     rooms = np.split(factor.reshape(-1, rank), starts[1:])
     found = in_threads(lambda at: _part(linkage.blocks[at], linkage.size, z, samples, rooms[at]), present)
@@ -93,29 +96,22 @@ def pseudo_data(linkage: Decomposed, z: np.ndarray, samples: np.ndarray) -> Pseu
         gains[row, : len(noise)] = np.sqrt(part.samples / noise)
         target[row, : len(noise)] = white / np.sqrt(noise)
     marginals = Marginals(
-        np.concatenate([own.z for own in corrected]),
-        np.concatenate([part.own_noise for part in found]),
-        *np.array(
-            [[own.shared_noise for own in corrected], caution, [part.samples for part in found]], np.float32
-        ),
-        np.array(linkage.size, np.float32),
+        z=np.concatenate([own.z for own in corrected]),
+        own_noise=np.concatenate([part.own_noise for part in found]),
+        shared_noise=np.array([own.shared_noise for own in corrected], np.float32),
+        caution=np.array(caution, np.float32),
+        samples=np.array([part.samples for part in found], np.float32),
+        people=np.array(linkage.size, np.float32),
     )
     members = np.concatenate([linkage.blocks[at].members[part.used] for at, part in parts.items()])
     slot = np.concatenate([starts[at] + np.arange(len(part.z), dtype=np.int32) for at, part in parts.items()])
     member = np.full(shape[:2], len(members), np.int32)
     member.ravel()[slot] = np.arange(len(members))
     block = np.repeat(np.arange(len(parts), dtype=np.int32), tiles[present])
-    arrays: Any = (
-        factor,
-        block,
-        gains,
-        member,
-        slot.astype(np.int32),
-        linkage.spreads[members],
-        linkage.means[members],
-    )
+    scales = linkage.spreads[members], linkage.means[members]
+    arrays: Any = factor, block, gains, member, slot.astype(np.int32), *scales, marginals
     flaws = {reason: np.concatenate([part.flaws[reason] for part in found]) for reason in found[0].flaws}
-    return PseudoData(BlockDiagonal(*arrays, marginals), target.ravel(), members, flaws)
+    return PseudoData(BlockDiagonal(*arrays), target.ravel(), members, flaws)
 
 
 def _part(block: Block, size: int, z: np.ndarray, samples: np.ndarray, room: np.ndarray) -> Part:

@@ -14,7 +14,7 @@ from sparsejax.engines.shrinkage.genome import sample_genome
 
 def genome_fields(
     batch: Batch, key: Any, offset: np.ndarray, annotations: Annotations | None, chains: int, draws: int
-) -> dict[str, np.ndarray]:
+) -> dict[str, Any]:
     """Those of a `ShrinkagePath` of one problem, but for its status."""
     design: Any = batch.design
     target, spread = batch.data.y.reshape(design.gains.shape), np.asarray(design.spread)
@@ -49,7 +49,7 @@ def genome_fields(
     if annotations is not None:
         fields["annotation_effects"] = sample.enrichment / annotations.spreads
     fields = {name: np.asarray(field, design.dtype) for name, field in fields.items()}
-    return fields | {"support": sample.inclusion > 0.5, "steps": np.array(sample.count, np.int32)}
+    return fields | {"support": sample.inclusion > 0.5, "steps": np.array(sample.steps, np.int32)}
 
 
 def _without(design: Any, target: np.ndarray, excluded: np.ndarray) -> tuple[BlockDiagonal, np.ndarray]:

@@ -186,13 +186,16 @@ class ShrinkageSampler(MonteCarlo):
 
     def _of_genome(self, batch: Batch, offset: np.ndarray, table: Annotations | None) -> ShrinkagePath:
         end_rehearsal()
+        if is_traced((self.key, offset, batch.problems)):
+            raise ValueError("A genome is sampled in stages that its data decide. Call this outside jax.jit.")
         if len(batch.data.kept):
             raise ValueError(
                 "A genome of summary statistics takes no kept variants. Drop keep, or pass one locus."
             )
         fields = genome_fields(batch, self.key, offset, table, int(self.chains), self.draws or 0)
         status = Status.CONVERGED if fields["disagreement"] <= self.disagreement else Status.MAX_STEPS
-        return ShrinkagePath(**take(fields | {"status": np.array(status, np.int32)}, (None, None)))
+        fields["status"] = np.array(status, np.int32)
+        return ShrinkagePath(**take(fields, (None, None)))
 
     def _starts(self, batch: Batch, models: Model) -> np.ndarray | None:
         """(P, D) the most probable few effects. Chains from nothing may miss some that mask each other."""

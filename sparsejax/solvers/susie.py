@@ -161,7 +161,9 @@ def _make_models(problem: Problem, offset: Array, noise: Array | None, prior: Ar
         usable = given is None or jnp.isfinite(given) & (given > 0)
         plain = 0 * problem.samples if given is None else divide(root(given), problem.target_scale) ** 2
         valid, variances = valid & usable, [*variances, jnp.where(usable, plain, 0)]
-    return SumOfEffects(problem._replace(valid=valid), *variances, log_softmax(problem, offset))
+    return SumOfEffects(
+        problem._replace(valid=valid), variances[0], variances[1], log_softmax(problem, offset)
+    )
 
 
 @kernel(static=("max_size",))

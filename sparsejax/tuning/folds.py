@@ -32,7 +32,7 @@ def make_folds(cv: Any, dataset: Dataset, random_state: Any, stratify: bool) -> 
             # Holding out a whole cell would leave the other cells of its row of X with the opposite outcome.
             generator = np.random.default_rng(check_random_state(random_state).randint(2**31))
             held_out = generator.multinomial(people, np.full(int(cv), 1 / int(cv))).T / people.clip(1)
-            return Folds(*np.float32([1 - held_out, held_out]))
+            return Folds(*np.array([1 - held_out, held_out], np.float32))
         rows, y, groups = rows[present], y[present], None if groups is None else groups[present]
         # With more folds than any class has rows, as in leave-one-out, there is nothing to balance.
         stratify = stratify and np.unique(y, return_counts=True)[1].max() >= int(cv)

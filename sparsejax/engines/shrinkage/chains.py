@@ -153,18 +153,13 @@ def _init(design: Design, models: Model, starts: Array | None, count: int, layou
         nothing, scalars, component = 0 * coef, zeros(count), (SLABS * (coef != 0)).astype(jnp.int8)
         empty = ~problem.valid | (problem.target_scale == 0)
         learnt = None if model.annotations is None else Enrichment.start(count, model.annotations)
+        others: Any = *[scalars] * 5, learnt and learnt.effects
         return Chains(
             chain=Chain(
                 coef, nothing, component, target, residual, 0 * target, intercepts, parameters, learnt
             ),
             prior=prior,
-            sums=Sums(
-                Expected(nothing, nothing, nothing),
-                0 * target,
-                0 * intercepts,
-                *[scalars] * 5,
-                learnt and learnt.effects,
-            ),
+            sums=Sums(Expected(nothing, nothing, nothing), 0 * target, 0 * intercepts, *others),
             history=History(0 * problem.target, 0 * problem.target),
             draws=zeros((KEPT_DRAWS, count, design.shape[1])),
             draw_intercepts=zeros((KEPT_DRAWS, *intercepts.shape)),

@@ -50,7 +50,7 @@ class Sample(NamedTuple):
     enrichment: np.ndarray | None  # (A,) θ.
     slabs: np.ndarray
     disagreement: float
-    count: int  # Of each chain's draws.
+    steps: int  # Draws of each chain.
 
 
 @dataclasses.dataclass
@@ -117,7 +117,7 @@ def sample_genome(
         enrichment=None if annotations is None else enrichment.mean(axis=0),
         slabs=np.asarray(run.genome.prior.slabs),
         disagreement=disagreement,
-        count=counted,
+        steps=counted,
     )
 
 
@@ -136,7 +136,7 @@ def _start(
     samples, features = np.median(host.gains.max(axis=1)) ** 2, max(np.isfinite(offset).sum(), 1)
     slabs = np.full(SLABS, np.clip(largest, 100 / samples, WIDEST))
     numbers = slabs, samples, features, max(np.exp(offset, dtype=float).sum(), 1e-20)
-    prior = _ladder(Prior(*(np.asarray(number, dtype) for number in numbers)))
+    prior = _ladder(Prior(*(jnp.asarray(np.asarray(number, dtype)) for number in numbers)))
     genome = Genome(design, *jax.device_put((offset, annotations, prior, levels, counts.astype(dtype))))
 
     # Chains start apart, so that their agreement means something.
@@ -236,7 +236,7 @@ def _proposal(run: _Run, interest: np.ndarray) -> tuple[np.ndarray, Any]:
 
 def _joined(states: list[State]) -> State:
     """As the chains of one state, without their slots."""
-    parameters = Parameters(*map(np.concatenate, zip(*(state.parameters for state in states), strict=True)))
+    parameters = jax.tree.map(lambda *fields: np.concatenate(fields), *(state.parameters for state in states))
     return State(None, np.concatenate([state.left for state in states], axis=1), parameters, None)
 
 

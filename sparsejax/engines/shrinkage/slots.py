@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import ndtri
 
 from sparsejax.core.designs.blocks import BlockDiagonal
 from sparsejax.core.linalg import inner
@@ -41,20 +42,20 @@ class Genome(NamedTuple):
 class Blocks(NamedTuple):
     """G groups of W blocks. Those of a group are visited side by side, and have as many slots."""
 
-    slots: Array  # (G,) L.
-    first: Array  # (G, W) the first variant,
-    size: Array  # and how many there are; 0 for padding.
-    favoured: Array  # (G, W, Q) variants to propose.
-    gains: Array  # (G, W, K)
-    bins: Array  # (G, W, K) the level of each row.
+    slots: Any  # (G,) L.
+    first: Any  # (G, W) the first variant,
+    size: Any  # and how many there are; 0 for padding.
+    favoured: Any  # (G, W, Q) variants to propose.
+    gains: Any  # (G, W, K)
+    bins: Any  # (G, W, K) the level of each row.
 
 
 class Slots(NamedTuple):
     """(G, most slots, W, C)."""
 
-    variant: Array
-    component: Array  # The slab, counting from 1; or 0 for an empty slot.
-    effect: Array
+    variant: Any
+    component: Any  # The slab, counting from 1; or 0 for an empty slot.
+    effect: Any
 
 
 class State(NamedTuple):
@@ -152,11 +153,9 @@ def _sweep_group(
         variance = sum(
             jnp.where(choice == 1 + k, each, 0) for k, each in enumerate(lax.collapse(spread, 0, 2))
         )
-        effect = variance * jnp.where(is_new, *score[::-1]) + jnp.sqrt(variance) * jax.scipy.special.ndtri(
-            uniform[3]
-        )
-        new = Slots(jnp.where(is_new, *places[::-1]), component.astype(jnp.int8), effect)
-        left -= effect[..., None] * jnp.where(is_new[..., None], *rows[::-1]) * gains
+        effect = variance * jnp.where(is_new, score[1], score[0]) + jnp.sqrt(variance) * ndtri(uniform[3])
+        new = Slots(jnp.where(is_new, places[1], places[0]), component.astype(jnp.int8), effect)
+        left -= effect[..., None] * jnp.where(is_new[..., None], rows[1], rows[0]) * gains
         by_variant = by_variant.at[new.variant].add(
             jnp.stack([effect, component > 0, visible[component]], -1)
         )
