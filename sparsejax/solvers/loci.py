@@ -29,6 +29,7 @@ LINKED, SURE = (
     0.5,
     0.9,
 )  # A correlation with an effect's lead; and the chance of an effect that is held fixed.
+UNEVEN = 2.0  # In log-odds: z scores whose own errors are worth more than this place no effect.
 PRIOR_ROWS = 50.0  # Each block learns its noise, as if it had this many more rows with a variance of 1.
 
 
@@ -158,9 +159,9 @@ def _placed_again(
         lead, others = places[effect].argmax(), fitted.sum(axis=0) - fitted[effect]
         near = np.flatnonzero((np.abs(columns @ columns[lead]) > LINKED) & (prior > 0))
         left, uneven = z[near] - columns[near] @ others, own_noise[near]
-        if not len(near) or np.isinf(uneven).any():
+        # An error of its own in a z score moves z²/2 by |z| times as much. The block's fit averages it out.
+        if not len(near) or np.isinf(uneven).any() or np.abs(left).max() * np.sqrt(uneven.mean()) > UNEVEN:
             continue
-        # An error of its own in a z score moves z²/2 by |z| times as much.
         noise = 1 + others @ others / marginals.people + marginals.shared_noise[block]
         noise += np.abs(left).max() * np.sqrt(uneven.mean())
         places[effect, near] = places[effect, near].sum() * softmax(

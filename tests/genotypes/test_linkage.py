@@ -95,8 +95,9 @@ def test_a_score_of_many_effects_is_as_good_as_that_from_the_individuals_and_no_
     assert_allclose(np.mean(sd**2) - model.noise_variance_, np.var(mean - truth[4000:]), rtol=0.5)
 
 
-def test_variants_with_a_third_of_their_neighbours_samples_are_used():
-    cause, generator = beside_cuts()[2], np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(3))
+def test_variants_with_a_third_of_their_neighbours_samples_are_used(seed):
+    cause, generator = beside_cuts()[2], np.random.default_rng(seed)
     whole, share = study(one_cause(cause, 20)), generator.uniform(1 / 3, 1, FEATURES)
     z = whole["z"] * share**0.5 + generator.normal(size=FEATURES) * (1 - share) ** 0.5
     S = sj.read_summary_statistics(whole.assign(z=z, n=share * SAMPLES), population()[2])
