@@ -22,6 +22,7 @@ TILE = 64  # Variants. Each block is padded to a multiple of this.
 LEAST_SAMPLES = 0.2  # Of those of its block's typical variant.
 SIGN_WINDOW, WORTH_CHECKING = 256, 4.0  # Variants whose signs are judged together, if one has this z.
 WORTH_SUBTRACTING = 5.0  # A z score. A smaller effect could not show across a cut.
+TELLING = 2.0  # A smaller z may have either sign, since the leading directions can miss much of a variant.
 ROUNDS = 4
 HEAVIEST = 6.0  # A rare variant's correlations have at most so many times the error of a common one's.
 MOST_EXPLAINED = 1.2  # Of the variance of y, by the clear effects alone. A panel's error adds a little.
@@ -128,6 +129,7 @@ def _part(block: Block, size: int, z: np.ndarray, samples: np.ndarray, room: np.
             contrary[window] = contrary_signs(
                 marginal[window], factor[window].astype(float), uneven[window], size
             )
+    contrary &= np.abs(marginal) > TELLING
     used &= ~contrary
     if not used.all():
         values, rotation = np.linalg.eigh(factor[used].T @ factor[used])
