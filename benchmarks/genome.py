@@ -94,6 +94,13 @@ def _viprs(panel: Path, *files: Path) -> float:
     return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()[-1])
 
 
+def _viprs_accuracy(people: Population, file: Path, coef: np.ndarray) -> float:
+    """Its effects are standardised already."""
+    found = pd.read_csv(file.with_suffix(".viprs"), index_col="SNP")
+    theirs = people.standardised(found["BETA"] * np.where(found["A1"] == "A", 1, -1), len(coef))
+    return _accuracy(people, theirs / people.spread, coef)
+
+
 def _scores(population: Any, folder: Path) -> None:
     rows = []
     for density in DENSITIES:
@@ -120,10 +127,8 @@ def _scores(population: Any, folder: Path) -> None:
                     _accuracy(people, score, coef),
                 ]
             )
-            if VIPRS.exists():  # Its effects are standardised.
-                found = pd.read_csv(file.with_suffix(".viprs"), index_col="SNP")
-                theirs = people.standardised(found["BETA"] * np.where(found["A1"] == "A", 1, -1), COPIES)
-                rows[-1].append(_accuracy(people, theirs / people.spread, coef))
+            if VIPRS.exists():
+                rows[-1].append(_viprs_accuracy(people, file, coef))
     header = [
         "density",
         "causes",
@@ -190,8 +195,11 @@ def _large(people: Population, folder: Path, copies: int, causes: int, with_vipr
         people, people.standardised(pd.read_pickle(prefix.with_suffix(".pickle")), copies), coef
     )
     row = [coef.size, seconds, *times, max(peak, most), accuracy]
-    row += [_viprs(prefix, prefix.with_suffix(".glm"))] if with_viprs else []
-    header = ["variants", "linkage, s", "reading, s", "score, s", "loci, s", "GB", "r²", "VIPRS, s"]
+    if with_viprs:  # On correlations that are not adjusted for the populations, it stops at once.
+        np.save(prefix.with_suffix(".npy"), np.tile(np.load(folder / "part.npy"), (copies // COPIES, 1)))
+        file = prefix.with_suffix(".glm")
+        row += [_viprs(prefix, file), _viprs_accuracy(people, file, coef)]
+    header = ["variants", "linkage, s", "reading, s", "score, s", "loci, s", "GB", "r²", "VIPRS, s", "its r²"]
     table("From a panel and a file to a score and loci", header[: len(row)], [row])
 
 

@@ -24,6 +24,7 @@ SIGN_WINDOW, WORTH_CHECKING = 256, 4.0  # Variants whose signs are judged togeth
 WORTH_SUBTRACTING = 5.0  # A z score. A smaller effect could not show across a cut.
 TELLING = 2.0  # A smaller z may have either sign, since the leading directions can miss much of a variant.
 ROUNDS = 4
+LEFT_OVER = 0.5  # On average, what the neighbours' effects leave is at most this share of its bound.
 HEAVIEST = 6.0  # A rare variant's correlations have at most so many times the error of a common one's.
 MOST_EXPLAINED = 1.2  # Of the variance of y, by the clear effects alone. A panel's error adds a little.
 
@@ -90,9 +91,9 @@ def pseudo_data(linkage: Decomposed, z: np.ndarray, samples: np.ndarray) -> Pseu
     (gains, target), caution = np.zeros((2, len(parts), rank), np.float32), []
     for row, (at, part) in enumerate(parts.items()):
         _, white, shared = corrected[row]
-        usual = 1 + panel_noise(white, linkage.size) + shared
+        usual = 1 + panel_noise(white, linkage.size) + LEFT_OVER * shared
         of_rare = sum(fits[other].more_error for other in (at, *links[at]) if other in fits) / linkage.size
-        caution.append(1 + of_rare / usual)
+        caution.append(1 + ((1 - LEFT_OVER) * shared + of_rare) / usual)
         noise = (usual + part.uneven) * caution[-1]
         gains[row, : len(noise)] = np.sqrt(part.samples / noise)
         target[row, : len(noise)] = white / np.sqrt(noise)

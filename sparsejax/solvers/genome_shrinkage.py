@@ -25,7 +25,9 @@ def genome_fields(
         design, target = _without(jax.device_get(design), target, excluded)
     offset = np.where(excluded, -np.inf, offset.clip(-LARGEST_OFFSET, LARGEST_OFFSET))
     sample = sample_genome(key, design, target, offset, annotations, chains, draws)
-    interval = sample.explained.mean() + 1.645 * sample.explained.std() * np.array([-1, 1])
+    # All blocks have the same people in the panel, so its error does not average out over them.
+    variance = sample.explained.var() + sample.explained.mean() ** 2 / float(design.marginals.people)
+    interval = sample.explained.mean() + 1.645 * variance**0.5 * np.array([-1, 1])
     if interval[0] > 1:
         raise ValueError(
             f"The variants would explain {sample.explained.mean():.2g} times the variance of y. Check the "

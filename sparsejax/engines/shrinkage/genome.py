@@ -159,7 +159,7 @@ def _advance(
     """An epoch, and its sums over the sweeps: by variant, of the residual, of the spike's rows and of θ."""
     filled = np.sum(run.state.slots.component > 0, axis=1)
     # A block has slots to spare, or it would limit its number of effects.
-    wanted = np.maximum(1.5 * (mean := filled.mean(axis=1)) + 2 * mean**0.5, filled.max(axis=1)) + 2
+    wanted = np.maximum(1.5 * (mean := filled.mean(axis=1)) + 2 * mean**0.5, filled.max(axis=1)) + 1
     run.slots = np.maximum(np.ceil(wanted).astype(int), 3 * run.slots // 4)
     orders = {rank: _groups(own, run.slots) for rank, own in run.ranks.items()}
     parts = [_grouped(run, order, rank, proposal[0], generator) for rank, order in orders.items()]
