@@ -40,29 +40,35 @@ def run(settings: Settings) -> None:
 
 
 def _sets(population: Any) -> None:
-    """Each stretch has one cause. The study's own correlations serve one stretch at a time."""
+    """The study's own correlations serve one stretch at a time."""
     rows = []
     for density in DENSITIES:
         people, panel = population(density), sj.Linkage(population(density).panel(COPIES, SEED))
         own, variants, size = sj.Linkage(people.own()), people.variants(COPIES), len(people.spread)
-        for z in (7, 15, 30, 60):
+        for count, z in [(1, 7), (1, 15), (1, 30), (1, 60), (3, 15)]:
             counts = np.zeros((2, 2), int)
             for seed in range(SEED, SEED + 5):
-                causes, coef = (
-                    np.random.default_rng([z, seed]).choice(people.common, COPIES),
-                    np.zeros((COPIES, size)),
-                )
-                coef[np.arange(COPIES), causes] = z / 1000
+                coef = _loci(people, count, np.random.default_rng([z, seed])) * z / 1000
                 study = people.study(np.float32(coef), 10**6, seed, variants)
-                counts[0] += _true_sets(study, panel, causes + size * np.arange(COPIES))
-                for copy, cause in enumerate(causes):
+                counts[0] += _true_sets(study, panel, np.flatnonzero(coef))
+                for copy, causes in enumerate(map(np.flatnonzero, coef)):
                     first = study[:size][["#CHROM", "POS", "ID"]]
                     counts[1] += _true_sets(
-                        study[copy * size :][:size].reset_index(drop=True).assign(**first), own, [cause]
+                        study[copy * size :][:size].reset_index(drop=True).assign(**first), own, causes
                     )
-            rows.append([density, z, 5 * COPIES, *(f"{true} of {sets}" for true, sets in counts)])
-    header = ["density", "z", "causes", "with a panel of 500", "with the study's own correlations"]
+            rows.append([density, count, z, 5 * COPIES, *(f"{true} of {sets}" for true, sets in counts)])
+    header = ["density", "causes", "z", "loci", "with a panel of 500", "with the study's own correlations"]
     table("95% credible sets that hold a cause", header, rows)
+
+
+def _loci(people: Population, count: int, generator: np.random.Generator) -> np.ndarray:
+    """(COPIES, M) with `count` effects of 1 or −1 in each stretch, among 200 common variants in a row."""
+    coef = np.zeros((COPIES, len(people.spread)))
+    for row, first in zip(coef, generator.choice(len(people.common), COPIES), strict=True):
+        row[people.common[first]] = 1
+        nearby = people.common[np.argsort(np.abs(np.arange(len(people.common)) - first))[1:200]]
+        row[generator.choice(nearby, count - 1, replace=False)] = generator.choice([-1, 1], count - 1)
+    return coef
 
 
 def _true_sets(study: pd.DataFrame, linkage: sj.Linkage, causes: Any) -> tuple[int, int]:

@@ -13,13 +13,13 @@ from sparsejax.genetics.gwas_files import Study, read_study
 from sparsejax.genetics.gwas_matching import STATUSES, match_study
 from sparsejax.genetics.labels import Labels
 from sparsejax.genetics.linkage import Linkage, linkage_of
+from sparsejax.genetics.mismatch import SIGNIFICANT
 from sparsejax.genetics.pseudo_data import pseudo_data
 from sparsejax.genetics.summary_statistics import check_people
 
 if TYPE_CHECKING:
     import pandas as pd
 
-SIGNIFICANT = 5.45  # The z of p = 5e-8.
 NEARBY, LEAD = 250_000, 6.0  # Base pairs; and a difference in z², which is odds of 20 to 1.
 
 

@@ -3,7 +3,9 @@
 A saved one is a folder of `linkage.json`, which has the format's number and the labels, and of NumPy arrays.
 """
 
+import itertools
 import json
+import math
 import shutil
 import tempfile
 import weakref
@@ -95,10 +97,8 @@ class Linkage:
     def __setstate__(self, state: dict[str, Any]) -> None:
         table = {name: np.array(column, object) for name, column in state["variants"].items()}
         table["position"] = table["position"].astype(np.int64)
-        self._labels, self._people = (
-            Labels(table, {}, (), False, autosomes=state["autosomes"]),
-            state["people"],
-        )
+        self._labels = Labels(table, {}, (), False, autosomes=state["autosomes"])
+        self._people = state["people"]
         shapes, pairs = state["blocks"], state["links"]
         members = _split(state["members"], [shape[:1] for shape in shapes])
         blocks = list(map(Block, members, _split(state["factors"], shapes)))
@@ -155,7 +155,5 @@ def _write_joined(file: Path, parts: list[np.ndarray]) -> None:
 
 
 def _split(flat: np.ndarray, shapes: list[Any]) -> list[np.ndarray]:
-    ends = np.cumsum([np.prod(shape) for shape in shapes], dtype=int)
-    return [
-        part.reshape(shape) for part, shape in zip(np.split(np.asarray(flat), ends), shapes, strict=False)
-    ]
+    flat, ends = np.asarray(flat), itertools.pairwise([0, *itertools.accumulate(map(math.prod, shapes))])
+    return [flat[start:end].reshape(shape) for (start, end), shape in zip(ends, shapes, strict=True)]

@@ -15,6 +15,9 @@ KEPT_VARIANCE = 0.99
 RIDGE = 0.02  # Added to the correlations when signs are judged.
 CLEAR = 25.0  # A fall in a chi-squared statistic.
 USUAL_PANEL = 500
+SIGNIFICANT = 5.45  # The z of p = 5e-8.
+TELLING = 2.0  # A smaller z may have either sign, since the leading directions can miss much of a variant.
+PROXY = 0.9  # A correlation.
 SPANNED = 1e-4  # A column with less than this share of its squared length left adds nothing to a fit.
 
 
@@ -55,7 +58,7 @@ def panel_noise(white: np.ndarray, size: float) -> float:
     return max(white @ white - len(white), 0) / (size + len(white))
 
 
-def clear_effects(rows: np.ndarray, white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def clear_effects(rows: np.ndarray, white: np.ndarray, least_noise: float = 0) -> tuple[np.ndarray, ...]:
     """The columns of `rows` that forward selection finds clear in w, and their coefficients."""
     whole = np.einsum("km,km->m", rows, rows)
     members, basis, residual, lengths = list[int](), np.zeros((0, len(white)), rows.dtype), white, whole
@@ -64,7 +67,8 @@ def clear_effects(rows: np.ndarray, white: np.ndarray) -> tuple[np.ndarray, np.n
             lengths > SPANNED * whole, lengths, np.inf
         )
         best, left = int(gains.argmax()), max(len(white) - len(members) - 1, 1)
-        if gains[best] <= (4 + 2 * np.log(len(gains))) * (residual @ residual - gains[best]) / left:
+        noise = max((residual @ residual - gains[best]) / left, least_noise)
+        if gains[best] <= (4 + 2 * np.log(len(gains))) * noise:
             break
         direction = rows[:, best] - (basis @ rows[:, best]) @ basis
         direction /= np.linalg.norm(direction)
@@ -137,6 +141,27 @@ def contrary_signs(z: np.ndarray, factor: np.ndarray, noise: Any = 0, size: floa
         before, after = deviance(np.stack([z, np.where(flipped, -z, z)]), factor @ factor.T)
         flipped &= before - after > CLEAR
     return flipped
+
+
+def opposed_pairs(z: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """(2, 2) how many pairs of close proxies have signs that agree with their correlation, and how many not.
+
+    The columns are for positive and negative correlations, since signs that were dropped show only in the
+    second. Each variant whose sign can be trusted is paired with the next such.
+    """
+    z, factor = z[telling := np.abs(z) > TELLING], factor[telling]
+    correlations = np.einsum("mk,mk->m", factor[1:], factor[:-1])
+    kinds = 2 * (correlations * z[1:] * z[:-1] < 0) + (correlations < 0)
+    return np.bincount(kinds[np.abs(correlations) > PROXY], minlength=4).reshape(2, 2)
+
+
+def strays(z: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """The significant variants that have close proxies, none of which shows much of an effect."""
+    found = np.abs(z) > SIGNIFICANT
+    for at, correlations in zip(np.flatnonzero(found), factor[found] @ factor.T, strict=True):
+        proxies = np.abs(z)[(np.abs(correlations) > PROXY) & (np.arange(len(z)) != at)]
+        found[at] = len(proxies) > 1 and proxies.max() < abs(z[at]) / 3
+    return found
 
 
 def is_squared(z: np.ndarray, correlation: np.ndarray) -> bool:

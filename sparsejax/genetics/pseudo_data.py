@@ -7,22 +7,32 @@ in the next block. So each block's clear effects are found, and what they add to
 
 import collections
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import binom
 
 from sparsejax.core.designs.blocks import BlockDiagonal, Marginals
 from sparsejax.core.device.buckets import round_up
 from sparsejax.core.device.memory import aligned_empty, require_memory
 from sparsejax.core.device.threads import in_threads
 from sparsejax.genetics.blocks import Block, Decomposed
-from sparsejax.genetics.mismatch import clear_effects, contrary_signs, leading, panel_noise
+from sparsejax.genetics.mismatch import (
+    TELLING,
+    clear_effects,
+    contrary_signs,
+    leading,
+    opposed_pairs,
+    panel_noise,
+    strays,
+)
 
 TILE = 64  # Variants. Each block is padded to a multiple of this.
 LEAST_SAMPLES = 0.2  # Of those of its block's typical variant.
 SIGN_WINDOW, WORTH_CHECKING = 256, 4.0  # Variants whose signs are judged together, if one has this z.
 WORTH_SUBTRACTING = 5.0  # A z score. A smaller effect could not show across a cut.
-TELLING = 2.0  # A smaller z may have either sign, since the leading directions can miss much of a variant.
+MOST_OPPOSED = 0.08  # Of pairs of proxies. With more, too many wrong signs are left after the clear ones go.
 ROUNDS = 4
 LEFT_OVER = 0.5  # On average, what the neighbours' effects leave is at most this share of its bound.
 HEAVIEST = 6.0  # A rare variant's correlations have at most so many times the error of a common one's.
@@ -41,6 +51,7 @@ class Part(NamedTuple):
     white: np.ndarray  # (K,) w.
     own_noise: np.ndarray  # (used,) the variance that comes of having another number of samples,
     uneven: np.ndarray  # (K,) and what that adds to w's.
+    pairs: np.ndarray  # Its `opposed_pairs`.
 
 
 class Corrected(NamedTuple):
@@ -82,6 +93,7 @@ def pseudo_data(linkage: Decomposed, z: np.ndarray, samples: np.ndarray) -> Pseu
     factor = aligned_empty(shape, np.float16)
     rooms = np.split(factor.reshape(-1, rank), starts[1:])
     found = in_threads(lambda at: _part(linkage.blocks[at], linkage.size, z, samples, rooms[at]), present)
+    _check_signs(*np.sum([part.pairs for part in found], axis=0))
     parts = dict(zip(present, found, strict=True))
     links = collections.defaultdict[int, dict[int, np.ndarray]](dict)
     for first, second, matrix in linkage.links:
@@ -92,7 +104,7 @@ def pseudo_data(linkage: Decomposed, z: np.ndarray, samples: np.ndarray) -> Pseu
     for row, (at, part) in enumerate(parts.items()):
         _, white, shared = corrected[row]
         usual = 1 + panel_noise(white, linkage.size) + LEFT_OVER * shared
-        of_rare = sum(fits[other].more_error for other in (at, *links[at]) if other in fits) / linkage.size
+        of_rare = _of_rare(fits, (at, *links[at])) / linkage.size
         caution.append(1 + ((1 - LEFT_OVER) * shared + of_rare) / usual)
         noise = (usual + part.uneven) * caution[-1]
         gains[row, : len(noise)] = np.sqrt(part.samples / noise)
@@ -124,14 +136,15 @@ def _part(block: Block, size: int, z: np.ndarray, samples: np.ndarray, room: np.
     few, own = (own > 0) & ~used, np.where(used, own, typical)
     marginal, uneven = scores * np.sqrt(typical / (scores**2 + own - 2)), np.abs(typical / own - 1)
 
-    factor, contrary = block.factor.astype(np.float32), np.zeros_like(used)
+    factor, (contrary, stray) = block.factor.astype(np.float32), np.zeros((2, len(used)), bool)
+    pairs = opposed_pairs(marginal * used, factor)
     for window in np.array_split(np.flatnonzero(used), -(-used.sum() // SIGN_WINDOW)):
         if np.abs(marginal[window]).max() > WORTH_CHECKING:
-            contrary[window] = contrary_signs(
-                marginal[window], factor[window].astype(float), uneven[window], size
-            )
+            stray[window] = strays(marginal[window], factor[window])
+            rest = window[~stray[window]]
+            contrary[rest] = contrary_signs(marginal[rest], factor[rest].astype(float), uneven[rest], size)
     contrary &= np.abs(marginal) > TELLING
-    used &= ~contrary
+    used &= ~contrary & ~stray
     if not used.all():
         values, rotation = np.linalg.eigh(factor[used].T @ factor[used])
         factor = factor[used] @ rotation[:, leading(values)]
@@ -140,10 +153,11 @@ def _part(block: Block, size: int, z: np.ndarray, samples: np.ndarray, room: np.
     stored[:] = block.factor if used.all() else factor
     squares, marginal = factor**2, marginal[used].astype(np.float32)
     values = squares.sum(axis=0)
-    flaws = {"few samples": block.members[few], "sign": block.members[contrary]}
+    masks = {"few samples": few, "sign": contrary, "stray": stray}
+    flaws = {reason: block.members[mask] for reason, mask in masks.items()}
     own_noise = uneven[used].astype(np.float32)
-    more = own_noise @ squares / values**2
-    return Part(used, flaws, typical, marginal, stored, values, marginal @ factor / values, own_noise, more)
+    white, more = marginal @ factor / values, own_noise @ squares / values**2
+    return Part(used, flaws, typical, marginal, stored, values, white, own_noise, more, pairs)
 
 
 def _without_neighbours(
@@ -153,10 +167,8 @@ def _without_neighbours(
     fits = dict[int, Fit]()
 
     def corrected(at: int) -> Corrected:
-        part, others = (
-            parts[at],
-            [(fits[other], matrix) for other, matrix in links[at].items() if other in fits],
-        )
+        part = parts[at]
+        others = [(fits[other], matrix) for other, matrix in links[at].items() if other in fits]
         if not others:
             return Corrected(part.z, part.white, 0)
         leak = sum(matrix.astype(np.float32) @ fit.rows for fit, matrix in others)
@@ -176,7 +188,10 @@ def _without_neighbours(
         for at in strong:
             if round and not any(other in fits for other in links[at]):
                 continue
-            found, effects = clear_effects(parts[at].factor.T.astype(np.float32), corrected(at).white)
+            # What the panel's error leaves of a neighbour's effect must not pass for one of this block's.
+            _, white, shared = corrected(at)
+            noise = 1 + shared + _of_rare(fits, links[at]) / linkage.size
+            found, effects = clear_effects(parts[at].factor.T.astype(np.float32), white, noise)
             fits.pop(at, None)
             if len(found):
                 block, places = linkage.blocks[at], np.flatnonzero(parts[at].used)[found]
@@ -185,6 +200,19 @@ def _without_neighbours(
                 fits[at] = Fit(effects @ block.factor[places].astype(np.float32), float(excess @ effects**2))
     _check_explained(sum(fit.rows @ fit.rows / parts[at].samples for at, fit in fits.items()))
     return in_threads(corrected, parts), fits
+
+
+def _of_rare(fits: dict[int, Fit], blocks: Iterable[int]) -> float:
+    return sum(fits[at].more_error for at in blocks if at in fits)
+
+
+def _check_signs(agreeing: np.ndarray, opposed: np.ndarray) -> None:
+    if (binom.sf(opposed - 1, agreeing + opposed, MOST_OPPOSED) < 1e-4).any():
+        raise ValueError(
+            f"The signs of the effects contradict the panel: {opposed.sum():,} pairs of alleles that are "
+            "nearly always inherited together have opposite effects. Check that the effects have kept their "
+            "signs, and that each is for the allele named as tested, not for the minor one or another."
+        )
 
 
 def _check_explained(share: float) -> None:

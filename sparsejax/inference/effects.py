@@ -96,6 +96,8 @@ class EffectFinder:
             judged, found = self._about_best_fit(models, selected, candidates)
             candidates = _joined(selected, found)
         judged = judged or Judged(batch)
+        if noise_variance is None and batch.design.is_genome:  # That of z scores is at least 1.
+            noise_variance = max(point.noise_variance, 1)
         if noise_variance is not None:
             judged = judged._replace(noise=plain_variance(judged.batch.first, noise_variance))
         evidence = InclusionOdds.of(judged.batch.first, self.offset, noise=judged.noise, **prior).less(

@@ -25,10 +25,8 @@ from sparsejax.solvers.susie import SusiePath, susie
 NARROWEST = 256  # Variants. Each block is padded to a power of two that is at least this.
 CLEAR = 2.0  # A log Bayes factor. Each effect fits its own prior variance, so even noise gets one above 0.
 FAINT = 3.5  # A block with no larger z score has no effect that could be found.
-LINKED, SURE = (
-    0.5,
-    0.9,
-)  # A correlation with an effect's lead; and the chance of an effect that is held fixed.
+LINKED = 0.5  # A correlation with an effect's lead.
+SURE = 0.9  # An effect that is this probable is held fixed while the others are placed.
 UNEVEN = 2.0  # In log-odds: z scores whose own errors are worth more than this place no effect.
 PRIOR_ROWS = 50.0  # Each block learns its noise, as if it had this many more rows with a variance of 1.
 
@@ -63,10 +61,8 @@ class Loci(Wrapper):
     def solve(self, batch: Batch, grid: Any) -> LociPath:
         end_rehearsal()
         design: Any = jax.device_get(batch.design)
-        offset, members = (
-            batch.data.per_feature("gamma_offset", self.inner.gamma_offset, 0),
-            members_of(design),
-        )
+        offset = batch.data.per_feature("gamma_offset", self.inner.gamma_offset, 0)
+        members = members_of(design)
         weights = np.exp(offset.clip(-LARGEST_OFFSET, LARGEST_OFFSET), dtype=float) * (offset > EXCLUDED)
         # Each block's prior number of effects, over that of the average block.
         exposures = np.array([weights[own].sum() for own in members])

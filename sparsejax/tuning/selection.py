@@ -20,6 +20,7 @@ SEPARATED = 0.1  # Of the empty model's loss.
 EXACT = 1e-12  # Likewise.
 TIE = 1e-6
 FLAT = 0.01  # Of a standard error.
+DECISIVE = 100.0  # A rise in an information criterion.
 
 
 class Choice(NamedTuple):
@@ -55,9 +56,10 @@ class Selection(NamedTuple):
     def scores_and_margins(self, fits: Fits, data: Data) -> tuple[np.ndarray, np.ndarray]:
         """The second is by how much a score must exceed each to be clearly worse."""
         scores = self.scores(fits, data)[0]
-        if (
-            self.folds is None or self.scorer
-        ):  # Accuracy moves in jumps, so like a criterion it has never turned.
+        if data.design.is_genome:  # Its noise has a floor, so a criterion that has risen far stays high.
+            return scores, np.full_like(scores, DECISIVE)
+        # Otherwise a criterion may fall again at any point, as may an accuracy, which moves in jumps.
+        if self.folds is None or self.scorer:
             return scores, np.zeros_like(scores)
         return scores, held_out_margins(fits)
 
@@ -156,9 +158,11 @@ def is_falling(scores: np.ndarray, margins: np.ndarray, count: int) -> np.ndarra
 def _criterion(rule: str, fits: Fits, data: Data) -> np.ndarray:
     assert fits.degrees is not None
     error, null_loss = fits.loss[:, 0], fits.null_loss[:, None]
-    if fits.path._background is not None and isinstance(
-        fits.path, GreedyPath
-    ):  # The background is not a fit.
+    if data.design.is_genome:
+        # The noise variance of z scores is at least 1. Below that, N ln(error) gives way to N (error − 1).
+        error, null_loss = (np.maximum(x, np.exp(np.minimum(x - 1, 0))) for x in (error, null_loss))
+    # A greedy path's predictions include its background, which must not count as fit.
+    if fits.path._background is not None and isinstance(fits.path, GreedyPath):
         error = np.asarray(fits.path.rss) / fits.weight[:, :1]
         null_loss = error.max(axis=1, keepdims=True)
     if data.loss.has_straight_parts or not data.loss.is_built_in:  # The squared error may be of any size.

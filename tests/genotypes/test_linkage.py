@@ -113,6 +113,49 @@ def test_a_lead_that_the_panel_lacks_is_named():
         sj.read_summary_statistics(frame, population()[2])
 
 
+@pytest.mark.parametrize("fault", ["dropped", "scrambled"])
+def test_signs_that_contradict_the_linkage_are_refused(fault):
+    """Each third variant has a twin, and a mirror image."""
+    generator, frame = np.random.default_rng(0), study(np.random.default_rng(1).normal(size=FEATURES))[:600]
+    calls = people(500, 2)[:, :600:3].repeat(3, axis=1)
+    calls[:, 2::3] = 2 - calls[:, 2::3]
+    frame = frame.assign(z=np.outer(frame["z"][::3], [1, 1, -1]).ravel())
+    panel = sj.Genotypes(calls, VARIANTS[:600])
+    assert (sj.read_summary_statistics(frame, panel).report["status"] == "used").mean() > 0.95
+    wrong = frame["z"] < 0 if fault == "dropped" else generator.random(600) < 0.2
+    with pytest.raises(ValueError, match="signs of the effects contradict the panel"):
+        sj.read_summary_statistics(frame.assign(z=np.where(wrong, -1, 1) * frame["z"]), panel)
+
+
+def test_effects_that_are_all_for_the_raising_allele_are_used():
+    frame = study(np.random.default_rng(0).normal(size=FEATURES))
+    first, second = np.where(frame["z"] > 0, [["A"], ["G"]], [["G"], ["A"]])
+    raising = frame.assign(z=frame["z"].abs(), counted_allele=first, other_allele=second)
+    found, expected = (sj.read_summary_statistics(own, population()[2]) for own in (raising, frame))
+    assert_array_equal(found._target, expected._target)
+
+
+def test_a_z_score_that_its_proxies_do_not_share_is_set_aside():
+    calls, frame = people(500, 2)[:, :300], study(np.zeros(FEATURES))[:300]
+    calls[:, 101] = calls[:, 102] = calls[:, 100]
+    frame.loc[100:102, "z"] = [15, 0.5, 0.5]
+    with pytest.warns(UserWarning, match="rs100 .*stray"):
+        S = sj.read_summary_statistics(frame, sj.Genotypes(calls, VARIANTS[:300]))
+    assert S.report.query("status == 'inconsistent'")["id"].tolist() == ["rs100"]
+    assert not sj.SuSiE().fit(S).support_.any()
+
+
+@pytest.mark.parametrize("model", quick(MODELS[1:], MODELS[1]), ids=repr)
+def test_very_strong_effects_bring_no_chance_ones_with_them(model):
+    """Their blocks' noise is overstated, which must not lower the bar in the others."""
+    causes, chromosome = [200, 1100, 1700], np.where(VARIANTS.index < 2000, "1", "2")
+    frame = study(one_cause(np.c_[causes], 60).sum(axis=0)).assign(chromosome=chromosome)
+    frame.loc[2000:, "z"] = study(np.zeros(FEATURES))["z"][2000:]
+    panel = sj.Genotypes(people(500, 2), VARIANTS.assign(chromosome=chromosome))
+    model.fit(sj.read_summary_statistics(frame, panel))
+    assert model.feature_names_in_[model.support_].tolist() == [f"rs{cause}" for cause in causes]
+
+
 def test_effects_that_explain_more_than_all_of_y_are_refused():
     frame = study(one_cause([[100], [1500], [2900]], 50).sum(axis=0))
     with pytest.raises(ValueError, match="times the variance of y"):

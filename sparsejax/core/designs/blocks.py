@@ -19,9 +19,7 @@ class Marginals(NamedTuple):
     z: Any  # (D,) less what the neighbouring blocks' effects add.
     own_noise: Any  # (D,) the variance that each has for its other number of samples.
     shared_noise: Any  # (blocks,) that which taking those effects out has left.
-    caution: (
-        Any  # (blocks,) what the rows' noise was multiplied by, for the long tails of rare variants' errors.
-    )
+    caution: Any  # (blocks,) the factor by which the rows' noise allows for the panel's worst errors.
     samples: Any  # (blocks,)
     people: Any  # In the panel.
 

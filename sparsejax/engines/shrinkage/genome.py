@@ -5,6 +5,9 @@ proposals are then fixed, and a sweep reads only the variants that it visits.
 """
 
 import dataclasses
+import functools
+import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -16,27 +19,20 @@ from sparsejax.core.designs.blocks import BlockDiagonal, members_of
 from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.compiling import kernel, wait
 from sparsejax.core.device.hardware import hardware
+from sparsejax.core.device.threads import in_threads
 from sparsejax.core.lanes import report, take
 from sparsejax.engines.shrinkage.annotations import Annotations, Enrichment
 from sparsejax.engines.shrinkage.chains import AGREEMENT, ENOUGH_DRAWS, EPOCH, MOST_SETTLING
+from sparsejax.engines.shrinkage.genome_passes import draw_explained, log_intensity, measure, spike_effects
 from sparsejax.engines.shrinkage.prior import SLABS, WIDEST, Parameters, Prior
-from sparsejax.engines.shrinkage.slots import (
-    EVENLY,
-    Blocks,
-    Genome,
-    Slots,
-    State,
-    log_weights,
-    sweep,
-    variances,
-)
+from sparsejax.engines.shrinkage.slots import EVENLY, Blocks, Genome, Slots, State, sweep, variances
 
 LEVELS = 256  # That the rows' λ are rounded to, on a log scale.
 RANK_STEP = 64  # Among many blocks, each is padded to a multiple of so many rows.
 FEWEST_SLOTS = 32  # That the arrays have room for, so that they seldom grow.
 FEWEST_DRAWS = 40  # For each chain.
 FAVOURED = 256  # Proposals for each block.
-WARM_UP = 5  # Epochs, at least.
+WARM_UP = 6  # Epochs, at least. They are half as long as those that count.
 KEPT_EPOCHS = 4  # Whose last draws are returned.
 
 
@@ -77,14 +73,12 @@ def sample_genome(
     draws: int,
 ) -> Sample:
     """`count` chains of so many `draws`; or with 0, of as many as they need. An `offset` of −inf excludes."""
-    run, generator = (
-        _start(design, target, offset, annotations, count),
-        np.random.default_rng(np.asarray(key)),
-    )
+    run = _start(design, target, offset, annotations, count)
+    generator = np.random.default_rng(np.asarray(key))
     marginal = _interest(run)
     interest, epochs, shares = marginal, 0, [0.0]
     while epochs < WARM_UP or (epochs < MOST_SETTLING and shares[-1] > 1.1 * shares[-2] + 1e-3):
-        by_variant = _advance(run, key, epochs, _proposal(run, interest), generator, EPOCH)[0]
+        by_variant = _advance(run, key, epochs, _proposal(run, interest), generator, EPOCH // 2)[0]
         interest = marginal + _interest(run) + _by_block(run, by_variant[:, 1].astype(float))
         epochs, shares = epochs + 1, [*shares, float(np.sum(run.state.slots.effect**2)) / count]
         report(0.4 * epochs / max(epochs + 1, WARM_UP))
@@ -96,19 +90,18 @@ def sample_genome(
         found = _advance(run, key, epochs, proposal, generator, length := min(EPOCH, needed - counted))
         sums = [total + term for total, term in zip(sums, found, strict=True)]
         epochs, counted, ends = epochs + 1, counted + length, [*ends, run.state][-KEPT_EPOCHS:]
-        explained.append(_explained(run.genome, run.target, run.bins, run.state, key, epochs))
+        explained.append(draw_explained(run.genome, run.target, run.bins, run.state, key, epochs))
         disagreement = float(np.sum(row_shares[:, 0] * sums[1].var(axis=1, ddof=1))) / counted**2 / count
         needed = draws or int(np.clip(counted * disagreement / AGREEMENT, FEWEST_DRAWS, ENOUGH_DRAWS))
         report(0.4 + 0.5 * counted / max(needed, counted))
     by_variant, _, of_spike, enrichment = (total / counted for total in sums)
     spike, found = jax.device_get(
-        _with_spike(run.genome, run.bins, of_spike.mean(axis=1), _joined(ends), key)
+        spike_effects(run.genome, run.bins, of_spike.mean(axis=1), _joined(ends), key)
     )
     found = found.copy()
-    for at, (variant, _, effect) in enumerate(
-        take(end.slots, (..., chain)) for end in ends for chain in range(count)
-    ):
-        np.add.at(found[at], variant.ravel(), effect.ravel())
+    for draw, (end, chain) in zip(found, itertools.product(ends, range(count)), strict=True):
+        variant, _, effect = take(end.slots, (..., chain))
+        np.add.at(draw, variant.ravel(), effect.ravel())
     return Sample(
         coef=by_variant[:, 0] / count + spike,
         inclusion=(by_variant[:, 2] / count).clip(max=1),
@@ -125,7 +118,7 @@ def _start(
     design: BlockDiagonal, target: np.ndarray, offset: np.ndarray, annotations: Any, count: int
 ) -> _Run:
     host, dtype = jax.device_get(design), design.dtype
-    values, largest = jax.device_get(_measure(design, target))
+    values, largest = jax.device_get(measure(design, target))
     # Level 0 is for padding, and level 1 for rows that no variant spans.
     top = max(float(values.max()), 1e-30)
     steps = np.log(values.clip(1e-30) / top) / np.log(1e6) * (LEVELS - 3)
@@ -165,8 +158,12 @@ def _advance(
     parts = [_grouped(run, order, rank, proposal[0], generator) for rank, order in orders.items()]
     blocks, slots, left = zip(*parts, strict=True)
     state = run.state._replace(slots=slots, left=left)
-    found = _epoch(run.genome, blocks, proposal[1], state, key, np.int32(epoch), np.int32(length))
-    state, (by_variant, residual, of_spike, enrichment) = jax.device_get(wait(found))
+
+    def sweeps(state: State, team: int) -> Any:
+        numbers = map(np.int32, (2 * epoch + team, length))
+        return jax.device_get(wait(_epoch(run.genome, blocks, proposal[1], state, key, *numbers)))
+
+    state, (by_variant, residual, of_spike, enrichment) = _in_teams(sweeps, state)
 
     def by_block(fields: Any, shape: tuple[int, ...]) -> np.ndarray:
         whole = np.zeros(shape, fields[0].dtype)
@@ -181,6 +178,27 @@ def _advance(
     left, *rows = (by_block(fields, run.state.left.shape) for fields in (state.left, residual, of_spike))
     run.state = state._replace(slots=Slots(*(by_block(fields, shape) for fields in by_field)), left=left)
     return by_variant, *rows, 0 if enrichment is None else enrichment
+
+
+def _in_teams(sweeps: Callable[[State, int], Any], state: State) -> Any:
+    """A sweep's operations are too small for a CPU to share out, so each half of the chains has a thread."""
+    if len(state.parameters.noise) % 2 or not hardware().problems_in_turns:
+        return sweeps(state, 0)
+
+    def along_chains(function: Callable[..., Any], axes: Any, *trees: Any) -> Any:
+        return jax.tree.map(
+            lambda axis, *own: jax.tree.map(functools.partial(function, axis), *own), axes, *trees
+        )
+
+    def of_team(team: int) -> Any:
+        return sweeps(along_chains(lambda axis, x: np.split(np.asarray(x), 2, axis)[team], axes, state), team)
+
+    axes = State(slots=-1, left=2, parameters=0, enrichment=0)  # type: ignore[arg-type]
+    (first, (counts, *sums)), (second, (more_counts, *more_sums)) = in_threads(of_team, range(2))
+    state, sums = along_chains(
+        lambda axis, *x: np.concatenate(x, axis), (axes, [2, 2, 0]), (first, sums), (second, more_sums)
+    )
+    return state, (counts + more_counts, *sums)
 
 
 def _groups(blocks: np.ndarray, slots: np.ndarray) -> np.ndarray:
@@ -215,7 +233,7 @@ def _grouped(
 
 def _interest(run: _Run) -> np.ndarray:
     """(D,) where in each block a further effect would be, with the odds flattened if they are extreme."""
-    logs = np.asarray(_log_intensity(run.genome, run.bins, run.state._replace(slots=None)), float).clip(-1e3)
+    logs = np.asarray(log_intensity(run.genome, run.bins, run.state._replace(slots=None)), float).clip(-1e3)
     top = np.repeat(np.maximum.reduceat(logs, run.first), run.size)
     return _by_block(run, np.exp((logs - top) / np.maximum(top / 10, 1)))
 
@@ -243,26 +261,6 @@ def _joined(states: list[State]) -> State:
 @kernel()
 def _ladder(prior: Prior) -> Prior:
     return prior.at_noise(jnp.ones_like(prior.samples))
-
-
-@kernel()
-def _measure(design: BlockDiagonal, target: Array) -> tuple[Array, Array]:
-    """Each row's λ, and the largest squared marginal effect."""
-    estimates = design.products(target / jnp.where(design.gains > 0, design.gains, 1))
-    return design.eigenvalues() * design.gains**2, jnp.max(estimates**2)
-
-
-@kernel()
-def _log_intensity(genome: Genome, bins: Array, state: State) -> Array:
-    """(D,) the log-odds of one more effect at each variant, at the chains' mean."""
-    design, precision = genome.design, 1 / variances(genome, state.parameters, bins).mean(axis=1)
-    score = design.products(precision * design.gains * state.left.mean(axis=1))
-    information = design.products(precision * design.gains**2, 2)
-    logs = log_weights(genome.prior, state.parameters.odds.mean(axis=0)[:, None], score, information)[0]
-    offset = genome.offset
-    if genome.annotations is not None and state.enrichment is not None:
-        offset += genome.annotations.offsets(state.enrichment.effects.mean(axis=0, keepdims=True))[0]
-    return jax.nn.logsumexp(logs, axis=0) + offset
 
 
 @kernel()
@@ -296,30 +294,3 @@ def _epoch(
     )
     by_variant = jnp.zeros((len(log_proposal), 3), log_proposal.dtype)
     return lax.fori_loop(0, length, step, (state, (by_variant, *nothing)))
-
-
-@kernel()
-def _explained(genome: Genome, target: Array, bins: Array, state: State, key: Array, epoch: Any) -> Array:
-    """(C,) the variance of the genetic value, with the spike's part of each row drawn."""
-    key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), 2**30 + epoch)
-    noise = state.parameters.noise[:, None]
-    of_noise = noise / variances(genome, state.parameters, bins)
-    error = jnp.sqrt(noise * (1 - of_noise).clip(0)) * jax.random.normal(key, of_noise.shape, noise.dtype)
-    shares = genome.design.row_shares.reshape(target.shape)[:, None]
-    return jnp.sum(shares * (target[:, None] - of_noise * state.left + error) ** 2, axis=(0, 2))
-
-
-@kernel()
-def _with_spike(genome: Genome, bins: Array, of_spike: Array, ends: State, key: Array) -> tuple[Array, Array]:
-    """The spike's mean effects, and a draw of them for each of the `ends` (Matheron's rule)."""
-    design, (_, width, noise) = genome.design, ends.parameters
-    first, second = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"))
-    drawn = jax.random.normal(first, (len(width), design.shape[1]), design.dtype)
-    drawn *= jnp.sqrt(width)[:, None] * jnp.isfinite(genome.offset)
-    rows = (
-        design.multiply(drawn / design.spread, design.origin).reshape(len(width), *bins.shape).swapaxes(0, 1)
-    )
-    rows += jnp.sqrt(noise)[:, None] * jax.random.normal(second, rows.shape, rows.dtype)
-    solved = width[:, None] * (ends.left - rows) / variances(genome, ends.parameters, bins)
-    effects = design.products(jnp.concatenate([of_spike[None], solved.swapaxes(0, 1)]) * design.gains)
-    return effects[0], drawn + effects[1:]
