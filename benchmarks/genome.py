@@ -12,7 +12,7 @@ import pandas as pd
 
 import sparsejax as sj
 from benchmarks.lasso_peers import RSCRIPT, WORKERS
-from benchmarks.measure import Settings, clock, in_new_process, in_turns, peak_megabytes, table
+from benchmarks.measure import Settings, clock, in_new_process, in_turns, own_cache, peak_megabytes, table
 from benchmarks.stretches import HERITABILITY, Population, stretch, write_bed
 
 VIPRS = Path(__file__).parent.parent / ".peers/viprs/bin/python"
@@ -196,16 +196,19 @@ def _large(people: Population, folder: Path, copies: int, causes: int, with_vipr
 
     covariates = np.asarray(panel[:, :1])[:, 1:]
     seconds, peak = in_new_process(_save_linkage, prefix, covariates.tolist())
-    *times, most = in_new_process(_fit_large, prefix)
+    with own_cache():
+        *times, most = in_new_process(_fit_large, prefix)
+        again = in_new_process(_fit_large, prefix)[1]
     accuracy = _accuracy(
         people, people.standardised(pd.read_pickle(prefix.with_suffix(".pickle")), copies), coef
     )
-    row = [coef.size, seconds, *times, max(peak, most), accuracy]
+    row = [coef.size, seconds, *times, again, max(peak, most), accuracy]
     if with_viprs:  # On correlations that are not adjusted for the populations, it stops at once.
         np.save(prefix.with_suffix(".npy"), np.tile(np.load(folder / "part.npy"), (copies // COPIES, 1)))
         file = prefix.with_suffix(".glm")
         row += [_viprs(prefix, file), _viprs_accuracy(people, file, coef)]
-    header = ["variants", "linkage, s", "reading, s", "score, s", "loci, s", "GB", "r²", "VIPRS, s", "its r²"]
+    header = ["variants", "linkage, s", "reading, s", "score, s", "loci, s", "score once compiled, s", "GB"]
+    header += ["r²", "VIPRS, s", "its r²"]
     table("From a panel and a file to a score and loci", header[: len(row)], [row])
 
 
