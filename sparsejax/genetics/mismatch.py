@@ -143,16 +143,19 @@ def contrary_signs(z: np.ndarray, factor: np.ndarray, noise: Any = 0, size: floa
     return flipped
 
 
-def opposed_pairs(z: np.ndarray, factor: np.ndarray) -> np.ndarray:
+def opposed_pairs(z: np.ndarray, factor: np.ndarray, strongest: float) -> np.ndarray:
     """(2, 2) how many pairs of close proxies have signs that agree with their correlation, and how many not.
 
     The columns are for positive and negative correlations, since signs that were dropped show only in the
-    second. Each variant whose sign can be trusted is paired with the next such.
+    second. Each variant whose sign can be trusted is paired with the next such. A pair does not count if the
+    `strongest` z nearby could put its two on opposite sides of 0.
     """
-    z, factor = z[telling := np.abs(z) > TELLING], factor[telling]
+    z, factor = z[telling := np.abs(z) > TELLING], factor[telling].astype(np.float32)
     correlations = np.einsum("mk,mk->m", factor[1:], factor[:-1])
     kinds = 2 * (correlations * z[1:] * z[:-1] < 0) + (correlations < 0)
-    return np.bincount(kinds[np.abs(correlations) > PROXY], minlength=4).reshape(2, 2)
+    distances = np.sqrt(2 * (1 + RIDGE - np.abs(correlations)))
+    counted = (np.abs(correlations) > PROXY) & (np.abs(z[1:]) + np.abs(z[:-1]) > strongest * distances)
+    return np.bincount(kinds[counted], minlength=4).reshape(2, 2)
 
 
 def strays(z: np.ndarray, factor: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 from scipy.stats import binom
 
 from sparsejax.core.designs.blocks import BlockDiagonal, Marginals
@@ -32,6 +33,7 @@ TILE = 64  # Variants. Each block is padded to a multiple of this.
 LEAST_SAMPLES = 0.2  # Of those of its block's typical variant.
 SIGN_WINDOW, WORTH_CHECKING = 256, 4.0  # Variants whose signs are judged together, if one has this z.
 WORTH_SUBTRACTING = 5.0  # A z score. A smaller effect could not show across a cut.
+NEARBY = 5  # Blocks, to each side.
 MOST_OPPOSED = 0.08  # Of pairs of proxies. With more, too many wrong signs are left after the clear ones go.
 ROUNDS = 4
 LEFT_OVER = 0.5  # On average, what the neighbours' effects leave is at most this share of its bound.
@@ -51,7 +53,6 @@ class Part(NamedTuple):
     white: np.ndarray  # (K,) w.
     own_noise: np.ndarray  # (used,) the variance that comes of having another number of samples,
     uneven: np.ndarray  # (K,) and what that adds to w's.
-    pairs: np.ndarray  # Its `opposed_pairs`.
 
 
 class Corrected(NamedTuple):
@@ -83,6 +84,7 @@ def pseudo_data(linkage: Decomposed, z: np.ndarray, samples: np.ndarray) -> Pseu
         raise ValueError(
             "No variant of the study is consistent with the panel. Check their alleles and frequencies."
         )
+    _check_signs(linkage.blocks, z)
     tiles = -(-counts // TILE)
     rank = round_up(max(min(linkage.blocks[at].factor.shape[1], counts[at]) for at in present), 4, 16)
     shape, starts = (int(tiles.sum()), TILE, rank), TILE * (np.cumsum(tiles) - tiles)
@@ -93,7 +95,6 @@ def pseudo_data(linkage: Decomposed, z: np.ndarray, samples: np.ndarray) -> Pseu
     factor = aligned_empty(shape, np.float16)
     rooms = np.split(factor.reshape(-1, rank), starts[1:])
     found = in_threads(lambda at: _part(linkage.blocks[at], linkage.size, z, samples, rooms[at]), present)
-    _check_signs(*np.sum([part.pairs for part in found], axis=0))
     parts = dict(zip(present, found, strict=True))
     links = collections.defaultdict[int, dict[int, np.ndarray]](dict)
     for first, second, matrix in linkage.links:
@@ -137,7 +138,6 @@ def _part(block: Block, size: int, z: np.ndarray, samples: np.ndarray, room: np.
     marginal, uneven = scores * np.sqrt(typical / (scores**2 + own - 2)), np.abs(typical / own - 1)
 
     factor, (contrary, stray) = block.factor.astype(np.float32), np.zeros((2, len(used)), bool)
-    pairs = opposed_pairs(marginal * used, factor)
     for window in np.array_split(np.flatnonzero(used), -(-used.sum() // SIGN_WINDOW)):
         if np.abs(marginal[window]).max() > WORTH_CHECKING:
             stray[window] = strays(marginal[window], factor[window])
@@ -157,7 +157,7 @@ def _part(block: Block, size: int, z: np.ndarray, samples: np.ndarray, room: np.
     flaws = {reason: block.members[mask] for reason, mask in masks.items()}
     own_noise = uneven[used].astype(np.float32)
     white, more = marginal @ factor / values, own_noise @ squares / values**2
-    return Part(used, flaws, typical, marginal, stored, values, white, own_noise, more, pairs)
+    return Part(used, flaws, typical, marginal, stored, values, white, own_noise, more)
 
 
 def _without_neighbours(
@@ -206,7 +206,11 @@ def _of_rare(fits: dict[int, Fit], blocks: Iterable[int]) -> float:
     return sum(fits[at].more_error for at in blocks if at in fits)
 
 
-def _check_signs(agreeing: np.ndarray, opposed: np.ndarray) -> None:
+def _check_signs(blocks: list[Block], z: np.ndarray) -> None:
+    scores = [z[block.members] for block in blocks]
+    strongest = maximum_filter1d([np.abs(own).max() for own in scores], 2 * NEARBY + 1)
+    factors = (block.factor for block in blocks)
+    agreeing, opposed = np.sum(list(map(opposed_pairs, scores, factors, strongest)), axis=0)
     if (binom.sf(opposed - 1, agreeing + opposed, MOST_OPPOSED) < 1e-4).any():
         raise ValueError(
             f"The signs of the effects contradict the panel: {opposed.sum():,} pairs of alleles that are "
