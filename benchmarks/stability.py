@@ -10,7 +10,7 @@ import sparsejax as sj
 from benchmarks import lasso_peers, workloads
 from benchmarks.lasso_peers import Task
 from benchmarks.measure import Settings, Timing, in_turns, table
-from sparsejax.tuning.stability import POINTS, half_samples
+from sparsejax.inference.stability import POINTS, half_samples
 
 TRIAL = 4  # Peers are ranked on this many half-samples, and the fastest then runs them all.
 DRAWS = 30

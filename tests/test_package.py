@@ -1,5 +1,7 @@
 """The package as a whole: its layers, its import, its demo, and the examples in its docs."""
 
+import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -35,6 +37,23 @@ def test_imports_point_one_way(layer):
     imported = set(re.findall(r"^\s*(?:from|import) sparsejax\.(\w+)", source, re.MULTILINE))
     assert imported
     assert imported <= set(LAYERS[: LAYERS.index(layer) + 1])
+
+
+def test_no_files_import_each_other_in_a_circle():
+    imports = {}
+    for file in (ROOT / "sparsejax").rglob("*.py"):
+        statements = [
+            node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.ImportFrom)
+        ]
+        names = {
+            name
+            for node in statements
+            for alias in node.names
+            for name in (node.module, f"{node.module}.{alias.name}")
+        }
+        imports[".".join(file.relative_to(ROOT).with_suffix("").parts)] = names
+    order = list(graphlib.TopologicalSorter(imports).static_order())  # It raises on a circle.
+    assert order.index("sparsejax.core.plan") < order.index("sparsejax.estimators.lasso")
 
 
 def test_one_module_asks_what_the_device_is():

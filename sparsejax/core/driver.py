@@ -121,10 +121,10 @@ def problems_per_chunk(data: Data, points: int) -> int:
 
 def fit_path(solver: Solver, data: Data, at_once: int | None = None) -> Any:
     """Run a solver on every target, by default all at once: the body of each path function."""
-    data, count, parts = solver.adapt(data), len(data.y), []
     with beside(data.design):
         if tracing():
             return fit_traced(solver, data)
+        data, count, parts = solver.adapt(data), len(data.y), []
         # Room to spare lets the number of problems be padded, which only a small X makes cheap.
         room = count * (2 if data.design.entries < hardware().cached_entries else 1)
         for run in runs(

@@ -121,6 +121,11 @@ def block_width(finished: Any, width: int) -> int:
     return width
 
 
+def narrower(width: int) -> int:
+    """With so few of its lanes unfinished, a block of this width would give way to a narrower one."""
+    return width // hardware().narrowing
+
+
 def chunk_size(count: int, most: int) -> int:
     """The size of the fewest equal chunks that hold `count` lanes, at `most` so many in each."""
     most = max(1, most)

@@ -1,6 +1,7 @@
 """Dense linear algebra that is safe in float32 on every device."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from jax import Array, lax
 
 from sparsejax.core.device.hardware import hardware
 
+GRAM_BAND = 128  # Rows of a Gram matrix that are computed together.
 SMALL_OPERAND = 2**17  # Entries. Repacking so few costs less than transposing their products.
 
 
@@ -58,6 +60,37 @@ def factorize(routine: Callable[..., Any], *matrices: Array, **options: Any) -> 
     """
     routine = functools.partial(routine, **options)
     return (jax.custom_batching.sequential_vmap(routine) if hardware().scalar_loops else routine)(*matrices)
+
+
+def small_inverse(matrix: Array) -> Array:
+    """The inverse of a well-conditioned positive definite block.
+
+    Newton-Schulz needs matrix products only, which a CPU compiles and runs sooner than a factorisation.
+    """
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    if not hardware().scalar_loops:
+        half = lax.linalg.triangular_solve(lax.linalg.cholesky(matrix), identity, left_side=True, lower=True)
+        return matmul(half.T, half)
+
+    def refine(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+        inverse, _, count = state
+        error = identity - matmul(matrix, inverse)
+        return inverse + matmul(inverse, error), jnp.sum(error**2), count + 1
+
+    # Each step squares the error, so the one that sees 1e-3 leaves 1e-6.
+    start = identity * (1.9 / jnp.sum(jnp.abs(matrix), axis=1))
+    unit = jnp.ones((), matrix.dtype)
+    inverse = lax.while_loop(lambda state: (state[1] > 1e-6) & (state[2] < 40), refine, (start, unit, 0))[0]
+    return (inverse + inverse.T) / 2
+
+
+def lower_gram(rows: Array) -> Array:
+    """The inner products of `rows`, less most of those above the diagonal: a Cholesky factor reads none."""
+    if len(rows) < 2 * GRAM_BAND or not hardware().scalar_loops:
+        return inner(rows, rows)
+    ends = [*range(GRAM_BAND, len(rows), GRAM_BAND), len(rows)]
+    bands = (inner(rows[start:end], rows[:end]) for start, end in itertools.pairwise([0, *ends]))
+    return jnp.vstack([jnp.pad(band, ((0, 0), (0, len(rows) - band.shape[1]))) for band in bands])
 
 
 def epsilon(x: Array) -> float:

@@ -17,6 +17,7 @@ from sparsejax.core.derivatives import Optima, differentiate
 from sparsejax.core.designs.dense import Dense, RowMajor
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.hardware import hardware
+from sparsejax.core.device.meshes import without_mesh_types
 from sparsejax.core.lanes import map_in_turns, select, take
 from sparsejax.core.linalg import inner, matmul
 from sparsejax.core.problem import Problem
@@ -26,11 +27,23 @@ from sparsejax.data.tables import is_traced
 
 
 def fit_traced(solver: Solver, data: Data) -> Any:
-    # Only tracers pass through the derivative rule. The rest stays concrete, and so spares the solver work.
+    """What `fit_path` does under a trace."""
+    if data.design.is_sharded:  # It runs its own `shard_map`, on the caller's mesh.
+        return _fit(solver, data)
+    tracers, rebuild = _split(solver, data)
+    return without_mesh_types(lambda tracers: _fit(*rebuild(tracers)), tracers)
+
+
+def _split(solver: Solver, data: Data) -> tuple[list[Array], Callable[..., Any]]:
+    """Their tracers, and a function that puts others in their place. The rest stays concrete."""
     leaves, structure = jax.tree.flatten((vars(solver), vars(data)))
-    tracers = [leaf for leaf in leaves if is_traced(leaf)]
     others = [None if is_traced(leaf) else leaf for leaf in leaves]
-    rebuild, batch = functools.partial(_rebuild, type(solver), structure, others), data.batch()
+    return list(filter(is_traced, leaves)), functools.partial(_rebuild, type(solver), structure, others)
+
+
+def _fit(solver: Solver, data: Data) -> Any:
+    data = solver.adapt(data)
+    (tracers, rebuild), batch = _split(solver, data), data.batch()
     path = _solve_traced(rebuild, False, tracers) if tracers else _solve_checked(solver, batch)
     path = with_origins(batch, path)
     return batch.with_columns(path if data.target_shape else take(path, 0))

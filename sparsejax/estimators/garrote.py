@@ -14,8 +14,8 @@ from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.tuned import Iterating, TunedEstimator
 from sparsejax.estimators.common.uncertainty import WithSets, each_problem
 from sparsejax.inference.effects import EffectFinder, effect_attributes
+from sparsejax.inference.polygenic import background_jobs, backgrounds_of
 from sparsejax.solvers.garrote import Garrote
-from sparsejax.solvers.polygenic import background_jobs, backgrounds_of
 
 
 @options

@@ -9,8 +9,8 @@ from sparsejax.core.driver import Job
 from sparsejax.engines.subsets.rules import METHODS
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.tuned import TunedEstimator
+from sparsejax.inference.polygenic import background_jobs, backgrounds_of
 from sparsejax.solvers.greedy import Greedy
-from sparsejax.solvers.polygenic import background_jobs, backgrounds_of
 from sparsejax.solvers.sbr import SBR
 from sparsejax.tuning.criteria import CRITERIA
 

@@ -25,11 +25,11 @@ from sparsejax.estimators.common.model import LinearModel, options
 from sparsejax.estimators.common.options import PER_FEATURE
 from sparsejax.estimators.fused_lasso import FusedLasso
 from sparsejax.estimators.selector import Selector
+from sparsejax.inference.knockoffs import copies as knockoffs
+from sparsejax.inference.knockoffs.covariance import covariance_given
+from sparsejax.inference.knockoffs.curve_terms import standardised
+from sparsejax.inference.knockoffs.curves import find_curves
 from sparsejax.penalties.options import group_leaders
-from sparsejax.tuning import knockoffs
-from sparsejax.tuning.covariance import covariance_given
-from sparsejax.tuning.curve_terms import standardised
-from sparsejax.tuning.curves import find_curves
 
 MOST_FEATURES = 4000  # The work grows with the cube of this.
 MOST_ENTRIES = 10**8  # Of X and its copies together.

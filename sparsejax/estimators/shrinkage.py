@@ -20,9 +20,9 @@ from sparsejax.estimators.common.estimator import Estimator
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.uncertainty import WithSets, each_problem, seed_words
 from sparsejax.estimators.susie import SuSiE
+from sparsejax.inference.background import Backgrounds
 from sparsejax.inference.effects import EffectFinder, Judged, effect_attributes, plain_variance
 from sparsejax.inference.predictive import pooled, pooling
-from sparsejax.solvers.background import Backgrounds
 from sparsejax.solvers.loci import Loci
 from sparsejax.solvers.shrinkage import ShrinkageSampler, is_small
 

@@ -19,15 +19,15 @@ from sparsejax.core.lanes import take
 from sparsejax.core.loss import Loss
 from sparsejax.core.status import Status, why_no_solution
 from sparsejax.data.tables import records_as_frame
+from sparsejax.engines.convex.refit import refit
 from sparsejax.estimators.common import precision, reporting
 from sparsejax.estimators.common.model import LinearModel, Regressor, options
 from sparsejax.estimators.common.penalized import LassoOptions
 from sparsejax.estimators.garrote import GarroteOptions
 from sparsejax.estimators.greedy import GreedySubset
 from sparsejax.estimators.selector import Selector
-from sparsejax.solvers.overlap import lists_columns
-from sparsejax.solvers.refit import refit
-from sparsejax.tuning import stability
+from sparsejax.inference import stability
+from sparsejax.penalties.overlap import lists_columns
 from sparsejax.tuning.folds import relatives
 
 SUPPORTED = (LassoOptions, GarroteOptions, GreedySubset)

@@ -22,11 +22,11 @@ from sparsejax.estimators.common.uncertainty import (
     kept_posterior,
     sparse_quantiles,
 )
+from sparsejax.inference.background import handicap
 from sparsejax.inference.effects import EffectFinder, Judged
-from sparsejax.solvers.background import handicap
+from sparsejax.inference.polygenic import Polygenic, backgrounds_of
+from sparsejax.inference.searched_susie import SearchedSusie
 from sparsejax.solvers.loci import Loci, LociPath
-from sparsejax.solvers.polygenic import Polygenic, backgrounds_of
-from sparsejax.solvers.searched_susie import SearchedSusie
 from sparsejax.solvers.susie import Susie
 
 

@@ -8,7 +8,7 @@ A `Coding` says what some columns stand for, in plain dictionaries, and a fitted
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +16,13 @@ from sparsejax.data.codes import PLINK_NO_LEVEL, unobserved
 from sparsejax.data.levels import Levels, find_levels, indicators, is_category
 from sparsejax.data.rows import indexed_by_id, match_rows
 from sparsejax.data.tables import Table, as_numbers, as_pandas, index_of, is_frame
+from sparsejax.genetics.calls import Calls
 from sparsejax.genetics.scoring import Weights, score
-
-if TYPE_CHECKING:
-    from sparsejax.genetics.genotypes import Genotypes
 
 Coding = dict[str, Any]
 
 
-def read_covariates(G: "Genotypes", table: Any) -> tuple[Table, Coding]:
+def read_covariates(G: Calls, table: Any) -> tuple[Table, Coding]:
     """Columns in the order of the samples, with NaN where a value is missing."""
     import pandas as pd
 
@@ -52,7 +50,7 @@ def read_covariates(G: "Genotypes", table: Any) -> tuple[Table, Coding]:
     return columns, coding
 
 
-def covariates_for(G: "Genotypes", names: list[str], coding: Coding, tolerant: bool) -> np.ndarray:
+def covariates_for(G: Calls, names: list[str], coding: Coding, tolerant: bool) -> np.ndarray:
     """(N, C) a model's covariates for this cohort, coded as they were in training."""
     own = G._labels.coding
     G._require_covariates(names=[name.partition("=")[0] for name in names])
@@ -80,7 +78,7 @@ def covariates_for(G: "Genotypes", names: list[str], coding: Coding, tolerant: b
     return np.reshape([columns[name] for name in names], (len(names), len(G))).T
 
 
-def project(G: "Genotypes", projection: dict[str, Any], tolerant: bool) -> Table:
+def project(G: Calls, projection: dict[str, Any], tolerant: bool) -> Table:
     """Each sample's place on components, which may be those of another cohort."""
     loadings, means = projection["loadings"].astype(float), projection["means"]
     spread = np.sqrt(means * (1 - means / 2))
@@ -101,7 +99,7 @@ def _indicators(name: str, labels: Any, levels: Levels) -> Table:
     return dict(zip(levels.names(name), columns, strict=True))
 
 
-def _named_columns(G: "Genotypes", table: Any) -> list[tuple[str, Any]]:
+def _named_columns(G: Calls, table: Any) -> list[tuple[str, Any]]:
     table = as_pandas(table)
     if index_of(table) is not None and not is_frame(table):
         table = table.to_frame()

@@ -8,19 +8,18 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding
 
-from sparsejax.core.designs.base import Design, Source
-from sparsejax.core.designs.packed import CALLS, DOSAGES, Coding
-from sparsejax.core.designs.sharded import Layout
+from sparsejax.core.designs.base import Design
+from sparsejax.core.designs.packed import CALLS, DOSAGES
 from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.device.memory import aligned_empty, require_memory
 from sparsejax.data.columns import by_name
 from sparsejax.data.rows import id_levels, is_default
-from sparsejax.data.tables import Table, as_array, column_labels, index_of
+from sparsejax.data.tables import as_array, column_labels, index_of
 from sparsejax.genetics import covariates, packing, structure
+from sparsejax.genetics.calls import Calls
 from sparsejax.genetics.chromosomes import count_autosomes
 from sparsejax.genetics.labels import (
-    UNKNOWN,
     Labels,
     check_frame,
     locate,
@@ -36,7 +35,7 @@ if TYPE_CHECKING:
 
 
 @jax.tree_util.register_pytree_node_class
-class Genotypes(Source):
+class Genotypes(Calls):
     """Allele counts at two bits each, with the names of their variants and samples.
 
     Dosages, which come from `read_plink`, take a byte each.
@@ -57,16 +56,6 @@ class Genotypes(Source):
     [[2.0], [nan]]
     """
 
-    ndim = 2
-    dtype = np.dtype(np.float32)
-
-    _calls: Any  # (variants, samples / 4) bytes, padded further if they are on a mesh.
-    _covariates: Any  # (samples, C)
-    _labels: Labels
-    _has_missing: bool
-    _coding: Coding
-    _layout: Layout | None
-
     def __init__(self, calls: Any, variants: Any = None, samples: Any = None) -> None:
         index, columns, calls = index_of(calls), column_labels(calls), as_array("calls", calls)
         if calls.ndim != 2 or not calls.size:
@@ -85,12 +74,6 @@ class Genotypes(Source):
         _refuse_centred(calls)
         packed = from_bands(labels, lambda band: _checked(np.asarray(calls[:, band]), band.start).T)
         self.__dict__ = packed.__dict__
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """(samples, columns). Covariates are the last columns."""
-        labels = self._labels
-        return len(labels.samples["iid"]), len(labels.variants["id"]) + len(labels.covariates)
 
     @property
     def variants(self) -> "pd.DataFrame":
@@ -216,9 +199,6 @@ class Genotypes(Source):
             expanded[gaps, calls.shape[1] + self._labels.covariates.index(name)] = np.nan
         return expanded
 
-    def __len__(self) -> int:
-        return self.shape[0]
-
     def __repr__(self) -> str:
         covariates = self._labels.covariates
         more = f", covariates {list(covariates)}" if covariates else ""
@@ -243,57 +223,11 @@ class Genotypes(Source):
         genotypes._labels, genotypes._has_missing, genotypes._coding, genotypes._layout = static
         return genotypes
 
-    @property
-    def _names(self) -> np.ndarray:
-        return self._labels.names
-
-    @property
-    def _kept(self) -> np.ndarray:
-        return np.arange(len(self._labels.variants["id"]), self.shape[1], dtype=np.int32)
-
-    @property
-    def _ids(self) -> Table | None:
-        return self._labels._ids
-
-    @property
-    def _gaps(self) -> Table:
-        return self._labels.gaps
-
-    @property
-    def _alleles(self) -> np.ndarray | None:
-        alleles = self._labels.variants["counted_allele"]
-        return None if (alleles == UNKNOWN).all() else alleles
-
-    def _with_columns(self, columns: Table, coding: dict[str, Any]) -> "Genotypes":
-        """A gap holds some other value of its column, which no fit sees."""
-        old, gaps = self._labels, {name: np.isnan(column) for name, column in columns.items()}
-        filled = [np.nan_to_num(x, nan=np.nan_to_num(x[gaps[name].argmin()])) for name, x in columns.items()]
-        labels = dataclasses.replace(
-            old,
-            covariates=(*old.covariates, *columns),
-            gaps=old.gaps | {name: mask for name, mask in gaps.items() if mask.any()},
-            coding=old.coding | {key: old.coding.get(key, {}) | part for key, part in coding.items()},
-        )
-        return self._replace(_covariates=np.column_stack([self._covariates, *filled]), _labels=labels)
-
-    def _without_covariates(self) -> "Genotypes":
-        labels = dataclasses.replace(self._labels, covariates=(), gaps={}, coding={})
-        return self._replace(_labels=labels, _covariates=np.zeros((len(self), 0)))
-
     def _place(self, dtype: Any, uses: Any | None, shape: tuple[int, int]) -> tuple[Design, Any]:
         return cohort_design(self, dtype, uses, shape)
 
     def _product(self, coef: Any, fill: Any | None, on_host: bool) -> Any:
         return cohort_product(self, coef, fill, on_host)
-
-    def _replace(self, **fields: Any) -> "Genotypes":
-        genotypes = object.__new__(Genotypes)
-        genotypes.__dict__ = self.__dict__ | fields
-        return genotypes
-
-    def _on_host(self) -> np.ndarray:
-        variants, width = len(self._labels.variants["id"]), -(-len(self) // self._coding.per_byte)
-        return np.asarray(self._calls)[:variants, :width]
 
 
 def make_labels(shape: tuple[int, int], variants: Any, samples: Any, autosomes: int | None = None) -> Labels:

@@ -1,7 +1,7 @@
 """From genotypes to their design on the device, and to predictions."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,15 +19,12 @@ from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.linalg import divide, inner
 from sparsejax.data.tables import is_traced
-
-if TYPE_CHECKING:
-    from sparsejax.genetics.genotypes import Genotypes
-
+from sparsejax.genetics.calls import Calls
 
 LARGEST_COPY = 2**26  # Bytes. Larger calls are not padded: a fit of them takes far longer than compiling.
 
 
-def cohort_design(G: "Genotypes", dtype: Any, uses: Any | None, shape: tuple[int, int]) -> tuple[Cohort, Any]:
+def cohort_design(G: Calls, dtype: Any, uses: Any | None, shape: tuple[int, int]) -> tuple[Cohort, Any]:
     """The design, and the origin that is typical of the rows that have `uses`."""
     if not isinstance(G._calls, np.ndarray) or G._calls.size > LARGEST_COPY:
         shape = G.shape
@@ -49,7 +46,7 @@ def cohort_design(G: "Genotypes", dtype: Any, uses: Any | None, shape: tuple[int
     return design, pad_to(origin, shape[1:])
 
 
-def cohort_product(G: "Genotypes", coef: Any, fill: Any | None, on_host: bool) -> Any:
+def cohort_product(G: Calls, coef: Any, fill: Any | None, on_host: bool) -> Any:
     """`coef @ G.T`, with `fill` for missing calls."""
     if G._has_missing and fill is None:
         raise ValueError(
@@ -67,7 +64,7 @@ def cohort_product(G: "Genotypes", coef: Any, fill: Any | None, on_host: bool) -
         return of_variants + more @ np.asarray(G._covariates).T
 
 
-def _calls(G: "Genotypes", dtype: Any, shape: tuple[int, int]) -> Cohort:
+def _calls(G: Calls, dtype: Any, shape: tuple[int, int]) -> Cohort:
     """The calls alone, with no origin."""
     if G._layout is None:
         require_memory(G._calls.size, np.uint8, str(G), "Spread it over several devices with G.shard.")
@@ -78,7 +75,7 @@ def _calls(G: "Genotypes", dtype: Any, shape: tuple[int, int]) -> Cohort:
     return _shifted(calls, np.zeros(len(calls), dtype), G, shape)
 
 
-def _shifted(calls: Array, origin: Any, G: "Genotypes", shape: tuple[int, int]) -> Cohort:
+def _shifted(calls: Array, origin: Any, G: Calls, shape: tuple[int, int]) -> Cohort:
     design: Packed | Sharded
     if G._layout is None:
         design = Packed(calls, jax.device_put(origin), G._has_missing, G._coding)

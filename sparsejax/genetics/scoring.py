@@ -3,18 +3,17 @@
 import collections
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparsejax.core.designs.placing import product
 from sparsejax.data.tables import Table
+from sparsejax.genetics.calls import Calls
 from sparsejax.genetics.chromosomes import HAPLOID, respell
 from sparsejax.genetics.labels import UNKNOWN
 from sparsejax.genetics.matching import Matches, match_variants, why_unmatched
-
-if TYPE_CHECKING:
-    from sparsejax.genetics.genotypes import Genotypes
+from sparsejax.genetics.quality import variant_statistics
 
 MOST_LOST = 0.05  # Of the variance of a score, for variants that a cohort lacks.
 FORMULA = re.compile(r"""^(?=[=@"]|[-+].)""")  # What a spreadsheet would not take for text.
@@ -30,14 +29,15 @@ class Weights(NamedTuple):
     autosomes: int | None = None
 
 
-def match_cohort(G: "Genotypes", weights: Weights) -> Matches:
+def match_cohort(G: Calls, weights: Weights) -> Matches:
     def frequencies(columns: np.ndarray) -> np.ndarray:
-        return G[:, columns].statistics()["frequency"].to_numpy()
+        some = G[:, columns]
+        return variant_statistics(some._on_host(), some._labels, some._coding)["frequency"]
 
     return match_variants(weights.variants, G._labels, weights.means[0] / 2, frequencies, weights.autosomes)
 
 
-def score(G: "Genotypes", weights: Weights, tolerant: bool) -> np.ndarray:
+def score(G: Calls, weights: Weights, tolerant: bool) -> np.ndarray:
     """(N, T). A variant that G lacks is missing in everyone; unless `tolerant`, that must matter little.
 
     The weights are rearranged to suit G, so that its calls are neither copied nor recoded.

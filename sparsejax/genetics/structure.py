@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,11 +16,9 @@ from sparsejax.core.device.hardware import beside
 from sparsejax.core.lanes import take
 from sparsejax.core.problem import Problem, make_problems
 from sparsejax.core.spectrum import leading_eigenpairs, relate
+from sparsejax.genetics.calls import Calls
 from sparsejax.genetics.chromosomes import NOT_AUTOSOMES
 from sparsejax.genetics.quality import count_calls
-
-if TYPE_CHECKING:
-    from sparsejax.genetics.genotypes import Genotypes
 
 BLOCK = 128  # Variants that are expanded at a time.
 ENOUGH_SAMPLES = 2048  # To tell an r² of 0.2, when pruning only serves the components.
@@ -31,7 +29,7 @@ STEP_BUDGET, FEWEST_STEPS, MOST_STEPS = 2**33, 7, 60
 _correlate = kernel()(Problem.correlate)
 
 
-def prune(G: "Genotypes", r2: float, window: int, most_samples: float = np.inf) -> np.ndarray:
+def prune(G: Calls, r2: float, window: int, most_samples: float = np.inf) -> np.ndarray:
     """A mask that has no two variants within `window` of each other whose squared correlation is above `r2`.
 
     Of such a pair the one with the rarer minor allele goes, as in PLINK. So does any that never varies.
@@ -55,9 +53,7 @@ def prune(G: "Genotypes", r2: float, window: int, most_samples: float = np.inf) 
     return kept
 
 
-def principal_components(
-    G: "Genotypes", count: int, pruned: bool
-) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+def principal_components(G: Calls, count: int, pruned: bool) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
     """The eigenvalues (count,), the vectors (count, N), and the projection that gives them for any cohort."""
     check_count("count", count, 1)
     used = ~np.isin(G._labels.chromosomes, NOT_AUTOSOMES)

@@ -12,6 +12,7 @@ from sparsejax.core.status import Status
 from sparsejax.engines.posterior.credible_sets import Ranking, pure_sets, rank
 from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.engines.posterior.stepwise import InclusionOdds, SubsetFit, least_squares
+from sparsejax.inference.background import Backgrounds, handicap
 from sparsejax.inference.conditional import (
     MOST_STAND_INS,
     Check,
@@ -23,7 +24,6 @@ from sparsejax.inference.conditional import (
 from sparsejax.inference.robust import believed_falls
 from sparsejax.inference.two_classes import LogisticModels
 from sparsejax.losses.working import Working, working_problem
-from sparsejax.solvers.background import Backgrounds, handicap
 
 FAVOURED = 20  # A fit's own selection stands for an effect, unless another is this many times as probable.
 ROUNDS = 3  # Of searching for two classes, each about the last one's fit.

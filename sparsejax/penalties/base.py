@@ -18,9 +18,12 @@ from sparsejax.core.pytree import Pytree
 class Penalty(Pytree):
     """A subclass writes `value`, `prox`, `increase`, `violation` and `scaling`."""
 
-    large_supports: ClassVar[bool] = False  # Whether a solution may use far more than N features.
-    convex: ClassVar[bool] = True
-    sparse: ClassVar[bool] = True  # Whether most features are 0, so that a working set pays.
+    # As a `Plan` knows it: "l1" or "concave", whose supports are at most about N; "groups", or "dense".
+    kind: ClassVar[str] = "l1"
+
+    @property
+    def convex(self) -> bool:
+        return self.kind != "concave"
 
     def value(self, coef: Array, alpha: Array) -> Array:
         """(lanes,) the penalty, with finite derivatives everywhere."""

@@ -122,7 +122,7 @@ def as_shape(penalty: Any, concavity: Any) -> ConcavePenalty | None:
 class Reweighted(Penalty):
     """A `ConcavePenalty` in place of an elastic net's ℓ1 term."""
 
-    convex = False
+    kind = "concave"
 
     net: ElasticNet
     shape: ConcavePenalty

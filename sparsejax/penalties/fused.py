@@ -15,8 +15,7 @@ STEPS_PER_SPLIT = 4  # The steps between move whole runs, and so denoise a far s
 class Fusion(Penalty):
     """alpha × weight × (Σ |b_{i+1} − b_i| + l1_weight Σ |b_i|) along the chain, with b = coef / lengths."""
 
-    large_supports = True
-    sparse = False
+    kind = "dense"
 
     chain: Chain
     lengths: Array  # (D,) powers of two, at most 1; 0 outside the chain.

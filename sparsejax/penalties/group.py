@@ -18,7 +18,7 @@ class GroupNorms(Penalty):
     Each factor is a column that is the same throughout a group. A term that is absent is None.
     """
 
-    large_supports = True
+    kind = "groups"
 
     # (D,) one member of each feature's group, in whose row the group's sums are kept. None leaves each alone.
     leader: Array | None

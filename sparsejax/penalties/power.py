@@ -12,8 +12,7 @@ NEWTON_STEPS = 10
 class Power(Penalty):
     """alpha × Σ weight |b|^q, with a column (D, 1) of weights. Only for q > 1 can the engine minimise it."""
 
-    large_supports = True
-    sparse = False
+    kind = "dense"
 
     weight: Array
     q: Array

@@ -18,12 +18,12 @@ from sparsejax.core.result import Path, at_floor, finish, result
 from sparsejax.core.solver import Wrapper
 from sparsejax.core.stages import Stages, rising
 from sparsejax.core.status import Status
+from sparsejax.engines.mean_field.solver import STAGE
 from sparsejax.engines.posterior import enumeration
 from sparsejax.engines.posterior.em import em_posterior
 from sparsejax.engines.posterior.local_search import search_locally
 from sparsejax.engines.posterior.setting import Posterior, Setting, make_settings
 from sparsejax.solvers.evidence import check_one_prior
-from sparsejax.solvers.mean_field import STAGE
 
 AUTO_LIMIT = 20  # Enumerating this many columns takes about as long as compiling the other methods.
 

@@ -22,16 +22,16 @@ from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import RUNNING, Status
 from sparsejax.engines.convex.path import solve_path
+from sparsejax.engines.convex.solver import GRID_POINTS, ConvexSolver, falling_grid, limits_of
 from sparsejax.engines.convex.stopping import PATIENCE
 from sparsejax.engines.convex.task import Limits, Task, make_task
 from sparsejax.engines.convex.window import Record, empty_record
 from sparsejax.engines.direct.optimum import ridge_optimum
+from sparsejax.engines.preparing import prepare
 from sparsejax.losses.datafit import LeastSquares
 from sparsejax.penalties.elastic_net import ElasticNet
 from sparsejax.penalties.power import Power
-from sparsejax.solvers.convex import GRID_POINTS, ConvexSolver, falling_grid, limits_of
 from sparsejax.solvers.lasso import LassoPath, LassoSolver
-from sparsejax.solvers.preparing import prepare
 from sparsejax.solvers.ridge import RidgeSolver
 
 

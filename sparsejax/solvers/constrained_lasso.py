@@ -15,11 +15,11 @@ from sparsejax.core.driver import fit_path
 from sparsejax.core.linalg import divide
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
+from sparsejax.engines.convex.solver import ConvexSolver, limits_of
 from sparsejax.engines.convex.task import Limits, Task, make_task
+from sparsejax.engines.preparing import prepare
 from sparsejax.losses.datafit import LeastSquares
 from sparsejax.penalties.l1_ball import L1Ball
-from sparsejax.solvers.convex import ConvexSolver, limits_of
-from sparsejax.solvers.preparing import prepare
 
 
 @result

@@ -19,7 +19,7 @@ from sparsejax.core.problem import Problem
 from sparsejax.core.slab import make_slab
 from sparsejax.data.tables import as_array, is_traced
 from sparsejax.engines.posterior.evidence import Evidence, make_evidence
-from sparsejax.solvers.preparing import prepare
+from sparsejax.engines.preparing import prepare
 
 TRACED_MASK_LIMIT = 1024  # A traced mask may be true anywhere, so it costs as much as the full model.
 CHUNK_ENTRIES = 2**22  # Supports are scored in chunks whose columns hold this many numbers.

@@ -21,12 +21,12 @@ from sparsejax.core.result import Path, finish, result
 from sparsejax.core.solver import Iterative
 from sparsejax.core.stages import Stages, falling
 from sparsejax.data.tables import as_array
+from sparsejax.engines.convex.solver import limits_of, may_hold_zero
 from sparsejax.engines.convex.stopping import MARGIN
 from sparsejax.engines.convex.window import Record
 from sparsejax.engines.fused import regression, signal
 from sparsejax.engines.fused.optimum import Runs, make_runs
-from sparsejax.solvers.convex import limits_of, may_hold_zero
-from sparsejax.solvers.preparing import prepare
+from sparsejax.engines.preparing import prepare
 
 GRID_POINTS = 50
 GRID_DEPTH = 1e-3  # The last default alpha over the first.

@@ -21,9 +21,9 @@ from sparsejax.core.linalg import epsilon
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.core.stages import Stages, rising
+from sparsejax.engines.mean_field.solver import STAGE, MeanField, densest_gamma, make_model
+from sparsejax.engines.preparing import prepare
 from sparsejax.losses.rowwise import Squared
-from sparsejax.solvers.mean_field import STAGE, MeanField, densest_gamma, make_model
-from sparsejax.solvers.preparing import prepare
 
 GRID_POINTS = 50
 HIGHEST = 3.0  # Every switch is then on, and the fit is least squares.

@@ -20,10 +20,10 @@ from sparsejax.core.result import Path, result
 from sparsejax.core.solver import Solver
 from sparsejax.core.stages import Stages
 from sparsejax.core.status import Status
+from sparsejax.engines.preparing import prepare
 from sparsejax.engines.subsets.optimum import Refit
 from sparsejax.engines.subsets.path import Searched, describe, explore, largest_size, size_limit
 from sparsejax.engines.subsets.rules import METHODS, GreedyRule, fits
-from sparsejax.solvers.preparing import prepare
 
 
 @result

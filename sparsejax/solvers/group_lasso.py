@@ -10,10 +10,10 @@ from sparsejax.core.arguments import Matrix
 from sparsejax.core.batch import Data
 from sparsejax.core.driver import fit_path
 from sparsejax.core.loss import Loss
+from sparsejax.engines.preparing import prepare
 from sparsejax.penalties.options import PenaltyOptions, group_leaders
+from sparsejax.penalties.overlap import Copies, lists_columns
 from sparsejax.solvers.lasso import LassoPath, LassoSolver
-from sparsejax.solvers.overlap import Copies, lists_columns
-from sparsejax.solvers.preparing import prepare
 
 
 def group_lasso_path(

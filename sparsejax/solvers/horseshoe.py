@@ -21,7 +21,7 @@ from sparsejax.core.solver import MonteCarlo
 from sparsejax.core.status import Status
 from sparsejax.engines.posterior.diagnostics import diagnose
 from sparsejax.engines.posterior.horseshoe import Draws, column_units, is_capped, sample
-from sparsejax.solvers.preparing import prepare
+from sparsejax.engines.preparing import prepare
 
 
 @result

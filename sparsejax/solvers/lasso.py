@@ -13,24 +13,24 @@ from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.device.compiling import kernel, tracing
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
 from sparsejax.core.loss import Loss, Outcome
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.data.tables import is_traced
 from sparsejax.engines.convex.active_set import with_exact_steps
-from sparsejax.engines.convex.path import solve_path
+from sparsejax.engines.convex.path import plan_path, solve_path
+from sparsejax.engines.convex.refit import penalized, ranks_and_traces
+from sparsejax.engines.convex.solver import ConvexSolver, default_alphas, limits_of
 from sparsejax.engines.convex.task import Limits, Task, make_task
 from sparsejax.engines.convex.window import Record
+from sparsejax.engines.preparing import prepare
 from sparsejax.losses.huber import Huber
 from sparsejax.losses.measured import datafit_of, require_finite_start
+from sparsejax.losses.threshold import with_threshold
 from sparsejax.penalties.concave import ConcavePenalty, as_shape
 from sparsejax.penalties.options import PenaltyArrays, PenaltyOptions, make_penalty
-from sparsejax.solvers.convex import ConvexSolver, default_alphas, limits_of
-from sparsejax.solvers.preparing import prepare
-from sparsejax.solvers.refit import penalized, ranks_and_traces
-from sparsejax.solvers.threshold import with_threshold
 
 LARGEST_COUNTED = 1024  # A larger support is taken to have as many degrees of freedom as features.
 TRACED_UNPENALIZED = 16
@@ -191,16 +191,12 @@ class LassoSolver(ConvexSolver):
         return default_alphas(batch.design, self.tasks(batch, least_l1_ratio=1e-3))
 
     def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
-        stacked = batch.stacked and not batch.differentiated
-
-        def solve(tasks: Task, start: Array | None) -> Record:
-            return solve_path(batch.design, tasks, start, self.method, batch.same_rows, stacked)
-
-        is_plain = batch.data.loss.quadratic and not batch.data.outputs and self.penalty.leaders is None
-        if is_plain and self.method == "auto" and batch.design.has_columns and not tracing():
-            return with_exact_steps(
-                solve, batch.design, tasks, start, {} if batch.carried is None else batch.carried
-            )
+        options = {"same_rows": batch.same_rows, "stacked": batch.stacked and not batch.differentiated}
+        plan = plan_path(batch.design, tasks, start, method=self.method, **options)
+        solve = functools.partial(solve_path, batch.design, plan=plan)
+        if plan.convex.exact_steps:
+            carried = {} if batch.carried is None else batch.carried
+            return with_exact_steps(solve, batch.design, tasks, start, carried)
         return solve(tasks, start)
 
     def solve(self, batch: Batch, grid: Any) -> LassoPath:

@@ -15,8 +15,8 @@ from sparsejax.core.result import Path
 from sparsejax.core.solver import Wrapper
 from sparsejax.core.stages import Stages
 from sparsejax.core.status import Status
+from sparsejax.engines.convex.refit import penalized, refit
 from sparsejax.solvers.lasso import LassoPath
-from sparsejax.solvers.refit import penalized, refit
 
 BLENDS = (0.0, 0.25, 0.5, 0.75, 1.0)
 

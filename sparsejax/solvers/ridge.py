@@ -24,7 +24,7 @@ from sparsejax.core.stages import Stages, falling
 from sparsejax.core.status import Status
 from sparsejax.engines.direct.least_squares import RidgeTask, Solution, solve_ridge
 from sparsejax.engines.direct.optimum import Primal, ridge_optimum
-from sparsejax.solvers.preparing import prepare
+from sparsejax.engines.preparing import prepare
 
 GRID_POINTS = 100
 

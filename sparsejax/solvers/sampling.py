@@ -21,8 +21,8 @@ from sparsejax.core.status import Status
 from sparsejax.engines.posterior.chains import EPOCH, Chains, Request, inclusion_and_error, run_chains
 from sparsejax.engines.posterior.setting import Setting, make_settings
 from sparsejax.engines.posterior.tempered_gibbs import States, Sums
+from sparsejax.engines.preparing import prepare
 from sparsejax.solvers.evidence import check_one_prior
-from sparsejax.solvers.preparing import prepare
 
 
 @result

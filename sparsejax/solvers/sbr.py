@@ -16,10 +16,10 @@ from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
 from sparsejax.core.result import result
 from sparsejax.core.status import Status
+from sparsejax.engines.preparing import prepare
 from sparsejax.engines.subsets.path import Searched, describe, explore, price_of, size_limit
 from sparsejax.engines.subsets.rules import GreedyRule
 from sparsejax.solvers.greedy import Greedy, GreedyPath, SubsetSolver
-from sparsejax.solvers.preparing import prepare
 
 
 @result

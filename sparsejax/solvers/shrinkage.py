@@ -15,10 +15,10 @@ from sparsejax.core.arguments import Matrix, check_choice, check_count, check_li
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import end_rehearsal, kernel, rehearsing
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import divide
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem, with_offset
 from sparsejax.core.result import Path, at_floor, finish, result
 from sparsejax.core.solver import MonteCarlo
@@ -27,6 +27,7 @@ from sparsejax.data.annotations import read_annotations
 from sparsejax.data.tables import is_traced
 from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.engines.posterior.stepwise import InclusionOdds
+from sparsejax.engines.preparing import prepare
 from sparsejax.engines.shrinkage.annotations import Annotations
 from sparsejax.engines.shrinkage.chains import (
     EPOCH,
@@ -35,10 +36,9 @@ from sparsejax.engines.shrinkage.chains import (
     Chains,
     run_chains,
 )
+from sparsejax.engines.shrinkage.genome_fields import genome_fields
 from sparsejax.engines.shrinkage.prior import noise_floor
 from sparsejax.engines.shrinkage.state import Layout, Model, from_blocks
-from sparsejax.solvers.genome_shrinkage import genome_fields
-from sparsejax.solvers.preparing import prepare
 
 
 @result
@@ -132,8 +132,8 @@ def sample_shrinkage(
 
 def is_small(design: Design) -> bool:
     """Whether an estimator can search X for effects, and whiten it, in less time than it takes to sample."""
-    narrow = design.shape[1] <= hardware().largest_kinship
-    return narrow or design.entries <= hardware().cached_entries
+    plan = plan_for(design)
+    return design.shape[1] <= plan.largest_kinship or not plan.is_large
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,8 +17,8 @@ from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.solvers.mean_field import MeanField, SlabOption
-from sparsejax.solvers.preparing import prepare
+from sparsejax.engines.mean_field.solver import MeanField, SlabOption
+from sparsejax.engines.preparing import prepare
 
 GRID_POINTS = 20
 

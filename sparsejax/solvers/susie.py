@@ -29,7 +29,7 @@ from sparsejax.engines.posterior.single_effects import (
     solve_effects,
     uses_all,
 )
-from sparsejax.solvers.preparing import prepare
+from sparsejax.engines.preparing import prepare
 
 
 @result

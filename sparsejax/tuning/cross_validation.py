@@ -18,7 +18,7 @@ from sparsejax.core.lanes import take
 from sparsejax.core.linalg import matmul, strongest
 from sparsejax.core.loss import Outcome
 from sparsejax.core.status import Status
-from sparsejax.solvers.refit import penalized, ranks_and_traces, refit
+from sparsejax.engines.convex.refit import penalized, ranks_and_traces, refit
 from sparsejax.tuning.folds import Folds
 
 FEW_COLUMNS = 2048

@@ -10,7 +10,7 @@ from benchmarks.accelerator import PATHS, problem
 from benchmarks.accelerator.costs import costs
 from benchmarks.accelerator.counting import count
 from benchmarks.lasso_peers import Task, worst_gap
-from sparsejax.solvers import preparing
+from sparsejax.engines import preparing
 from tests.support import retune
 
 

@@ -100,21 +100,55 @@ def test_half_precision_is_solved_in_float32_and_gets_gradients_of_its_own_type(
         np.testing.assert_allclose(np.asarray(gradient, np.float64), expected, rtol=0.01, atol=0.005)
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("kind", ["Auto", "Explicit", "shard_map"])
+def over_devices(loss, kind):
+    """A sum over a batch, as it is written for each kind of mesh; and that mesh."""
+    if jax.device_count() < 4:
+        pytest.skip("It needs four devices.")
+    types = (getattr(jax.sharding.AxisType, kind, jax.sharding.AxisType.Explicit),) * 2
+    mesh = jax.make_mesh((2, 2), ("batch", "model"), types)
+    if kind not in ("shard_map", "unchecked"):
+        return loss, mesh
+    specs = {"in_specs": (jax.P(), jax.P("batch")), "out_specs": jax.P(), "check_vma": kind == "shard_map"}
+    return jax.shard_map(lambda *given: jax.lax.psum(loss(*given), "batch"), mesh=mesh, **specs), mesh
+
+
+@pytest.mark.parametrize("kind", quick(["Auto", "Explicit", "shard_map", "unchecked"], "shard_map"))
 def test_a_batch_may_be_sharded_over_devices(x64, kind):
-    if jax.device_count() < 2:
-        pytest.skip("It needs two devices.")
-    mesh = jax.make_mesh(
-        (2,), ("batch",), (getattr(jax.sharding.AxisType, kind, jax.sharding.AxisType.Auto),)
-    )
-    dictionary, batch = signals()
-    loss = jax.sharding.auto_axes(energy, out_sharding=jax.P()) if kind == "Explicit" else energy
-    if kind == "shard_map":
-        specs = {"in_specs": (jax.P(), jax.P("batch")), "out_specs": jax.P(), "check_vma": False}
-        loss = jax.shard_map(lambda *given: jax.lax.psum(energy(*given), "batch"), mesh=mesh, **specs)
+    (loss, mesh), (dictionary, batch) = over_devices(energy, kind), signals()
     with jax.set_mesh(mesh):
         found = jax.jit(jax.grad(loss, (0, 1)))(dictionary, jax.device_put(batch, jax.P("batch")))
     for gradient, expected in zip(found, plain_gradients(dictionary, batch), strict=True):
         np.testing.assert_allclose(gradient, expected, atol=1e-5)
     assert not found[1].sharding.is_fully_replicated
+
+
+LAYERS = {
+    "garrote": lambda X, y: sj.garrote_path(X, y, -3.0, tol=1e-9),
+    "omp": lambda X, y: sj.omp_path(X, y, 3),
+    "ridge": lambda X, y: sj.ridge_path(X, y, 0.1, keep=[0]),
+    "logistic": lambda X, y: sj.lasso_path(X, jax.nn.sigmoid(y), 0.02, loss="logistic", tol=1e-10),
+}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("kind", ["Explicit", "shard_map"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_other_methods_have_the_same_derivatives_on_a_mesh(x64, name, kind):
+    def plain(dictionary, batch):
+        return jnp.sum(jax.vmap(LAYERS[name], (None, 0))(dictionary, batch).coef ** 2)
+
+    (loss, mesh), (dictionary, batch) = over_devices(plain, kind), signals()
+    spread = jax.device_put(batch, jax.NamedSharding(mesh, jax.P("batch")))
+    expected = jax.jit(jax.grad(plain))(dictionary, batch)
+    with jax.set_mesh(mesh):
+        found = jax.jit(jax.grad(loss))(dictionary, spread)
+    assert np.abs(expected).max() > 0.1
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_an_exported_layer_takes_a_batch_of_any_size(x64):
+    dictionary, batch = signals()
+    any_size = jax.ShapeDtypeStruct(jax.export.symbolic_shape("count, 12"), batch.dtype)
+    layer = jax.export.export(jax.jit(lambda batch: encode(dictionary, batch, tol=1e-11).coef))(any_size)
+    expected = Lasso(ALPHA, fit_intercept=False, tol=1e-12, max_iter=10**6).fit(dictionary, batch.T).coef_
+    np.testing.assert_allclose(layer.call(batch[:5])[:, 0], expected[:5], atol=1e-5)

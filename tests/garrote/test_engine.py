@@ -10,9 +10,9 @@ from sparsejax.core.lanes import take
 from sparsejax.engines.mean_field.grid import STEPS_PER_BLOCK
 from sparsejax.engines.mean_field.model import Variances, evaluate
 from sparsejax.engines.mean_field.restricted import descend_on_working_set
+from sparsejax.engines.mean_field.solver import SlabOption, make_model
 from sparsejax.engines.mean_field.starts import find_starts
-from sparsejax.solvers.mean_field import SlabOption, make_model
-from sparsejax.solvers.preparing import prepare
+from sparsejax.engines.preparing import prepare
 from tests.designs.kinds import convert, random_calls
 from tests.garrote.test_path import assert_fixed_points
 from tests.support import quick, retune
@@ -76,7 +76,14 @@ def test_starts_are_least_squares_fits_and_planning_changes_none(x64, monkeypatc
     models = jax.vmap(lambda problem: make_model(problem, offset, None, None))(batch.problems)
 
     def starts():
-        return take(jax.device_get(find_starts(batch.design, models, np.array([-4.0]), np.array([30.0]))), 0)
+        return take(
+            jax.device_get(
+                find_starts(
+                    batch.design, models, np.array([-4.0]), np.array([30.0]), [min(batch.design.shape)]
+                )
+            ),
+            0,
+        )
 
     plain = starts()
     # So small a pool makes most plans go wrong part of the way.

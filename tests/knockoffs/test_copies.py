@@ -5,8 +5,8 @@ import pytest
 from scipy import linalg, optimize
 from sklearn.covariance import ledoit_wolf
 
-from sparsejax.tuning import knockoffs
-from sparsejax.tuning.covariance import estimate_covariance
+from sparsejax.inference.knockoffs import copies as knockoffs
+from sparsejax.inference.knockoffs.covariance import estimate_covariance
 
 
 def chain(features, correlation):

@@ -6,10 +6,10 @@ import pytest
 from scipy import stats
 
 import sparsejax as sj
-from sparsejax.tuning import knockoffs
-from sparsejax.tuning.covariance import estimate_covariance
-from sparsejax.tuning.curve_terms import standardised
-from sparsejax.tuning.curves import find_curves
+from sparsejax.inference.knockoffs import copies as knockoffs
+from sparsejax.inference.knockoffs.covariance import estimate_covariance
+from sparsejax.inference.knockoffs.curve_terms import standardised
+from sparsejax.inference.knockoffs.curves import find_curves
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing was selected")
 N, D = 240, 30

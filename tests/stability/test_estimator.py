@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression, lars_path, orthogonal_mp
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sparsejax as sj
-from sparsejax.tuning import stability
+from sparsejax.inference import stability
 from tests.support import H, Y, retune
 
 METHODS = {"lasso": sj.Lasso(), "garrote": sj.VariationalGarrote(), "greedy": sj.GreedySubset("omp")}

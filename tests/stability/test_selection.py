@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparsejax import Status
-from sparsejax.tuning import stability
+from sparsejax.inference import stability
 
 
 @given(st.lists(st.integers(0, 9), min_size=4, max_size=40), st.booleans(), st.integers(0, 99))

@@ -17,6 +17,7 @@ class Design(Pytree, abc.ABC):
     `mean` (D,) is the first result of `moments`: a design with missing entries reads them as that.
     """
 
+    kind: ClassVar[str] = "other"  # As a `Plan` knows it.
     fills: ClassVar[bool] = False  # Whether entries may be missing, so that a prediction needs the means.
     has_columns: ClassVar[bool] = True  # Whether a column costs far less than a product.
     is_genome: ClassVar[bool] = False  # Whether it is the block-diagonal stand-in for summary statistics.
@@ -35,6 +36,11 @@ class Design(Pytree, abc.ABC):
     def entries(self) -> int:
         """How many numbers a product reads."""
         return self.shape[0] * self.shape[1]
+
+    @property
+    def is_sharded(self) -> bool:
+        """Whether it, or any design that it holds, is split over a mesh."""
+        return any(part.is_sharded for part in vars(self).values() if isinstance(part, Design))
 
     def laid_out(self) -> "Design":
         """The design for a solver's many products, if making it has been put off."""

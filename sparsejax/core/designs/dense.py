@@ -24,6 +24,8 @@ from sparsejax.data.tables import is_traced
 class Dense(Divisible):
     """A dense matrix, held as its transpose: that halves the time of `correlate` on a CPU."""
 
+    kind = "dense"
+
     transposed: Array
 
     @property

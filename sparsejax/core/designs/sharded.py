@@ -80,6 +80,10 @@ class Sharded(Design):
     def dtype(self) -> np.dtype:
         return self.whole.dtype
 
+    @property
+    def is_sharded(self) -> bool:
+        return True
+
     def multiply(self, coef: Array, mean: Array) -> Array:
         _, rows, columns = self.layout
 

@@ -53,6 +53,8 @@ class Strips(NamedTuple):
 class Sparse(Design):
     """A matrix whose memory and products cost in proportion to its entries that are not zero."""
 
+    kind = "sparse"
+
     by_column: Strips
     by_row: Strips
     first_strip: Array  # (D + 1,) where each column starts in `by_column`, counting through the blocks.

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
@@ -30,6 +31,7 @@ try:
         _NO_TRACE = get_opaque_trace_state()
 except (ImportError, AttributeError):  # JAX guarantees neither. Kernels are then its own plain `jit`.
     _NO_TRACE = None
+_making = threading.RLock()
 _rehearsing = contextvars.ContextVar("rehearsing", default=False)
 
 
@@ -158,7 +160,8 @@ def _run(call: tuple[Any, ...], jitted: Callable[[list[Any]], Any], leaves: list
         description = description if _is_ours(call[-1]) else None
         return programs.make_program(description, lambda: (jitted(found).trace(*shapes), found[0]), load)
 
-    program = programs.remembered(key, make)
+    with _making:  # Threads that want the same program would otherwise each compile it.
+        program = programs.remembered(key, make)
     if rehearsing():
         return program.structure.unflatten(_stand_in(*result) for result in program.results)
     if program.executable.exception():  # A stored program that will not load is made anew.

@@ -43,6 +43,7 @@ class Hardware(NamedTuple):
     steps_per_test: int  # A loop looks this often whether it is done. An accelerator must ask the host.
     chunk_entries: int  # The coefficients of the problems that are fitted together, if memory allows.
     largest_svd: int  # Beyond this side, ridge first tries the eigenvectors of the Gram matrix.
+    largest_eigh: int  # The side of a matrix whose eigenvectors the device's library can find.
     largest_kinship: int  # With no more rows than this, or no more columns, a kinship is decomposed whole.
     screened_entries: int  # From an X of this size, a garrote is tuned on candidate columns.
     shares_memory: bool  # Whether its arrays are the host's. If not, X is never transposed or copied on it.
@@ -82,6 +83,7 @@ CPU = Hardware(
     steps_per_test=1,
     chunk_entries=2**26,
     largest_svd=1024,  # An SVD then takes seconds, and cannot be interrupted.
+    largest_eigh=32_000,  # LAPACK counts its workspace in 32 bits.
     largest_kinship=4096,
     screened_entries=2**26,  # Tuning on all columns then takes tens of seconds.
     shares_memory=True,
@@ -115,6 +117,7 @@ ACCELERATOR = Hardware(
     steps_per_test=4,
     chunk_entries=2**29,
     largest_svd=32,
+    largest_eigh=24_000,  # cuSOLVER is reported to fail past about 25,000.
     largest_kinship=4096,
     screened_entries=2**26,
     shares_memory=False,

@@ -11,8 +11,8 @@ from jax import Array, lax
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to, padded_side
 from sparsejax.core.device.compiling import kernel, wait
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.linalg import apply_rows, divide, epsilon, factorize, inner, matmul, root
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.spectrum import leading_eigenpairs, relate
 
@@ -61,7 +61,8 @@ def with_gram(kinship: Kinship) -> Kinship:
     """The same for many products. X Xᵀ is formed once, unless it is larger than X or too large to hold."""
     rows, features = kinship.design.shape
     if _is_tall(kinship.design) or (
-        rows > hardware().largest_kinship and rows**2 > min(kinship.design.entries, LARGEST_MATRIX)
+        rows > plan_for(kinship.design).largest_kinship
+        and rows**2 > min(kinship.design.entries, LARGEST_MATRIX)
     ):
         return kinship
     gram = np.zeros((rows, rows), kinship.design.dtype)
@@ -91,7 +92,7 @@ def spectrum_of(kinship: Kinship, problem: Problem) -> Spectrum:
     design = kinship.design
     if _is_tall(design):
         return Spectrum(*_from_columns(kinship, problem), whole=True)
-    if design.shape[0] <= hardware().largest_kinship:
+    if design.shape[0] <= plan_for(design).largest_kinship:
         absent = np.asarray(problem.root_weight) == 0
         rows = np.argsort(absent, kind="stable")[: padded_side(int((~absent).sum()))]
         return Spectrum(*_from_gram(kinship, problem, rows.astype(np.int32)), whole=True)
@@ -103,7 +104,9 @@ def spectrum_of(kinship: Kinship, problem: Problem) -> Spectrum:
 
 def _is_tall(design: Design) -> bool:
     rows, features = design.shape
-    return features < rows and features <= hardware().largest_kinship and rows * features <= LARGEST_MATRIX
+    return (
+        features < rows and features <= plan_for(design).largest_kinship and rows * features <= LARGEST_MATRIX
+    )
 
 
 @kernel(donate=("gram",))

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import take
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.engines.background.kinship import Kinship, Spectrum, spectrum_of, with_gram, without_features
 from sparsejax.engines.background.likelihood import RestrictedLikelihood, by_eigenvalues, by_quadrature
@@ -36,7 +36,7 @@ class MixedModel:
         everyone = data.weights.max(axis=0)[None]
         base = dataclasses.replace(data, y=0 * everyone, weights=everyone).batch()
         self._by_products = Kinship(base.design, base.first._replace(scale=base.first.scale * included))
-        side, largest = min(data.design.shape), hardware().largest_kinship
+        side, largest = min(data.design.shape), plan_for(data.design).largest_kinship
         self._most_held = max(8, HELD_ENTRIES // (data.design.shape[0] * min(side, largest)))
         # For so small an X, or so many targets on the same rows, one decomposition costs less than products.
         alike = len(data.y) * bool((data.weights == everyone).all())

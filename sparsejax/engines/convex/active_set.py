@@ -23,8 +23,7 @@ from sparsejax.core.status import Status
 from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Record
 
-PATIENCE = 600  # First-order steps for a point. Most take under 100.
-LARGEST_SIDE = 2048  # Of X. The support of a lasso is no larger.
+FIRST_ORDER_STEPS = 600  # For a point, before exact ones. Most take under 100.
 MOST_HELD = 2**26  # Entries of XᵀX, over all problems.
 REWEIGHTINGS = 500
 SLACK = 1e-7  # Of a feature's penalty: a push that exceeds it by less is ignored.
@@ -36,10 +35,10 @@ def with_exact_steps(
     solve: Solve, design: Design, tasks: Task, start: Any, carried: dict[str, Any]
 ) -> Record:
     """`solve`, with exact answers for a start once any point proves slow. `carried` serves later stages."""
-    if min(design.shape) > LARGEST_SIDE or np.min(tasks.limits.max_steps) <= PATIENCE:
+    if np.min(tasks.limits.max_steps) <= FIRST_ORDER_STEPS:
         return solve(tasks, start)
     if "active sets" not in carried:
-        brief = tasks.limits._replace(max_steps=np.full(len(tasks.alphas), PATIENCE, np.int32))
+        brief = tasks.limits._replace(max_steps=np.full(len(tasks.alphas), FIRST_ORDER_STEPS, np.int32))
         record = solve(tasks._replace(limits=brief), start)
         if Status.MAX_STEPS not in np.asarray(record.status):
             return record

@@ -5,9 +5,8 @@ the columns of its working set afresh, and the last and largest working set is X
 """
 
 import functools
-import math
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,18 +14,14 @@ from jax import Array
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import over_problems
 from sparsejax.core.linalg import apply_rows, divide, fill_blocks, inner, matmul, strongest
-from sparsejax.core.working_set import ladder
+from sparsejax.core.plan import ByGradients
 from sparsejax.engines.convex.stopping import squared_gap
 from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Answer, Window, round_target
 from sparsejax.kernels import fista
 from sparsejax.penalties.base import Penalty
-
-SMALLEST = 1024  # Coefficients in a working set.
-MANY_OUTPUTS = 8  # Fewer lanes then fill a product, and start so near their answers that short rounds do.
 
 
 class Columns(NamedTuple):
@@ -52,20 +47,8 @@ class LastRound(NamedTuple):
     buffers: Buffers | None = None
 
 
-class GradientRounds(NamedTuple):
+class GradientRounds(ByGradients):
     """What `path.follow` asks of a kind of round. They carry the `LastRound`."""
-
-    capacities: tuple[int, ...]
-    width: int
-    steps: int = 5 * fista.CHUNK
-
-    @classmethod
-    def of(cls, design: Design, tasks: Task, sparse: bool) -> Self:
-        outputs, features = math.prod(tasks.null_intercepts.shape[1:-1]), design.shape[1]
-        capacities = tuple(ladder(max(SMALLEST // outputs, 128) if sparse else features, features))
-        if outputs >= MANY_OUTPUTS:
-            return cls(capacities, hardware().gradient_window // 2, 2 * fista.CHUNK)
-        return cls(capacities, hardware().gradient_window)
 
     def spare(self, capacity: int) -> int:
         return capacity // 16
@@ -77,7 +60,7 @@ class GradientRounds(NamedTuple):
         return LastRound(windows.position, jnp.zeros_like(windows.coef), jax.vmap(fista.init)(windows.coef))
 
     def widen(self, design: Design, tasks: Task, last: LastRound, capacity: int) -> LastRound:
-        needed = capacity < design.shape[1] and hardware().large_operand_first
+        needed = capacity < design.shape[1] and self.buffered
         return last._replace(buffers=_buffers(design, len(tasks.alphas), capacity) if needed else None)
 
     def work(

@@ -1,6 +1,6 @@
 """Rounds on a working set with a Gram matrix: bring violators in, and minimise there."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,16 +8,15 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import over_problems, take
 from sparsejax.core.linalg import matmul
-from sparsejax.data.tables import is_traced
+from sparsejax.core.plan import WHOLE, ByGram
 from sparsejax.engines.convex import working_set
 from sparsejax.engines.convex.proximal_newton import newton_steps
 from sparsejax.engines.convex.quadratic import Iterate, Quadratic, minimize, minimize_together
 from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Answer, Window, round_target
-from sparsejax.engines.convex.working_set import WHOLE, WorkingSet
+from sparsejax.engines.convex.working_set import WorkingSet
 from sparsejax.penalties.base import Penalty
 
 SWAPS_PER_ROUND = 2
@@ -25,9 +24,7 @@ ADMM_STEPS, SWEEPS = 40, 10  # In a round: about what its other work costs.
 LONG_ROUND = 500
 LONGEST_ROUND = 2**33  # Entries of the Gram matrix read: a few seconds, after which Ctrl-C is heard.
 CHEAP_CHECK = 64  # Steps. A dearer check is put off until the lanes may be finished.
-MANY = 16  # Problems.
-TINY = 64  # Features, whose Gram matrices all fit in the cache together.
-PATIENCE = 5  # Rounds, after which a lane's rounds grow with its age.
+SHORT_ROUNDS = 5  # Rounds, after which a lane's rounds grow with its age.
 
 
 class Group(NamedTuple):
@@ -37,24 +34,8 @@ class Group(NamedTuple):
     dual: Array  # (problems, K, W)
 
 
-class GramRounds(NamedTuple):
+class GramRounds(ByGram):
     """What `path.follow` asks of a kind of round. They carry a list of `Group`s."""
-
-    capacities: tuple[int, ...]
-    width: int
-    admm: bool  # Otherwise coordinate descent, which is the slower at every shape.
-    whole: bool  # Whether the working set is every feature,
-    shared: bool  # and whether all problems have the same one, so that a step is one product.
-    apart: bool  # Whether problems work one at a time, to stay in the cache. They still share checks.
-
-    @classmethod
-    def of(cls, design: Design, tasks: Task, start: Array | None, method: str, shared: bool) -> Self:
-        rows, features = design.shape
-        whole = shared or (tasks.datafit.quadratic and features <= WHOLE)
-        concrete = not is_traced((design, tasks, start))
-        apart = hardware().problems_in_turns and features > WHOLE and concrete and not whole
-        sizes = working_set.capacities(rows, features, whole, apart and len(tasks.alphas) >= MANY)
-        return cls(tuple(sizes), hardware().window, method != "cd", whole, shared, apart)
 
     def spare(self, capacity: int) -> int:
         return working_set.swap_size(capacity)
@@ -65,8 +46,12 @@ class GramRounds(NamedTuple):
     def init(self, design: Design, tasks: Task, windows: Window) -> list[Group]:
         def one(task: Task) -> WorkingSet:
             if self.whole:
-                return working_set.all_features(design, task.problem, self.capacities[0], self.admm)
-            return working_set.empty(design, self.capacities[0], task.datafit.quadratic, self.admm)
+                return working_set.all_features(
+                    design, task.problem, self.capacities[0], self.method == "admm"
+                )
+            return working_set.empty(
+                design, self.capacities[0], task.datafit.quadratic, self.method == "admm"
+            )
 
         problems, width = windows.alpha.shape
         dual = jnp.zeros((problems, self.capacities[0], width), design.dtype)
@@ -86,7 +71,7 @@ class GramRounds(NamedTuple):
     ) -> tuple[Answer, list[Group]]:
         crowded = capacity == self.capacities[-1] <= design.shape[1] and not self.whole
         done = [
-            _work(design, tasks, windows, self.admm, crowded, first, each)
+            _work(design, tasks, windows, self.method, crowded, self.in_turns, first, each)
             for first, each in enumerate(groups)
         ]
         answers = [answer for answer, _ in done]
@@ -104,9 +89,16 @@ def _join(answers: list[Answer]) -> Answer:
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *answers)
 
 
-@kernel(static=("admm", "crowded"), donate=("group",))
+@kernel(static=("method", "crowded", "in_turns"), donate=("group",))
 def _work(
-    design: Design, tasks: Task, windows: Window, admm: bool, crowded: bool, first: int, group: Group
+    design: Design,
+    tasks: Task,
+    windows: Window,
+    method: str,
+    crowded: bool,
+    in_turns: bool,
+    first: int,
+    group: Group,
 ) -> tuple[Answer, Group]:
     """One round. Only if the working set may be `crowded` can features in use be left outside it."""
 
@@ -115,13 +107,13 @@ def _work(
         if working.columns is not None:
             working, slot = _admit(design, task, window, working, slot)
         start = _iterate(window, working.members, dual, working.members == before)
-        target, budget = _goals(design, task, window, working, admm)
+        target, budget = _goals(design, task, window, working, method == "admm")
         if task.datafit.quadratic:
             penalty = task.penalty.restrict(working.members)
             quadratic = Quadratic(working.gram, working.inverse, penalty, window.alpha)
-            (end, steps), intercepts = minimize(quadratic, start, target, budget), window.intercepts
+            (end, steps), intercepts = minimize(quadratic, start, target, budget, method), window.intercepts
         else:
-            end, intercepts, steps = newton_steps(task, working, window, start, target, admm)
+            end, intercepts, steps = newton_steps(task, working, window, start, target, method)
 
         inside = slot < len(dual)
         coef = jnp.where(inside[:, None], end.coef[slot], window.coef)
@@ -132,16 +124,16 @@ def _work(
         return Answer(coef, fitted, intercepts, steps), Group(working, end.dual)
 
     if len(group.working.members) < len(group.dual):
-        return _work_together(tasks, windows, group)
+        return _work_together(tasks, windows, group, method)
     own = jax.tree.map(
         lambda field: lax.dynamic_slice_in_dim(field, first, len(group.dual)), (tasks, windows)
     )
-    if hardware().problems_in_turns and group.working.columns is None and group.dual.shape[1] > TINY:
-        return lax.map(lambda problem: work(*problem), (*own, *group))  # Each then stops when it is done.
+    if in_turns:
+        return lax.map(lambda problem: work(*problem), (*own, *group))
     return over_problems(work)(*own, *group)
 
 
-def _work_together(tasks: Task, windows: Window, group: Group) -> tuple[Answer, Group]:
+def _work_together(tasks: Task, windows: Window, group: Group, method: str) -> tuple[Answer, Group]:
     """A round of problems that share the whole Gram matrix."""
     (members, _, gram, inverse), features = take(group.working, 0), windows.coef.shape[1]
 
@@ -152,7 +144,8 @@ def _work_together(tasks: Task, windows: Window, group: Group) -> tuple[Answer, 
     penalty, start, target = jax.vmap(begin)(tasks, windows, group.dual)
     longest = min(LONG_ROUND, LONGEST_ROUND // len(members) ** 2)
     budget = jnp.minimum(tasks.limits.max_steps - windows.age, longest)
-    end, steps = minimize_together(Quadratic(gram, inverse, penalty, windows.alpha), start, target, budget)
+    quadratic = Quadratic(gram, inverse, penalty, windows.alpha)
+    end, steps = minimize_together(quadratic, start, target, budget, method)
     return Answer(end.coef[:, :features], None, windows.intercepts, steps), group._replace(dual=end.dual)
 
 
@@ -196,7 +189,7 @@ def _goals(
         usual = (ADMM_STEPS if admm else SWEEPS) * (2 if capacity <= WHOLE else 1)
         budget = max(usual, min(check_cost, LONG_ROUND))
         # On a hard problem a short round is a poor guide to the next working set, and undoes its own work.
-        budget = jnp.where(window.age > PATIENCE * budget, window.age // 2, budget)
+        budget = jnp.where(window.age > SHORT_ROUNDS * budget, window.age // 2, budget)
     target = round_target(task, window, partial=working.columns is not None and check_cost < CHEAP_CHECK)
     longest = jnp.minimum(task.limits.max_steps - window.age, LONGEST_ROUND // capacity**2)
     return target, jnp.minimum(budget, longest)

@@ -1,6 +1,7 @@
 """The loop that solves a convex path: a round of steps, then a check of all features, until it is done."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,26 +10,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.designs.sparse import Sparse
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import over_problems, take
 from sparsejax.core.linalg import map_blocks
+from sparsejax.core.plan import Plan, plan_for
 from sparsejax.core.status import RUNNING, Status
 from sparsejax.core.working_set import grow
-from sparsejax.data.tables import is_traced
 from sparsejax.engines.convex.gradient_rounds import GradientRounds
-from sparsejax.engines.convex.gram_rounds import MANY, GramRounds
+from sparsejax.engines.convex.gram_rounds import GramRounds
 from sparsejax.engines.convex.stopping import certify, certify_by_gram
 from sparsejax.engines.convex.support import help_slow_lanes
 from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Answer, Record, Window, open_window, record_round, slide
-from sparsejax.engines.convex.working_set import WHOLE
 
-LARGEST_SHARED = 2048  # Features, in a Gram matrix that many problems share.
-LARGEST_DICTIONARY = 2**21  # Entries. Up to here, products for many signals beat a working set for each.
 TRIAL_STEPS = 300  # Bounds the work that is lost if gradient steps do not converge.
-SPARSEST = 100  # Zeros for each entry. Past that, a working set's dense columns soon outweigh all of X.
 WIDE = 8  # Lanes, whose product with a block of genotypes costs more than decoding it.
 
 Rounds = Any  # `GramRounds` or `GradientRounds`.
@@ -57,59 +52,64 @@ class _State(NamedTuple):
         return self.progress.demand
 
 
-def follow(design: Design, tasks: Task, start: Any, rounds: Rounds) -> Record:
+def follow(plan: Plan, design: Design, tasks: Task, start: Any, rounds: Rounds) -> Record:
     """Solve P paths, from nothing or from a `start` that has a leading axis P."""
+
+    def checked(progress: Progress, answer: Answer, carried: Any) -> _State:
+        gram = rounds.whole_gram(carried)
+        return _State(_check(design, tasks, progress, answer, gram, plan.in_turns), carried)
 
     def advance(capacity: int, state: _State) -> _State:
         answer, carried = rounds.work(design, tasks, state.progress.window, state.carried, capacity)
-        answer = help_slow_lanes(design, tasks, state.progress.window, answer)
-        return _State(_check(design, tasks, state.progress, answer, rounds.whole_gram(carried)), carried)
+        answer = help_slow_lanes(design, tasks, state.progress.window, answer, plan.newton_columns)
+        return checked(state.progress, answer, carried)
 
     def widen(capacity: int, state: _State) -> _State:
         return state._replace(carried=rounds.widen(design, tasks, state.carried, capacity))
 
-    progress, answer, carried = _init(design, tasks, start, rounds)
-    state = _State(_check(design, tasks, progress, answer, rounds.whole_gram(carried)), carried)
+    state = checked(*_init(design, tasks, start, rounds))
     return grow(advance, state, rounds.capacities, rounds.spare, widen).progress.record
 
 
-def solve_path(
-    design: Design,
-    tasks: Task,
-    start: Array | None,
-    method: str = "auto",
-    same_rows: bool = False,
-    stacked: bool = False,
-) -> Record:
-    """`follow`, with the rounds that suit. `method` is the caller's `solver`; the flags are a `Batch`'s.
+def plan_path(design: Design, tasks: Task, start: Array | None, **options: Any) -> Plan:
+    """`options` are the fields of a `Plan` that the tasks do not show."""
+    (problems, points), outputs = tasks.alphas.shape, tasks.null_intercepts.shape[1:-1]
+    loss = {"quadratic": tasks.datafit.quadratic, "outputs": math.prod(outputs) if outputs else 0}
+    sizes = {"problems": problems, "points": points}
+    return plan_for(design, tasks, start, penalty=tasks.penalty.kind, **loss, **sizes, **options)
 
-    A plain lasso goes `by_gram`, with ADMM. The rest are special cases, which `docs/solvers.md` lists.
-    """
-    (rows, features), (problems, points) = design.shape, tasks.alphas.shape
-    if method != "cd" and isinstance(design, Sparse) and design.entries * SPARSEST < rows * features:
-        return follow(design, tasks, start, GradientRounds.of(design, tasks, False))
-    # A gradient step can reweight a concave penalty. ADMM does so ten times less often, or it would cycle.
-    no_gram = tasks.penalty.large_supports or not (tasks.penalty.convex or method == "cd")
-    if tasks.null_intercepts.ndim > 2 or (no_gram and features > WHOLE) or not design.has_columns:
-        sparse = tasks.penalty.sparse and design.has_columns
-        return follow(design, tasks, start, GradientRounds.of(design, tasks, sparse))
 
-    def by_gram(design: Design, tasks: Task, start: Array | None, shared: bool = False) -> Record:
-        return follow(design, tasks, start, GramRounds.of(design, tasks, start, method, shared))
+def solve_path(design: Design, tasks: Task, start: Array | None, plan: Plan | None = None) -> Record:
+    """`follow`, with the rounds that the `plan` names. By default it is made from the arguments."""
+    plan = plan or plan_path(design, tasks, start)
+    solve = functools.partial(_solve, plan)
+    return (_merging_vmap(solve, plan) if plan.convex.merges_vmap else solve)(design, tasks, start)
 
-    if not tasks.datafit.quadratic or tasks.penalty.large_supports:
-        return by_gram(design, tasks, start)
-    shared = same_rows and _worth_sharing(features, problems, points)
-    solve: Solve = functools.partial(by_gram, shared=shared)
-    one_alpha = method == "auto" and points == 1 and rows <= features
-    mappable = same_rows and is_traced(tasks)  # A `vmap` over y may yet make more problems of these.
-    one_of_a_stack = one_alpha and stacked and problems == 1 and features <= WHOLE
-    sparse_coding = one_alpha and mappable and design.entries <= LARGEST_DICTIONARY
-    if one_of_a_stack or (sparse_coding and problems >= MANY and not shared):
-        solve = functools.partial(_gradients_first, by_gram)
-    if sparse_coding or (mappable and _worth_sharing(features, LARGEST_SHARED, points)):
-        solve = _sharing(solve, method)
-    return solve(design, tasks, start)
+
+def _solve(plan: Plan, design: Design, tasks: Task, start: Array | None) -> Record:
+    """For one α on a small X, gradient steps usually finish before a Gram matrix could be built."""
+    gradients, gram, *_ = plan.convex
+
+    def by_gram(tasks: Task, start: Array | None) -> Record:
+        assert gram is not None
+        return follow(plan, design, tasks, start, GramRounds(*gram))
+
+    if gradients is None:
+        return by_gram(tasks, start)
+    if gram is None:
+        return follow(plan, design, tasks, start, GradientRounds(*gradients))
+    brief = tasks.limits._replace(max_steps=jnp.minimum(tasks.limits.max_steps, TRIAL_STEPS))
+    record = follow(plan, design, tasks._replace(limits=brief), start, GradientRounds(*gradients))
+
+    def finish(tasks: Task, start: Array | None, record: Record) -> Record:
+        return lax.cond(
+            jnp.any(record.status == Status.MAX_STEPS), lambda: by_gram(tasks, start), lambda: record
+        )
+
+    if plan.problems == 1 or not plan.in_turns:
+        return finish(tasks, start, record)
+    # A trace holds the memory of a branch that it never takes, so the problems share one working set in turn.
+    return lax.map(lambda problem: take(finish(*take(problem, None)), 0), (tasks, start, record))
 
 
 @kernel(static=("rounds",))
@@ -121,12 +121,14 @@ def _init(design: Design, tasks: Task, starts: Array | None, rounds: Rounds) -> 
     return Progress(window, record, tasks.skip, jnp.int32(0)), answer, carried
 
 
-@kernel(donate=("progress",))
-def _check(design: Design, tasks: Task, progress: Progress, answers: Answer, grams: Array | None) -> Progress:
+@kernel(static=("in_turns",), donate=("progress",))
+def _check(
+    design: Design, tasks: Task, progress: Progress, answers: Answer, grams: Array | None, in_turns: bool
+) -> Progress:
     """It is compiled apart from a round's work, which is compiled once for each capacity that is needed."""
     # Problems that fill in missing calls differently can share a decoding only at twice the arithmetic.
     in_turns = (
-        hardware().problems_in_turns
+        in_turns
         and grams is None
         and progress.window.alpha.shape[1] >= WIDE
         and design.with_common_mean(tasks.problem.mean) is not design
@@ -154,30 +156,7 @@ def _check(design: Design, tasks: Task, progress: Progress, answers: Answer, gra
     return Progress(windows, records, finished, demand)
 
 
-def _worth_sharing(features: int, problems: int, points: int) -> bool:
-    """Past `WHOLE` features, it takes many problems to repay a Gram matrix that is mostly unused."""
-    if features <= WHOLE:
-        return problems > 1
-    return points == 1 and features <= min(LARGEST_SHARED, 8 * problems)
-
-
-def _gradients_first(fallback: Solve, design: Design, tasks: Task, start: Array | None) -> Record:
-    """For one α on a small X, gradient steps usually finish before a Gram matrix could be built."""
-    steps = jnp.minimum(tasks.limits.max_steps, TRIAL_STEPS)
-    brief = tasks._replace(limits=tasks.limits._replace(max_steps=steps))
-    record = follow(design, brief, start, GradientRounds.of(design, tasks, sparse=False))
-
-    def finish(tasks: Task, start: Array | None, record: Record) -> Record:
-        unfinished = jnp.any(record.status == Status.MAX_STEPS)
-        return lax.cond(unfinished, lambda: fallback(design, tasks, start), lambda: record)
-
-    if len(tasks.alphas) == 1 or not hardware().problems_in_turns:
-        return finish(tasks, start, record)
-    # A trace holds the memory of a branch that it never takes, so the problems share one working set in turn.
-    return lax.map(lambda problem: take(finish(*take(problem, None)), 0), (tasks, start, record))
-
-
-def _sharing(solve: Solve, method: str) -> Solve:
+def _merging_vmap(solve: Solve, plan: Plan) -> Solve:
     """`solve`, except that a `vmap` over y alone becomes more problems of one batch, on one Gram matrix."""
     wrapped = jax.custom_batching.custom_vmap(lambda *arguments: solve(*arguments))
 
@@ -188,15 +167,14 @@ def _sharing(solve: Solve, method: str) -> Solve:
                 return lax.collapse(field[lanes] if is_batched else lax.broadcast(field, lanes.shape), 0, 2)
 
             tasks, starts = jax.tree.map(merge, tuple(batched[1:]), arguments[1:])
-            record = solve_path(arguments[0], tasks, starts, method, same_rows=True)
+            together = plan_path(arguments[0], tasks, starts, method=plan.method, same_rows=True)
+            record = solve_path(arguments[0], tasks, starts, together)
             return jax.tree.map(lambda field: field.reshape(len(lanes), -1, *field.shape[1:]), record)
 
         problem, over_designs = batched[1].problem, any(jax.tree.leaves(batched[0]))
-        if not (over_designs or problem.root_weight or problem.basis or problem.scale):
-            # With no Gram matrix to share, a few at a time stay in the cache.
-            together = _worth_sharing(arguments[0].shape[1], size, arguments[1].alphas.shape[-1])
-            at_once = MANY if hardware().problems_in_turns and not together else size
-            record = map_blocks(merged, jnp.arange(size), at_once)
+        differ = over_designs or problem.root_weight or problem.basis or problem.scale
+        if not (differ or jax.export.is_symbolic_dim(size)):  # A plan needs to know the size.
+            record = map_blocks(merged, jnp.arange(size), plan.signals_at_once(size))
         else:
             record = jax.vmap(solve, jax.tree.map(lambda b: 0 if b else None, batched))(*arguments)
         return record, jax.tree.map(lambda _: True, record)

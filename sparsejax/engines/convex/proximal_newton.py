@@ -40,7 +40,7 @@ class _Newton(NamedTuple):
 
 
 def newton_steps(
-    task: Task, working: WorkingSet, window: Window, start: Iterate, target: Array, admm: bool
+    task: Task, working: WorkingSet, window: Window, start: Iterate, target: Array, method: str
 ) -> tuple[Iterate, Array, Array]:
     """One round. Returns the lanes, their intercepts, and how many steps the inner solver took."""
     problem, datafit, columns, alpha = task.problem, task.datafit, working.columns, window.alpha
@@ -56,7 +56,7 @@ def newton_steps(
     loadings = inner(weight * columns, basis)
     weighted = weight * columns - matmul(loadings, basis)
     gram = inner(weighted, weighted)
-    inverse = shifted_inverse(gram) if admm else None
+    inverse = shifted_inverse(gram) if method == "admm" else None
 
     def newton_step(_: Array, state: _Newton) -> _Newton:
         coef, dual, intercepts, linear, damping, steps, last, age = state
@@ -69,7 +69,7 @@ def newton_steps(
         response = datafit.residual(problem, ahead) / weight / multiple[:, None]
         model = Iterate(coef + drift.coef, inner(weighted, response), dual / multiple, jnp.ones_like(alpha))
         quadratic = Quadratic(gram, inverse, penalty.near(model.coef, alpha), alpha / multiple)
-        solved, taken = minimize(quadratic, model, target, 1)
+        solved, taken = minimize(quadratic, model, target, 1, method)
 
         move, further = solved.coef - coef, solved.coef - model.coef
         in_basis = inner(basis, response) - matmul(loadings.T, further)

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.linalg import matmul
 from sparsejax.engines.convex.stopping import squared_gap
 from sparsejax.kernels.admm import admm_steps
@@ -45,7 +44,7 @@ class _Loop(NamedTuple):
 
 
 def minimize(
-    quadratic: Quadratic, start: Iterate, target: Array, max_steps: Array | int
+    quadratic: Quadratic, start: Iterate, target: Array, max_steps: Array | int, method: str
 ) -> tuple[Iterate, Array]:
     """Iterate until every lane's gap on the working set is below its `target`. Also returns the steps."""
     gram, inverse, penalty, alpha = quadratic
@@ -55,7 +54,7 @@ def minimize(
         old = _extrapolate(quadratic, loop)
         convex, dual = penalty.near(old.coef, alpha), old.dual
         if inverse is None:
-            sweeps = cyclic_sweeps if hardware().scalar_loops else parallel_sweeps
+            sweeps = cyclic_sweeps if method == "cyclic" else parallel_sweeps
             coef = sweeps(gram, convex, alpha, old.coef, old.correlation, loop.momentum, chunk)
         else:
             coef, dual = admm_steps(inverse, convex, alpha, old.coef, old.correlation, old.dual, chunk)
@@ -76,7 +75,7 @@ def minimize(
 
 
 def minimize_together(
-    quadratic: Quadratic, start: Iterate, target: Array, max_steps: Array
+    quadratic: Quadratic, start: Iterate, target: Array, max_steps: Array, method: str
 ) -> tuple[Iterate, Array]:
     """The same for P problems on one Gram matrix, as P × W lanes. All else has a leading axis P."""
     problems, width = target.shape
@@ -94,7 +93,7 @@ def minimize_together(
         quadratic.penalty,
     )
     quadratic = quadratic._replace(penalty=penalty, alpha=merge(quadratic.alpha))
-    iterate, steps = minimize(quadratic, jax.tree.map(merge, start), merge(target), max_steps.min())
+    iterate, steps = minimize(quadratic, jax.tree.map(merge, start), merge(target), max_steps.min(), method)
     return jax.tree.map(split, iterate), jnp.full(problems, steps)
 
 

@@ -14,7 +14,6 @@ from sparsejax.core.lanes import block, once, over_problems, select
 from sparsejax.core.linalg import epsilon, inner, matmul, strongest
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
-from sparsejax.data.tables import is_traced
 from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Answer, Window
 from sparsejax.kernels import newton
@@ -22,21 +21,26 @@ from sparsejax.losses.datafit import EFFECT_SCALE, Datafit
 from sparsejax.penalties.elastic_net import ElasticNet
 
 SLOW = 400  # Steps.
-MOST_COLUMNS, TRACED_COLUMNS = 512, 128  # A larger support is left to the first-order steps.
+MOST_COLUMNS = 512  # A larger support is left to the first-order steps.
+EXACT_COLUMNS = 128
 HELPING_STEPS, REFITTING_STEPS = 12, 50
-ROUGH_STEPS, ROUGH_KRYLOV_STEPS = 3, 100  # Above TRACED_COLUMNS, exact steps would cost dozens of rounds.
+ROUGH_STEPS, ROUGH_KRYLOV_STEPS = 3, 100  # Above EXACT_COLUMNS, exact steps would cost dozens of rounds.
 KRYLOV_STEPS = 4  # For each unknown. Rounding makes it take more than one.
 REFITTING_KRYLOV_STEPS = 10_000
 
 
-def help_slow_lanes(design: Design, tasks: Task, windows: Window, answers: Answer) -> Answer:
-    """First-order steps crawl where a likelihood weighs rows very unevenly, as when classes separate."""
+def help_slow_lanes(
+    design: Design, tasks: Task, windows: Window, answers: Answer, columns: int | None
+) -> Answer:
+    """First-order steps crawl where a likelihood weighs rows very unevenly, as when classes separate.
+
+    The help is on so many `columns`; or with None, on as many as the slow lanes use.
+    """
     if tasks.datafit.quadratic or not design.has_columns:
         return answers
-    if is_traced((windows, answers)):
-        capacity = min(TRACED_COLUMNS, design.shape[1])
+    if columns is not None:
         any_slow = jnp.any(windows.age >= SLOW)
-        return once(any_slow, lambda: _help(design, tasks, windows, answers, capacity), answers)
+        return once(any_slow, lambda: _help(design, tasks, windows, answers, columns), answers)
     sizes = np.asarray(windows.used).sum(axis=1)[np.asarray(windows.age) >= SLOW]
     if not len(sizes) and tasks.datafit.loss.has_straight_parts:
         sizes = np.zeros(1, int)  # Most such fits need help somewhere, so the first one compiles it for all.
@@ -58,7 +62,7 @@ def _help(design: Design, tasks: Task, windows: Window, answers: Answer, capacit
             penalty = task.penalty.restrict(members)
             objective = newton.Objective(task.problem, task.datafit, penalty, alpha[None], columns, None)
             count, krylov = HELPING_STEPS, KRYLOV_STEPS * unknowns.size
-            if capacity > TRACED_COLUMNS:
+            if capacity > EXACT_COLUMNS:
                 count, krylov = ROUGH_STEPS, ROUGH_KRYLOV_STEPS
             step = functools.partial(newton.step, objective, max_steps=krylov, selects=True)
             return block(step, newton.init(unknowns), helped * count, lambda state: state.fall > 0).unknowns

@@ -9,18 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.buckets import round_up
-from sparsejax.core.device.compiling import tracing
-from sparsejax.core.device.hardware import hardware
-from sparsejax.core.linalg import inner, map_blocks, matmul, strongest
+from sparsejax.core.linalg import inner, map_blocks, matmul, small_inverse, strongest
+from sparsejax.core.plan import ALIGNMENT
 from sparsejax.core.problem import Problem
-from sparsejax.core.working_set import ladder, largest_support
 from sparsejax.kernels.admm import SHIFT
-from sparsejax.kernels.coordinate_descent import BLOCK
-
-ALIGNMENT = BLOCK  # Every capacity is a multiple of this.
-WHOLE = 512  # With no more features than this, the working set is all of them.
-LARGEST, LARGEST_TRACED = 8192, 6144  # A trace holds memory for the largest, whether it is needed or not.
 
 
 class WorkingSet(NamedTuple):
@@ -30,20 +22,6 @@ class WorkingSet(NamedTuple):
     columns: Array | None  # (K, N); None if the Gram matrix is the whole problem's.
     gram: Array | None  # (K, K); None if the loss weights it anew each round.
     inverse: Array | None  # (K, K) of gram + SHIFT × I; None unless ADMM needs it.
-
-
-def capacities(rows: int, features: int, whole: bool = False, many: bool = False) -> list[int]:
-    """The sizes that a working set grows through. Only `many` problems repay compiling each small one.
-
-    One whose support outgrows the last size is solved a working set at a time.
-    """
-    if whole or features <= WHOLE:
-        step = ALIGNMENT if features <= WHOLE else 128
-        return [-(-features // step) * step]
-    # With few rows a lasso needs far less than `WHOLE`. A trace would compile both, which would not pay.
-    small = [size for size in (128, 256) if rows <= 0.8 * size and not tracing()][:1] or [256] * many
-    enough = round_up(min(largest_support(rows), features), 32, 128)
-    return small + ladder(WHOLE, min(max(enough, WHOLE), LARGEST_TRACED if tracing() else LARGEST))
 
 
 def swap_size(capacity: int) -> int:
@@ -125,7 +103,7 @@ def shifted_inverse(gram: Array) -> Array:
         pivot = lax.dynamic_slice_in_dim(rows, start, size, axis=1)
         others = position // size != block
         rows = jnp.where(others, rows, -identities)
-        return matrix * others * others[:, None] - matmul(rows.T, matmul(_small_inverse(pivot), rows))
+        return matrix * others * others[:, None] - matmul(rows.T, matmul(small_inverse(pivot), rows))
 
     shifted = gram + SHIFT * jnp.eye(len(gram), dtype=gram.dtype)
     return -lax.fori_loop(0, len(gram) // size, eliminate, shifted)
@@ -138,32 +116,10 @@ def _replace(inverse: Array, slots: Array, outside: Array, inside: Array, placem
     `placement` (K, B) is `slots` as a mask.
     """
     leaving = inverse[slots]
-    removal = matmul(_small_inverse(leaving[:, slots]), leaving)
+    removal = matmul(small_inverse(leaving[:, slots]), leaving)
     fitted = matmul(inverse, outside) - matmul(leaving.T, matmul(removal, outside))
     shifted = inside + SHIFT * jnp.eye(len(slots), dtype=inside.dtype)
-    addition = _small_inverse(shifted - matmul(outside.T, fitted))
+    addition = small_inverse(shifted - matmul(outside.T, fitted))
     fitted -= placement
     left = jnp.concatenate([fitted, leaving.T], axis=1)
     return inverse + matmul(left, jnp.concatenate([inner(addition, fitted), -removal]))
-
-
-def _small_inverse(matrix: Array) -> Array:
-    """The inverse of a well-conditioned positive definite block.
-
-    Newton-Schulz needs matrix products only, which a CPU compiles and runs sooner than a factorisation.
-    """
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    if not hardware().scalar_loops:
-        half = lax.linalg.triangular_solve(lax.linalg.cholesky(matrix), identity, left_side=True, lower=True)
-        return matmul(half.T, half)
-
-    def refine(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
-        inverse, _, count = state
-        error = identity - matmul(matrix, inverse)
-        return inverse + matmul(inverse, error), jnp.sum(error**2), count + 1
-
-    # Each step squares the error, so the one that sees 1e-3 leaves 1e-6.
-    start = identity * (1.9 / jnp.sum(jnp.abs(matrix), axis=1))
-    unit = jnp.ones((), matrix.dtype)
-    inverse = lax.while_loop(lambda state: (state[1] > 1e-6) & (state[2] < 40), refine, (start, unit, 0))[0]
-    return (inverse + inverse.T) / 2

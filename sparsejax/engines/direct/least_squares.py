@@ -18,9 +18,9 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import fallbacks, kernel
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import drive, next_lanes, once, put, select, take
 from sparsejax.core.linalg import divide, epsilon, factorize, inner, matmul, norm, root
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 
@@ -53,15 +53,12 @@ class _State(NamedTuple):
 
 def solve_ridge(design: Design, ridges: RidgeTask) -> Solution:
     """Solve P problems."""
-    rows, features = design.shape
-    large = min(rows, features) > hardware().largest_svd
-    methods = ["gram"] * large + ["svd"] + ["qr"] * (features <= rows)
-    return _solve(design, ridges, methods)
+    return _solve(design, ridges, plan_for(design).decompositions)
 
 
 def least_squares(design: Design, problems: Problem, usable: Array, alphas: Any) -> Solution:
     """One point for each problem, on the columns where `usable` is positive, if `alphas` hold a 0."""
-    return _solve(design, _unpenalized(problems, usable, alphas), ["svd"])
+    return _solve(design, _unpenalized(problems, usable, alphas), ("svd",))
 
 
 @kernel()
@@ -71,7 +68,7 @@ def _unpenalized(problems: Problem, usable: Array, alphas: Array) -> RidgeTask:
     return RidgeTask(problems, lengths, jnp.zeros_like(alphas[:, :1]), wanted)
 
 
-def _solve(design: Design, ridges: RidgeTask, methods: list[str]) -> Solution:
+def _solve(design: Design, ridges: RidgeTask, methods: tuple[str, ...]) -> Solution:
     solutions = None
     for method in fallbacks(methods):
         solutions = drive(functools.partial(_advance, design, ridges, method), _begin(ridges, solutions))[0]

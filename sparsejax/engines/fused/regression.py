@@ -13,11 +13,10 @@ from jax import Array, lax
 
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
-from sparsejax.core.designs.dense import Dense
-from sparsejax.core.device.compiling import kernel, tracing
-from sparsejax.core.device.hardware import hardware
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import select, take
 from sparsejax.core.linalg import divide, epsilon, inner, norm
+from sparsejax.core.plan import Plan, plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import RUNNING
 from sparsejax.engines.convex.gradient_rounds import GradientRounds
@@ -26,13 +25,9 @@ from sparsejax.engines.convex.task import Limits, Task, make_task, on_grid
 from sparsejax.engines.convex.window import Record, with_least_squares
 from sparsejax.engines.direct.least_squares import Solution, least_squares
 from sparsejax.engines.fused.homotopy import follow_path
-from sparsejax.kernels.fista import CHUNK
 from sparsejax.losses.datafit import LeastSquares
 from sparsejax.penalties.chain import make_chain
 from sparsejax.penalties.fused import Fusion
-
-FEW_ROWS, FEW_ENTRIES = 256, 2**18
-ROUND = 2 * CHUNK  # Steps. Short rounds hand the lane of a finished point on sooner.
 
 
 class Regression(NamedTuple):
@@ -54,32 +49,26 @@ def solve(
     """Every point in the caller's order, and the problems whose plain coefficients those are."""
     design, models = batch.design, set_up(batch, l1_weight)
     tasks = on_grid(_tasks(models, limits), alphas)
-    width = 2 * hardware().window  # The whole default grid, on an accelerator.
-    if hardware().scalar_loops:  # More lanes share each pass over X, but start further from their answers.
-        width = max(1, min(hardware().gradient_window, batch.data.shape[0] // 128) // len(alphas))
-    rounds = GradientRounds((design.shape[1],), width, ROUND)
-    if start is None and _suits_homotopy(design, l1_weight):
-        record = _finish_homotopy(design, tasks, follow_path(design, tasks, models.alpha_max), rounds)
+    plan = plan_for(design, tasks, start, problems=len(alphas))
+    rounds = GradientRounds(*plan.fused)
+    if start is None and plan.homotopy and not np.any(l1_weight):
+        record = _finish_homotopy(plan, design, tasks, follow_path(design, tasks, models.alpha_max), rounds)
     else:
-        record = follow(design, tasks, start, rounds)
+        record = follow(plan, design, tasks, start, rounds)
     direct = least_squares(design, batch.problems, batch.problems.scale, alphas) if may_hold_zero else None
     return _restore(design, batch.problems, models, tasks.order, alphas, record, direct)
 
 
-def _suits_homotopy(design: Design, l1_weight: Any) -> bool:
-    """It takes a few sequential steps for each row. A trace would have to compile the fallback as well."""
-    small = isinstance(design, Dense) and design.shape[0] <= FEW_ROWS and design.entries <= FEW_ENTRIES
-    return small and hardware().scalar_loops and not tracing() and not np.any(l1_weight)
-
-
-def _finish_homotopy(design: Design, tasks: Task, starts: np.ndarray, rounds: GradientRounds) -> Record:
+def _finish_homotopy(
+    plan: Plan, design: Design, tasks: Task, starts: np.ndarray, rounds: GradientRounds
+) -> Record:
     """Certify what it found, and solve the other points by gradient steps."""
-    record = follow(design, tasks, starts, rounds._replace(capacities=()))
+    record = follow(plan, design, tasks, starts, rounds._replace(capacities=()))
     settled = np.asarray(record.status) != RUNNING
     if settled.all():
         return record
     rest = tasks._replace(skip=jax.device_put(settled))
-    return _select(settled, record, follow(design, rest, None, rounds))
+    return _select(settled, record, follow(plan, design, rest, None, rounds))
 
 
 _select = kernel()(select)

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from sparsejax.core.batch import Batch
-from sparsejax.core.device.compiling import kernel, tracing
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import drive, next_lanes, put
 from sparsejax.core.linalg import divide, epsilon
 from sparsejax.core.problem import Problem
@@ -52,9 +51,14 @@ def set_up(batch: Batch, l1_weight: Any) -> Signal:
 def solve(batch: Batch, signals: Signal, alphas: Any, tol: Any) -> tuple[Problem, Record]:
     """Every point, and problems for which plain coefficients are the caller's."""
     points = drive(functools.partial(_advance, signals, alphas), _begin(signals, alphas))
-    ones = (jnp if tracing() else np).ones(points.coef.shape[::2], batch.design.dtype)
-    problems = batch.problems._replace(scale=ones, target_scale=ones[:, 0])
+    scale, target_scale = _unit_scales(batch.problems)
+    problems = batch.problems._replace(scale=scale, target_scale=target_scale)
     return problems, _record(signals.valid, alphas, points, tol)
+
+
+@kernel()
+def _unit_scales(problems: Problem) -> tuple[Array, Array]:
+    return jnp.ones_like(problems.scale), jnp.ones_like(problems.target_scale)
 
 
 @kernel()

@@ -14,14 +14,14 @@ import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel, rehearsing, tracing
-from sparsejax.core.device.hardware import hardware
-from sparsejax.core.lanes import block_width, lane_block, next_lanes, once, put, select, take
+from sparsejax.core.device.compiling import kernel, rehearsing
+from sparsejax.core.lanes import block_width, lane_block, narrower, next_lanes, once, put, select, take
+from sparsejax.core.plan import MeanFieldPlan
 from sparsejax.core.status import RUNNING, Status
 from sparsejax.core.working_set import grow
 from sparsejax.engines.mean_field.descent import Descent, begin_descent, descend
 from sparsejax.engines.mean_field.model import Model, Point, Variances, undamped_change
-from sparsejax.engines.mean_field.restricted import capacities, descend_on_working_set, pays, room_wanted
+from sparsejax.engines.mean_field.restricted import descend_on_working_set, room_wanted
 
 STEPS_PER_BLOCK = 16
 # L-BFGS starts each block with no memory, and a slow lane needs that memory most. So once every lane in it
@@ -30,7 +30,6 @@ MOST_STEPS, MOST_ENTRIES = 256, 2**36
 SLOW_STEPS = 32  # A lane that has taken this many goes on with a working set.
 STEPS_BETWEEN_WORKING_SETS = 4
 ADOPTIONS = 3
-SMALL_DESIGN = 2**20  # Up to here a step costs too little to be worth saving.
 
 
 class Grid(NamedTuple):
@@ -73,23 +72,19 @@ def waiting_lanes(effect: Array, variances: Variances, valid: Array) -> Lanes:
     return Lanes(effect, variances, one, never, jnp.zeros_like(one), never, jnp.zeros_like(status), status)
 
 
-def solve_grid(design: Design, grid: Grid, lanes: Lanes, adopts: np.ndarray) -> Lanes:
+def solve_grid(plan: MeanFieldPlan, design: Design, grid: Grid, lanes: Lanes, adopts: np.ndarray) -> Lanes:
     """Take the running lanes to fixed points. Only those marked in `adopts` (L,) take on others' states."""
-    problems, (each, cached, most) = len(lanes.steps), hardware().mean_field_lanes
-    # A wider block pays once X is too large for the cache, if many problems fill it or X is huge.
-    width = min(max(problems, cached), most) if design.entries >= hardware().cached_entries else cached
-    wide = design.entries >= hardware().wide_block_entries
-    width = min(lanes.steps.size, width, width if wide else each * problems)
-    narrows = design.entries > SMALL_DESIGN and not tracing()
+    narrows = plan.narrows
 
     def advance(capacity: int, pool: _Pool) -> _Pool:
-        count = block_width(pool.finished, width) if narrows else width
-        count = 1 if narrows and count == 2 else count  # Two cost as much in turns, and need no program.
-        if narrows and rehearsing():  # Nearly every fit ends with one straggler.
+        count = block_width(pool.finished, plan.width) if narrows else plan.width
+        # Run two lanes one after the other, which costs no more and avoids compiling for another width.
+        count = 1 if narrows and count == 2 else count
+        if narrows and rehearsing():  # Nearly every fit ends with one lane, so compile for that too.
             _advance(design, grid, pool, narrows, 1, 0)
-        return _advance(design, grid, pool, narrows, count, capacity * pays(design, count))
+        return _advance(design, grid, pool, narrows, count, capacity * (count <= plan.most_lanes))
 
-    return grow(advance, _init(lanes, adopts), capacities(design), lambda _: 0).best
+    return grow(advance, _init(lanes, adopts), plan.capacities, lambda _: 0).best
 
 
 @kernel(donate=("lanes",))
@@ -108,7 +103,7 @@ def _advance(design: Design, grid: Grid, pool: _Pool, narrows: Array, width: int
     priority = 100 * (pool.running.steps == 0) + jnp.arcsinh(grid.gammas)  # The second is far below 100.
     index = next_lanes(pool.finished, width, priority)
     # With this few still running, the block gives way to waiting lanes or to a narrower block.
-    few = width // hardware().narrowing * (narrows | (jnp.sum(~pool.finished) > width))
+    few = narrower(width) * (narrows | (jnp.sum(~pool.finished) > width))
     lanes, demand = _run_block(design, grid, index, take(pool.running, index), few, capacity)
     running = put(pool.running, index, lanes)
     pool = pool._replace(running=running, finished=running.status != RUNNING)

@@ -11,31 +11,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import tracing
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import block
 from sparsejax.core.linalg import strongest
-from sparsejax.core.working_set import ladder
 from sparsejax.engines.mean_field.descent import Descent, begin_descent, descend
 from sparsejax.engines.mean_field.model import Model, Point, Variances, undamped_change
 
-SMALLEST, LARGEST = 512, 4096
 MAX_STEPS = 64
 REDUCTION = 0.03  # Of the change. By then, the features held still have fallen behind.
-
-
-def capacities(design: Design) -> list[int]:
-    """The sizes that a working set grows through, from none. A trace, which compiles all, has one."""
-    largest = min(max(design.shape[0], SMALLEST), LARGEST)
-    if not pays(design, 1):
-        return [0]
-    return [largest] if tracing() else [0, *ladder(SMALLEST, largest)]
-
-
-def pays(design: Design, lanes: int) -> bool:
-    """Whether a working set saves time in a block of this many lanes."""
-    saving = hardware().working_set_saving * min(lanes, 4)
-    return design.has_columns and design.entries >= saving * SMALLEST * design.shape[0]
 
 
 def room_wanted(model: Model, point: Point) -> Array:

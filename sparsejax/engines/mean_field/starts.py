@@ -6,6 +6,7 @@ others held still. A floating search can: it adds the best feature, and removes 
 best subset yet seen of its size.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,8 +20,6 @@ from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.lanes import progress_span, select, take
 from sparsejax.core.linalg import epsilon
 from sparsejax.core.problem import Problem
-from sparsejax.core.working_set import ladder
-from sparsejax.data.tables import is_traced
 from sparsejax.engines.mean_field.model import Model
 from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.engines.posterior.stepwise import InclusionOdds, stepwise
@@ -28,8 +27,7 @@ from sparsejax.engines.subsets.search import Log, Search, search_subsets
 from sparsejax.kernels.greedy import best_candidate, rss_decrease, rss_increase
 from sparsejax.kernels.subset import Choice, Subset
 
-FEWEST_SLOTS, MOST_SLOTS = 128, 800  # Larger models grow from the largest start.
-PATIENCE = 8
+LOOK_AHEAD = 8  # Features, beyond one and a half times the best size so far.
 MASKED = 3.0  # A gain in the log posterior.
 
 
@@ -64,14 +62,16 @@ class Starts(NamedTuple):
         return jnp.zeros(features, self.energy.dtype).at[self.log.members[size]].set(self.log.coef[size])
 
 
-def find_starts(design: Design, models: Model, gamma: Array, size_limit: Array) -> Starts:
+def find_starts(
+    design: Design, models: Model, gamma: Array, size_limit: Array, capacities: Sequence[int]
+) -> Starts:
     """Search each of P models, whose `prior` is the offset alone, for subsets that pay at `gamma` (P,)."""
-    rules, most = Floating(models, gamma, size_limit), min(MOST_SLOTS, *design.shape)
-    for capacity in ladder(FEWEST_SLOTS, most):
+    rules = Floating(models, gamma, size_limit)
+    for capacity in capacities:
         with progress_span(0, 0):
             searches = search_subsets(design, rules, capacity, capacity + 1, 4 * capacity)
-        # A trace cannot tell whether a search ran out of slots, and would always hold room for the most.
-        if is_traced(searches) or not np.asarray(searches.choice.sign).any():
+        # A search that has a move left to make ran out of slots.
+        if capacity == capacities[-1] or not np.asarray(searches.choice.sign).any():
             break
     return Starts(searches.memory, searches.log)
 
@@ -136,7 +136,7 @@ class Floating(NamedTuple):
         remove = jnp.min(removals) < energy[size - 1] - 0.01
         # Features often pay only together, so look well past the best size so far.
         best_size = Starts(energy, search.log).best_size(self.gamma)
-        room = size + 1 <= jnp.minimum(self.size_limit, best_size + best_size // 2 + PATIENCE)
+        room = size + 1 <= jnp.minimum(self.size_limit, best_size + best_size // 2 + LOOK_AHEAD)
         feature = best_candidate(self.scores(subset, candidates), candidates)[1]
         addition = Choice(room & subset.addable.any(), subset.vacancy, feature)
         return select(remove, Choice(jnp.int32(-1), jnp.argmin(removals), feature), addition), row, energy

@@ -13,11 +13,12 @@ import numpy as np
 from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel, tracing
+from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import progress_span, put, select, take
 from sparsejax.core.linalg import divide, root
+from sparsejax.core.plan import plan_for
 from sparsejax.core.slab import LADDER_RATIO, NARROWEST, Slab
-from sparsejax.core.working_set import grow, ladder
+from sparsejax.core.working_set import grow
 from sparsejax.engines.posterior.local_search import LocalSearch
 from sparsejax.engines.posterior.setting import Setting
 from sparsejax.engines.posterior.tempered_gibbs import STRIDE, States, Sums, TemperedGibbs, Walk
@@ -25,7 +26,6 @@ from sparsejax.engines.subsets.search import search_subsets
 
 RECORDS = 36  # States that a chain records in an epoch. Those of the last few epochs are kept.
 EPOCH, EPOCHS_KEPT, WARM_UP = RECORDS * STRIDE, 14, 3
-FEWEST_SLOTS, TRACED_SLOTS, MOST_SLOTS = 16, 64, 1024
 # With no number of draws given, chains stop at the first of these (draws, Monte Carlo error) that they meet.
 GOALS = ((2000, 0.004), (8000, 0.01), (40_000, 1.0))
 
@@ -54,8 +54,7 @@ class Chains(NamedTuple):
 
 
 def run_chains(design: Design, request: Request, count: int) -> Chains:
-    most = min(MOST_SLOTS, *design.shape)
-    capacities = [min(TRACED_SLOTS, most)] if tracing() else ladder(FEWEST_SLOTS, most)
+    capacities = plan_for(design, request).walk_capacities
 
     def advance(capacity: int, chains: Chains) -> Chains:
         rules, idle = _rules(request, chains)

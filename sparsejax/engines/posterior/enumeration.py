@@ -17,9 +17,9 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import select
 from sparsejax.core.linalg import epsilon, inner, matmul
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import plain_columns
 from sparsejax.core.slab import LADDER_RATIO, NARROWEST
 from sparsejax.core.status import Status
@@ -54,9 +54,11 @@ def enumerate_posterior(design: Design, setting: Setting, gammas: np.ndarray) ->
     gram, offset, gammas = vectors @ vectors.T, setting.offset[free].astype(float), gammas.astype(float)
     evidence = jax.tree.map(np.float64, setting.evidence._replace(ridge=setting.evidence.ridge[free]))
 
+    levels = plan_for(design).enumerated_levels
+
     def at(width: float) -> Posterior:
         with jax.enable_x64(True):
-            tally = _tally_subsets(gram, evidence.at_width(width), offset)
+            tally = _tally_subsets(gram, evidence.at_width(width), offset, levels)
         posterior = _mix(tally, gammas, width)
         # Each model's error is yᵀy − yᵀXβ, which is linear in its coefficients.
         error = np.maximum(gram[-1, -1] - posterior.coef @ gram[-1, :-1], 0)
@@ -104,15 +106,16 @@ def _better(new: Posterior, old: Posterior) -> Posterior:
     return jax.tree.map(lambda a, b: np.where(new.score > old.score + 1e-9, a.T, b.T).T, new, old)
 
 
-def _tally_subsets(gram: np.ndarray, evidence: Evidence, offset: Any) -> Tally:
+def _tally_subsets(gram: np.ndarray, evidence: Evidence, offset: Any, levels: int) -> Tally:
     """Visit all subsets of k columns. Each field of the result has a leading axis for sizes 0 to `LIMIT`.
 
     Args:
         gram: (k + 1, k + 1), the inner products of the plain problem's columns and then its target.
         evidence: whose `ridge` is that of these k columns.
         offset: (k,) prior log-odds.
+        levels: two to this many subsets are scored at once.
     """
-    levels, count = hardware().enumerated_levels, len(offset)
+    count = len(offset)
     padding = (LIMIT - count, 0)
     ridge: Any = np.pad(evidence.ridge, padding)
     evidence = evidence._replace(ridge=ridge)

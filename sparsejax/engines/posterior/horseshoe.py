@@ -11,7 +11,6 @@ A tall X is first reduced to its triangular factor, so M never has more than min
 """
 
 import functools
-import itertools
 from typing import NamedTuple
 
 import chex
@@ -23,15 +22,15 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import drive, put, select
-from sparsejax.core.linalg import divide, epsilon, factorize, inner, matmul
+from sparsejax.core.linalg import divide, epsilon, factorize, inner, lower_gram, matmul
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 
 PROPOSAL = 0.8  # The standard deviation of a step in ln τ².
 LOCAL_UPDATES = 3  # They cost little, and the auxiliaries make each a short step.
 LEAST_WARM_UP = 250
-BAND = 128  # Rows of M that are computed together.
+LARGE_SIDE = 128  # Of M. From here a batch of products or factors is slower than one after another.
 # A prior variance, times N rounding units. Under more, the identity in M would be lost to rounding.
 WIDEST = 0.01
 BLOCK_WORK, LONGEST_BLOCK = 2**34, 250  # Multiplications, and draws, after which Ctrl-C is heard.
@@ -66,7 +65,8 @@ def sample(design: Design, problems: Problem, key: Array, chains: int, draws: in
     length, warm_up = min(LONGEST_BLOCK, 1 + BLOCK_WORK // work), max(draws // 2, LEAST_WARM_UP)
     blocks = -(-(warm_up + draws) // length)
     reduced, state = _init(design, problems, chains, draws, blocks)
-    return drive(lambda state: _advance(reduced, key, state, length), state)
+    in_turns = plan_for(design).in_turns
+    return drive(lambda state: _advance(reduced, key, state, length, in_turns), state)
 
 
 def is_capped(coef: Array, noise: Array) -> Array:
@@ -98,8 +98,8 @@ def _init(design: Design, problems: Problem, chains: int, draws: int, blocks: in
     return lax.map(reduce, problems), Draws(scales, coef, coef[..., 0], jnp.zeros(blocks, bool))
 
 
-@kernel(static=("length",), donate=("state",))
-def _advance(reduced: Reduced, key: Array, state: Draws, length: int) -> Draws:
+@kernel(static=("length", "in_turns"), donate=("state",))
+def _advance(reduced: Reduced, key: Array, state: Draws, length: int, in_turns: bool) -> Draws:
     (_, chains, draws, features), done = state.coef.shape, state.finished.sum(dtype=jnp.int32)
     key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), done)
 
@@ -112,8 +112,7 @@ def _advance(reduced: Reduced, key: Array, state: Draws, length: int) -> Draws:
         )
         return lax.scan(functools.partial(_draw, problem), scales, randomness)
 
-    # A CPU's batched products are slow, and one chain's matrices stay in its cache.
-    in_turns = hardware().problems_in_turns and reduced.target.shape[1] >= BAND
+    in_turns &= reduced.target.shape[1] >= LARGE_SIDE
     each_chain = jax.vmap(jax.custom_batching.sequential_vmap(run) if in_turns else run, (None, 0, 0))
     scales, new = jax.vmap(each_chain, (0, 0, None))(reduced, state.scales, jax.random.split(key, chains))
     rows = draws - (len(state.finished) - done) * length + jnp.arange(length)
@@ -129,7 +128,7 @@ def _draw(
     chex.assert_shape(X, (len(target), len(scales.local)))
     widest = WIDEST / (epsilon(target) * samples)
     local = jnp.minimum(scales.local, widest / scales.shared)
-    gram = _lower_gram(X * jnp.sqrt(local))
+    gram = lower_gram(X * jnp.sqrt(local))
 
     def factor(shared: Array) -> tuple[Array, Array, Array, Array]:
         lower, error = factorize(_whiten, jnp.eye(len(gram), dtype=gram.dtype) + shared * gram, target)
@@ -150,15 +149,6 @@ def _draw(
         local = jnp.clip((first / (1 + 1 / local) + effect**2 / (2 * shared)) / (second + 1e-12), 1e-12, 1e24)
     new = select(jnp.isfinite(effect).all(), Scales(shared, local), Scales(shared / 2, scales.local / 2))
     return new, (jnp.sqrt(noise) * effect, noise)
-
-
-def _lower_gram(rows: Array) -> Array:
-    """Their inner products, less most of those above the diagonal: a Cholesky factor reads none."""
-    if len(rows) < 2 * BAND or not hardware().scalar_loops:
-        return inner(rows, rows)
-    ends = [*range(BAND, len(rows), BAND), len(rows)]
-    bands = (inner(rows[start:end], rows[:end]) for start, end in itertools.pairwise([0, *ends]))
-    return jnp.vstack([jnp.pad(band, ((0, 0), (0, len(rows) - band.shape[1]))) for band in bands])
 
 
 def _whiten(covariance: Array, target: Array) -> tuple[Array, Array]:

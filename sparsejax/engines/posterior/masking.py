@@ -12,7 +12,7 @@ import scipy.linalg
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import wait
-from sparsejax.core.device.hardware import hardware
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem, gram_rows
 from sparsejax.engines.posterior.stepwise import (
     POOL,
@@ -109,9 +109,7 @@ class SubsetSearch:
         With `prune`, one leap is to the features that `most_relevant` leaves, which costs more.
         """
         fit = stepwise(design, problem, evidence, start)
-        if (
-            design.entries >= hardware().screened_entries
-        ):  # N is then large, and forward selection seldom stalls.
+        if plan_for(design).screens:  # N is then large, and forward selection seldom stalls.
             return fit
         key = hash(
             (problem.target.tobytes(), problem.scale.tobytes(), evidence.prior.tobytes(), evidence.noise)

@@ -15,10 +15,10 @@ import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel, rehearsing, tracing
-from sparsejax.core.device.hardware import hardware
+from sparsejax.core.device.compiling import kernel, rehearsing
 from sparsejax.core.lanes import block_width, drive, next_lanes, over_problems, put, select, take
 from sparsejax.core.linalg import divide, inner
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.engines.shrinkage import collapsed, probit, single_site
 from sparsejax.engines.shrinkage.annotations import Enrichment
@@ -78,28 +78,21 @@ class Chains(NamedTuple):
     finished: Array
 
 
-def can_collapse(design: Design) -> bool:
-    """Whether X is small enough to decompose, and to hold rotated."""
-    side, features = min(design.shape), design.shape[1]
-    return side <= hardware().largest_kinship and side * features <= hardware().collapsed_entries
-
-
 def run_chains(
     design: Design, models: Model, key: Array, count: int, draws: int, same_rows: bool, starts: Any
 ) -> Chains:
     """`count` chains for each problem, of so many `draws`; or with 0, of as many as they need.
 
     They start from the plain effects `starts` (P, D) of a least-squares fit, or if that is None from nothing.
-    A collapsed sweep costs several single-site ones, so unless X is small it is used only if those crawl.
     """
-    problems, large = len(models.problem.valid), design.entries >= hardware().cached_entries
+    problems, plan = len(models.problem.valid), plan_for(design, models, key)
 
     def run(is_collapsed: bool, proceed: Callable[[Chains], bool] | None = None) -> Chains:
         prepare = collapsed.rotate if is_collapsed else single_site.find_grams
         prepared = prepare(design, take(models.problem, slice(1)) if same_rows else models.problem)
 
         def advance(chains: Chains) -> Chains:
-            width = block_width(chains.finished, problems) if large else problems
+            width = block_width(chains.finished, problems) if plan.is_large else problems
             return _epoch(design, models, prepared, key, draws, chains, width)
 
         chains = _init(design, models, starts, count, Layout.of(design, is_collapsed))
@@ -107,10 +100,8 @@ def run_chains(
             chains = _from_ridge_if_better(design, models, prepared, chains)
         return drive(advance, chains, proceed, progress=lambda chains: chains.progress)
 
-    if can_collapse(design) and min(design.shape) * design.shape[1] <= hardware().collapsed_at_once:
-        return run(True)
-    if not can_collapse(design) or tracing() or rehearsing():
-        return run(False)
+    if plan.shrinkage.collapse != "if slow" or rehearsing():
+        return run(plan.shrinkage.collapse == "always")
 
     def crawls(chains: Chains) -> bool:
         return bool(np.asarray(chains.crawling).any())

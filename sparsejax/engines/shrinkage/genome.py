@@ -18,9 +18,9 @@ from jax import Array, lax
 from sparsejax.core.designs.blocks import BlockDiagonal, members_of
 from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.compiling import kernel, wait
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.device.threads import in_threads
 from sparsejax.core.lanes import report, take
+from sparsejax.core.plan import Plan, plan_for
 from sparsejax.engines.shrinkage.annotations import Annotations, Enrichment
 from sparsejax.engines.shrinkage.chains import AGREEMENT, ENOUGH_DRAWS, EPOCH, MOST_SETTLING
 from sparsejax.engines.shrinkage.genome_passes import draw_explained, log_intensity, measure, spike_effects
@@ -53,6 +53,7 @@ class Sample(NamedTuple):
 class _Run:
     """The chains between epochs, on the host and by block."""
 
+    plan: Plan
     genome: Genome
     target: np.ndarray  # (blocks, K)
     bins: np.ndarray  # (blocks, K)
@@ -140,10 +141,11 @@ def _start(
     first, size = np.array([(own.start, own.stop - own.start) for own in members_of(host)], np.int32).T
     slots = Slots(*(np.zeros((len(size), 0, count), kind) for kind in (np.int32, np.int8, dtype)))
     state = State(slots, np.repeat(target[:, None], count, axis=1), parameters, enrichment)
-    step = RANK_STEP if len(size) > 4 * hardware().blocks_at_once else target.shape[1]
+    plan = plan_for(design)
+    step = RANK_STEP if len(size) > 4 * plan.shrinkage.genome_blocks else target.shape[1]
     padded = np.minimum(-(-np.count_nonzero(host.gains, axis=1) // step) * step, target.shape[1]).clip(1)
     ranks = {rank: np.flatnonzero(padded == rank) for rank in np.unique(padded).tolist()}
-    return _Run(genome, target, bins, first, size, state, np.zeros(len(size), int), ranks)
+    return _Run(plan, genome, target, bins, first, size, state, np.zeros(len(size), int), ranks)
 
 
 def _advance(
@@ -154,7 +156,9 @@ def _advance(
     # A block has slots to spare, or it would limit its number of effects.
     wanted = np.maximum(1.5 * (mean := filled.mean(axis=1)) + 2 * mean**0.5, filled.max(axis=1)) + 1
     run.slots = np.maximum(np.ceil(wanted).astype(int), 3 * run.slots // 4)
-    orders = {rank: _groups(own, run.slots) for rank, own in run.ranks.items()}
+    orders = {
+        rank: _groups(own, run.slots, run.plan.shrinkage.genome_blocks) for rank, own in run.ranks.items()
+    }
     parts = [_grouped(run, order, rank, proposal[0], generator) for rank, order in orders.items()]
     blocks, slots, left = zip(*parts, strict=True)
     state = run.state._replace(slots=slots, left=left)
@@ -163,7 +167,10 @@ def _advance(
         numbers = map(np.int32, (2 * epoch + team, length))
         return jax.device_get(wait(_epoch(run.genome, blocks, proposal[1], state, key, *numbers)))
 
-    state, (by_variant, residual, of_spike, enrichment) = _in_teams(sweeps, state)
+    can_halve = run.plan.in_turns and filled.shape[1] % 2 == 0
+    state, (by_variant, residual, of_spike, enrichment) = (
+        _in_teams(sweeps, state) if can_halve else sweeps(state, 0)
+    )
 
     def by_block(fields: Any, shape: tuple[int, ...]) -> np.ndarray:
         whole = np.zeros(shape, fields[0].dtype)
@@ -182,8 +189,6 @@ def _advance(
 
 def _in_teams(sweeps: Callable[[State, int], Any], state: State) -> Any:
     """A sweep's operations are too small for a CPU to share out, so each half of the chains has a thread."""
-    if len(state.parameters.noise) % 2 or not hardware().problems_in_turns:
-        return sweeps(state, 0)
 
     def along_chains(function: Callable[..., Any], axes: Any, *trees: Any) -> Any:
         return jax.tree.map(
@@ -201,9 +206,9 @@ def _in_teams(sweeps: Callable[[State, int], Any], state: State) -> Any:
     return state, (counts + more_counts, *sums)
 
 
-def _groups(blocks: np.ndarray, slots: np.ndarray) -> np.ndarray:
+def _groups(blocks: np.ndarray, slots: np.ndarray, widest: int) -> np.ndarray:
     """(G, W) these blocks, those with the most slots first, and −1 for padding."""
-    width = min(hardware().blocks_at_once, round_up(len(blocks), 1))
+    width = min(widest, round_up(len(blocks), 1))
     order = blocks[np.argsort(-slots[blocks], kind="stable")]
     return pad_to(order, (-(-len(order) // width) * width,), -1).reshape(-1, width)
 

@@ -10,8 +10,8 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, wait
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.linalg import inner
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.engines.shrinkage.prior import Prior, draw_stretch, draw_width
 from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model
@@ -74,7 +74,7 @@ def _fill_grams(design: Design, problems: Problem, grams: Array, first: Array, c
 def _by_block(grams: Any, design: Design, model: Model, prior: Prior, chain: Chain, randoms: tuple) -> tuple:
     """The new residual and background, and what `_outcome` says of each block."""
     # In turns, each problem iterates only as often as it needs, with its Gram matrix in the cache.
-    solve = jax.custom_batching.sequential_vmap(sweep_block) if hardware().problems_in_turns else sweep_block
+    solve = jax.custom_batching.sequential_vmap(sweep_block) if plan_for(design).in_turns else sweep_block
 
     def visit(fits: tuple[Array, Array], block: tuple) -> tuple[tuple[Array, Array], tuple]:
         (residual, background), (members, gram, offset, old, old_small, uniform, normal, split) = fits, block

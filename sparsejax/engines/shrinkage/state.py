@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.hardware import hardware
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.engines.shrinkage.annotations import Annotations, Enrichment
 from sparsejax.engines.shrinkage.prior import Parameters
@@ -63,12 +63,8 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, collapsed: bool) -> "Layout":
-        rows, features = design.shape
-        # A block's Gram matrix should be small beside its columns, and those should fit in the cache.
-        room = min(rows, max(128, rows // 4), hardware().packed_block // rows)
-        size = min(
-            COLLAPSED_BLOCK if collapsed else min(hardware().gibbs_block, max(32, room // 16 * 16)), features
-        )
+        features = design.shape[1]
+        size = min(COLLAPSED_BLOCK if collapsed else plan_for(design).shrinkage.block, features)
         return cls(-(-features // size), size, collapsed)
 
     def to_blocks(self, values: Array, filling: float = 0) -> Array:

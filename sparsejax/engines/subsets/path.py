@@ -16,10 +16,10 @@ from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import SMALL, padded_points
 from sparsejax.core.device.compiling import fallbacks, kernel
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.device.memory import chunk_entries
 from sparsejax.core.lanes import chunk_size, drive, next_lanes, progress_span, put, take
 from sparsejax.core.linalg import divide
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import finish
 from sparsejax.core.status import Status
@@ -56,7 +56,7 @@ def explore(
     batch: Batch, method: str, max_size: int, *, max_rss: Any = None, alphas: Any = None
 ) -> tuple[GreedyRule, Searched]:
     """Search every problem up to `max_size`, or until it meets `max_rss` (P,) or solves `alphas` (P, L)."""
-    design, count, most = batch.design, len(batch.targets), hardware().search_lanes
+    design, count, most = batch.design, len(batch.targets), plan_for(batch.design).search.most_lanes
     slots = min(max(padded_points(max_size), FEWEST_SLOTS), *design.shape)
     if design.shape == SMALL:
         slots = min(SMALL)  # They all share one program, whatever their size.

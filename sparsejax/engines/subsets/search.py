@@ -16,9 +16,9 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import block, block_width, drive, lane_block, next_lanes, put, take
 from sparsejax.core.linalg import inner, strongest
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.kernels.subset import Choice, Move, Subset, aim, apply, cosines, empty_subset
 
@@ -74,15 +74,13 @@ def search_subsets(
 ) -> Search:
     """Follow each rule that is not `idle` until it ends, outgrows `capacity` or makes `max_moves`."""
     searches = _init(design, rules, idle, capacity, rows)
-    lanes, large = len(searches.moves), design.entries >= hardware().cached_entries
-    length = min(hardware().plan_length, VECTORS_PER_PASS // lanes, capacity)
-    wide = large and design.has_columns and design.shape[1] >= 4 * hardware().plan_pool
-    planning = wide and length >= 4 and rules.ridge is None
+    lanes, plan = len(searches.moves), plan_for(design)
+    length = min(plan.search.moves_ahead, VECTORS_PER_PASS // lanes, capacity)
 
     def advance(searches: Search) -> Search:
-        if planning:
-            return _advance_by_plan(design, rules, max_moves, searches, length)
-        width = block_width(searches.finished, lanes) if large else lanes
+        if length >= 4 and rules.ridge is None:
+            return _advance_by_plan(design, rules, max_moves, searches, length, plan.search.pool)
+        width = block_width(searches.finished, lanes) if plan.is_large else lanes
         return _advance(design, rules, max_moves, searches, width)
 
     return drive(advance, searches)
@@ -122,9 +120,11 @@ def _advance(design: Design, rules: Any, max_moves: Array, searches: Search, wid
     return put(searches, index, run(*take((rules, searches), index)))
 
 
-@kernel(static=("length",), donate=("searches",), scatters=True)
-def _advance_by_plan(design: Design, rules: Any, max_moves: Array, searches: Search, length: int) -> Search:
-    plans, products = jax.vmap(functools.partial(_plan, design, max_moves, length))(rules, searches)
+@kernel(static=("length", "size"), donate=("searches",), scatters=True)
+def _advance_by_plan(
+    design: Design, rules: Any, max_moves: Array, searches: Search, length: int, size: int
+) -> Search:
+    plans, products = jax.vmap(functools.partial(_plan, design, max_moves, length, size))(rules, searches)
     follow = jax.vmap(_follow, (0, None, 0, 0, 0, None))
 
     def step(state: tuple[Array, Array, Search]) -> tuple[Array, Array, Search]:
@@ -141,10 +141,12 @@ def _advance_by_plan(design: Design, rules: Any, max_moves: Array, searches: Sea
     return block(step, (jnp.int32(0), ~searches.finished, searches), length, lambda state: state[1].any())[2]
 
 
-def _plan(design: Design, max_moves: Array, length: int, rule: Rule, search: Search) -> tuple[Move, Array]:
-    """The next moves if only a pool of columns could be added, and their cosines."""
+def _plan(
+    design: Design, max_moves: Array, length: int, size: int, rule: Rule, search: Search
+) -> tuple[Move, Array]:
+    """The next moves if only a pool of `size` columns could be added, and their cosines."""
     subset = search.subset
-    pool = strongest(rule.scores(subset, _everything(design)), hardware().plan_pool)
+    pool = strongest(rule.scores(subset, _everything(design)), size)
     columns = rule.problem.columns(design, pool)
 
     def imagine(search: Search, _: None) -> tuple[Search, Move]:

@@ -21,10 +21,10 @@ from sparsejax.data.dataset import Dataset, read_dataset
 from sparsejax.data.summary import Summary
 from sparsejax.data.tables import column_labels, records_as_frame
 from sparsejax.engines.posterior.masking import SubsetSearch
+from sparsejax.engines.preparing import to_device
 from sparsejax.estimators.common import precision, reporting
 from sparsejax.estimators.common.model import LinearModel, options
 from sparsejax.estimators.common.options import penalized_columns, with_options_matched
-from sparsejax.solvers.preparing import to_device
 from sparsejax.tuning.cross_validation import Fits
 from sparsejax.tuning.selection import Selection
 from sparsejax.tuning.walk import fit_targets

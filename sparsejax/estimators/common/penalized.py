@@ -18,13 +18,13 @@ from sparsejax.estimators.common.model import options
 from sparsejax.estimators.common.tuned import Iterating, is_count
 from sparsejax.penalties.concave import as_shape
 from sparsejax.penalties.options import PenaltyOptions, fix_only_signs, group_leaders
+from sparsejax.penalties.overlap import Copies, lists_columns
 from sparsejax.solvers.lasso import LassoSolver
-from sparsejax.solvers.overlap import Copies, lists_columns
 from sparsejax.solvers.relaxed_lasso import BLENDS, RelaxedLasso
-from sparsejax.solvers.separated import PastSeparation
 from sparsejax.tuning.criteria import CRITERIA
 from sparsejax.tuning.cross_validation import Fits
 from sparsejax.tuning.selection import Selection
+from sparsejax.tuning.separated import PastSeparation
 
 
 @options

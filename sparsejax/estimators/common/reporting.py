@@ -19,8 +19,8 @@ from sparsejax.core.batch import Data
 from sparsejax.core.lanes import reporting_to
 from sparsejax.core.solver import MonteCarlo, Solver
 from sparsejax.core.status import Status, why_no_solution
+from sparsejax.engines.convex.refit import unbounded_columns
 from sparsejax.engines.convex.stopping import MARGIN
-from sparsejax.solvers.refit import unbounded_columns
 from sparsejax.tuning.cross_validation import Fits
 
 PROGRESS_DELAY = 6.0  # Seconds: longer than compiling takes.

@@ -17,8 +17,8 @@ from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import take
 from sparsejax.data.dataset import Dataset
 from sparsejax.engines.posterior.credible_sets import Ranking, exclusive_probabilities, rank
+from sparsejax.engines.preparing import to_device
 from sparsejax.estimators.common.uncertainty import DRAWS, each_problem, sparse_quantiles
-from sparsejax.solvers.preparing import to_device
 from sparsejax.solvers.sampling import Sampler
 
 REDUCED_CHAINS, REDUCED_DRAWS = 16, 3500

@@ -16,16 +16,16 @@ from jax import Array
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, rehearsing
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.lanes import put, select, take
 from sparsejax.core.linalg import divide, inner
 from sparsejax.core.loss import Loss, Outcome
+from sparsejax.core.plan import CHEAP_STEP, plan_for
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import at_floor, finish
 from sparsejax.core.slab import make_slab
 from sparsejax.core.solver import Iterative
 from sparsejax.core.status import Status
-from sparsejax.engines.mean_field.grid import SMALL_DESIGN, Grid, Lanes, solve_grid, waiting_lanes
+from sparsejax.engines.mean_field.grid import Grid, Lanes, solve_grid, waiting_lanes
 from sparsejax.engines.mean_field.model import Model, Variances
 from sparsejax.engines.mean_field.optimum import FixedPoint, from_result, scalar_fields
 from sparsejax.engines.mean_field.starts import Starts, find_starts, with_masked_effects
@@ -67,14 +67,17 @@ class MeanField(Iterative):
         grid, valid, overfitting_gamma = _make_grid(
             design, batch.problems, *_outcome(batch), *options, restarts=restarts
         )
+        plan = plan_for(design, grid, self.init, problems=len(gammas), points=points + restarts)
         carried = {} if batch.carried is None else batch.carried
         if self.init is None:
             if "starts" not in carried:
                 gaussian = grid.models._replace(slab=None, likelihood=None)
                 if grid.models.likelihood is not None:  # Least squares, with its noise learnt, stands in.
                     gaussian = gaussian._replace(known_noise=np.zeros(len(gammas), design.dtype))
-                starts = find_starts(design, gaussian, overfitting_gamma, grid.mass_limit)
-                if self.search and not rehearsing() and design.entries < hardware().screened_entries:
+                starts = find_starts(
+                    design, gaussian, overfitting_gamma, grid.mass_limit, plan.mean_field.starts
+                )
+                if self.search and not rehearsing() and not plan.screens:
                     starts = with_masked_effects(batch, gaussian, overfitting_gamma, starts, self.search)
                 carried["starts"] = starts
             lanes = _from_starts(grid, carried["starts"], valid, overfitting_gamma, restarts)
@@ -87,7 +90,7 @@ class MeanField(Iterative):
             lanes = _from_init(grid.models, valid, coef, inclusion, noise, slab_variance)
         # A warm start stays on its own branch, and restarts only offer their states.
         may_adopt = np.repeat([self.init is None, False], [points, restarts])
-        lanes = solve_grid(design, grid, lanes, may_adopt)
+        lanes = solve_grid(plan.mean_field, design, grid, lanes, may_adopt)
         if restarts:
             carried["lanes"] = lanes
         return _finish(design, grid.models, grid.gammas, gammas, lanes, self.max_size)
@@ -185,7 +188,7 @@ def _make_grid(
     densest = densest_gamma(problems)
     restart_gammas = jnp.linspace(densest, overfitting_gamma, restarts, endpoint=False, axis=1)
     tols = jnp.concatenate([jnp.full_like(gammas, tol), jnp.full_like(restart_gammas, RESTART_TOL)], axis=1)
-    patience = RESTART_STEPS if math.prod(design.shape) > SMALL_DESIGN else jnp.inf
+    patience = RESTART_STEPS if math.prod(design.shape) > CHEAP_STEP else jnp.inf
     enough = jnp.array([jnp.inf] * gammas.shape[1] + [patience] * restarts, jnp.float32)
     gammas = jnp.concatenate([gammas, restart_gammas], axis=1)
     valid = models.problem.valid[:, None] & jnp.isfinite(gammas)

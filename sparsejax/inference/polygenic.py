@@ -8,17 +8,16 @@ import numpy as np
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.device.hardware import hardware
 from sparsejax.core.driver import Job, one_at_a_time
 from sparsejax.core.lanes import progress_span, report
+from sparsejax.core.plan import CHEAP_STEP, plan_for
 from sparsejax.core.result import Path
 from sparsejax.core.solver import Wrapper
 from sparsejax.core.stages import Stages
 from sparsejax.engines.background.whitening import add_background
-from sparsejax.engines.mean_field.grid import SMALL_DESIGN
 from sparsejax.engines.posterior.masking import SubsetSearch
-from sparsejax.solvers.background import Background, Backgrounds
-from sparsejax.solvers.candidates import OnCandidates
+from sparsejax.inference.background import Background, Backgrounds
+from sparsejax.inference.screening import OnCandidates
 from sparsejax.solvers.garrote import Garrote
 
 MANY_FEATURES = 8192  # Among fewer, candidate columns would save a garrote little.
@@ -79,10 +78,10 @@ def background_jobs(solver: Any, data: Data, backgrounds: Backgrounds | None) ->
         return [Job(solver, np.arange(len(data.y)))]
     jobs, plain, sparse = [], list[int](), list[int]()
     garrote, without_restarts = isinstance(solver, Garrote), solver
-    if garrote and data.design.entries > SMALL_DESIGN:  # Restarts only find models with very many features.
+    if garrote and data.design.entries > CHEAP_STEP:  # Restarts only find models with very many features.
         without_restarts = dataclasses.replace(solver, restarts=False)
     use_candidates = garrote and solver.given_grid is None and solver.init is None
-    use_candidates &= data.design.entries >= hardware().screened_entries and data.shape[1] >= MANY_FEATURES
+    use_candidates &= plan_for(data.design).screens and data.shape[1] >= MANY_FEATURES
     # An earlier result holds the small effects too, and so is no start for the large ones.
     warm = getattr(solver, "init", None) is not None
     without_init = dataclasses.replace(without_restarts, init=None) if warm else without_restarts

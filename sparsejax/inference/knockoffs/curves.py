@@ -11,7 +11,13 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy import linalg, stats
 
-from sparsejax.tuning.curve_terms import ROWS_PER_DEGREE, Shape, polynomials, shape_of, standardised
+from sparsejax.inference.knockoffs.curve_terms import (
+    ROWS_PER_DEGREE,
+    Shape,
+    polynomials,
+    shape_of,
+    standardised,
+)
 
 DEGREES = np.array([2, 4, 8, 16])  # Of the polynomials in a column's ranks that are tested.
 # How many curves may be found by chance, each at the cost of a few rows: in the residual of y, and in each

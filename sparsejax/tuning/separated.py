@@ -14,8 +14,8 @@ import numpy as np
 from sparsejax.core.batch import Batch
 from sparsejax.core.solver import Wrapper
 from sparsejax.core.status import Status
+from sparsejax.engines.convex.refit import refit
 from sparsejax.solvers.lasso import LassoPath
-from sparsejax.solvers.refit import refit
 
 
 @dataclasses.dataclass(frozen=True)

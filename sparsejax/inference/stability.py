@@ -17,9 +17,9 @@ from sparsejax.core.device.memory import require_memory
 from sparsejax.core.driver import Run, problems_per_chunk, runs
 from sparsejax.core.solver import Solver
 from sparsejax.core.status import Status
+from sparsejax.engines.convex.solver import ConvexSolver
 from sparsejax.engines.posterior.stepwise import clear_effects
 from sparsejax.losses.rowwise import Squared
-from sparsejax.solvers.convex import ConvexSolver
 
 LASSO_STRIDE = 4  # Points at a time. The dense end of its path costs the most, and is seldom reached.
 GOES_ON = 0.4  # A guess at the share of the time that is left after each such stride.

@@ -11,9 +11,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 
 from sparsejax.core.driver import fit_path
+from sparsejax.engines.preparing import prepare
+from sparsejax.inference.knockoffs.dependence import EXACT, NEARLY_EXACT, collinear_sets, join_dependent
 from sparsejax.solvers.lasso import LassoSolver
-from sparsejax.solvers.preparing import prepare
-from sparsejax.tuning.dependence import EXACT, NEARLY_EXACT, collinear_sets, join_dependent
 
 CORRELATIONS = (0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
 LEAST_UNEXPLAINED = 0.1  # With less of its variance its own, a column is hardly told from its copies.

@@ -1,0 +1,282 @@
+"""What will run: each engine's route and sizes, for a shape, a kind of X, a loss, a penalty and a device.
+
+Engines obey a `Plan`, and ask neither what the device is nor whether they are being traced. A plan chooses
+how an answer is computed, and never which answer. `docs/solvers.md` has its cases as tables.
+
+A direct call compiles a step only when it first needs it, and so can afford many sizes and fallbacks. A trace
+must compile all that it might need, and so gets few.
+"""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import round_up
+from sparsejax.core.device.hardware import Hardware, hardware
+from sparsejax.core.working_set import ladder, largest_support
+from sparsejax.data.tables import is_traced
+
+# The lasso family.
+WHOLE = 512  # With no more features than this, the working set is all of them.
+ALIGNMENT = 32  # Every working set is a multiple of this, which is a block of coordinate descent.
+LARGEST_SET, LARGEST_TRACED_SET = 8192, 6144  # A trace holds memory for the largest, needed or not.
+LARGEST_SHARED_GRAM = 2048  # Features, in a Gram matrix that many problems share.
+TINY_GRAM = 64  # Features, whose Gram matrices all fit in the cache together.
+MANY_PROBLEMS = 16
+MANY_OUTPUTS = 8  # Fewer lanes then fill a product, and start so near their answers that short rounds do.
+SMALLEST_GRADIENT_SET = 1024  # Coefficients.
+LONG_GRADIENT_ROUND, SHORT_GRADIENT_ROUND = 50, 20  # Steps. A short one frees a finished lane sooner.
+LARGEST_DICTIONARY = 2**21  # Entries. Up to here, products for many signals beat a working set for each.
+SPARSEST = 100  # Zeros for each entry. Past that, a working set's dense columns soon outweigh all of X.
+LARGEST_EXACT_SIDE = 2048  # Of X, for the active-set method. The support of a lasso is no larger.
+TRACED_NEWTON_COLUMNS = 128
+HOMOTOPY_ROWS, HOMOTOPY_ENTRIES = 256, 2**18  # It takes a few sequential steps for each row.
+
+# The garrote and paired mean field.
+CHEAP_STEP = 2**20  # Entries of X. Up to here a step costs too little to be worth saving.
+SMALLEST_FIELD_SET, LARGEST_FIELD_SET = 512, 4096
+SMALLEST_START, LARGEST_START = 128, 800  # Larger models grow from the largest start.
+
+# Samplers.
+SMALLEST_WALK, TRACED_WALK, LARGEST_WALK = 16, 64, 1024  # Features in a state of tempered Gibbs.
+
+
+class ByGram(NamedTuple):
+    """Rounds on a working set with its Gram matrix."""
+
+    capacities: tuple[int, ...]  # The sizes that the working set grows through.
+    width: int  # Points of the path that work together.
+    method: str  # "admm", or coordinate descent that is "cyclic" or "parallel".
+    whole: bool  # Whether the working set is every feature,
+    shared: bool  # and whether all problems have the same one, so that a step is one product.
+    apart: bool  # Whether each problem's round is a call of its own, to stay in the cache;
+    in_turns: bool  # or a turn of one loop, so that it stops when it is done.
+
+
+class ByGradients(NamedTuple):
+    """Rounds of accelerated proximal gradient steps."""
+
+    capacities: tuple[int, ...]
+    width: int
+    steps: int  # In a round.
+    buffered: bool  # Whether a working set's columns are held both ways round.
+
+
+class ConvexPlan(NamedTuple):
+    """With both kinds of round, a few gradient steps are tried before a Gram matrix is built."""
+
+    gradients: ByGradients | None
+    gram: ByGram | None
+    exact_steps: bool = False  # Whether an active-set method takes over if the rounds prove slow.
+    merges_vmap: bool = False  # Whether a `vmap` over y alone becomes more problems of one batch.
+
+
+class MeanFieldPlan(NamedTuple):
+    starts: tuple[int, ...]  # The sizes that the subset search grows through.
+    width: int  # Lanes in a block of steps.
+    narrows: bool  # Whether a block gives way to a narrower one as its lanes finish.
+    capacities: tuple[int, ...]  # Of a slow lane's working set; 0 for none.
+    most_lanes: float  # In a block for which a working set saves time.
+
+
+class SearchPlan(NamedTuple):
+    most_lanes: int  # In a chunk.
+    moves_ahead: int  # That share one pass over X; 0 if moves are not planned.
+    pool: int  # The features among which they are planned.
+
+
+class ShrinkagePlan(NamedTuple):
+    collapse: str  # When the spike is integrated out: "always", "if slow" or "never".
+    block: int  # Features that are otherwise drawn together.
+    genome_blocks: int  # Blocks of a genome that are visited side by side.
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The fields say what is to be fitted, and the properties what each engine does for that.
+
+    >>> from sparsejax.core.device.hardware import CPU
+    >>> Plan((100, 300), 30_000, "dense", CPU, points=100).convex.gram
+    ByGram(capacities=(320,), width=16, method='admm', whole=True, shared=False, apart=False, in_turns=True)
+    """
+
+    shape: tuple[int, int]
+    entries: int  # That a product with X reads.
+    kind: str  # "dense", "sparse", "operator" (whose columns cannot be read) or "other".
+    device: Hardware = dataclasses.field(repr=False)
+    traced: bool = False
+    problems: int = 1
+    points: int = 1
+    same_rows: bool = False  # Whether all problems have the same weights.
+    stacked: bool = False  # Whether this is one of many fits, each with its own X.
+    quadratic: bool = True  # Of the loss,
+    outputs: int = 0  # which may have several.
+    penalty: str = "l1"  # Or "concave", "groups", or "dense" if no coefficient is 0.
+    method: str = "auto"  # The caller's `solver`.
+
+    @property
+    def convex(self) -> ConvexPlan:
+        (rows, features), is_cd = self.shape, self.method == "cd"
+        exact = self.quadratic and not (self.outputs or self.traced) and self.method == "auto"
+        exact &= self.kind != "operator" and min(self.shape) <= LARGEST_EXACT_SIDE
+        has_large_supports = self.penalty in ("groups", "dense")
+        exact &= not has_large_supports
+        # A gradient step can reweight a concave penalty. ADMM must do so ten times less often, or cycle.
+        gram_is_slow = features > WHOLE and (has_large_supports or (self.penalty == "concave" and not is_cd))
+        is_very_sparse = self.kind == "sparse" and self.entries * SPARSEST < rows * features
+        if self.kind == "operator" or (is_very_sparse and not is_cd):
+            return ConvexPlan(self._by_gradients(False), None, exact)
+        if self.outputs or gram_is_slow:
+            return ConvexPlan(self._by_gradients(self.penalty != "dense"), None, exact)
+        if not self.quadratic or has_large_supports:
+            return ConvexPlan(None, self._by_gram(False), exact)
+
+        shared = self.same_rows and self.shares_gram(self.problems)
+        may_grow = self.same_rows and self.traced  # A `vmap` over y may yet make more problems of these.
+        one_alpha = self.method == "auto" and self.points == 1 and rows <= features
+        is_coding = one_alpha and may_grow and self.entries <= LARGEST_DICTIONARY
+        gradients_first = one_alpha and self.stacked and self.problems == 1 and features <= WHOLE
+        gradients_first |= is_coding and self.problems >= MANY_PROBLEMS and not shared
+        merges = is_coding or (may_grow and self.shares_gram(LARGEST_SHARED_GRAM))
+        trial = self._by_gradients(False) if gradients_first else None
+        return ConvexPlan(trial, self._by_gram(shared), exact, merges)
+
+    def shares_gram(self, problems: int) -> bool:
+        """Past `WHOLE` features, it takes many problems to repay a Gram matrix that is mostly unused."""
+        if self.shape[1] <= WHOLE:
+            return problems > 1
+        return self.points == 1 and self.shape[1] <= min(LARGEST_SHARED_GRAM, 8 * problems)
+
+    def signals_at_once(self, count: int) -> int:
+        """Of a `vmap` over y. With no Gram matrix to share, a few at a time stay in the cache."""
+        return MANY_PROBLEMS if self.in_turns and not self.shares_gram(count) else count
+
+    @property
+    def newton_columns(self) -> int | None:
+        """Of the Newton steps that help a slow likelihood; None if the support at the time decides."""
+        return min(TRACED_NEWTON_COLUMNS, self.shape[1]) if self.traced else None
+
+    @property
+    def fused(self) -> ByGradients:
+        width = 2 * self.device.window  # The whole default grid, on an accelerator.
+        if self.device.scalar_loops:  # More lanes share each pass, but start further from their answers.
+            width = max(1, min(self.device.gradient_window, self.shape[0] // 128) // self.problems)
+        return ByGradients(self.shape[1:], width, SHORT_GRADIENT_ROUND, False)
+
+    @property
+    def homotopy(self) -> bool:
+        """Whether a fused lasso with no L1 term is followed exactly, from knot to knot."""
+        is_small = self.shape[0] <= HOMOTOPY_ROWS and self.entries <= HOMOTOPY_ENTRIES
+        return self.kind == "dense" and is_small and self.device.scalar_loops and not self.traced
+
+    @property
+    def decompositions(self) -> tuple[str, ...]:
+        """That ridge regression tries in turn, the quickest and least accurate first."""
+        by_gram = self.device.largest_svd < min(self.shape) <= self.device.largest_eigh
+        return ("gram",) * by_gram + ("svd",) + ("qr",) * (self.shape[1] <= self.shape[0])
+
+    @property
+    def mean_field(self) -> MeanFieldPlan:
+        """`points` counts the restarts too."""
+        (each, cached, most), rows = self.device.mean_field_lanes, self.shape[0]
+        # A wider block pays once X is too large for the cache, if many problems fill it or X is huge.
+        width = min(max(self.problems, cached), most) if self.is_large else cached
+        if self.entries < self.device.wide_block_entries:
+            width = min(width, each * self.problems)
+        # Up to four lanes share a pass over X at little cost, but each has its own working set.
+        saving = self.entries / (self.device.working_set_saving * SMALLEST_FIELD_SET * rows)
+        most_lanes = 0 if self.kind == "operator" else math.inf if saving >= 4 else math.floor(saving)
+        largest = min(max(rows, SMALLEST_FIELD_SET), LARGEST_FIELD_SET)
+        capacities = (largest,) if self.traced else (0, *ladder(SMALLEST_FIELD_SET, largest))
+        starts = tuple(ladder(SMALLEST_START, min(LARGEST_START, *self.shape)))
+        return MeanFieldPlan(
+            starts=starts[:1] if self.traced else starts,
+            width=min(width, self.problems * self.points),
+            narrows=self.entries > CHEAP_STEP and not self.traced,
+            capacities=capacities if most_lanes else (0,),
+            most_lanes=most_lanes,
+        )
+
+    @property
+    def search(self) -> SearchPlan:
+        is_wide = self.is_large and self.kind != "operator" and self.shape[1] >= 4 * self.device.plan_pool
+        return SearchPlan(self.device.search_lanes, self.device.plan_length * is_wide, self.device.plan_pool)
+
+    @property
+    def walk_capacities(self) -> tuple[int, ...]:
+        """The sizes that the states of tempered Gibbs grow through."""
+        most = min(LARGEST_WALK, *self.shape)
+        return (min(TRACED_WALK, most),) if self.traced else tuple(ladder(SMALLEST_WALK, most))
+
+    @property
+    def enumerated_levels(self) -> int:
+        """Two to this many subsets are scored at once."""
+        return self.device.enumerated_levels
+
+    @property
+    def shrinkage(self) -> ShrinkagePlan:
+        """A collapsed sweep costs several single-site ones, and needs X decomposed and rotated."""
+        (rows, features), device = self.shape, self.device
+        rotated, collapse = min(self.shape) * features, "never"
+        if min(self.shape) <= device.largest_kinship and rotated <= device.collapsed_entries:
+            is_small = rotated <= device.collapsed_at_once
+            collapse = "always" if is_small else "never" if self.traced else "if slow"
+        # A block's Gram matrix should be small beside its columns, and those should fit in the cache.
+        room = min(rows, max(128, rows // 4), device.packed_block // rows)
+        return ShrinkagePlan(
+            collapse, min(device.gibbs_block, max(32, room // 16 * 16)), device.blocks_at_once
+        )
+
+    @property
+    def largest_kinship(self) -> int:
+        """With no more rows than this, or no more columns, a kinship is decomposed whole."""
+        return self.device.largest_kinship
+
+    @property
+    def is_large(self) -> bool:
+        """Whether X outgrows the cache, so that a pass for fewer lanes is worth another program."""
+        return self.entries >= self.device.cached_entries
+
+    @property
+    def screens(self) -> bool:
+        """Whether X is so large that an estimator works on candidate columns, and searches only stepwise."""
+        return self.entries >= self.device.screened_entries
+
+    @property
+    def in_turns(self) -> bool:
+        """Whether problems or chains work one at a time, so that each stays in the cache."""
+        return self.device.problems_in_turns
+
+    def _by_gram(self, shared: bool) -> ByGram:
+        rows, features = self.shape
+        whole = shared or (self.quadratic and features <= WHOLE)
+        apart = self.in_turns and features > WHOLE and not (self.traced or whole)
+        if whole or features <= WHOLE:
+            step = ALIGNMENT if features <= WHOLE else 128
+            capacities = [-(-features // step) * step]
+        else:
+            # With few rows a lasso needs far less than `WHOLE`. Otherwise, it takes many to repay a program.
+            small = [size for size in (128, 256) if rows <= 0.8 * size and not self.traced][:1]
+            small = small or [256] * (apart and self.problems >= MANY_PROBLEMS)
+            enough = max(round_up(min(largest_support(rows), features), 32, 128), WHOLE)
+            capacities = small + ladder(
+                WHOLE, min(enough, LARGEST_TRACED_SET if self.traced else LARGEST_SET)
+            )
+        method = "admm" if self.method != "cd" else "cyclic" if self.device.scalar_loops else "parallel"
+        in_turns = self.in_turns and whole and capacities[0] > TINY_GRAM
+        return ByGram(tuple(capacities), self.device.window, method, whole, shared, apart, in_turns)
+
+    def _by_gradients(self, on_working_set: bool) -> ByGradients:
+        features, width = self.shape[1], self.device.gradient_window
+        first = max(SMALLEST_GRADIENT_SET // max(self.outputs, 1), 128) if on_working_set else features
+        capacities, buffered = tuple(ladder(first, features)), self.device.large_operand_first
+        if self.outputs >= MANY_OUTPUTS:
+            return ByGradients(capacities, width // 2, SHORT_GRADIENT_ROUND, buffered)
+        return ByGradients(capacities, width, LONG_GRADIENT_ROUND, buffered)
+
+
+def plan_for(design: Design, *inputs: Any, **fields: Any) -> Plan:
+    """On the device in use. It is `traced` if the design or any of the engine's other `inputs` is."""
+    kind = design.kind if design.has_columns else "operator"
+    return Plan(design.shape, design.entries, kind, hardware(), is_traced((design, inputs)), **fields)
