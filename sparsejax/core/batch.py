@@ -104,8 +104,7 @@ class Batch:
     differentiated: bool = False  # Set by `grad`. Supports must then be exactly right, so solvers go further.
     stacked: bool = False  # Set where a `vmap` over X has become a loop, so that this fit is one of many.
     returned: Any = False  # (P,) set by an estimator on the problems whose points it may return.
-    # If the grid is fitted in stages, from sparse to dense: what the solver keeps from one for the next.
-    carried: dict[str, Any] | None = None
+    staged: bool = False  # Whether the grid is fitted in stages, from sparse to dense.
 
     @property
     def design(self) -> Design:

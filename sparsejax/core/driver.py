@@ -33,7 +33,8 @@ class Job(NamedTuple):
     targets: np.ndarray
 
 
-class Run(NamedTuple):
+@dataclasses.dataclass
+class Run:
     """One chunk of problems. It may be solved at several grids in turn."""
 
     solver: Solver
@@ -41,6 +42,7 @@ class Run(NamedTuple):
     chunk: np.ndarray  # (P,) each problem's place among all. The last is repeated to fill the chunk.
     wanted: int  # How many are not repeats.
     total: int
+    state: Any = None  # What the solver left for its next stage.
 
     def solve(self, grid: Any = None, pad: bool = True, part: tuple[float, float] = (0, 1)) -> Any:
         """The result at `grid` (P, L), by default the solver's. It is on the device, and may be padded.
@@ -57,7 +59,8 @@ class Run(NamedTuple):
             progress_span(self.chunk[0] / self.total, (self.chunk[-1] + 1) / self.total),
             progress_span(*part),
         ):
-            path = wait(self.solver.solve(batch, grid))
+            path, state = self.solver.resume(batch, grid, self.state)
+            path, self.state = wait(path), state if batch.staged else None
         status = mark_imprecise(np.asarray(path.status), np.asarray(batch.problems.precise))
         return dataclasses.replace(path, status=status)
 
@@ -101,7 +104,7 @@ def runs(
         batch = dataclasses.replace(
             data.batch(targets[chunk], 1 if rows is None else rows(chunk)),
             returned=False if returned is None else returned[chunk],
-            carried={} if staged else None,
+            staged=staged,
         )
         return Run(solver, batch, chunk, wanted, len(targets))
 

@@ -24,6 +24,13 @@ class Solver(abc.ABC):
     def solve(self, batch: Batch, grid: Any) -> Any:
         """Fit every problem at every value of `grid` (P, L). The result is a `Path` with those axes first."""
 
+    def resume(self, batch: Batch, grid: Any, state: Any) -> tuple[Any, Any]:
+        """`solve`, as one stage of a walk along a grid, and what the next stage can start from.
+
+        `state` is what the stage before returned, or None.
+        """
+        return self.solve(batch, grid), None
+
     def grid(self, batch: Batch) -> Any:
         """The tuning values (P, L): the caller's, or each problem's default. Some methods have none."""
         return np.zeros((len(batch.targets), 1), batch.design.dtype)
@@ -66,6 +73,17 @@ class Solver(abc.ABC):
     def variants(self) -> int:
         """How many models it has at each tuning value. They are neighbours on its grid."""
         return 1
+
+
+class Resumable(Solver):
+    """A solver whose stages gain from each other."""
+
+    @abc.abstractmethod
+    def resume(self, batch: Batch, grid: Any, state: Any) -> tuple[Any, Any]:
+        """As for any solver."""
+
+    def solve(self, batch: Batch, grid: Any) -> Any:
+        return self.resume(batch, grid, None)[0]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,18 +3,15 @@
 from dataclasses import KW_ONLY
 from typing import Any
 
-import numpy as np
-
 from sparsejax.core.batch import Data
 from sparsejax.core.driver import Job
-from sparsejax.core.lanes import take
 from sparsejax.data.dataset import Dataset
 from sparsejax.estimators.common.classifier import Classifier
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.tuned import Iterating, TunedEstimator
-from sparsejax.estimators.common.uncertainty import WithSets, each_problem
-from sparsejax.inference.effects import EffectFinder, effect_attributes
-from sparsejax.inference.polygenic import background_jobs, backgrounds_of
+from sparsejax.estimators.common.uncertainty import WithSets
+from sparsejax.inference.garrote import garrote_effects, garrote_jobs
+from sparsejax.inference.polygenic import backgrounds_of
 from sparsejax.solvers.garrote import Garrote
 
 
@@ -49,27 +46,11 @@ class GarroteOptions(WithSets, Iterating):
 
     def _jobs(self, data: Data) -> list[Job]:
         self._backgrounds = backgrounds_of(data, self.polygenic, self._search, self.gamma_offset)
-        return background_jobs(self._solver_for(data), data, self._backgrounds)
+        return garrote_jobs(self._solver_for(data), data, self._backgrounds)
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
-        finder = EffectFinder(
-            data, data.per_feature("gamma_offset", self.gamma_offset, 0), self._search, self._backgrounds
-        )
-        effects, is_known = [], getattr(self, "noise_variance", None) is not None
-        for target, batch, _ in each_problem(data):
-            own = take(point, target)
-            noise = own.noise_variance if is_known else None
-            effects.append(
-                finder.find(
-                    batch,
-                    own,
-                    has_background=bool(own._background),
-                    noise_variance=noise,
-                    only_selected=self.gamma is not None,
-                )
-            )
-        shares = np.array([own.background_share for own in effects], point.coef.dtype)
-        return effect_attributes(effects, data, self.max_size) | {"background_share_": shares}
+        is_given = self.gamma is not None
+        return garrote_effects(self._solver(), data, self._backgrounds, self._search, point, is_given)
 
 
 @options

@@ -76,6 +76,5 @@ class GreedySubset(Regressor, TunedEstimator):
         return SBR(self._grid, self.max_size)
 
     def _jobs(self, data: Data) -> list[Job]:
-        return background_jobs(
-            self._solver_for(data), data, backgrounds_of(data, self.polygenic, self._search)
-        )
+        backgrounds = backgrounds_of(data, self.polygenic, self._search)
+        return background_jobs(self._solver_for(data), data, backgrounds)

@@ -1,34 +1,24 @@
 """Adaptive shrinkage as scikit-learn estimators."""
 
 import copy
-import dataclasses
 from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
-from sparsejax.core.batch import Batch, Data
+from sparsejax.core.batch import Data
 from sparsejax.core.lanes import take
-from sparsejax.core.problem import plain_product
 from sparsejax.data.annotations import read_annotations
 from sparsejax.data.dataset import Dataset
-from sparsejax.engines.posterior.credible_sets import leads
-from sparsejax.engines.posterior.stepwise import correlations
 from sparsejax.estimators.common.classifier import Classifier
 from sparsejax.estimators.common.estimator import Estimator
 from sparsejax.estimators.common.model import Regressor, options
-from sparsejax.estimators.common.uncertainty import WithSets, each_problem, seed_words
+from sparsejax.estimators.common.uncertainty import WithSets, seed_words
 from sparsejax.estimators.susie import SuSiE
-from sparsejax.inference.background import Backgrounds
-from sparsejax.inference.effects import EffectFinder, Judged, effect_attributes, plain_variance
 from sparsejax.inference.predictive import pooled, pooling
-from sparsejax.solvers.loci import Loci
-from sparsejax.solvers.shrinkage import ShrinkageSampler, is_small
-
-# A spike is a background if it explains this share, unless its effects are so many sampling variances wide
-# that they can be found one by one.
-LEAST_SHARE, WIDEST_SPIKE = 0.02, 8.0
+from sparsejax.inference.shrinkage import large_effects, placed_loci
+from sparsejax.solvers.shrinkage import ShrinkageSampler
 
 
 @options
@@ -81,31 +71,12 @@ class ShrinkageOptions(WithSets):
         if self._table is not None:
             fitted["annotation_effects_"] = point.annotation_effects
             fitted |= {} if self._table_names is None else {"annotation_names_": self._table_names}
+        offset = data.per_feature("gamma_offset", self.gamma_offset, 0)
         if data.design.is_genome:
-            return fitted | _loci(data, self._offset(data, take(point, 0)))
-        finder, effects = None, []
-        for target, batch, _ in each_problem(data):
-            own = take(point, target)
-            if finder is None or self._table is not None:
-                offset = self._offset(data, own)
-                backgrounds = Backgrounds(data, offset, self._search) if is_small(data.design) else None
-                finder = EffectFinder(data, offset, self._search, backgrounds)
-            has_background = bool(own._spike_share > LEAST_SHARE)
-            judged = _roughly_whitened(batch, own) if has_background and not finder.backgrounds else None
-            effects.append(finder.find(batch, own, has_background=has_background, judged=judged))
-        return fitted | effect_attributes(effects, data)
-
-    def _offset(self, data: Data, point: Any) -> np.ndarray:
-        """(D,) each feature's prior log-odds: those that were given, and those of its annotations."""
-        offset = np.array(data.per_feature("gamma_offset", self.gamma_offset, 0))
-        for column, effect in (
-            () if self._table is None else zip(self._table.T, point.annotation_effects, strict=True)
-        ):
-            known = ~np.isnan(column)
-            offset[: len(column)][known] += effect * (
-                column[known] - column[known].sum() / max(known.sum(), 1)
+            return fitted | placed_loci(
+                data, take(point, 0), SuSiE(gamma_offset=offset)._solver(), self._table
             )
-        return offset
+        return fitted | large_effects(data, point, offset, self._table, self._search)
 
     def _variance(self, X: Any) -> np.ndarray:
         """Of the linear predictor, under the posterior: (rows,), or (rows, T)."""
@@ -118,38 +89,6 @@ class ShrinkageOptions(WithSets):
         # Whether too much is absent was judged on the mean.
         shifts = stand_in._product(X, "mean") + self._draw_intercepts.ravel()
         return np.sum(shifts.reshape(len(shifts), *self.coef_.shape[:-1], count) ** 2, axis=-1)
-
-
-def _roughly_whitened(batch: Batch, point: Any) -> Judged | None:
-    """The problem beside the chains' background, unless its effects can be found one by one.
-
-    That makes the noise's covariance σ²V. Here V⁻¹ is taken to shrink every column by one factor, which the
-    residual's correlations give (as in GRAMMAR-Gamma: Svishcheva et al., 2012).
-    """
-    if point._spike_width > WIDEST_SPIKE:
-        return None
-    problem, residual = batch.first, point._residual.astype(float)
-    noise = plain_variance(problem, point.noise_variance) if batch.data.loss.quadratic else 1.0
-    squares = correlations(batch.design, problem, residual[None])[0, problem.free] ** 2
-    factor = float(np.clip(problem.samples * squares.mean() / noise, 1e-3, 1))
-    large = np.pad(point._large, (0, len(problem.scale) - len(point._large)))
-    target = np.asarray(plain_product(batch.design, problem, large)) + residual / factor
-    length = np.linalg.norm(target)
-    problem = problem._replace(target=(target / length).astype(batch.design.dtype))
-    # A feature's own small effect is no noise to it.
-    inflation = max(1 / factor - float(point._spike_width), 1)
-    return Judged(dataclasses.replace(batch, problems=take(problem, None)), noise * inflation / length**2)
-
-
-def _loci(data: Data, offset: np.ndarray) -> dict[str, Any]:
-    """SuSiE places a genome's large effects."""
-    loci = Loci(SuSiE(gamma_offset=offset)._solver())
-    inclusion = np.asarray(loci.solve(data.batch(), None).inclusion)[0]
-    return {
-        "inclusion_": inclusion,
-        "support_": leads(loci.rankings, inclusion[0])[None],
-        "_sets": [loci.rankings],
-    }
 
 
 @options

@@ -78,10 +78,8 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
                 )
             self._loci = Loci(self._solver())
             return [Job(self._loci, np.arange(1))]
-        backgrounds, self._whitened = (
-            backgrounds_of(data, self.polygenic, self._search, self.gamma_offset),
-            {},
-        )
+        backgrounds = backgrounds_of(data, self.polygenic, self._search, self.gamma_offset)
+        self._whitened = {}
         search, solver = self._search, self._solver()
         jobs, plain = [], []
         for target in range(len(data.y)):
@@ -103,10 +101,8 @@ class SuSiE(WithSets, WithIntervals, Regressor, Iterating, Estimator):
             found = self._loci.rankings
             mask = leads(found, np.asarray(point.inclusion[0]), self.max_size)
             return {"support_": mask[None], "_sets": [found]}
-        finder, inclusion = (
-            EffectFinder(data, data.per_feature("gamma_offset", self.gamma_offset, 0), self._search),
-            point.inclusion.copy(),
-        )
+        finder = EffectFinder(data, data.per_feature("gamma_offset", self.gamma_offset, 0), self._search)
+        inclusion = point.inclusion.copy()
         sets, kept = [], []
         for target, batch, problem in each_problem(data):
             effects = point.effect_inclusion[target, point.prior_variance[target] > 0]

@@ -153,7 +153,7 @@ class Backgrounds:
     def whitened(self, background: Background, rows: np.ndarray | None = None) -> Batch:
         """A target's problem with its noise made white, on all rows or on those weighted by `rows` (N,).
 
-        A fold has the τ of all rows. The batch is held, with what it carries, for the path's next stage.
+        A fold has the τ of all rows. The batch is held for the path's next stage.
         """
         target, ratio, _, _, apart, working = background
         rows = None if rows is None or (rows == 1)[self.data.weights[target] > 0].all() else rows
@@ -164,7 +164,7 @@ class Backgrounds:
             like = None if rows is None else self.whitened(background)
             white = self.model.whiten(batch, ratio, apart, thorough=rows is None, like=like)
             data = dataclasses.replace(self.data, design=white.design, loss=data.loss)
-            return Batch(data, white.problems, np.array([target]), carried={})
+            return Batch(data, white.problems, np.array([target]))
 
         key = target, ratio, apart.tobytes(), b"" if rows is None else rows.tobytes()
         return self.model.held("whitened", key, make)

@@ -1,6 +1,7 @@
 """Any squared-error solver, on a background of small effects. It needs concrete arrays."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -10,48 +11,42 @@ from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.driver import Job, one_at_a_time
 from sparsejax.core.lanes import progress_span, report
-from sparsejax.core.plan import CHEAP_STEP, plan_for
 from sparsejax.core.result import Path
-from sparsejax.core.solver import Wrapper
-from sparsejax.core.stages import Stages
+from sparsejax.core.solver import Resumable, Wrapper
 from sparsejax.engines.background.whitening import add_background
 from sparsejax.engines.posterior.masking import SubsetSearch
-from sparsejax.inference.background import Background, Backgrounds
-from sparsejax.inference.screening import OnCandidates
-from sparsejax.solvers.garrote import Garrote
-
-MANY_FEATURES = 8192  # Among fewer, candidate columns would save a garrote little.
+from sparsejax.inference.background import Background, Backgrounds, Rival, Screening
 
 
 @dataclasses.dataclass(frozen=True)
-class Polygenic(Wrapper):
+class Polygenic(Resumable, Wrapper):
     """For one target. Its result's `coef` holds both parts, and the other fields are the large effects'."""
 
     backgrounds: Backgrounds
     beside: Background | None  # The large effects are fitted beside this one, if any,
     background: Background  # and this one is fitted to what they leave.
 
-    def stages(self, grid: np.ndarray, data: Data) -> Stages:
-        # Beside a background the loss is nearly flat in γ, and every other value will do.
-        return self.inner.stages(grid[:, 1::2] if isinstance(self.inner, Garrote) else grid, data)
+    def resume(self, batch: Batch, grid: Any, state: list[Any] | None) -> tuple[Path, list[Any]]:
+        """The state is the inner solver's, for each fold."""
+        states = []
 
-    def solve(self, batch: Batch, grid: Any) -> Path:
         def solve_one(position: int) -> Path:
-            solver, background, rows = self.inner, self.background, batch.row_weights[position]
+            background, rows = self.background, batch.row_weights[position]
             own = (
                 self.backgrounds.whitened(self.beside, rows)
                 if self.beside
                 else batch.data.batch(batch.targets[:1], rows)
             )
-            own = own if batch.carried is not None else dataclasses.replace(own, carried=None)
-            solver = OnCandidates(solver, background.large) if isinstance(solver, Garrote) else solver
-            path = jax.device_get(solver.solve(own, np.asarray(grid)[position, None]))
+            own = dataclasses.replace(own, staged=batch.staged)
+            path, left = self.inner.resume(own, np.asarray(grid)[position, None], state and state[position])
+            path = jax.device_get(path)
+            states.append(left)
             white = self.backgrounds.whitened(background, rows)
             coef, intercept = jax.device_get(add_background(white.design, path.coef))
             shares = np.full_like(intercept, self.beside.share if self.beside else 0)
             return dataclasses.replace(path, coef=coef, intercept=intercept, _background=shares)
 
-        return one_at_a_time(solve_one, len(grid))
+        return one_at_a_time(solve_one, len(grid)), states
 
 
 def backgrounds_of(
@@ -68,37 +63,28 @@ def backgrounds_of(
     )
 
 
-def background_jobs(solver: Any, data: Data, backgrounds: Backgrounds | None) -> list[Job]:
-    """Which targets are fitted on a background of all the features.
-
-    A target with a background has a job of its own, and so has one that is fitted on screened columns. The
-    rest are fitted together.
-    """
-    if backgrounds is None:
-        return [Job(solver, np.arange(len(data.y)))]
-    jobs, plain, sparse = [], list[int](), list[int]()
-    garrote, without_restarts = isinstance(solver, Garrote), solver
-    if garrote and data.design.entries > CHEAP_STEP:  # Restarts only find models with very many features.
-        without_restarts = dataclasses.replace(solver, restarts=False)
-    use_candidates = garrote and solver.given_grid is None and solver.init is None
-    use_candidates &= plan_for(data.design).screens and data.shape[1] >= MANY_FEATURES
-    # An earlier result holds the small effects too, and so is no start for the large ones.
-    warm = getattr(solver, "init", None) is not None
-    without_init = dataclasses.replace(without_restarts, init=None) if warm else without_restarts
-    for target in range(len(data.y)):
+def each_background(
+    backgrounds: Backgrounds, rival: Rival | None = None
+) -> Iterator[tuple[Screening | None, Background | None]]:
+    """For each target, the cheap test unless a background is always wanted; and any of all the features."""
+    count = len(backgrounds.data.y)
+    for target in range(count):
         screening, background = None if backgrounds.always else backgrounds.screen(target), None
         if screening is None or screening.suggests_background:
-            with progress_span((target + 0.3) / len(data.y), (target + 1) / len(data.y)):
-                background = backgrounds.of_all_features(target, solver.selections if garrote else None)
-        report((target + 1) / len(data.y))
-        mostly_noise = screening is not None and screening.is_mostly_noise
-        if background is not None:
-            jobs.append(Job(Polygenic(without_init, backgrounds, background, background), np.array([target])))
-        elif screening is not None and mostly_noise and use_candidates:
-            jobs.append(Job(OnCandidates(without_restarts, screening.clear), np.array([target])))
-        elif mostly_noise and without_restarts is not solver:
-            sparse.append(target)
-        else:
+            with progress_span((target + 0.3) / count, (target + 1) / count):
+                background = backgrounds.of_all_features(target, rival)
+        report((target + 1) / count)
+        yield screening, background
+
+
+def background_jobs(solver: Any, data: Data, backgrounds: Backgrounds | None) -> list[Job]:
+    """A target with a background has a job of its own. The rest are fitted together."""
+    if backgrounds is None:
+        return [Job(solver, np.arange(len(data.y)))]
+    jobs, plain = [], []
+    for target, (_, background) in enumerate(each_background(backgrounds)):
+        if background is None:
             plain.append(target)
-    together = (solver, plain), (without_restarts, sparse)
-    return jobs + [Job(each, np.array(targets)) for each, targets in together if targets]
+        else:
+            jobs.append(Job(Polygenic(solver, backgrounds, background, background), np.array([target])))
+    return jobs + [Job(solver, np.array(plain))] * bool(plain)

@@ -6,14 +6,15 @@ hold nothing but a few clear effects and noise.
 """
 
 import dataclasses
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sparsejax.core.batch import Batch
+from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.dense import Dense
 from sparsejax.core.device.buckets import round_up
@@ -23,43 +24,64 @@ from sparsejax.core.lanes import take
 from sparsejax.core.linalg import norm
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path
-from sparsejax.core.solver import Wrapper
+from sparsejax.core.solver import Resumable, Wrapper
+from sparsejax.core.stages import Stages
 from sparsejax.engines.posterior.stepwise import InclusionOdds, correlations, eliminate, least_squares
 
 FEWEST, PER_EFFECT = 1024, 8
 
 
+class Screened(NamedTuple):
+    """One fold, as a problem on its candidates alone."""
+
+    candidates: np.ndarray
+    solver: Any
+    batch: Batch
+    state: Any  # The solver's.
+
+
 @dataclasses.dataclass(frozen=True)
-class OnCandidates(Wrapper):
+class OnCandidates(Resumable, Wrapper):
     """A `MeanField` solver on one target. Each fold has its own candidates, and other effects are 0."""
 
     large: np.ndarray  # The features that are known to have an effect.
+    coarse: bool = (
+        False  # Whether every other γ will do, as beside a background, where the loss is nearly flat.
+    )
 
-    def solve(self, batch: Batch, grid: Any) -> Path:
-        grid = np.asarray(grid)
-        return one_at_a_time(lambda at: self._solve_one(batch, at, grid[at, None]), len(grid))
+    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+        return self.inner.stages(grid[:, 1::2] if self.coarse else grid, data)
 
-    def _solve_one(self, batch: Batch, position: int, grid: np.ndarray) -> Path:
+    def resume(self, batch: Batch, grid: Any, state: list[Screened] | None) -> tuple[Path, list[Screened]]:
+        grid, folds = np.asarray(grid), list[Screened]()
+
+        def solve_one(position: int) -> Path:
+            fold = state[position] if state else self._screened(batch, position)
+            path, own = fold.solver.resume(fold.batch, grid[position, None], fold.state)
+            folds.append(fold._replace(state=own))
+            widen = functools.partial(_widen, fold.candidates, batch.design.shape[1])
+            return jax.tree.map(widen, jax.device_get(path))
+
+        return one_at_a_time(solve_one, len(grid)), folds
+
+    def _screened(self, batch: Batch, position: int) -> Screened:
         offset = batch.data.per_feature("gamma_offset", self.inner.gamma_offset, 0)
-        carried, key = {} if batch.carried is None else batch.carried, f"candidates {position}"
-        if key not in carried:
-            problem = take(jax.device_get(batch.problems), position)
-            candidates = _choose(batch.design, problem, self.large, offset)
-            passed_over = int(problem.free.sum() - problem.free[candidates].sum())
-            solver = dataclasses.replace(
-                self.inner, gamma_offset=offset[candidates], passed_over=passed_over, search=None
-            )
-            carried[key] = candidates, solver, _narrow(batch, problem, candidates)
-        candidates, solver, narrow = carried[key]
+        problem = take(jax.device_get(batch.problems), position)
+        candidates = _choose(batch.design, problem, self.large, offset)
+        passed_over = int(problem.free.sum() - problem.free[candidates].sum())
+        solver = dataclasses.replace(
+            self.inner, gamma_offset=offset[candidates], passed_over=passed_over, search=None
+        )
+        return Screened(candidates, solver, _narrow(batch, problem, candidates), None)
 
-        def widen(field: np.ndarray) -> np.ndarray:
-            if field.ndim < 3:
-                return field
-            wide = np.zeros((*field.shape[:2], len(offset)), field.dtype)
-            wide[..., candidates] = field
-            return wide
 
-        return jax.tree.map(widen, jax.device_get(solver.solve(narrow, grid)))
+def _widen(candidates: np.ndarray, features: int, field: np.ndarray) -> np.ndarray:
+    """A field of a result, with zeros for the other features if it has an axis for them."""
+    if field.ndim < 3:
+        return field
+    wide = np.zeros((*field.shape[:2], features), field.dtype)
+    wide[..., candidates] = field
+    return wide
 
 
 def _choose(design: Design, problem: Problem, large: np.ndarray, offset: np.ndarray) -> np.ndarray:
@@ -84,7 +106,7 @@ def _narrow(batch: Batch, problem: Problem, candidates: np.ndarray) -> Batch:
     design, problems = _restrict(batch.design, problem, candidates, kept)
     shape = batch.data.shape[0], len(candidates)
     data = dataclasses.replace(batch.data, shape=shape, design=design, kept=kept, names=None)
-    return Batch(data, problems, batch.targets[:1], carried=None if batch.carried is None else {})
+    return Batch(data, problems, batch.targets[:1], staged=batch.staged)
 
 
 @kernel()

@@ -15,7 +15,7 @@ from sparsejax.core.device.compiling import end_rehearsal, kernel
 from sparsejax.core.driver import one_at_a_time
 from sparsejax.core.lanes import take
 from sparsejax.core.result import Path, at_floor, finish, result
-from sparsejax.core.solver import Wrapper
+from sparsejax.core.solver import Resumable, Wrapper
 from sparsejax.core.stages import Stages, rising
 from sparsejax.core.status import Status
 from sparsejax.engines.mean_field.solver import STAGE
@@ -59,7 +59,7 @@ class AveragedPath(Path):
 
 
 @dataclasses.dataclass(frozen=True)
-class Averaging(Wrapper):
+class Averaging(Resumable, Wrapper):
     """It needs concrete arrays. `inner` is `PairedMeanField`, which holds the options that all share."""
 
     method: str
@@ -85,17 +85,17 @@ class Averaging(Wrapper):
         """Enumeration and EM do most of their work once for all γ. No default expects over half of all."""
         return rising(grid, STAGE if self.method_for(data) == "mean_field" else grid.shape[1], 0)
 
-    def solve(self, batch: Batch, grid: Any) -> Path:
+    def resume(self, batch: Batch, grid: Any, state: Any) -> tuple[Path, Any]:
         method = self.method_for(batch.data)
         if method == "mean_field":
-            return self.inner.solve(batch, grid)
+            return self.inner.resume(batch, grid, state)
         end_rehearsal()  # These methods size their work by the data.
         grid = np.where(np.isinf(grid), grid[:, :1], grid)  # They cannot skip a point of padding.
         find = enumeration.enumerate_posterior if method == "exact" else em_posterior
         settings = self._settings(batch)
         found = one_at_a_time(lambda i: take(find(batch.design, take(settings, i), grid[i]), None), len(grid))
         found = jax.tree.map(lambda x: x.astype(grid.dtype) if x.dtype.kind == "f" else x, found)
-        return _finish(settings, grid, found, max_size=self.inner.max_size)
+        return _finish(settings, grid, found, max_size=self.inner.max_size), None
 
     def best_models(
         self, data: Data, gammas: np.ndarray, slab_variance: np.ndarray, inclusion: np.ndarray

@@ -81,18 +81,21 @@ class Bridge(ConvexSolver):
     def default_grid(self, batch: Batch) -> Array:
         return _default_alphas(batch.design, self.tasks(batch))
 
-    def solve(self, batch: Batch, grid: Any) -> LassoPath:
+    def result(self, batch: Batch, grid: Any, fields: dict[str, Array]) -> LassoPath:
+        return LassoPath(**fields, alphas=grid)
+
+    def resume(self, batch: Batch, grid: Any, state: Any) -> tuple[LassoPath, Any]:
         if self.q != 2:
-            return LassoPath(**self.fields(batch, grid), alphas=grid)
+            return super().resume(batch, grid, state)
         ridge_alphas = 2 * on_host(batch.problems.samples)[:, None] * grid
         path = RidgeSolver(None, False, self.max_size).solve(batch, ridge_alphas)
         gap, steps = jax.device_put((np.zeros(grid.shape, grid.dtype), np.zeros(grid.shape, np.int32)))
-        return LassoPath(path.coef, path.intercept, path.support, path.status, grid, gap, steps)
+        return LassoPath(path.coef, path.intercept, path.support, path.status, grid, gap, steps), None
 
-    def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
+    def run(self, batch: Batch, tasks: Task, start: Array | None, active_sets: Any) -> tuple[Record, Any]:
         if self.q > 1:
-            return super().run(batch, tasks, start)
-        return drive(functools.partial(_reweight, batch.design, tasks), _begin(tasks, start)).record
+            return super().run(batch, tasks, start, active_sets)
+        return drive(functools.partial(_reweight, batch.design, tasks), _begin(tasks, start)).record, None
 
     def optimum(self, batch: Batch, grid: Any) -> Any:
         if self.q == 2:

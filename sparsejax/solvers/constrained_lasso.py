@@ -68,8 +68,8 @@ class ConstrainedLasso(ConvexSolver):
     def grid(self, batch: Batch) -> Any:
         return batch.per_point("bounds", self.given_grid)
 
-    def solve(self, batch: Batch, grid: Any) -> ConstrainedLassoPath:
-        return ConstrainedLassoPath(**self.fields(batch, grid), bounds=grid)
+    def result(self, batch: Batch, grid: Any, fields: dict[str, Array]) -> ConstrainedLassoPath:
+        return ConstrainedLassoPath(**fields, bounds=grid)
 
     def tasks(self, batch: Batch) -> Task:
         # Inside a wide ball the objective may reach 0, so that no gap is small beside it.

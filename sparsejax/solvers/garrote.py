@@ -107,6 +107,7 @@ def garrote_path(
 class Garrote(MeanField):
     """The garrote as a solver."""
 
+    result = GarrotePath
     points_held = 4 * STAGE  # Two states for each point of a stage, and two fields of its result.
 
     def grid(self, batch: Batch) -> Any:
@@ -118,9 +119,6 @@ class Garrote(MeanField):
         """Until useless features begin to pay, a rise in the loss may be one unlucky choice in one fold."""
         fewest = np.count_nonzero(grid < -np.log1p(data.shape[1]), axis=1)
         return rising(grid, STAGE, HIGHEST)._replace(fewest=fewest)
-
-    def solve(self, batch: Batch, grid: Any) -> GarrotePath:
-        return GarrotePath(**self.fields(batch, grid))
 
     def selections(self, batch: Batch) -> np.ndarray:
         """One problem's, at the γ where useless features begin to pay. Least squares stands for any loss."""

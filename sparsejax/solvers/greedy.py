@@ -149,7 +149,7 @@ class Greedy(SubsetSolver):
 
     def solve(self, batch: Batch, grid: Any) -> GreedyPath:
         if self.max_rss is None:
-            limit = self._limit(batch) if batch.carried is None else max(self._limit(batch), int(grid.max()))
+            limit = max(self._limit(batch), int(grid.max())) if batch.staged else self._limit(batch)
             return _by_size(*explore(batch, self.method, limit), grid)
         max_rss = batch.per_target("max_rss", self.max_rss)
         return _by_rss(*explore(batch, self.method, self._limit(batch), max_rss=max_rss))

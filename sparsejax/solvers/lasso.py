@@ -190,17 +190,15 @@ class LassoSolver(ConvexSolver):
         # No α empties a ridge fit. As in glmnet, its path starts where that of l1_ratio = 0.001 would.
         return default_alphas(batch.design, self.tasks(batch, least_l1_ratio=1e-3))
 
-    def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
+    def run(self, batch: Batch, tasks: Task, start: Array | None, active_sets: Any) -> tuple[Record, Any]:
         options = {"same_rows": batch.same_rows, "stacked": batch.stacked and not batch.differentiated}
         plan = plan_path(batch.design, tasks, start, method=self.method, **options)
         solve = functools.partial(solve_path, batch.design, plan=plan)
         if plan.convex.exact_steps:
-            carried = {} if batch.carried is None else batch.carried
-            return with_exact_steps(solve, batch.design, tasks, start, carried)
-        return solve(tasks, start)
+            return with_exact_steps(solve, batch.design, tasks, start, active_sets)
+        return solve(tasks, start), None
 
-    def solve(self, batch: Batch, grid: Any) -> LassoPath:
-        fields = self.fields(batch, grid)
+    def result(self, batch: Batch, grid: Any, fields: dict[str, Array]) -> LassoPath:
         if self.penalty.lower is not None or self.penalty.upper is not None:
             bounds = self.penalty.arrays(batch.data).bounds
             fields["coef"] = _within(fields["coef"], bounds, batch.problems.scale)

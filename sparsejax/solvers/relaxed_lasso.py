@@ -12,7 +12,7 @@ from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.compiling import end_rehearsal, kernel
 from sparsejax.core.problem import support_limits
 from sparsejax.core.result import Path
-from sparsejax.core.solver import Wrapper
+from sparsejax.core.solver import Resumable, Wrapper
 from sparsejax.core.stages import Stages
 from sparsejax.core.status import Status
 from sparsejax.engines.convex.refit import penalized, refit
@@ -22,7 +22,7 @@ BLENDS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
 @dataclasses.dataclass(frozen=True)
-class RelaxedLasso(Wrapper):
+class RelaxedLasso(Resumable, Wrapper):
     """A point for each of `blends` at each of the lasso's. A blend of 0 is the lasso, and 1 its refit."""
 
     blends: tuple[float, ...]
@@ -41,15 +41,15 @@ class RelaxedLasso(Wrapper):
     def stages(self, grid: np.ndarray, data: Data) -> Stages:
         return self.inner.stages(grid[:, :: self.variants], data).repeated(self.variants)
 
-    def solve(self, batch: Batch, grid: Any) -> LassoPath:
-        path = self.inner.solve(batch, grid[:, :: self.variants])
+    def resume(self, batch: Batch, grid: Any, state: Any) -> tuple[LassoPath, Any]:
+        path, state = self.inner.resume(batch, grid[:, :: self.variants], state)
         end_rehearsal()  # The refits are sized by the supports.
         support = penalized(batch, path.support)
         # Refitting close to interpolation is slow, and never wanted.
         limits = np.asarray(support_limits(batch.design, batch.problems))[:, None]
         wanted = support.sum(axis=2) <= 1.6 * limits
         refitted = refit(batch, support & wanted[..., None], path.coef)
-        return _blend(path, refitted, wanted, np.array(self.blends, batch.design.dtype))
+        return _blend(path, refitted, wanted, np.array(self.blends, batch.design.dtype)), state
 
     def degrees(self, batch: Batch, path: LassoPath) -> Any:
         return self.inner.degrees(batch, path, np.resize(self.blends, path.status.shape[1]))

@@ -253,7 +253,7 @@ def _finish(design: Design, model: Model, chains: Chains) -> ShrinkagePath:
     agree = chains.disagreement <= ShrinkageSampler.disagreement
     status = jnp.where(agree, Status.CONVERGED, Status.MAX_STEPS)
     floor = noise_floor(means.noise)
-    # At the floor there is no noise to disagree beside.
+    # Skip the convergence test when the noise variance is about 0.
     status = jnp.where(means.noise < 4 * floor, Status.CONVERGED, status)
     status = at_floor(problem, status, ran & ((means.noise < 100 * floor) | (means.rounding > 1)))
     more = {

@@ -109,6 +109,8 @@ def spike_slab_path(
 class PairedMeanField(MeanField):
     """Paired mean field as a solver."""
 
+    result = SpikeSlabPath
+
     slab_variance: Any
     standardize: bool
 
@@ -116,9 +118,6 @@ class PairedMeanField(MeanField):
         if self.given_grid is not None:
             return batch.per_point("gammas", self.given_grid)
         return _default_gammas(batch.problems, self.options(batch)[0])
-
-    def solve(self, batch: Batch, grid: Any) -> SpikeSlabPath:
-        return SpikeSlabPath(**self.fields(batch, grid))
 
     def slab(self, batch: Batch) -> SlabOption:
         check_choice("standardize", self.standardize, (True, False))

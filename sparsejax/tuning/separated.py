@@ -12,27 +12,28 @@ import jax
 import numpy as np
 
 from sparsejax.core.batch import Batch
-from sparsejax.core.solver import Wrapper
+from sparsejax.core.solver import Resumable, Wrapper
 from sparsejax.core.status import Status
 from sparsejax.engines.convex.refit import refit
 from sparsejax.solvers.lasso import LassoPath
 
 
 @dataclasses.dataclass(frozen=True)
-class PastSeparation(Wrapper):
+class PastSeparation(Resumable, Wrapper):
     """`inner` is a `LassoSolver`."""
 
-    def solve(self, batch: Batch, grid: Any) -> LassoPath:
-        path = self.inner.solve(batch, grid)
-        carried = {} if batch.carried is None else batch.carried
+    def resume(self, batch: Batch, grid: Any, state: Any) -> tuple[LassoPath, Any]:
+        """The state is the lasso's, and the supports (P, D) that have separated the classes so far."""
+        of_lasso, earlier = state or (None, None)
+        path, of_lasso = self.inner.resume(batch, grid, of_lasso)
         separated = np.asarray(path.status) == Status.TOO_DENSE
-        if not (separated.any() or "separating" in carried):
-            return path
+        if earlier is None and not separated.any():
+            return path, (of_lasso, None)
         path = jax.device_get(path)
         first = np.where(separated, path.alphas, -np.inf).argmax(axis=1)
         found = path.support[np.arange(len(first)), first] & separated.any(axis=1)[:, None]
-        earlier = carried.get("separating", np.zeros_like(found))
-        carried["separating"] = support = np.where(earlier.any(axis=1, keepdims=True), earlier, found)
+        earlier = np.zeros_like(found) if earlier is None else earlier
+        support = np.where(earlier.any(axis=1, keepdims=True), earlier, found)
         separated |= earlier.any(axis=1, keepdims=True) & (path.status != Status.INVALID_INPUT)
         limit = jax.device_get(refit(batch, support[:, None]))
 
@@ -41,4 +42,4 @@ class PastSeparation(Wrapper):
             return np.where(np.expand_dims(separated, tuple(range(2, own.ndim))), getattr(limit, name), own)
 
         fields: Any = {name: merged(name) for name in ("coef", "intercept", "support", "status")}
-        return dataclasses.replace(path, gap=np.where(separated, 0, path.gap), **fields)
+        return dataclasses.replace(path, gap=np.where(separated, 0, path.gap), **fields), (of_lasso, support)

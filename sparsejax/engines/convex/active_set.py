@@ -32,23 +32,22 @@ Solve = Callable[[Task, Any], Record]  # From the tasks and a start.
 
 
 def with_exact_steps(
-    solve: Solve, design: Design, tasks: Task, start: Any, carried: dict[str, Any]
-) -> Record:
-    """`solve`, with exact answers for a start once any point proves slow. `carried` serves later stages."""
+    solve: Solve, design: Design, tasks: Task, start: Any, sets: "list[ActiveSet] | None"
+) -> tuple[Record, "list[ActiveSet] | None"]:
+    """`solve`, with exact answers for a start once any point proves slow. The `sets` serve later stages."""
     if np.min(tasks.limits.max_steps) <= FIRST_ORDER_STEPS:
-        return solve(tasks, start)
-    if "active sets" not in carried:
+        return solve(tasks, start), None
+    if sets is None:
         brief = tasks.limits._replace(max_steps=np.full(len(tasks.alphas), FIRST_ORDER_STEPS, np.int32))
         record = solve(tasks._replace(limits=brief), start)
         if Status.MAX_STEPS not in np.asarray(record.status):
-            return record
+            return record, None
     on_host = jax.device_get(tasks)
     room = MOST_HELD // (len(on_host.alphas) * design.shape[1])
     problems = [take(on_host, at) for at in range(len(on_host.alphas))]
-    if "active sets" not in carried:
-        carried["active sets"] = [ActiveSet(design, task.problem, room) for task in problems]
+    sets = sets or [ActiveSet(design, task.problem, room) for task in problems]
     starts = np.zeros((*on_host.alphas.shape, design.shape[1]), design.dtype)
-    for at, (task, active) in enumerate(zip(problems, carried["active sets"], strict=True)):
+    for at, (task, active) in enumerate(zip(problems, sets, strict=True)):
         problem = task.problem
         coef = np.zeros(design.shape[1]) if start is None else np.asarray(start)[at, 0] * problem.scale
         coef = np.nan_to_num(coef) / (problem.target_scale or 1)
@@ -59,7 +58,7 @@ def with_exact_steps(
             )
         report((at + 1) / len(problems))
     with progress_span(1, 1):
-        return solve(tasks, starts)
+        return solve(tasks, starts), sets
 
 
 class ActiveSet:

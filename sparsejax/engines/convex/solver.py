@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import take
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import finish
-from sparsejax.core.solver import Iterative
+from sparsejax.core.solver import Iterative, Resumable
 from sparsejax.core.stages import Stages, falling
 from sparsejax.data.tables import is_traced
 from sparsejax.engines.convex.optimum import Penalized
@@ -28,8 +28,15 @@ from sparsejax.engines.direct.least_squares import Solution, least_squares
 GRID_POINTS, STAGE = 100, 20
 
 
-class ConvexSolver(Iterative):
-    """A subclass makes its `tasks`, and wraps `fields` as its result."""
+class Stage(NamedTuple):
+    """What one stage of a path leaves for the next."""
+
+    last: Array  # (P, 1, *outputs, D) its last point.
+    active_sets: Any  # Each problem's, once any has needed exact steps.
+
+
+class ConvexSolver(Resumable, Iterative):
+    """A subclass makes its `tasks` and its `result`."""
 
     matrix_free = True
 
@@ -37,8 +44,13 @@ class ConvexSolver(Iterative):
     def tasks(self, batch: Batch) -> Task:
         """Each problem's loss and penalty."""
 
-    def run(self, batch: Batch, tasks: Task, start: Array | None) -> Record:
-        return solve_path(batch.design, tasks, start)
+    @abc.abstractmethod
+    def result(self, batch: Batch, grid: Any, fields: dict[str, Array]) -> Any:
+        """The method's `Path`, from the fields that all share."""
+
+    def run(self, batch: Batch, tasks: Task, start: Array | None, active_sets: Any) -> tuple[Record, Any]:
+        """Every point, and the `Stage`'s active sets."""
+        return solve_path(batch.design, tasks, start), None
 
     def unpenalized_columns(self, tasks: Task) -> Array | None:
         """(P, D) the columns of least squares, if that is what α = 0 means."""
@@ -58,7 +70,7 @@ class ConvexSolver(Iterative):
     def optimum(self, batch: Batch, grid: Any) -> Any:
         return Penalized(*self.tasks(batch)[:3])
 
-    def fields(self, batch: Batch, grid: Any) -> dict[str, Array]:
+    def resume(self, batch: Batch, grid: Any, state: Stage | None) -> tuple[Any, Stage | None]:
         zeros, has_columns = may_hold_zero(self.given_grid), batch.design.has_columns
         if zeros and not (has_columns or is_traced(self.given_grid)):
             raise ValueError(
@@ -66,19 +78,16 @@ class ConvexSolver(Iterative):
             )
         usable = self.unpenalized_columns(tasks := self.tasks(batch))
         tasks = on_grid(tasks, grid, usable is not None, self.denser)
-        record = self.run(batch, tasks, self._start(batch, grid))
+        record, active_sets = self.run(batch, tasks, *(state or (self._start(batch, grid), None)))
         if usable is not None and zeros and has_columns:
             solutions = least_squares(batch.design, tasks.problem, usable, grid)
             record = _fill_zeros(tasks, grid, solutions, record)
         fields, last = _fields(tasks, record, self.max_size)
-        if batch.carried is not None:
-            batch.carried["start"] = last
-        return fields
+        return self.result(batch, grid, fields), Stage(last, active_sets)
 
     def _start(self, batch: Batch, grid: Any) -> Any:
-        if batch.carried is not None:
-            shape = len(grid), 1, *batch.data.outputs, batch.design.shape[1]
-            return batch.carried.get("start", np.zeros(shape, batch.design.dtype))
+        if batch.staged:  # The first stage then shares its programs with the later ones.
+            return np.zeros((len(grid), 1, *batch.data.outputs, batch.design.shape[1]), batch.design.dtype)
         if self.init is None:
             return None
         return batch.from_init(self.init, "coef", grid.shape[1], inner=batch.data.outputs)

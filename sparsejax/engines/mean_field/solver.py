@@ -6,7 +6,7 @@ The garrote and paired mean field share all of this. They differ in having a sla
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +19,11 @@ from sparsejax.core.device.compiling import kernel, rehearsing
 from sparsejax.core.lanes import put, select, take
 from sparsejax.core.linalg import divide, inner
 from sparsejax.core.loss import Loss, Outcome
-from sparsejax.core.plan import CHEAP_STEP, plan_for
+from sparsejax.core.plan import CHEAP_STEP, Plan, plan_for
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import at_floor, finish
 from sparsejax.core.slab import make_slab
-from sparsejax.core.solver import Iterative
+from sparsejax.core.solver import Iterative, Resumable
 from sparsejax.core.status import Status
 from sparsejax.engines.mean_field.grid import Grid, Lanes, solve_grid, waiting_lanes
 from sparsejax.engines.mean_field.model import Model, Variances
@@ -45,11 +45,19 @@ class SlabOption(NamedTuple):
     standardize: Any = False  # (P,)
 
 
+class Stage(NamedTuple):
+    """What one stage of a path leaves for the next."""
+
+    starts: Starts
+    lanes: Lanes | None  # Whose restarts the next stage's points may adopt.
+
+
 @dataclasses.dataclass(frozen=True)
-class MeanField(Iterative):
+class MeanField(Resumable, Iterative):
     """The options of a mean-field solver, and its work."""
 
     denser, matrix_free = 1, True
+    result: ClassVar[type]  # The method's `Path`.
 
     noise_variance: Any
     gamma_offset: Any
@@ -59,8 +67,7 @@ class MeanField(Iterative):
     # An estimator's, for further starts.
     search: SubsetSearch | None = dataclasses.field(default=None, kw_only=True)
 
-    def fields(self, batch: Batch, gammas: Any) -> dict[str, Array]:
-        """Fit every problem at every γ. The values have leading axes (P, L)."""
+    def resume(self, batch: Batch, gammas: Any, state: Stage | None) -> tuple[Any, Stage | None]:
         design, points, slab = batch.design, gammas.shape[1], self.slab(batch)
         restarts = RESTARTS if self.init is None and self.restarts else 0
         options = (*self.options(batch), slab, gammas, self.tol, self.max_steps, self.passed_over)
@@ -68,21 +75,10 @@ class MeanField(Iterative):
             design, batch.problems, *_outcome(batch), *options, restarts=restarts
         )
         plan = plan_for(design, grid, self.init, problems=len(gammas), points=points + restarts)
-        carried = {} if batch.carried is None else batch.carried
         if self.init is None:
-            if "starts" not in carried:
-                gaussian = grid.models._replace(slab=None, likelihood=None)
-                if grid.models.likelihood is not None:  # Least squares, with its noise learnt, stands in.
-                    gaussian = gaussian._replace(known_noise=np.zeros(len(gammas), design.dtype))
-                starts = find_starts(
-                    design, gaussian, overfitting_gamma, grid.mass_limit, plan.mean_field.starts
-                )
-                if self.search and not rehearsing() and not plan.screens:
-                    starts = with_masked_effects(batch, gaussian, overfitting_gamma, starts, self.search)
-                carried["starts"] = starts
-            lanes = _from_starts(grid, carried["starts"], valid, overfitting_gamma, restarts)
-            if restarts and "lanes" in carried:
-                lanes = _with_restarts(lanes, carried["lanes"])
+            state = state or Stage(self._find_starts(batch, plan, grid, overfitting_gamma), None)
+            lanes = _from_starts(grid, state.starts, valid, overfitting_gamma, restarts)
+            lanes = lanes if state.lanes is None else _with_restarts(lanes, state.lanes)
         else:
             coef, inclusion = (batch.from_init(self.init, name, points) for name in ("coef", "inclusion"))
             noise = batch.from_init(self.init, "noise_variance", points, per_feature=False)
@@ -91,9 +87,18 @@ class MeanField(Iterative):
         # A warm start stays on its own branch, and restarts only offer their states.
         may_adopt = np.repeat([self.init is None, False], [points, restarts])
         lanes = solve_grid(plan.mean_field, design, grid, lanes, may_adopt)
-        if restarts:
-            carried["lanes"] = lanes
-        return _finish(design, grid.models, grid.gammas, gammas, lanes, self.max_size)
+        path = self.result(**_finish(design, grid.models, grid.gammas, gammas, lanes, self.max_size))
+        return path, state._replace(lanes=lanes) if state and restarts else state
+
+    def _find_starts(self, batch: Batch, plan: Plan, grid: Grid, gamma: Array) -> Starts:
+        """They are subsets that pay at `gamma` (P,), under least squares whatever the loss."""
+        gaussian = grid.models._replace(slab=None, likelihood=None)
+        if grid.models.likelihood is not None:  # The noise is then learnt.
+            gaussian = gaussian._replace(known_noise=np.zeros(plan.problems, batch.design.dtype))
+        starts = find_starts(batch.design, gaussian, gamma, grid.mass_limit, plan.mean_field.starts)
+        if self.search is None or rehearsing() or plan.screens:
+            return starts
+        return with_masked_effects(batch, gaussian, gamma, starts, self.search)
 
     def optimum(self, batch: Batch, grid: Any) -> FixedPoint:
         models = _make_models(batch.problems, *_outcome(batch), *self.options(batch), self.slab(batch))

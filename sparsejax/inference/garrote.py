@@ -1,0 +1,71 @@
+"""The garrote's plain call, from top to bottom. It needs concrete arrays.
+
+1. Background: test each target for many small effects, beside which the large ones would then be fitted.
+2. Screen: where that is safe, keep only the columns that might have a large effect.
+3. Solve: `tuning.walk` takes each job along the grid of γ, and cross-validation chooses a point.
+4. Infer: judge each effect that the point selects, and find the features that could stand in for it.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from sparsejax.core.batch import Data
+from sparsejax.core.driver import Job
+from sparsejax.core.lanes import take
+from sparsejax.core.plan import CHEAP_STEP, plan_for
+from sparsejax.engines.posterior.masking import SubsetSearch
+from sparsejax.inference.background import Backgrounds
+from sparsejax.inference.effects import EffectFinder, effect_attributes
+from sparsejax.inference.polygenic import Polygenic, each_background
+from sparsejax.inference.screening import OnCandidates
+from sparsejax.solvers.garrote import Garrote
+
+MANY_FEATURES = 8192  # Among fewer, candidate columns would save little.
+
+
+def garrote_jobs(solver: Garrote, data: Data, backgrounds: Backgrounds | None) -> list[Job]:
+    """Steps 1 and 2. A target that has a background or is screened is fitted alone, and the rest together."""
+    if backgrounds is None:
+        return [Job(solver, np.arange(len(data.y)))]
+    plan = plan_for(data.design)
+    # Restarts only find models with very many features, which a background or a y of mostly noise rules out.
+    for_few = solver if data.design.entries <= CHEAP_STEP else dataclasses.replace(solver, restarts=False)
+    may_screen = plan.screens and data.shape[1] >= MANY_FEATURES
+    may_screen &= solver.given_grid is None and solver.init is None
+
+    jobs, sparse, others = [], list[int](), list[int]()
+    for target, (screening, background) in enumerate(each_background(backgrounds, solver.selections)):
+        is_mostly_noise = screening is not None and screening.is_mostly_noise
+        if background is not None:
+            # An earlier result holds the small effects too, and so is no start for the large ones.
+            large = OnCandidates(dataclasses.replace(for_few, init=None), background.large, coarse=True)
+            jobs.append(Job(Polygenic(large, backgrounds, background, background), np.array([target])))
+        elif screening is not None and is_mostly_noise and may_screen:
+            jobs.append(Job(OnCandidates(for_few, screening.clear), np.array([target])))
+        else:
+            (sparse if is_mostly_noise and for_few is not solver else others).append(target)
+    return jobs + [
+        Job(own, np.array(targets)) for own, targets in [(solver, others), (for_few, sparse)] if targets
+    ]
+
+
+def garrote_effects(
+    solver: Garrote,
+    data: Data,
+    backgrounds: Backgrounds | None,
+    search: SubsetSearch,
+    points: Any,
+    is_given: bool,
+) -> dict[str, Any]:
+    """Step 4, at each target's chosen point. If γ `is_given`, only what it selects is listed."""
+    finder = EffectFinder(data, data.per_feature("gamma_offset", solver.gamma_offset, 0), search, backgrounds)
+    effects = []
+    for target in range(len(data.y)):
+        point, batch = take(points, target), data.batch(np.array([target]))
+        noise = None if solver.noise_variance is None else point.noise_variance
+        options: dict[str, Any] = {"has_background": bool(point._background), "only_selected": is_given}
+        effects.append(finder.find(batch, point, noise_variance=noise, **options))
+    shares = np.array([own.background_share for own in effects], points.coef.dtype)
+    return effect_attributes(effects, data, solver.max_size) | {"background_share_": shares}
