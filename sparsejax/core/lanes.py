@@ -1,6 +1,6 @@
-"""Running a batch of independent fits, its lanes, until all have finished. Every engine schedules so.
+"""Running a batch of independent fits, its lanes, until all have finished. Every engine uses this.
 
-`drive` repeats a kernel. That runs a `block` of steps on the `next_lanes`, as many as `block_width` says.
+`drive` repeats a kernel, which takes a `block` of steps on the `next_lanes`. `block_width` says on how many.
 Problems that are too many to hold at once are first split into `chunks`.
 """
 
@@ -47,7 +47,7 @@ def reporting_to(listener: Listener, start: float = 0, end: float = 1) -> Iterat
 
 
 def progress_span(start: float, end: float) -> contextlib.AbstractContextManager[None]:
-    """Report the work inside as that part of the work outside. Work that has no part reports nothing."""
+    """Count the work inside as `start` to `end` of the enclosing span. An empty span reports nothing."""
     return reporting_to(_listener.get() if end > start else lambda _: None, start, end)
 
 
@@ -100,7 +100,7 @@ def lane_block(
 
 
 def next_lanes(finished: Array, width: int, priority: Array | float = 0.0) -> tuple[Array, ...]:
-    """An index of the `width` unfinished lanes of highest priority, or else the first.
+    """An index of the `width` unfinished lanes of highest priority. Ties go to the first.
 
     If too few are left, finished ones make up the number, and a step must leave those as they are.
     """
@@ -111,7 +111,7 @@ def next_lanes(finished: Array, width: int, priority: Array | float = 0.0) -> tu
 def block_width(finished: Any, width: int) -> int:
     """`width`, narrowed for as long as the unfinished lanes would still fit.
 
-    Each width is compiled when it is first needed, so a trace does without.
+    A trace cannot count the unfinished lanes, and keeps the full width.
     """
     if is_traced(finished) or rehearsing():
         return width
@@ -122,20 +122,20 @@ def block_width(finished: Any, width: int) -> int:
 
 
 def narrower(width: int) -> int:
-    """With so few of its lanes unfinished, a block of this width would give way to a narrower one."""
+    """The number of unfinished lanes at which a block of this `width` is replaced by a narrower one."""
     return width // hardware().narrowing
 
 
 def chunk_size(count: int, most: int) -> int:
-    """The size of the fewest equal chunks that hold `count` lanes, at `most` so many in each."""
+    """The size of the fewest equal chunks that hold `count` lanes, with no more than `most` in each."""
     most = max(1, most)
     return min(most, padded_problems(math.ceil(count / math.ceil(count / most))))
 
 
 def chunks(count: int, most: int) -> Iterator[tuple[np.ndarray, int]]:
-    """The lanes of each chunk, and how many of them are wanted.
+    """The lanes of each chunk, and how many of them are not padding.
 
-    The last repeats its last lane, so that all share one compiled program.
+    The last chunk is padded with repeats of its last lane, so that all chunks share one compiled program.
     """
     size = chunk_size(count, most)
     for start in range(0, count, size):
@@ -145,13 +145,13 @@ def chunks(count: int, most: int) -> Iterator[tuple[np.ndarray, int]]:
 
 def once(needed: Array, function: Callable[[], Tree], otherwise: Tree) -> Tree:
     """`function()` if it is `needed`. Unlike `lax.cond`, it is skipped under `vmap` if no lane needs it."""
-    # A loop of one turn would not do: XLA moves the work out of it, and then always does it.
+    # A `while_loop` of at most one step would not do: XLA hoists the work out of it, so that it always runs.
     return select(needed, lax.cond(in_any_lane(needed), function, lambda: otherwise), otherwise)
 
 
 @jax.custom_batching.custom_vmap
 def in_any_lane(flag: Array) -> Array:
-    """`flag`; or under `vmap`, one flag for all lanes, so that a loop or a condition on it needs no masks."""
+    """`flag`; or under `vmap`, whether any lane has it set. A loop or branch on that needs no masks."""
     return flag
 
 

@@ -1,10 +1,11 @@
 """What will run: each engine's route and sizes, for a shape, a kind of X, a loss, a penalty and a device.
 
 Engines obey a `Plan`, and ask neither what the device is nor whether they are being traced. A plan chooses
-how an answer is computed, and never which answer. `docs/solvers.md` has its cases as tables.
+how an answer is computed, and not what is asked for. `docs/solvers.md` has its cases as tables.
 
-A direct call compiles a step only when it first needs it, and so can afford many sizes and fallbacks. A trace
-must compile all that it might need, and so gets few.
+A direct call compiles a step only when it first needs it, and so can afford many sizes and fallbacks. A call
+under `jit` or `vmap` (a trace) must compile all that it might need, and so gets few. Its lower caps on the
+garrote's starts and on a sampler's states can change the answer for a large model.
 """
 
 import dataclasses
@@ -19,24 +20,27 @@ from sparsejax.data.tables import is_traced
 
 # The lasso family.
 WHOLE = 512  # With no more features than this, the working set is all of them.
-ALIGNMENT = 32  # Every working set is a multiple of this, which is a block of coordinate descent.
-LARGEST_SET, LARGEST_TRACED_SET = 8192, 6144  # A trace holds memory for the largest, needed or not.
+ALIGNMENT = 32  # A Gram matrix's side is a multiple of this, the block size of coordinate descent.
+LARGEST_SET, LARGEST_TRACED_SET = 8192, 6144  # A trace allocates its largest working set even if unused.
 LARGEST_SHARED_GRAM = 2048  # Features, in a Gram matrix that many problems share.
-TINY_GRAM = 64  # Features, whose Gram matrices all fit in the cache together.
+TINY_GRAM = 64  # With so few features, the Gram matrices of all problems fit in the cache together.
 MANY_PROBLEMS = 16
-MANY_OUTPUTS = 8  # Fewer lanes then fill a product, and start so near their answers that short rounds do.
+# With this many outputs, products are efficient with half as many lanes. A narrower window gives better warm
+# starts, so its rounds can be short.
+MANY_OUTPUTS = 8
 SMALLEST_GRADIENT_SET = 1024  # Coefficients.
 LONG_GRADIENT_ROUND, SHORT_GRADIENT_ROUND = 50, 20  # Steps. A short one frees a finished lane sooner.
-LARGEST_DICTIONARY = 2**21  # Entries. Up to here, products for many signals beat a working set for each.
-SPARSEST = 100  # Zeros for each entry. Past that, a working set's dense columns soon outweigh all of X.
-LARGEST_EXACT_SIDE = 2048  # Of X, for the active-set method. The support of a lasso is no larger.
+# Entries of X. Up to here, gradient steps for many signals at once are faster than a working set for each.
+LARGEST_DICTIONARY = 2**21
+SPARSEST = 100  # If under 1 entry in this many is stored, a dense working set soon costs more than all of X.
+LARGEST_EXACT_SIDE = 2048  # The active-set method needs min(N, D), which bounds the support, at most this.
 TRACED_NEWTON_COLUMNS = 128
-HOMOTOPY_ROWS, HOMOTOPY_ENTRIES = 256, 2**18  # It takes a few sequential steps for each row.
+HOMOTOPY_ROWS, HOMOTOPY_ENTRIES = 256, 2**18  # The homotopy takes a few sequential steps for each row.
 
 # The garrote and paired mean field.
-CHEAP_STEP = 2**20  # Entries of X. Up to here a step costs too little to be worth saving.
-SMALLEST_FIELD_SET, LARGEST_FIELD_SET = 512, 4096
-SMALLEST_START, LARGEST_START = 128, 800  # Larger models grow from the largest start.
+CHEAP_STEP = 2**20  # Entries of X. Up to here, steps are too cheap to repay compiling a narrower block.
+SMALLEST_FIELD_SET, LARGEST_FIELD_SET = 512, 4096  # Features in a slow lane's working set.
+SMALLEST_START, LARGEST_START = 128, 800  # Slots of the subset search. Descent can add further features.
 
 # Samplers.
 SMALLEST_WALK, TRACED_WALK, LARGEST_WALK = 16, 64, 1024  # Features in a state of tempered Gibbs.
@@ -46,12 +50,12 @@ class ByGram(NamedTuple):
     """Rounds on a working set with its Gram matrix."""
 
     capacities: tuple[int, ...]  # The sizes that the working set grows through.
-    width: int  # Points of the path that work together.
+    width: int  # Points of the path that are solved together.
     method: str  # "admm", or coordinate descent that is "cyclic" or "parallel".
     whole: bool  # Whether the working set is every feature,
     shared: bool  # and whether all problems have the same one, so that a step is one product.
-    apart: bool  # Whether each problem's round is a call of its own, to stay in the cache;
-    in_turns: bool  # or a turn of one loop, so that it stops when it is done.
+    apart: bool  # Whether each problem's round is a separate call, to keep its Gram matrix in the cache.
+    in_turns: bool  # Whether one call loops over the problems, so that none waits for the slowest.
 
 
 class ByGradients(NamedTuple):
@@ -60,7 +64,7 @@ class ByGradients(NamedTuple):
     capacities: tuple[int, ...]
     width: int
     steps: int  # In a round.
-    buffered: bool  # Whether a working set's columns are held both ways round.
+    buffered: bool  # Whether a working set's columns are held along with their transpose.
 
 
 class ConvexPlan(NamedTuple):
@@ -69,20 +73,20 @@ class ConvexPlan(NamedTuple):
     gradients: ByGradients | None
     gram: ByGram | None
     exact_steps: bool = False  # Whether an active-set method takes over if the rounds prove slow.
-    merges_vmap: bool = False  # Whether a `vmap` over y alone becomes more problems of one batch.
+    merges_vmap: bool = False  # Whether a `vmap` over y alone is solved as one larger batch.
 
 
 class MeanFieldPlan(NamedTuple):
     starts: tuple[int, ...]  # The sizes that the subset search grows through.
     width: int  # Lanes in a block of steps.
-    narrows: bool  # Whether a block gives way to a narrower one as its lanes finish.
+    narrows: bool  # Whether blocks get narrower as lanes finish.
     capacities: tuple[int, ...]  # Of a slow lane's working set; 0 for none.
-    most_lanes: float  # In a block for which a working set saves time.
+    most_lanes: float  # A working set saves time only in a block of at most this many lanes.
 
 
 class SearchPlan(NamedTuple):
     most_lanes: int  # In a chunk.
-    moves_ahead: int  # That share one pass over X; 0 if moves are not planned.
+    moves_ahead: int  # Moves that are planned ahead, to share one pass over X; 0 for none.
     pool: int  # The features among which they are planned.
 
 
@@ -102,7 +106,7 @@ class Plan:
     """
 
     shape: tuple[int, int]
-    entries: int  # That a product with X reads.
+    entries: int  # How many numbers a product with X reads.
     kind: str  # "dense", "sparse", "operator" (whose columns cannot be read) or "other".
     device: Hardware = dataclasses.field(repr=False)
     traced: bool = False
@@ -110,8 +114,8 @@ class Plan:
     points: int = 1
     same_rows: bool = False  # Whether all problems have the same weights.
     stacked: bool = False  # Whether this is one of many fits, each with its own X.
-    quadratic: bool = True  # Of the loss,
-    outputs: int = 0  # which may have several.
+    quadratic: bool = True  # Whether the loss is squared error.
+    outputs: int = 0  # The length of the loss's axis of outputs; 0 if it has none.
     penalty: str = "l1"  # Or "concave", "groups", or "dense" if no coefficient is 0.
     method: str = "auto"  # The caller's `solver`.
 
@@ -122,7 +126,7 @@ class Plan:
         exact &= self.kind != "operator" and min(self.shape) <= LARGEST_EXACT_SIDE
         has_large_supports = self.penalty in ("groups", "dense")
         exact &= not has_large_supports
-        # A gradient step can reweight a concave penalty. ADMM must do so ten times less often, or cycle.
+        # Gradient steps can reweight a concave penalty each step. To avoid cycling, ADMM waits for ten.
         gram_is_slow = features > WHOLE and (has_large_supports or (self.penalty == "concave" and not is_cd))
         is_very_sparse = self.kind == "sparse" and self.entries * SPARSEST < rows * features
         if self.kind == "operator" or (is_very_sparse and not is_cd):
@@ -133,12 +137,13 @@ class Plan:
             return ConvexPlan(None, self._by_gram(False), exact)
 
         shared = self.same_rows and self.shares_gram(self.problems)
-        may_grow = self.same_rows and self.traced  # A `vmap` over y may yet make more problems of these.
+        may_merge = self.same_rows and self.traced  # An enclosing `vmap` over y may yet add problems.
         one_alpha = self.method == "auto" and self.points == 1 and rows <= features
-        is_coding = one_alpha and may_grow and self.entries <= LARGEST_DICTIONARY
+        sparse_coding = one_alpha and may_merge and self.entries <= LARGEST_DICTIONARY
         gradients_first = one_alpha and self.stacked and self.problems == 1 and features <= WHOLE
-        gradients_first |= is_coding and self.problems >= MANY_PROBLEMS and not shared
-        merges = is_coding or (may_grow and self.shares_gram(LARGEST_SHARED_GRAM))
+        gradients_first |= sparse_coding and self.problems >= MANY_PROBLEMS and not shared
+        # The size of that `vmap` is not known yet, so ask whether a very large one would share a Gram matrix.
+        merges = sparse_coding or (may_merge and self.shares_gram(LARGEST_SHARED_GRAM))
         trial = self._by_gradients(False) if gradients_first else None
         return ConvexPlan(trial, self._by_gram(shared), exact, merges)
 
@@ -149,12 +154,12 @@ class Plan:
         return self.points == 1 and self.shape[1] <= min(LARGEST_SHARED_GRAM, 8 * problems)
 
     def signals_at_once(self, count: int) -> int:
-        """Of a `vmap` over y. With no Gram matrix to share, a few at a time stay in the cache."""
+        """How many y of a `vmap` to solve together: all if they share a Gram matrix, or what fits a cache."""
         return MANY_PROBLEMS if self.in_turns and not self.shares_gram(count) else count
 
     @property
     def newton_columns(self) -> int | None:
-        """Of the Newton steps that help a slow likelihood; None if the support at the time decides."""
+        """How many columns the Newton steps for a slow likelihood use; None to go by the current support."""
         return min(TRACED_NEWTON_COLUMNS, self.shape[1]) if self.traced else None
 
     @property
@@ -172,13 +177,13 @@ class Plan:
 
     @property
     def decompositions(self) -> tuple[str, ...]:
-        """That ridge regression tries in turn, the quickest and least accurate first."""
+        """The decompositions that ridge regression tries in turn, the quickest and least accurate first."""
         by_gram = self.device.largest_svd < min(self.shape) <= self.device.largest_eigh
         return ("gram",) * by_gram + ("svd",) + ("qr",) * (self.shape[1] <= self.shape[0])
 
     @property
     def mean_field(self) -> MeanFieldPlan:
-        """`points` counts the restarts too."""
+        """For the garrote and paired mean field, whose `points` include the restarts."""
         (each, cached, most), rows = self.device.mean_field_lanes, self.shape[0]
         # A wider block pays once X is too large for the cache, if many problems fill it or X is huge.
         width = min(max(self.problems, cached), most) if self.is_large else cached
@@ -235,7 +240,7 @@ class Plan:
 
     @property
     def is_large(self) -> bool:
-        """Whether X outgrows the cache, so that a pass for fewer lanes is worth another program."""
+        """Whether X outgrows the cache. Dropping finished lanes then repays compiling for a new width."""
         return self.entries >= self.device.cached_entries
 
     @property
@@ -256,7 +261,7 @@ class Plan:
             step = ALIGNMENT if features <= WHOLE else 128
             capacities = [-(-features // step) * step]
         else:
-            # With few rows a lasso needs far less than `WHOLE`. Otherwise, it takes many to repay a program.
+            # Start below `WHOLE` if few rows bound the support, or if many problems repay compiling for it.
             small = [size for size in (128, 256) if rows <= 0.8 * size and not self.traced][:1]
             small = small or [256] * (apart and self.problems >= MANY_PROBLEMS)
             enough = max(round_up(min(largest_support(rows), features), 32, 128), WHOLE)

@@ -18,9 +18,9 @@ from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import over_problems
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root, strongest
 
-# In rounding units, of what was there before projecting. Less than the first is rounding error, and less than
-# the second has lost too many digits to be trusted.
-NOTHING, TOO_LITTLE = 100, 10_000
+# Thresholds on what projecting leaves of a vector, in machine epsilons of its length before. Less than the
+# first is rounding error, and less than the second has too few digits to be trusted.
+ROUNDING_LEVEL, PRECISION_LIMIT = 100, 10_000
 COLUMNS_PER_MEASUREMENT = 16
 EXCLUDED, LARGEST_OFFSET = -100, 30  # A feature whose `gamma_offset` is below the first has no effect at all.
 
@@ -40,7 +40,7 @@ class Problem(NamedTuple):
     target_origin: Array  # What was subtracted from y before anything else.
     mean: Array  # (D,) column means.
     spread: Array  # (D,) column standard deviations.
-    scale: Array  # (D,) column lengths before scaling; 0 for kept and constant columns and their like.
+    scale: Array  # (D,) column lengths before scaling; 0 for those that `basis` spans or are excluded.
     kept: Array  # (K,) column indices.
     basis: Array  # (1 + K, N), orthonormal, spanning the intercept and the kept columns.
     mixing: Array  # (1 + K, 1 + K), making `basis` from those columns.
@@ -64,7 +64,7 @@ class Problem(NamedTuple):
 
     @property
     def degrees(self) -> float:
-        """N less those."""
+        """The residual degrees of freedom of the empty model: N less `unpenalized`."""
         return float(self.samples) - self.unpenalized
 
     def units(self, standardize: Array | bool) -> Array:
@@ -88,7 +88,7 @@ class Problem(NamedTuple):
         """The plain problem's columns at `index` (...), as rows: (..., N)."""
         scaled = design.columns(index, self.mean) * divide(1.0, self.scale[index])[..., None]
         columns = self.project(weigh(self.root_weight, scaled))
-        # Kept columns may explain nearly all of one, and `correlate` would magnify what rounding left.
+        # Project twice: if kept columns explain nearly all of a column, once leaves a large relative error.
         return self.project(columns) if len(self.kept) else columns
 
     def padded_columns(self, design: Design, members: Array) -> Array:
@@ -99,7 +99,8 @@ class Problem(NamedTuple):
     def restrict(self, design: Design, members: Array, brief: bool = False) -> tuple[Design, "Problem"]:
         """A design of some columns, and enough of its problem to multiply by it. Index D is padding.
 
-        For `brief` use, by a product or two, the columns that are free are not decoded or laid out anew.
+        Set `brief` if it will serve only a product or two. The columns are then not decoded or transposed,
+        and kept ones may be wrong.
         """
         index = jnp.minimum(members, design.shape[1] - 1)
         narrow = self._replace(scale=jnp.take(self.scale, members, fill_value=0))
@@ -151,7 +152,8 @@ def weigh(root_weight: Array, vectors: Array) -> Array:
 def make_problems(design: Design, y: Array, weights: Array, kept: Array, fit_intercept: bool) -> Problem:
     """P problems, from `y` (P, N) and `weights` (P, N) or (N,). An index of D in `kept` is padding."""
     chex.assert_shape([y, weights], (..., design.shape[0]))
-    weights = lax.optimization_barrier(weights)  # Or XLA would spend seconds folding sums of constant ones.
+    # If the weights are constants, XLA would otherwise spend seconds summing them at compile time.
+    weights = lax.optimization_barrier(weights)
 
     def one(y: Array, own: Array | None) -> Problem:
         return _make_problem(design, y, weights if own is None else own, kept, fit_intercept)
@@ -177,12 +179,15 @@ def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_int
         loadings = design.correlate(weigh(root_weight, basis), mean)
 
     constant_loadings = inner(root_weight, basis)
-    has_constant = fit_intercept | (norm(root_weight - matmul(constant_loadings, basis)) < NOTHING * rounding)
+    has_constant = fit_intercept | (
+        norm(root_weight - matmul(constant_loadings, basis)) < ROUNDING_LEVEL * rounding
+    )
 
     def length_after(removed: Array) -> Array:
         return jnp.where(valid, magnitude * root(1 - jnp.sum(divide(removed, magnitude) ** 2, axis=0)), 0)
 
-    # Pythagoras loses twice the digits that projecting does, so columns of which little is left are measured.
+    # A length from a difference of squares loses twice the digits that projecting does. So where little of a
+    # column is left, it is projected and measured directly.
     lengths = jnp.stack([length_after(mean[None]), length_after(loadings)])
     unsure = valid & (lengths.min(axis=0) < rounding ** (1 / 6) * magnitude)
     measured = _measure(*lax.stop_gradient((design, mean, root_weight, basis, lengths)), has_constant, unsure)
@@ -191,12 +196,13 @@ def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_int
     scale = jnp.where(measured[1] > 0, scale, 0).at[kept].set(0)
 
     # With no constant to project out, columns that share a large offset are nearly one column.
-    flat = spread < jnp.where(has_constant, TOO_LITTLE * rounding, 3 * rounding ** (1 / 3)) * magnitude
-    lost = flat & (spread > 0) & (has_constant | (flat.sum() > 1))
-    lost |= (scale > 0) & (scale < TOO_LITTLE * rounding * magnitude)
-    lost |= fit_intercept & flat & (magnitude * rounding > 1)  # The origin came from far-off rows.
+    flat = spread < jnp.where(has_constant, PRECISION_LIMIT * rounding, 3 * rounding ** (1 / 3)) * magnitude
+    imprecise = flat & (spread > 0) & (has_constant | (flat.sum() > 1))
+    imprecise |= (scale > 0) & (scale < PRECISION_LIMIT * rounding * magnitude)
+    # A column that is huge and nearly constant after centring suggests that its centre came from outliers.
+    imprecise |= fit_intercept & flat & (magnitude * rounding > 1)
 
-    # The columns' side is done. It never saw y, so that `vmap` over y alone computes it once.
+    # Nothing above depends on y, so a `vmap` over y alone computes it once.
     mean, loadings = jnp.where(valid, mean, 0), jnp.where(valid, loadings, 0)
     y = jnp.where(weights > 0, y, 0)
     valid &= jnp.all(jnp.isfinite(y))
@@ -214,11 +220,11 @@ def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_int
     length *= valid & (length > 4 * rounding * explained)
     if not fit_intercept:
         target_loadings, origin = target_loadings + origin * constant_loadings, 0 * origin
-    faint = length * unit < TOO_LITTLE * rounding * norm(target_loadings)
+    faint = length * unit < PRECISION_LIMIT * rounding * norm(target_loadings)
 
     return Problem(
         valid=valid,
-        precise=~lost.any() & ~(faint & (length > 16 * rounding * explained)),
+        precise=~imprecise.any() & ~(faint & (length > 16 * rounding * explained)),
         samples=count,
         root_weight=root_weight,
         target=divide(target, length),
@@ -244,7 +250,7 @@ def _measure(
     has_constant: Array,
     which: Array,
 ) -> Array:
-    """`lengths` (2, D) after centring and after projecting, with those of `which` taken from the columns."""
+    """`lengths` (2, D) after centring and after projecting, measured directly for the columns in `which`."""
 
     def remove(vectors: Array, basis: Array) -> Array:
         return vectors - matmul(inner(vectors, basis), basis)
@@ -256,7 +262,7 @@ def _measure(
         shifted = weigh(root_weight, columns - columns[:, jnp.argmax(root_weight), None])
         before = jnp.where(has_constant, shifted, weigh(root_weight, columns))
         left = norm(remove(remove(before, basis), basis))
-        left = jnp.where(left > NOTHING * epsilon(left) * norm(before), left, 0)
+        left = jnp.where(left > ROUNDING_LEVEL * epsilon(left) * norm(before), left, 0)
         found = jnp.stack([norm(remove(shifted, root_weight[None])), left])
         return lengths.at[:, index].set(found), which.at[index].set(False)
 
@@ -273,13 +279,14 @@ def support_limit(design: Design, problem: Problem) -> Array:
     signature = design.multiply(arbitrary * divide(1.0, problem.spread), problem.mean)
     signature += divide(problem.target, problem.root_weight)
     signature = jnp.sort(jnp.where(problem.root_weight > 0, signature, jnp.inf))
-    rounding = max(8 * epsilon(signature), 1e-10)  # Whitening leaves more than one product would.
+    rounding = max(8 * epsilon(signature), 1e-10)  # The floor allows for errors from whitening.
     steps = signature[1:] - signature[:-1] > rounding * (1 + jnp.abs(signature[0]))
     distinct = 1 + jnp.sum(steps & (signature[1:] < jnp.inf), dtype=design.dtype)
     unpenalized, free = jnp.sum(jnp.diag(problem.mixing) != 0), problem.free.sum()
     exact = distinct - unpenalized
-    limit = jnp.maximum((exact + 1) / 2, jnp.minimum(exact - 0.5, 3.5))  # Half of a handful would be nothing.
-    # With replicates, that is least squares.
+    # Allow three features, however few the rows, unless they would fit exactly.
+    limit = jnp.maximum((exact + 1) / 2, jnp.minimum(exact - 0.5, 3.5))
+    # With just enough columns to interpolate, replicated rows make that fit ordinary least squares.
     saturated = (free == exact) & (problem.samples < 1.5 * distinct)
     return jnp.where((free > exact) | saturated, limit, jnp.inf)
 

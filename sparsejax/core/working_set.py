@@ -38,7 +38,8 @@ def ladder(first: int, last: int) -> list[int]:
     >>> ladder(512, 8192), ladder(16, 100), ladder(512, 700)
     ([512, 1280, 2560, 5120, 8192], [16, 40, 100], [700])
     """
-    halves = 5 if first <= 1024 else 4 if first <= 4096 else 3  # Spare room costs more as it grows.
+    # Grow by 2.5, then 2, then 1.5 times, since unused slots cost more in a larger working set.
+    halves = 5 if first <= 1024 else 4 if first <= 4096 else 3
     return [last] if 1.5 * first > last else [first, *ladder(first * halves // 2, last)]
 
 
@@ -52,7 +53,7 @@ def grow(
 ) -> State:
     """`drive` at each capacity in turn, until fewer than `spare(capacity)` of its slots would be left.
 
-    Under `vmap` a switch between capacities would run them all, so they are loops in sequence.
+    Each capacity has its own loop, since under `vmap` a `lax.switch` would run them all at every step.
     """
 
     def demand(state: State) -> Any:

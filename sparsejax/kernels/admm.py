@@ -2,8 +2,7 @@
 
     b ← prox(z),    z ← z + ω ((G + ρI)⁻¹ (Xᵀy + ρ (2b − z)) − b)
 
-Each step is one product with the shifted inverse, which makes it nearly indifferent to the strong common
-directions of genotypes.
+Each step is one product with (G + ρI)⁻¹. So a few large eigenvalues of G, as genotypes have, barely slow it.
 """
 
 import chex
@@ -19,10 +18,11 @@ RELAXATION = 1.8  # ω
 def admm_steps(
     inverse: Array, penalty: Penalty, alpha: Array, coef: Array, correlation: Array, dual: Array, count: int
 ) -> tuple[Array, Array]:
-    """New `coef` and `dual`, found as a correction to `coef` so that errors in the inverse shrink with it."""
+    """`coef` and `dual` after `count` steps."""
     chex.assert_shape([coef, correlation, dual], (len(inverse), len(alpha)))
 
-    # `point` is z. Since Xᵀy = correlation + G coef, the solve gives a correction to `coef`.
+    # `point` is z. Since Xᵀy = correlation + G coef, the solve can find a correction to `coef`.
+    # Errors in `inverse` then matter less and less as the correction shrinks.
     def step(_: Array, point: Array) -> Array:
         move = penalty.prox(point, alpha, 1 / SHIFT) - coef
         return point + RELAXATION * (matmul(inverse, correlation + SHIFT * (2 * move + coef - point)) - move)

@@ -21,8 +21,8 @@ from sparsejax.core.linalg import matmul
 from sparsejax.penalties.base import soft_threshold
 from sparsejax.penalties.elastic_net import ElasticNet
 
-BLOCK = 32  # Coefficients, for `cyclic_sweeps`.
-PARALLEL_BLOCKS = 16  # In a sweep of `parallel_sweeps`.
+BLOCK = 32  # Coefficients in a block of `cyclic_sweeps`.
+PARALLEL_BLOCKS = 16  # The number of blocks in `parallel_sweeps`.
 
 
 class Update(NamedTuple):
@@ -57,7 +57,7 @@ def _sweeps(
 ) -> Array:
     """The coefficients (K, lanes) after `count` sweeps from `start`, where Xᵀr is `correlation`.
 
-    Each sweep starts from the last one's end, carried on by `momentum` times its move.
+    Each sweep starts where the last one ended, plus `momentum` times the change that the last one made.
     `update_block` gets a block's part of G, its coefficients and their current Xᵀr.
     """
     chex.assert_equal_shape([start, correlation])
@@ -119,7 +119,7 @@ def parallel_sweeps(
     momentum: Array,
     count: int,
 ) -> Array:
-    """For an accelerator, where each update would be a launch: all of a block move at once.
+    """For an accelerator, where each update would launch a kernel: a block's coefficients all move at once.
 
     Σ_k |G_jk| over the block replaces G_jj. That bounds the curvature of any joint move, so the objective
     still falls (Richtárik and Takáč, 2016).

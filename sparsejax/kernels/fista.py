@@ -2,8 +2,8 @@
 
     a = b + momentum × (last move),    b ← prox(a + Xᵀr / curvature)
 
-The step length follows the curvature that steps meet, which is far below the worst in X. Momentum restarts
-whenever it points uphill.
+The step length adapts to the curvature along recent steps, which is usually far below the largest eigenvalue
+of XᵀX. Momentum restarts whenever it points uphill.
 """
 
 from collections.abc import Callable
@@ -25,7 +25,7 @@ class Motion(NamedTuple):
     """What lanes carry from one step to the next, and from round to round."""
 
     velocity: Array  # The last move.
-    age: Array  # (W,) steps since the momentum was last dropped.
+    age: Array  # (W,) steps since the momentum last restarted.
     curvature: Array  # (W,) the inverse of the step length.
 
 
@@ -35,13 +35,13 @@ class Objective(NamedTuple):
     multiply: Callable[[Array], Array]  # From the unknowns (U, *outputs, W) to the fit (W, *outputs, N),
     correlate: Callable[[Array], Array]  # and its transpose.
     residual: Callable[[Array], Array]  # Minus the loss's gradient at a fit.
-    quadratic: bool  # Whether that is a target less the fit.
+    quadratic: bool  # Whether the loss is squared error.
     prox: Callable[[Array, Array, Array, Array], Array]  # Its arguments: point, step length, a, step number.
     unfinished: Callable[[Array, Array], Array]  # Whether the unknowns, with their fit, need more steps.
 
 
 def init(coef: Array) -> Motion:
-    """At rest."""
+    """No momentum, and a step length of 1."""
     zeros = jnp.zeros(coef.shape[-1], coef.dtype)
     return Motion(jnp.zeros_like(coef), zeros, zeros + 1)
 
@@ -49,7 +49,7 @@ def init(coef: Array) -> Motion:
 def accelerate(
     objective: Objective, coef: Array, motion: Motion, budget: Array
 ) -> tuple[Array, Motion, Array]:
-    """Take at most `budget` steps from `coef`. Also returns how many. A `vmap` of it works in step."""
+    """Take at most `budget` steps from `coef`, and return how many. Under `vmap`, all take as many."""
     multiply, correlate, residual_at, quadratic, prox, unfinished = objective
     chex.assert_equal_shape([coef, motion.velocity])
 
@@ -63,18 +63,20 @@ def accelerate(
         change, moved = new - ahead, multiply(new - coef)
         response = moved - drift
         fall = response if quadratic else residual - residual_at(fitted + moved)
-        met = divide(jax.vmap(jnp.sum)(response * fall), total(change**2))
-        # The trace bounds a quadratic's, whatever rounding says. An exponential's may overflow.
-        met = jnp.fmin(met, len(coef) if quadratic else 4 * curvature)
-        safe, onward = met <= curvature, total(change * (new - coef)) >= 0
+        observed = divide(jax.vmap(jnp.sum)(response * fall), total(change**2))
+        # Cap the estimate, which rounding or an overflow may inflate. For squared error the cap is tr(XᵀX).
+        observed = jnp.fmin(observed, len(coef) if quadratic else 4 * curvature)
+        accepted, downhill = observed <= curvature, total(change * (new - coef)) >= 0
         motion = Motion(
-            velocity=jnp.where(safe, new - coef, velocity),
-            age=jnp.where(safe, onward * (age + 1), age),
-            curvature=jnp.maximum(jnp.where(safe, jnp.where(met > 0, 0.95, 1), 1.5) * curvature, met),
+            velocity=jnp.where(accepted, new - coef, velocity),
+            age=jnp.where(accepted, downhill * (age + 1), age),
+            curvature=jnp.maximum(
+                jnp.where(accepted, jnp.where(observed > 0, 0.95, 1), 1.5) * curvature, observed
+            ),
         )
         return (
-            jnp.where(safe, new, coef),
-            *select(safe, (fitted + moved, moved), (fitted, fitted_velocity)),
+            jnp.where(accepted, new, coef),
+            *select(accepted, (fitted + moved, moved), (fitted, fitted_velocity)),
             motion,
         )
 

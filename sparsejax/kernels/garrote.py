@@ -33,7 +33,7 @@ class State(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """What the data say of the coefficients m w. `engines.mean_field.model` has the ways to find it."""
+    """The terms that depend on X, at the coefficients m w. `engines.mean_field.model` computes them."""
 
     fitted: Array  # (N,) X(m w).
     correlation: Array  # (D,) Xᵀr.
@@ -50,7 +50,7 @@ class Evaluation(NamedTuple):
 
 
 def log_odds(problem: Problem, prior: Array, state: State) -> Array:
-    """Of each switch, by equation (1)."""
+    """(D,) the log-odds that each switch is on, by equation (1)."""
     return prior + state.effect**2 * (problem.samples / (2 * state.noise))
 
 

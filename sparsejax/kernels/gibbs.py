@@ -1,7 +1,7 @@
 """Single-site Gibbs sampling under a mixture of normals, a block of features at a time.
 
-Columns have unit length, and an estimate has the sampling variance e = σ²/N. Given the other effects, that
-of feature j is seen as w_j = x_jᵀr + b_j. If component k has the prior odds λ_k and the variance s_k, then
+Columns have unit length, and an estimate has the sampling variance e = σ²/N. Given the other effects, the
+estimate for feature j is w_j = x_jᵀr + b_j. If component k has the prior odds λ_k and the variance s_k, then
 with q_k = s_k / (s_k + e)
 
     P(k | w_j) ∝ λ_k √(1 − q_k) exp(q_k w_j² / 2e),        b_j | k ~ N(q_k w_j, q_k e).
@@ -25,8 +25,8 @@ from jax import Array
 from sparsejax.core.lanes import lane_block
 from sparsejax.core.linalg import epsilon, matmul
 
-# Strong correlation can blow up the entries that have yet to settle. No real effect is so large.
-LARGEST = 1e4
+# Draws are clipped, since among strongly correlated columns those that have yet to settle could overflow.
+LARGEST_EFFECT = 1e4
 
 
 class Mixture(NamedTuple):
@@ -34,11 +34,11 @@ class Mixture(NamedTuple):
 
     log_odds: Array  # (K, C, 1), or (K, C, B) if it differs between features.
     variances: Array  # (K, C, 1)
-    error: Array  # (C, 1) e, or (C, B) likewise.
+    error: Array  # (C, 1) e, or (C, B) if it differs between features.
 
     @property
     def shrinkage(self) -> Array:
-        """q."""
+        """q, the factor by which each component shrinks an estimate."""
         return self.variances / (self.variances + self.error)
 
     def weights(self, estimate: Array) -> Array:
@@ -65,13 +65,13 @@ def draw(mixture: Mixture, estimate: Array, uniform: Array, normal: Array) -> Dr
         beyond = (left > 0) & (weights[k] > 0)
         component, shrinkage = jnp.where(beyond, k, component), jnp.where(beyond, shrinkages[k], shrinkage)
     coef = shrinkage * estimate + jnp.sqrt(shrinkage * mixture.error) * normal
-    return Draw(coef.clip(-LARGEST, LARGEST), component, estimate)
+    return Draw(coef.clip(-LARGEST_EFFECT, LARGEST_EFFECT), component, estimate)
 
 
 def sweep_block(
     mixture: Mixture, upper: Array, old: Array, estimate: Array, uniform: Array, normal: Array, wanted: Array
 ) -> Draw:
-    """The block's new effects, if they are `wanted`. `estimate` is w while all are still `old`.
+    """The block's new effects, or the `old` ones if not `wanted`. `estimate` is w at the `old` effects.
 
     `upper` (B, B) is Lᵀ, by which a CPU multiplies three times as fast as by L. It is (C, B, B) if each
     chain has its own.

@@ -5,9 +5,9 @@ With r the residual, P the projection on the subset and G its Gram matrix, for c
     adding column j lowers the RSS by    (x_jᵀr)² / ‖(I − P) x_j‖²,
     removing member j raises it by       β_j² / (G⁻¹)_jj.
 
-Forward selection adds by the first, and orthogonal matching pursuit (OMP) by its numerator. Single best
-replacement (SBR) holds a price for each feature, and makes the addition or removal that lowers
-RSS + price × size the most. `subset` keeps all these terms up to date.
+Forward selection ranks columns by the first, and orthogonal matching pursuit (OMP) by its numerator. Single
+best replacement (SBR) has an ℓ0 penalty, the price of a feature, and makes the addition or removal that
+lowers RSS + price × size the most. `subset` keeps all these terms up to date.
 """
 
 import chex
@@ -34,7 +34,7 @@ def rss_increase(subset: Subset) -> Array:
 
 
 def addition_scores(subset: Subset, method: str) -> Array:
-    """(D,) what "omp", "forward" or "sbr" adds by; 0 for a column that would not help."""
+    """(D,) the score by which "omp", "forward" or "sbr" ranks columns; 0 for one that would not help."""
     score = subset.correlation**2 if method == "omp" else rss_decrease(subset)
     useful = subset.addable & (jnp.abs(subset.correlation) > UNCORRELATED * epsilon(score))
     return jnp.where(useful, score, 0)
@@ -49,10 +49,10 @@ def best_candidate(score: Array, candidates: Array) -> tuple[Array, Array]:
 
 def best_removal(subset: Subset, price: Array, gain: Array, newest: Array) -> tuple[Array, Array]:
     """Whether SBR's best move is a removal, and of which slot. The best addition lowers the RSS by `gain`."""
-    # Removing the newest feature would only undo the last move, whatever rounding says.
+    # Removing the newest feature would only undo the last move, though rounding might favour it.
     removable = subset.filled & (jnp.arange(len(subset.coef)) != newest)
     increase, rounding = jnp.where(removable, rss_increase(subset), jnp.inf), epsilon(subset.coef)
-    # A removal must pay by more than rounding could account for, or the search might go in circles.
+    # A removal must lower the objective by more than rounding error, or the search might cycle.
     least = (jnp.sqrt(jnp.min(increase)) * (1 + TIE * rounding) + UNCORRELATED * rounding) ** 2
     removal_saves, addition_saves = price - least, jnp.maximum(gain - price, 0)
     return removal_saves > addition_saves, jnp.argmin(increase)

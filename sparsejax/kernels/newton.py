@@ -6,7 +6,7 @@ solves
     (Zᵀ h Z + ∇²penalty) d = g
 
 for the coefficients that are free, and takes the multiple of d that lowers the objective most. Unlike a
-first-order method, it takes no notice of how unevenly h weighs the rows.
+first-order method, it is not slowed when h weighs the rows very unevenly.
 """
 
 from typing import NamedTuple
@@ -22,9 +22,9 @@ from sparsejax.core.problem import Problem
 from sparsejax.losses.datafit import Datafit, shift_of
 from sparsejax.penalties.base import Penalty
 
-LENGTHS = (1, 1 / 2, 1 / 8, 1 / 64, 1 / 1024)
-BEND = 1e-3  # Of `step_curvature`, lent to a loss's straight parts, which would leave h singular.
-SOLVES = 6  # For one step, each without the coefficients that the one before took past 0.
+LENGTHS = (1, 1 / 2, 1 / 8, 1 / 64, 1 / 1024)  # The multiples of d that the line search tries.
+DAMPING = 1e-3  # Where a loss is linear, h would be singular. It gets this share of `step_curvature` there.
+MOST_SOLVES = 6  # In one step. Each fixes at 0 the coefficients whose sign the one before would change.
 
 
 class Objective(NamedTuple):
@@ -38,7 +38,7 @@ class Objective(NamedTuple):
     gram: Array | None  # Of the columns, for least squares.
 
     def of_coef(self, function: str, *unknowns: Array, intercepts: float = 0, **more: float) -> Array:
-        """One of the penalty's methods. If it has a value for each coefficient, the intercepts get one."""
+        """Call that method of the penalty. A result for each coefficient is padded with `intercepts`."""
         count = len(self.problem.basis)
         of_features = (z[..., :-count].T[..., None] for z in unknowns)
         value = getattr(self.penalty, function)(*of_features, self.alpha, **more)
@@ -54,7 +54,7 @@ class Objective(NamedTuple):
 
 class State(NamedTuple):
     unknowns: Array
-    fall: Array  # Of the objective, in the last step.
+    fall: Array  # How far the last step lowered the objective.
 
 
 def init(unknowns: Array) -> State:
@@ -62,13 +62,15 @@ def init(unknowns: Array) -> State:
 
 
 def step(objective: Objective, state: State, max_steps: Array | int, selects: bool) -> State:
-    """If it `selects`, the worst violators may enter, and coefficients may not pass through 0."""
+    """One Newton step. If it `selects`, the worst violators may enter, and coefficients may stop at 0."""
     problem, datafit, _, _, columns, gram = objective
     unknowns, rounding = state.unknowns, epsilon(state.unknowns)
     linear = datafit.linear(problem, matmul(unknowns, columns))
     gradient = inner(datafit.residual(problem, linear), columns)
-    bend = 0.0 if datafit.quadratic else BEND * (datafit.step_curvature(linear) - datafit.curvature(linear))
-    curvature = inner(datafit.curvature(linear) + bend, columns**2)
+    damping: Array | float = 0.0
+    if not datafit.quadratic:
+        damping = DAMPING * (datafit.step_curvature(linear) - datafit.curvature(linear))
+    curvature = inner(datafit.curvature(linear) + damping, columns**2)
     if selects:
         violation = objective.of_coef("violation", unknowns, gradient) * (unknowns == 0)
         short = rounding**0.5 / curvature.max()
@@ -82,11 +84,11 @@ def step(objective: Objective, state: State, max_steps: Array | int, selects: bo
         if gram is not None:
             return matmul(move, gram) + penalty_hessian(move)
         shift = shift_of(problem, matmul(move, columns))
-        response = datafit.response(problem, linear, shift) + problem.root_weight * bend * shift
+        response = datafit.response(problem, linear, shift) + problem.root_weight * damping * shift
         return inner(response, columns) + penalty_hessian(move)
 
     def direction(dropped: Array) -> Array:
-        """Newton's, among those that take the `dropped` coefficients to 0."""
+        """The Newton direction, constrained to take the `dropped` coefficients to 0."""
         own, forced = scaling * ~dropped, -unknowns * dropped
         target = own * (gradient - slope - hessian(forced) if selects else gradient - slope)
         tolerance = divide(max(1e-12, 16 * rounding), jnp.abs(target).max())
@@ -104,7 +106,7 @@ def step(objective: Objective, state: State, max_steps: Array | int, selects: bo
             return dropped | crossed, jnp.where(dropped.any(), first, move), move, crossed.any()
 
         search = jnp.zeros_like(free), unknowns, unknowns, jnp.bool_(True)
-        _, first, last, _ = block(drop, search, SOLVES, lambda search: search[3])
+        _, first, last, _ = block(drop, search, MOST_SOLVES, lambda search: search[3])
         to_zero = jnp.where(kinked & (unknowns * first < 0), divide(-unknowns, first), jnp.inf)
         blocked = jnp.where(to_zero == to_zero.min(initial=1), -unknowns, to_zero.min(initial=1) * first)
         moves = jnp.stack([blocked, *(length * move for move in (first, last) for length in LENGTHS)])

@@ -4,8 +4,8 @@ The state holds the dual basis B = G⁻¹X_Sᵀ in fixed slots, so that the coef
 of G⁻¹ is ‖B_j‖². A move is a rank-one update and one pass over X. In float32 this is about a hundred times
 more accurate than updating G⁻¹ itself. All quantities belong to the plain problem of `core.problem`.
 
-A `ridge` λ (D,) is least squares with one more row for each slot, which holds √λ of the column in it. A
-column outside the subset has a row of its own that nothing else touches, so it needs none here.
+A `ridge` λ (D,) is fitted by augmenting X with the rows of diag(√λ). Only the members' rows are stored, one
+for each slot. The row of any other column is orthogonal to the subset, and only adds λ to its squared length.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, root
 from sparsejax.core.problem import Problem
 
-MAX_INFLATION = 10  # In inverse rounding units.
+MAX_INFLATION = 10  # A column is refused if it would raise the trace of G⁻¹ by more than this over ε.
 
 
 class Subset(NamedTuple):
@@ -43,7 +43,7 @@ class Subset(NamedTuple):
 
     @property
     def addable(self) -> Array:
-        """(D,), false for columns that the subset spans to within the rounding that `remaining` gathers."""
+        """(D,), false for columns that the subset spans, to within the rounding error of `remaining`."""
         return self.remaining > least_remaining(self.remaining)
 
     @property
@@ -71,11 +71,11 @@ class Move(NamedTuple):
     direction: Array  # (N,) the unit vector that the span gains or loses.
     overlap: Array  # (K,) how much of `direction` leaves each dual vector.
     along: Array  # How much of `direction` leaves the residual.
-    explained: Array  # Its product with y.
+    explained: Array  # The product of `direction` with y.
 
 
 def least_remaining(like: Array) -> float:
-    """Adding a column with d remaining leaves errors of ε/√d in the others, which must stay below d."""
+    """The least `remaining` d that can be trusted: adding such a column puts errors of ε/√d in the rest."""
     return 5 * epsilon(like) ** (2 / 3)
 
 
@@ -95,7 +95,7 @@ def empty_subset(design: Design, problem: Problem, ridge: Array | None, capacity
 
 
 def aim(design: Design, problem: Problem, ridge: Array | None, subset: Subset, choice: Choice) -> Move:
-    """The move that makes a choice. One that has no room, or would make the subset singular, has sign 0."""
+    """The move for a `choice`. Its sign is 0 if no slot is free, or if the subset would become singular."""
     (sign, slot, feature), capacity = choice, len(subset.members)
     sign, here = sign * (slot < capacity), jnp.arange(capacity) == slot
     adding, column = sign > 0, problem.columns(design, feature)
@@ -109,7 +109,7 @@ def aim(design: Design, problem: Problem, ridge: Array | None, subset: Subset, c
 
     inverse_length = jnp.abs(sign) * divide(1.0, root(jnp.sum(novel**2)))
     direction, overlap = novel * inverse_length, (overlap - (adding & here)) * inverse_length
-    # What the trace of G⁻¹ would gain, which `remaining` can fail to foresee.
+    # The rise in the trace of G⁻¹. It catches nearly singular subsets that the test on `remaining` misses.
     inflation = jnp.sum(overlap**2)
     singular = adding & ((inflation == 0) | (inflation > MAX_INFLATION / epsilon(inflation)))
     explained = jnp.sum(direction * _target(problem, ridge, capacity))
@@ -129,7 +129,7 @@ def cosines(design: Design, problem: Problem, ridge: Array | None, subset: Subse
     """(D,) each column's product with the move's direction: the pass over X."""
     upper, lower = jnp.split(move.direction, [design.shape[0]])
     products = problem.correlate(design, upper)
-    # The row of a column that enters does not matter, since `apply` clears its scores.
+    # The ridge row of a column that enters does not matter, since `apply` clears its scores.
     return products if ridge is None else products.at[subset.members].add(root(ridge[subset.members]) * lower)
 
 
@@ -139,14 +139,14 @@ def apply(subset: Subset, move: Move, cosines: Array, candidates: Array) -> Subs
     sign, moving = move.sign, move.sign != 0
     here = moving & (jnp.arange(len(subset.dual)) == move.slot)
     stays = 1 + jnp.minimum(sign, 0) * here  # A factor, since `where` does not vectorise as well.
-    # Fused into the update, the work behind these vectors would be repeated for each entry of the basis.
+    # Without the barrier, XLA would fuse these vectors into the update and recompute them for each entry.
     stays, shares, direction = lax.optimization_barrier(
         (stays, stays * moving * move.overlap, move.direction)
     )
     along = moving * move.along
-    # `along` comes of reading `columns`. Unless the write waits for it too, XLA copies them at every move.
+    # Depending on `along` orders the write to `columns` after the read, or XLA would copy them every move.
     entering = (sign > 0) & jnp.isfinite(along)
-    # Exact zeros rule out a column that enters or is singular, and clear the rounding error that it gathered.
+    # A column that enters, or was refused as singular, gets exact zeros so that it is not chosen again.
     spanned = candidates == move.entry
     return Subset(
         members=jnp.where(here, move.entry, subset.members),

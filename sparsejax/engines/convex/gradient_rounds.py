@@ -31,7 +31,7 @@ class Columns(NamedTuple):
 
 
 class Buffers(NamedTuple):
-    """A working set's columns both ways round, so that each product has its large operand first.
+    """A working set's columns and their transpose, so that each product has its large operand first.
 
     Rounds write over them, since fresh memory of this size costs as much as ten steps.
     """
@@ -48,7 +48,7 @@ class LastRound(NamedTuple):
 
 
 class GradientRounds(ByGradients):
-    """What `path.follow` asks of a kind of round. They carry the `LastRound`."""
+    """The methods that `path.follow` calls. The state between rounds is the `LastRound`."""
 
     def spare(self, capacity: int) -> int:
         return capacity // 16
@@ -102,13 +102,13 @@ def _work(
 
 
 def _resume(task: Task, window: Window, last: LastRound) -> tuple[Array, fista.Motion]:
-    """A lane goes on as it was. A new one starts at rest, on the line through the last round's two ends."""
+    """A lane keeps its momentum. A new one has none, and extrapolates from the last window's end points."""
     same, alphas = last.position[window.source] == window.position, task.alphas[last.position]
     motion = jax.tree.map(lambda field: field[..., window.source], last.motion)
-    reach = divide(window.alpha - alphas[window.source], alphas[window.source] - alphas[0]).clip(0, 1)
+    extrapolation = divide(window.alpha - alphas[window.source], alphas[window.source] - alphas[0]).clip(0, 1)
     moving = (window.coef != 0) & (last.position[0] < len(task.alphas))
     trend = jnp.where(moving, window.coef - last.coef[..., :1], 0)
-    return window.coef + reach * trend, motion._replace(age=same * motion.age)
+    return window.coef + extrapolation * trend, motion._replace(age=same * motion.age)
 
 
 def _gather(
@@ -148,7 +148,7 @@ def _descend(
         return datafit.residual(problem, datafit.linear(problem, fitted))
 
     if datafit.quadratic:
-        # With every column in hand, the gap seen here is the one that is checked, and needs less to spare.
+        # On all columns, this gap is the one that the check will find, so the target needs less margin.
         whole = count == len(window.coef)
         enough = round_target(task, window, partial=not whole) * (1.9 if whole else 1)
 
@@ -163,9 +163,7 @@ def _descend(
 
     objective = fista.Objective(
         multiply=lambda unknowns: multiply(unknowns[:count]) + matmul(unknowns[count:].T, problem.basis),
-        correlate=lambda residual: jnp.concatenate(
-            [correlate(residual), _correlate(problem.basis, residual)]
-        ),
+        correlate=lambda vectors: jnp.concatenate([correlate(vectors), _correlate(problem.basis, vectors)]),
         residual=residual,
         quadratic=False,
         prox=prox,

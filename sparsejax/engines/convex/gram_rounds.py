@@ -20,22 +20,22 @@ from sparsejax.engines.convex.working_set import WorkingSet
 from sparsejax.penalties.base import Penalty
 
 SWAPS_PER_ROUND = 2
-ADMM_STEPS, SWEEPS = 40, 10  # In a round: about what its other work costs.
-LONG_ROUND = 500
-LONGEST_ROUND = 2**33  # Entries of the Gram matrix read: a few seconds, after which Ctrl-C is heard.
-CHEAP_CHECK = 64  # Steps. A dearer check is put off until the lanes may be finished.
-SHORT_ROUNDS = 5  # Rounds, after which a lane's rounds grow with its age.
+ADMM_STEPS, SWEEPS = 40, 10  # In a round. So many cost about as much as the rest of the round's work.
+LONG_ROUND = 500  # Steps.
+LONGEST_ROUND = 2**33  # Entries of the Gram matrix read: a few seconds. Ctrl-C works only between rounds.
+CHEAP_CHECK = 64  # A check of all features that costs more steps than this waits until the lanes converge.
+SHORT_ROUNDS = 5  # After this many rounds on one point, each may take half as many steps as all before it.
 
 
 class Group(NamedTuple):
-    """Consecutive problems that work in step."""
+    """Consecutive problems whose round is one call."""
 
     working: WorkingSet  # One for each, or one that all share.
     dual: Array  # (problems, K, W)
 
 
 class GramRounds(ByGram):
-    """What `path.follow` asks of a kind of round. They carry a list of `Group`s."""
+    """The methods that `path.follow` calls. The state between rounds is a list of `Group`s."""
 
     def spare(self, capacity: int) -> int:
         return working_set.swap_size(capacity)
@@ -44,17 +44,15 @@ class GramRounds(ByGram):
         return groups[0].working.gram if self.whole else None
 
     def init(self, design: Design, tasks: Task, windows: Window) -> list[Group]:
+        capacity, with_inverse = self.capacities[0], self.method == "admm"
+
         def one(task: Task) -> WorkingSet:
             if self.whole:
-                return working_set.all_features(
-                    design, task.problem, self.capacities[0], self.method == "admm"
-                )
-            return working_set.empty(
-                design, self.capacities[0], task.datafit.quadratic, self.method == "admm"
-            )
+                return working_set.all_features(design, task.problem, capacity, with_inverse)
+            return working_set.empty(design, capacity, task.datafit.quadratic, with_inverse)
 
         problems, width = windows.alpha.shape
-        dual = jnp.zeros((problems, self.capacities[0], width), design.dtype)
+        dual = jnp.zeros((problems, capacity, width), design.dtype)
         if self.shared:
             return [Group(take(one(take(tasks, jnp.argmax(tasks.problem.valid))), None), dual)]
         if self.apart:
@@ -100,7 +98,7 @@ def _work(
     first: int,
     group: Group,
 ) -> tuple[Answer, Group]:
-    """One round. Only if the working set may be `crowded` can features in use be left outside it."""
+    """One round. A `crowded` working set cannot grow further, so features in use may lie outside it."""
 
     def work(task: Task, window: Window, working: WorkingSet, dual: Array) -> tuple[Answer, Group]:
         before, slot = working.members, working_set.slots_of(working, design.shape[1])
@@ -162,7 +160,7 @@ def _iterate(window: Window, members: Array, dual: Array, known: Array) -> Itera
 def _admit(
     design: Design, task: Task, window: Window, working: WorkingSet, slot: Array
 ) -> tuple[WorkingSet, Array]:
-    """Swap blocks until the features in use are inside, and for a while longer if violators are not."""
+    """Swap in blocks until every feature in use has a slot. Violators get up to `SWAPS_PER_ROUND` swaps."""
     capacity = len(working.members)
     protected = window.used & (window.used.sum() < capacity)
     priority = jnp.where(protected, jnp.inf, window.score)
@@ -188,7 +186,7 @@ def _goals(
     if working.columns is not None:
         usual = (ADMM_STEPS if admm else SWEEPS) * (2 if capacity <= WHOLE else 1)
         budget = max(usual, min(check_cost, LONG_ROUND))
-        # On a hard problem a short round is a poor guide to the next working set, and undoes its own work.
+        # Lengthen a hard problem's rounds. Short ones choose the next working set badly, and undo progress.
         budget = jnp.where(window.age > SHORT_ROUNDS * budget, window.age // 2, budget)
     target = round_target(task, window, partial=working.columns is not None and check_cost < CHEAP_CHECK)
     longest = jnp.minimum(task.limits.max_steps - window.age, LONGEST_ROUND // capacity**2)

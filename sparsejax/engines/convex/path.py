@@ -24,7 +24,7 @@ from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Answer, Record, Window, open_window, record_round, slide
 
 TRIAL_STEPS = 300  # Bounds the work that is lost if gradient steps do not converge.
-WIDE = 8  # Lanes, whose product with a block of genotypes costs more than decoding it.
+MANY_LANES = 8  # From this many, a product with a block of genotypes costs more than decoding the block.
 
 Rounds = Any  # `GramRounds` or `GradientRounds`.
 Solve = Callable[[Design, Task, Array | None], Record]
@@ -87,7 +87,7 @@ def solve_path(design: Design, tasks: Task, start: Array | None, plan: Plan | No
 
 
 def _solve(plan: Plan, design: Design, tasks: Task, start: Array | None) -> Record:
-    """For one α on a small X, gradient steps usually finish before a Gram matrix could be built."""
+    """If the plan has both kinds of round, try gradient steps first, which often need no Gram matrix."""
     gradients, gram, *_ = plan.convex
 
     def by_gram(tasks: Task, start: Array | None) -> Record:
@@ -108,7 +108,7 @@ def _solve(plan: Plan, design: Design, tasks: Task, start: Array | None) -> Reco
 
     if plan.problems == 1 or not plan.in_turns:
         return finish(tasks, start, record)
-    # A trace holds the memory of a branch that it never takes, so the problems share one working set in turn.
+    # A trace allocates memory even for a branch that is not taken. Looping needs only one working set's.
     return lax.map(lambda problem: take(finish(*take(problem, None)), 0), (tasks, start, record))
 
 
@@ -125,12 +125,13 @@ def _init(design: Design, tasks: Task, starts: Array | None, rounds: Rounds) -> 
 def _check(
     design: Design, tasks: Task, progress: Progress, answers: Answer, grams: Array | None, in_turns: bool
 ) -> Progress:
-    """It is compiled apart from a round's work, which is compiled once for each capacity that is needed."""
-    # Problems that fill in missing calls differently can share a decoding only at twice the arithmetic.
+    """Test the lanes on all features, and slide the window. One program serves every capacity."""
+    # Problems that impute missing genotypes by different means need twice the arithmetic if they are checked
+    # together. With many lanes, it is cheaper to decode X again for each problem.
     in_turns = (
         in_turns
         and grams is None
-        and progress.window.alpha.shape[1] >= WIDE
+        and progress.window.alpha.shape[1] >= MANY_LANES
         and design.with_common_mean(tasks.problem.mean) is not design
     )
 
@@ -157,7 +158,7 @@ def _check(
 
 
 def _merging_vmap(solve: Solve, plan: Plan) -> Solve:
-    """`solve`, except that a `vmap` over y alone becomes more problems of one batch, on one Gram matrix."""
+    """`solve`, except that a `vmap` over y alone is solved as one batch, which may share a Gram matrix."""
     wrapped = jax.custom_batching.custom_vmap(lambda *arguments: solve(*arguments))
 
     @wrapped.def_vmap
@@ -173,7 +174,7 @@ def _merging_vmap(solve: Solve, plan: Plan) -> Solve:
 
         problem, over_designs = batched[1].problem, any(jax.tree.leaves(batched[0]))
         differ = over_designs or problem.root_weight or problem.basis or problem.scale
-        if not (differ or jax.export.is_symbolic_dim(size)):  # A plan needs to know the size.
+        if not (differ or jax.export.is_symbolic_dim(size)):  # A plan needs a concrete number of problems.
             record = map_blocks(merged, jnp.arange(size), plan.signals_at_once(size))
         else:
             record = jax.vmap(solve, jax.tree.map(lambda b: 0 if b else None, batched))(*arguments)

@@ -77,7 +77,7 @@ def minimize(
 def minimize_together(
     quadratic: Quadratic, start: Iterate, target: Array, max_steps: Array, method: str
 ) -> tuple[Iterate, Array]:
-    """The same for P problems on one Gram matrix, as P × W lanes. All else has a leading axis P."""
+    """The same for P problems on one Gram matrix, as P × W lanes. Other arrays have a leading axis P."""
     problems, width = target.shape
 
     def merge(field: Array) -> Array:
@@ -98,7 +98,7 @@ def minimize_together(
 
 
 def _extrapolate(quadratic: Quadratic, loop: _Loop) -> Iterate:
-    """Go on along the last chunk's move as far as pays. This disposes of a nearly flat direction at once."""
+    """A line search along the last chunk's move, which crosses a nearly flat direction in one jump."""
     (coef, correlation, dual, loss), move, response = loop[:3]
     lengths = jnp.array(EXTRAPOLATIONS, coef.dtype)[:, None]
     slope, curvature = jnp.sum(move * correlation, axis=0), jnp.sum(move * response, axis=0)

@@ -1,8 +1,8 @@
 """How far a point is from its minimum, and whether that is near enough.
 
-The measure is the duality gap, or what `Penalty.duality` offers in its place. It must be within `tol` of the
-empty model's objective. That is no test where the empty model is very poor, as with large counts or one huge
-effect. So it must also be within `tol` × `slack` of the point's own objective.
+The measure is the duality gap, or what `Penalty.duality` offers in its place. It must be at most `tol` × the
+empty model's objective. That is too lax where the empty model is very poor, as with large counts or one huge
+effect. So it must also be at most `tol` × `slack` times the point's own objective.
 """
 
 from typing import NamedTuple
@@ -21,21 +21,21 @@ from sparsejax.penalties.base import Penalty, total
 MARGIN = 0.85  # Points finish this far inside `tol`, so that a gap recomputed in float64 still meets it.
 # The `slack` of a path function and of a fold. For a point that an estimator may return it is 1.
 SLACK = 30.0
-# Over the empty model's objective: the least gap that is asked for unless `tol` is less, and that a
-# derivative needs. Rounding may put either out of reach, so in float32 they are tried for only so many steps.
+# These gaps are shares of the empty model's objective. The test on a point's own objective asks for no less
+# than the first, and a derivative needs the second.
 RESOLUTION = {"float32": 3e-6, "float64": 1e-13}
 GAP_FOR_DERIVATIVES = {"float32": 3e-6, "float64": 1e-10}
-PATIENCE = 500
+PATIENCE = 500  # Steps, after which a point gives up on a gap that rounding may have put out of reach.
 
 
 class Certificate(NamedTuple):
-    """What one pass over X says of W lanes."""
+    """The duality gaps of W lanes, and what else is found in the same pass over X."""
 
-    gradient: Array  # (D, *outputs, W) minus the loss's.
+    gradient: Array  # (D, *outputs, W) minus the gradient of the loss.
     loss: Array
     objective: Array
     gap: Array
-    rounding: Array  # How much of a gap the dtype may hide, or invent.
+    rounding: Array  # An estimate of the rounding error in `gap`.
 
 
 def certify(
@@ -57,7 +57,8 @@ def certify(
     error = epsilon(coef) * root(total(((problem.root_weight * datafit.curvature(linear) * linear) ** 2).T))
     rounding, penalty = error * total(jnp.abs(coef)), task.penalty.value(coef, alpha)
     if datafit.has_straight_parts:
-        # They are charged in proportion to 1 − scale. At a small α, rounding alone would keep that too large.
+        # Where a loss is linear, the gap grows in proportion to 1 − scale. At a small α, rounding alone would
+        # keep that too large, so allow for it.
         scale = jnp.minimum(scale + divide(rounding, penalty), 1)
     gap = share + datafit.dual(problem, linear, residual, jnp.expand_dims(scale, range(1, linear.ndim)))
     return Certificate(gradient, loss, loss + penalty, gap, rounding)
@@ -78,9 +79,9 @@ def squared_gap(penalty: Penalty, alpha: Array, coef: Array, gradient: Array, lo
 
 
 def goal(task: Task, objective: Array, steps: Array) -> Array:
-    """The gap at which a point may stop, over the empty model's objective, once it has taken `steps`.
+    """The gap at which a point that has taken `steps` may stop, as a share of the empty model's objective.
 
-    At the default `tol` a feature or two may be wrongly in or out, which ruins a derivative.
+    A derivative needs a smaller one, since at the default `tol` a feature or two may be wrongly in or out.
     """
     limits, name = task.limits, objective.dtype.name
     patient = steps < jnp.minimum(PATIENCE, limits.max_steps)
@@ -94,7 +95,8 @@ def verdict(task: Task, objective: Array, gap: Array, rounding: Array, steps: Ar
     """The status of points that have taken `steps`."""
     limits, spent = task.limits, steps >= task.limits.max_steps
     status = jnp.where(spent, Status.MAX_STEPS, RUNNING)
-    # More steps cannot help a point whose gap is mostly rounding. Only least squares knows that in advance.
+    # More steps cannot help a point whose gap is mostly rounding error. Only for least squares is the
+    # estimate of that error reliable from the start.
     hopeless = rounding > MARGIN * limits.tol * task.null_loss
     hopeless &= task.datafit.quadratic | (steps > PATIENCE)
     status = jnp.where((hopeless | spent) & (gap <= 5 * rounding), Status.ILL_CONDITIONED, status)
@@ -105,22 +107,22 @@ def verdict(task: Task, objective: Array, gap: Array, rounding: Array, steps: Ar
 
 
 def separates(task: Task, alpha: Array, coef: Array, loss: Array) -> Array:
-    """Whether a fit has no finite minimum: it has every row right, and the penalty no longer holds it."""
+    """Whether a fit has no finite minimum: it classifies every row correctly, and the penalty is flat."""
     # One row on the wrong side would cost log 2 by itself.
     lightest = jnp.min(jnp.where(task.problem.root_weight > 0, task.problem.root_weight**2, 1))
     return task.penalty.lets_go(coef, alpha) & (loss < jnp.log(2) * lightest)
 
 
 def _lacks_digits(task: Task, objective: Array, gap: Array) -> Array:
-    """Whether float32's best leaves a point far from its own minimum. In float64 such a fit is exact."""
+    """Whether a float32 gap is still large beside the point's own objective. Float64 always passes."""
     allowed = 10 * jnp.maximum(task.limits.tol, 1e-4) * task.limits.slack
     return (gap.dtype == jnp.float32) & (divide(gap, objective) > allowed)
 
 
 def _least_squares(penalty: Penalty, alpha: Array, coef: Array, gradient: Array, loss: Array) -> Certificate:
     # The target and the columns have unit length, so only columns that cancel make `coef` longer than 1. The
-    # gradient's error grows with that length, and the gap's is ‖coef‖₁ times the gradient's. Unless that is
-    # added, a lucky round would pass for a proof.
+    # gradient's error grows with that length, and the gap's is ‖coef‖₁ times the gradient's. That is added
+    # to the gap, or a favourable rounding error could pass for convergence.
     rounding = 2 * epsilon(coef) * jnp.maximum(jnp.sqrt(total(coef**2)) - 1, 0) * total(jnp.abs(coef))
     gap = squared_gap(penalty, alpha, coef, gradient, loss) + rounding
     return Certificate(gradient, loss, jnp.maximum(loss, 0) + penalty.value(coef, alpha), gap, rounding)

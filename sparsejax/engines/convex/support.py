@@ -20,21 +20,21 @@ from sparsejax.kernels import newton
 from sparsejax.losses.datafit import EFFECT_SCALE, Datafit
 from sparsejax.penalties.elastic_net import ElasticNet
 
-SLOW = 400  # Steps.
+SLOW = 400  # Newton steps begin once a lane has taken this many first-order ones.
 MOST_COLUMNS = 512  # A larger support is left to the first-order steps.
 EXACT_COLUMNS = 128
 HELPING_STEPS, REFITTING_STEPS = 12, 50
 ROUGH_STEPS, ROUGH_KRYLOV_STEPS = 3, 100  # Above EXACT_COLUMNS, exact steps would cost dozens of rounds.
-KRYLOV_STEPS = 4  # For each unknown. Rounding makes it take more than one.
+KRYLOV_STEPS = 4  # For each unknown. One would do in exact arithmetic.
 REFITTING_KRYLOV_STEPS = 10_000
 
 
 def help_slow_lanes(
     design: Design, tasks: Task, windows: Window, answers: Answer, columns: int | None
 ) -> Answer:
-    """First-order steps crawl where a likelihood weighs rows very unevenly, as when classes separate.
+    """Add Newton steps on this many `columns`; or with None, on as many as the slow lanes use.
 
-    The help is on so many `columns`; or with None, on as many as the slow lanes use.
+    First-order steps are slow where a likelihood weighs rows very unevenly, as when classes separate.
     """
     if tasks.datafit.quadratic or not design.has_columns:
         return answers
@@ -43,7 +43,8 @@ def help_slow_lanes(
         return once(any_slow, lambda: _help(design, tasks, windows, answers, columns), answers)
     sizes = np.asarray(windows.used).sum(axis=1)[np.asarray(windows.age) >= SLOW]
     if not len(sizes) and tasks.datafit.loss.has_straight_parts:
-        sizes = np.zeros(1, int)  # Most such fits need help somewhere, so the first one compiles it for all.
+        # Most fits of such a loss need Newton steps at some point, so compile them during the first.
+        sizes = np.zeros(1, int)
     if not len(sizes) or sizes.min() > MOST_COLUMNS * 0.75:
         return answers
     capacity = min(round_up(sizes.max() * 4 // 3 + 16, 1, 128), MOST_COLUMNS, design.shape[1])
@@ -81,9 +82,9 @@ def refit(
 ) -> tuple[Array, Array, Array]:
     """One problem's unpenalised fits on each `support` (L, K) among `members` (K,). Index D is padding.
 
-    `start` (L, *outputs, D) and the results are plain: the coefficients, the intercepts and the status.
-    Duplicate columns share their move from the start. So that classes which separate have a finite fit, the
-    effects of a likelihood have a weak normal prior.
+    `start` (L, *outputs, D) is in the plain problem's units, as are the coefficients and intercepts that are
+    returned with the status. Duplicate columns move equally from `start`. A likelihood's effects get a weak
+    normal prior, so that classes which separate have a finite fit.
     """
     columns = problem.padded_columns(design, members)
     columns, count = jnp.concatenate([columns, problem.basis]), len(members)

@@ -14,7 +14,7 @@ from sparsejax.engines.convex.stopping import MARGIN, Certificate, goal, separat
 from sparsejax.engines.convex.task import Task
 from sparsejax.engines.direct.least_squares import Solution
 
-REDUCTION = 0.003  # How far a round on a partial working set need bring a lane's gap down.
+REDUCTION = 0.003  # A round on a partial working set may end once it has cut the gap by this factor.
 
 
 class Answer(NamedTuple):
@@ -37,7 +37,7 @@ class Window(NamedTuple):
     intercepts: Array
     certificate: Certificate
     age: Array  # The most steps that any lane has taken.
-    score: Array  # (D,) each feature's rank for the working set: above 1, it needs a place.
+    score: Array  # (D,) each feature's priority for the working set. Above 1, it is in use or a violator.
     used: Array  # (D,) whether some lane has it in its support.
 
 
@@ -46,7 +46,7 @@ class Record(NamedTuple):
 
     coef: Array  # (L, *outputs, D)
     intercepts: Array  # (L, *outputs, 1 + kept)
-    gap: Array  # Over the empty model's objective.
+    gap: Array  # As a share of the empty model's objective.
     steps: Array
     status: Array
 
@@ -59,7 +59,10 @@ def empty_record(task: Task) -> Record:
 
 
 def open_window(design: Design, task: Task, start: Array | None, width: int) -> tuple[Window, Record, Answer]:
-    """The lanes before any step. A `start` (L, *outputs, D) gives each point a lane, unless L is 1."""
+    """The lanes before any step. A `start` (L, *outputs, D) gives each point a lane of its own.
+
+    A `start` with a single row is used by every lane.
+    """
     record, problem, points = empty_record(task), task.problem, len(task.alphas)
     width = points if start is not None and len(start) == points else min(points, width)
     zeros = functools.partial(jnp.zeros, dtype=design.dtype)
@@ -89,7 +92,7 @@ def open_window(design: Design, task: Task, start: Array | None, width: int) -> 
 def round_target(task: Task, window: Window, partial: bool) -> Array:
     """(W,) the gap at which each lane may end this round."""
     target = MARGIN / 2 * goal(task, window.certificate.objective, window.age) * task.null_loss
-    if partial:  # The working set may still lack features, so check on them before a lane has spent much.
+    if partial:  # The working set may still lack features, so check them all before solving it precisely.
         target = jnp.maximum(target, REDUCTION * window.certificate.gap)
     return jnp.where(window.position < len(task.alphas), target, jnp.inf)
 
@@ -113,7 +116,7 @@ def record_round(
         beyond = jnp.cumsum(status == Status.TOO_DENSE) > 0
         status = jnp.where(beyond & (status == RUNNING), Status.TOO_DENSE, status).astype(jnp.int32)
     if task.limits.max_size is not None:
-        # A support may shrink again along a path, but not from far past the cap.
+        # A support may shrink again along a path, so give up on denser points only well past `max_size`.
         hopeless = jnp.sum(_over_outputs(answer.coef != 0), axis=0)[lane] > 1.25 * task.limits.max_size + 4
         beyond = points > jnp.min(jnp.where(touched & hopeless & (status != RUNNING), points, len(points)))
         status = jnp.where(beyond & (status == RUNNING), Status.MAX_SIZE, status).astype(jnp.int32)
@@ -121,7 +124,7 @@ def record_round(
 
 
 def slide(task: Task, record: Record, window: Window, answer: Answer, certificate: Certificate) -> Window:
-    """Move the lanes on to the unfinished points. A new point starts where the densest lane stands."""
+    """Move the lanes on to the unfinished points. A new point starts from the densest lane's solution."""
     points, width = len(task.order), len(window.position)
     position = _assign(record, width)
     busy, source = position < points, jnp.arange(width, dtype=jnp.int32)

@@ -36,7 +36,7 @@ def empty(design: Design, capacity: int, with_gram: bool, with_inverse: bool) ->
 
 
 def all_features(design: Design, problem: Problem, capacity: int, with_inverse: bool) -> WorkingSet:
-    """Their Gram matrix is built a block at a time so that X is not copied."""
+    """A working set of every feature. Its Gram matrix is built in blocks, so that X is not copied."""
     members, features = jnp.arange(capacity, dtype=jnp.int32), design.shape[1]
     gram = map_blocks(
         lambda index: problem.correlate(design, problem.columns(design, index)), members[:features], 128
@@ -70,7 +70,7 @@ def swap_block(
     capacity, features = len(working.members), len(priority)
     size = min(swap_size(capacity), features)
     slots = strongest(-jnp.take(priority, working.members, fill_value=-1), size)
-    # Scatters are slow to compile, so all but the columns are written by selecting.
+    # Scatters are slow to compile, so all but the columns are written with `jnp.where`.
     placement = jnp.arange(capacity)[:, None] == slots
     rank = jnp.sum(placement * jnp.arange(1, size + 1, dtype=jnp.int32), axis=1) - 1
     offered = rank >= 0
@@ -110,7 +110,7 @@ def shifted_inverse(gram: Array) -> Array:
 
 
 def _replace(inverse: Array, slots: Array, outside: Array, inside: Array, placement: Array) -> Array:
-    """The inverse after new columns take `slots` (B,), by a Schur complement each way.
+    """The inverse after new columns take `slots` (B,): one Schur complement removes, and another adds.
 
     Their products are `outside` (K, B) with the columns that stay, and `inside` (B, B) with each other.
     `placement` (K, B) is `slots` as a mask.

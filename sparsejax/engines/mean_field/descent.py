@@ -26,7 +26,7 @@ class Descent(NamedTuple):
     moves: Array  # (MEMORY, D) changes in w.
     responses: Array  # (MEMORY, D) the fall in `update` that each move caused.
     ages: Array  # (MEMORY,) from 0, for the newest pair.
-    gain: Array  # The step length that suits directions the pairs have not seen.
+    gain: Array  # The scale of the initial inverse Hessian: the step length in directions outside the pairs.
     damping: Array  # 1, or less after a step that raised the free energy.
     ceiling: Array  # What the next free energy must stay below: an average of the recent ones.
 
@@ -53,7 +53,8 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
     move = descent.damping * _direction(descent)
 
     def damped(value: Array, wanted: Array, slope: Array) -> Array:
-        # A variance moves m too, so while w is far off its update can lead uphill. A retry must not.
+        # A variance also changes m, so its update can raise the free energy while w is far from converged.
+        # When a rejected step is retried, hold such a variance still.
         ratio = wanted / value
         uphill = (descent.damping < 1) & ((ratio - 1) * slope > 0)
         return value * jnp.where(uphill, 1, ratio**descent.damping)
@@ -61,7 +62,7 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
     variances = jax.tree.map(damped, old.variances, old.wanted, old.slopes)
     new = evaluate(design, model, old.effect + move, variances)
 
-    # Where the energy is flat or concave, assume a slight curvature: the next step is then long.
+    # Where the energy is concave, use the curvature's absolute value, so that L-BFGS still descends.
     response = jnp.where(jnp.isfinite(old.free_energy), old.update - new.update, 0)
     slope, length = jnp.sum(new.metric * move * response), jnp.sum(new.metric * move**2)
     curvature = divide(slope, length)

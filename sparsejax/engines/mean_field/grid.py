@@ -1,8 +1,8 @@
 """Taking a whole grid of mean-field lanes to their fixed points, for a batch of problems.
 
 Lanes of all problems form one pool. Each block of steps goes to the first few that are unfinished, so sparse
-lanes, which converge in a few steps, do not ride along with dense ones. The free energy is linear in γ, so
-once all have converged each γ can score every other lane's state for free, adopt a better one, and go on.
+lanes, which converge in a few steps, do not keep stepping beside dense ones. The free energy is linear in γ,
+so once all have converged, each γ can cheaply score every other lane's state, adopt a better one, and go on.
 """
 
 import functools
@@ -29,7 +29,7 @@ STEPS_PER_BLOCK = 16
 MOST_STEPS, MOST_ENTRIES = 256, 2**36
 SLOW_STEPS = 32  # A lane that has taken this many goes on with a working set.
 STEPS_BETWEEN_WORKING_SETS = 4
-ADOPTIONS = 3
+ADOPTIONS = 3  # The most times that a lane restarts from another's state.
 
 
 class Grid(NamedTuple):
@@ -59,7 +59,7 @@ class Lanes(NamedTuple):
 class _Pool(NamedTuple):
     running: Lanes
     best: Lanes
-    adopted_energy: Array  # (P, L) what an offer must beat: the last one taken.
+    adopted_energy: Array  # (P, L) the free energy of the state last adopted, which the next must beat.
     rounds_left: Array
     finished: Array
     demand: Array  # The room that slow lanes want in a working set: 0 if none is slow, −1 if all are done.
@@ -100,9 +100,9 @@ def _init(lanes: Lanes, adopts: np.ndarray) -> _Pool:
 def _advance(design: Design, grid: Grid, pool: _Pool, narrows: Array, width: int, capacity: int) -> _Pool:
     # A block lasts as long as its slowest lane. So lanes that have not begun go first, and those that outlast
     # a block then meet in later ones. Next comes the densest γ, whose neighbours need about as many steps.
-    priority = 100 * (pool.running.steps == 0) + jnp.arcsinh(grid.gammas)  # The second is far below 100.
+    priority = 100 * (pool.running.steps == 0) + jnp.arcsinh(grid.gammas)  # arcsinh keeps γ's term below 100.
     index = next_lanes(pool.finished, width, priority)
-    # With this few still running, the block gives way to waiting lanes or to a narrower block.
+    # End the block early once only this few lanes are running, if others are waiting or it can be narrowed.
     few = narrower(width) * (narrows | (jnp.sum(~pool.finished) > width))
     lanes, demand = _run_block(design, grid, index, take(pool.running, index), few, capacity)
     running = put(pool.running, index, lanes)
@@ -158,7 +158,7 @@ def _run_block(
 
 
 def _adopt(gammas: Array, pool: _Pool) -> _Pool:
-    """Record what the lanes reached, then restart each one that another's state would serve better."""
+    """Record what the lanes reached, then restart any for which another's state has a lower free energy."""
 
     def converged_energy(lanes: Lanes) -> Array:
         return jnp.where(lanes.status == Status.CONVERGED, lanes.free_energy, jnp.inf)

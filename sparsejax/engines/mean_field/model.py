@@ -1,8 +1,8 @@
 """What one mean-field lane minimises: the garrote of `kernels.garrote`, alone or with additions.
 
-A slab on w is a ridge λ on each column (`core.slab`), which is one more row for each. Paired mean field is
-the garrote on those longer columns, scaled back to unit length, with γ less ½ ln(1 + 1/λ). The slab's width
-is then one more unknown.
+A slab on w is a ridge λ on each column (`core.slab`), or X augmented with the rows of diag(√λ). Paired
+mean field is the garrote on those longer columns, scaled back to unit length, with γ less ½ ln(1 + 1/λ). The
+slab's width is then one more unknown.
 
 With a `likelihood`, its loss takes the place of ‖r‖² / 2σ² and its gradient that of r / σ², and σ² is held at
 one over its mean curvature (docs/garrote.md derives this).
@@ -24,7 +24,7 @@ from sparsejax.losses.datafit import EFFECT_SCALE, Likelihood
 
 
 class Variances(NamedTuple):
-    """The scalar unknowns, or one number about each."""
+    """The two scalar unknowns. The same tuple holds their updates and their derivatives."""
 
     noise: Array
     width: Any  # The slab's, if there is one.
@@ -70,15 +70,15 @@ class Model(NamedTuple):
         return jax.nn.sigmoid(log_odds) * self.problem.free
 
     def ridge(self, variances: Variances) -> Array | float:
-        """λ."""
+        """(D,) λ, or 0 with no slab."""
         return 0.0 if self.slab is None else self.slab.ridge / variances.width
 
     def squared_length(self, variances: Variances) -> Array | float:
-        """Of each column with its ridge: 1 + λ."""
+        """The squared length of each augmented column: 1 + λ."""
         return 1 + self.ridge(variances)
 
     def net_prior(self, variances: Variances) -> Array:
-        """The prior log-odds, less the price of the slab's width."""
+        """The prior log-odds, less the Occam penalty for the slab's width."""
         if self.slab is None:
             return self.prior
         return self.prior - jnp.log1p(divide(1.0, self.slab.ridge / variances.width)) / 2
@@ -98,7 +98,7 @@ class Model(NamedTuple):
 
     @property
     def noise_floor(self) -> Array:
-        """It keeps rounding error from being taken for an effect, on data with no noise."""
+        """The least noise variance. On noise-free data it keeps rounding error from passing for an effect."""
         return self.problem.samples * (16 * epsilon(self.problem.samples)) ** 2
 
     def misfit(self, error: Array, noise: Array) -> Array:
@@ -106,7 +106,7 @@ class Model(NamedTuple):
 
 
 class Point(NamedTuple):
-    """A state, with what one pass over X says about it."""
+    """A state, with its updates and its free energy."""
 
     effect: Array  # (D,) w.
     variances: Variances
@@ -121,7 +121,7 @@ class Point(NamedTuple):
 
 
 def evaluate(design: Design, model: Model, effect: Array, variances: Variances) -> Point:
-    """What the equations ask of w and of the variances, and the free energy where they stand."""
+    """The fixed-point updates of w and of the variances, and the free energy before those updates."""
     problem, noise, fit_of = model.problem, variances.noise, functools.partial(model.fit, design)
     ridge, squared = model.ridge(variances), model.squared_length(variances)
     length, precision = squared**0.5, problem.samples / noise

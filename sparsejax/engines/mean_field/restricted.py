@@ -17,11 +17,11 @@ from sparsejax.engines.mean_field.descent import Descent, begin_descent, descend
 from sparsejax.engines.mean_field.model import Model, Point, Variances, undamped_change
 
 MAX_STEPS = 64
-REDUCTION = 0.03  # Of the change. By then, the features held still have fallen behind.
+REDUCTION = 0.03  # Stop once the change has fallen by this factor, as the features held still are then stale.
 
 
 def room_wanted(model: Model, point: Point) -> Array:
-    """A few times the switches that are on. Unlike Σ m, Σ m² leaves out the many that are barely so."""
+    """Four slots for each switch that is on. Σ m² counts those, since Σ m includes many tiny inclusions."""
     return 1 + (4 * jnp.sum(model.inclusion(point.effect, point.variances) ** 2)).astype(jnp.int32)
 
 

@@ -1,6 +1,6 @@
 """Good subsets of every size, as starting points for mean-field lanes.
 
-With each switch fully on or off, the free energy is that of least squares plus a price for each feature.
+With each switch fully on or off, the free energy is that of least squares plus a penalty on each feature.
 Mean-field updates cannot swap a feature for a correlated, better one, because each is judged with the
 others held still. A floating search can: it adds the best feature, and removes one whenever that leaves the
 best subset yet seen of its size.
@@ -27,8 +27,8 @@ from sparsejax.engines.subsets.search import Log, Search, search_subsets
 from sparsejax.kernels.greedy import best_candidate, rss_decrease, rss_increase
 from sparsejax.kernels.subset import Choice, Subset
 
-LOOK_AHEAD = 8  # Features, beyond one and a half times the best size so far.
-MASKED = 3.0  # A gain in the log posterior.
+LOOK_AHEAD = 8  # The search stops this many features past 1.5 times the best size so far.
+LEAST_GAIN = 3.0  # In the log posterior, for a subset with masked effects to replace a start.
 
 
 class Starts(NamedTuple):
@@ -36,7 +36,7 @@ class Starts(NamedTuple):
 
     energy: Array  # (K + 1,) the free energy at γ = 0; infinite for sizes not reached.
     log: Log
-    searched: Any = None  # Whether a subset is from `with_masked_effects`, and so has no known neighbours.
+    searched: Any = None  # Whether `with_masked_effects` replaced a subset, which voids `change_bound`.
 
     def best_size(self, gamma: Array) -> Array:
         """The size of the best subset at prior log-odds `gamma`."""
@@ -45,8 +45,8 @@ class Starts(NamedTuple):
     def change_bound(self, model: Model, size: Array, gamma: Array) -> Array:
         """A bound on the change that the garrote's equations ask of that subset's least-squares fit.
 
-        No one switch lowers the free energy further than the best subset of the next size, up or down,
-        would. That bounds each m's distance from 0 or 1, and D of them together may move w.
+        Flipping one switch cannot give a lower free energy than the best subset of the next size, up or down.
+        That bounds each m's distance from 0 or 1, and the change in w is at most the sum over all D of them.
         """
         more, fewer = self.energy.at[size + 1].get(mode="fill", fill_value=jnp.inf), self.energy[size - 1]
         here, free = self.energy[size], model.problem.free
@@ -65,7 +65,7 @@ class Starts(NamedTuple):
 def find_starts(
     design: Design, models: Model, gamma: Array, size_limit: Array, capacities: Sequence[int]
 ) -> Starts:
-    """Search each of P models, whose `prior` is the offset alone, for subsets that pay at `gamma` (P,)."""
+    """Search each of P models, whose `prior` is the offset alone, for the best subsets at `gamma` (P,)."""
     rules = Floating(models, gamma, size_limit)
     for capacity in capacities:
         with progress_span(0, 0):
@@ -81,7 +81,7 @@ def with_masked_effects(
 ) -> Starts:
     """The starts with any far better subsets that `search` finds. It needs concrete arrays.
 
-    A target's folds are searched only if that paid on all its rows, which come before them.
+    A target's fit on all rows comes before its folds, which are searched only if that fit was improved.
     """
     design, found, masked = batch.design, jax.tree.map(np.array, starts), np.zeros(len(gamma), bool)
     models, gamma = jax.device_get((models, gamma))
@@ -95,7 +95,7 @@ def with_masked_effects(
         known = stepwise(design, model.problem, evidence, members)
         best = search.best(design, model.problem, evidence, known.members, prune=True)
         gain, size = evidence.log_posterior(best) - evidence.log_posterior(known), len(best.members)
-        masked[at] = gain > MASKED and size < len(own.energy)
+        masked[at] = gain > LEAST_GAIN and size < len(own.energy)
         if masked[at]:
             noise = max(model.known_noise or best.rss, evidence.least_rss)
             misfit = evidence.samples / 2 * (best.rss / noise + np.log(2 * np.pi * noise))
@@ -134,7 +134,7 @@ class Floating(NamedTuple):
         removals = self._misfit(subset.rss + rss_increase(subset)) + offsets - offsets.sum()
         removals = jnp.where(subset.filled, removals, jnp.inf)
         remove = jnp.min(removals) < energy[size - 1] - 0.01
-        # Features often pay only together, so look well past the best size so far.
+        # Features often help only together, so look well past the best size so far.
         best_size = Starts(energy, search.log).best_size(self.gamma)
         room = size + 1 <= jnp.minimum(self.size_limit, best_size + best_size // 2 + LOOK_AHEAD)
         feature = best_candidate(self.scores(subset, candidates), candidates)[1]

@@ -1,7 +1,7 @@
 """Running chains of `tempered_gibbs` as lanes, an epoch at a time, until their answers agree.
 
-Each epoch builds its least squares afresh, so that rounding does not gather. The first few only warm up: they
-learn the slab's width, and how many slots the chains need.
+Each epoch rebuilds its least-squares fit, so that rounding errors do not accumulate. The first few only warm
+up: they learn the slab's width, and how many slots the chains need.
 """
 
 import math
@@ -47,10 +47,10 @@ class Chains(NamedTuple):
     sums: Sums  # (P, C)
     states: States  # (P, C, EPOCHS_KEPT)
     width: Array  # (P,) the slab's.
-    epochs: Array  # (P,) that counted, or minus those of warm-up that are left.
+    epochs: Array  # (P,) epochs run since warm-up; negative during it.
     finished: Array  # (P,)
     demand: Array
-    progress: Array  # The share of its draws that each has made, as far as can be foreseen.
+    progress: Array  # (P,) the draws made, as a share of the estimated number needed.
 
 
 def run_chains(design: Design, request: Request, count: int) -> Chains:
@@ -92,7 +92,7 @@ def _init(request: Request, count: int, capacity: int) -> Chains:
         inside=zeros(features, dtype=bool),
         sums=Sums(zeros(), zeros(features), zeros(features), *[zeros()] * 4),
         states=States(zeros(*rows[:2]), zeros(*rows, dtype=jnp.int32), zeros(*rows), zeros(*rows)),
-        width=slab.width_for(problem.samples),  # At first it holds as much information as one row.
+        width=slab.width_for(problem.samples),  # Start from a unit-information prior.
         epochs=jnp.full(problems, -WARM_UP, jnp.int32),
         finished=~(problem.valid & jnp.isfinite(request.gammas)),
         demand=jnp.int32(0),
@@ -125,7 +125,7 @@ def _rules(request: Request, chains: Chains) -> tuple[TemperedGibbs, Array]:
 
 @kernel(donate=("chains",))
 def _absorb(request: Request, chains: Chains, walks: Walk, last: bool) -> Chains:
-    """An epoch in which a chain ran out of slots is run again with more, unless these are the `last`."""
+    """Add an epoch's results, or discard them if a chain ran out of slots below the `last` capacity."""
     walks = jax.tree.map(lambda field: field.reshape(*chains.inside.shape[:2], *field.shape[1:]), walks)
     crowded = (walks.largest.max(axis=1) >= chains.states.mean.shape[-1]) & jnp.logical_not(last)
 

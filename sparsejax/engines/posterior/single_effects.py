@@ -40,7 +40,7 @@ class SumOfEffects(NamedTuple):
     log_share: Array  # (D,) the prior probability of each position.
 
     def noise_for(self, error: Array) -> Array:
-        """The floor is the rounding of the expected error, which on noise-free data is all there is of it."""
+        """σ² for an expected squared error. The floor is for noise-free data, where that is all rounding."""
         return jnp.maximum(jnp.where(self.known_noise > 0, self.known_noise, error), 30 * epsilon(error))
 
 
@@ -51,7 +51,7 @@ class Effect(NamedTuple):
     mean: Array  # (D,)
     variance: Array
     prior: Array  # v. An effect with 0 is absent.
-    divergence: Array  # From its prior.
+    divergence: Array  # The Kullback-Leibler divergence from its prior.
 
     @property
     def coef(self) -> Array:
@@ -76,33 +76,36 @@ def single_effect(model: SumOfEffects, estimate: Array, prior: Array, noise: Arr
     problem = model.problem
     chex.assert_equal_shape([estimate, problem.scale])
     sampling = noise / problem.samples
-    kept, lost, squares = prior / (prior + sampling), sampling / (prior + sampling), estimate**2 / sampling
-    log_probability = log_softmax(problem, model.log_share + kept * squares / 2)
+    shrinkage, noise_share = prior / (prior + sampling), sampling / (prior + sampling)  # ρ and 1 − ρ.
+    squares = estimate**2 / sampling
+    log_probability = log_softmax(problem, model.log_share + shrinkage * squares / 2)
     probability = jnp.exp(log_probability) * problem.free
-    divergence = jnp.sum(probability * (log_probability - model.log_share + kept * lost * squares / 2))
-    divergence -= (jnp.log(lost) + kept) / 2
-    return Effect(probability, kept * estimate, kept * sampling, prior, divergence)
+    log_ratio = log_probability - model.log_share
+    divergence = jnp.sum(probability * (log_ratio + shrinkage * noise_share * squares / 2))
+    divergence -= (jnp.log(noise_share) + shrinkage) / 2
+    return Effect(probability, shrinkage * estimate, shrinkage * sampling, prior, divergence)
 
 
 def best_prior(model: SumOfEffects, estimate: Array, noise: Array) -> Array:
-    """v, or 0 if nothing does better. It is stationary where 1 − ρ is one over the mean of z² under α."""
+    """The best v, which may be 0. It is stationary where 1 − ρ is one over the mean of z² under α."""
     problem, sampling = model.problem, noise / model.problem.samples
     squares, shares = estimate**2 / sampling * problem.free, jnp.exp(model.log_share) * problem.free
     top = jnp.maximum(squares.max(), 1)
     below = squares - top
 
-    def newton(_: Array, lost: Array) -> Array:
-        weights = jnp.exp((1 - lost) * below / 2) * shares
+    def newton(_: Array, noise_share: Array) -> Array:
+        weights = jnp.exp((1 - noise_share) * below / 2) * shares
         total, first, second = jnp.sum(jnp.stack([weights, weights * below, weights * below**2]), axis=1)
         shortfall = divide(first, total)
         mean, spread = jnp.maximum(top + shortfall, 1), divide(second, total) - shortfall**2
-        # Short steps, from the largest ρ that can be stationary, do not jump past the first that is.
-        return jnp.clip(lost + (1 / mean - lost) / jnp.clip(1 - spread / (2 * mean**2), 0.25, 1), 1 / top, 1)
+        # Start at the largest possible ρ and limit the steps, so as not to pass the first stationary point.
+        step = (1 / mean - noise_share) / jnp.clip(1 - spread / (2 * mean**2), 0.25, 1)
+        return jnp.clip(noise_share + step, 1 / top, 1)
 
-    lost = lax.fori_loop(0, NEWTON_STEPS, newton, 1 / top)
-    average = jnp.sum(jnp.exp((1 - lost) * below / 2) * shares)
-    log_factor = (jnp.log(lost) + (1 - lost) * top) / 2 + jnp.log(average)
-    return jnp.where(log_factor > 1e-5, sampling * (1 - lost) / lost, 0)
+    noise_share = lax.fori_loop(0, NEWTON_STEPS, newton, 1 / top)
+    average = jnp.sum(jnp.exp((1 - noise_share) * below / 2) * shares)
+    log_factor = (jnp.log(noise_share) + (1 - noise_share) * top) / 2 + jnp.log(average)
+    return jnp.where(log_factor > 1e-5, sampling * (1 - noise_share) / noise_share, 0)
 
 
 def expected_error(problem: Problem, effects: Effect, fitted: Array) -> Array:
@@ -126,7 +129,7 @@ def solve_effects(
 ) -> Fit:
     """Fit `count` effects to each of P problems, from nothing or from coefficients `start` (P, E, D).
 
-    If `jointly`, each sweep begins by `_rescaled`, which the published method does not do.
+    If `jointly`, each sweep first rescales all effects together, which the published method does not do.
     """
     covariance, fits = _init(design, models, start, count)
     width = min(len(covariance), LANES)
@@ -139,7 +142,7 @@ def solve_effects(
 
 
 def uses_all(models: SumOfEffects, fits: Fit) -> bool:
-    """Whether some problem has no effect to spare: each of its own is at least two standard errors wide."""
+    """Whether some problem may need more effects: all of its own have √v above two standard errors."""
     prior, noise, samples = jax.device_get((fits.effects.prior, fits.noise, models.problem.samples))
     return bool(np.any(prior.min(axis=1) * samples > 4 * noise))
 
@@ -190,7 +193,7 @@ def _advance(
 def _rescaled(problem: Problem, fit: Fit) -> Fit:
     """The fit with each effect's means multiplied by the factors that together raise the ELBO most.
 
-    Sweeps alone trade size between effects on correlated columns very slowly. At an optimum, the factors
+    Sweeps alone are very slow to shift weight between correlated effects. At an optimum, the factors
     are all 1.
     """
     effects, gram = fit.effects, inner(fit.fitted, fit.fitted)
@@ -215,7 +218,7 @@ def _sweep(design: Design, model: SumOfEffects, covariance: Array, old: Fit) -> 
         effect = single_effect(model, estimate, prior, old.noise)
 
         def products() -> tuple[Array, Array]:
-            # Subnormal numbers would make them several times slower.
+            # Subnormal numbers would make these products several times slower.
             possible = effect.probability > epsilon(prior) ** 3
             fitted = problem.multiply(design, jnp.where(possible, effect.coef, 0))
             return fitted, problem.correlate(design, problem.project(fitted))
@@ -246,7 +249,7 @@ def log_softmax(problem: Problem, scores: Array) -> Array:
 
 
 def describe_effects(problem: Problem, effects: Effect, fitted: Array, noise: Array) -> dict[str, Array]:
-    """The fields of a result in the caller's units, but for those of every `Path`."""
+    """A result's fields in the caller's units, except those that every `Path` has."""
     scale, units = problem.target_scale, divide(problem.target_scale, problem.scale)
     present = effects.probability * (effects.prior > 0)[:, None]
     return {
@@ -270,12 +273,13 @@ class BestEffects(Optimum):
         prior = divide(point.prior_variance, problem.target_scale**2)
         noise = divide(point.noise_variance, problem.target_scale**2)
         noise = self.model.noise_for(noise)
-        kept = (prior / (prior + noise / problem.samples))[:, None]
-        estimate, precision = divide(problem.standardize(point.effect_mean), kept), problem.samples / noise
+        shrinkage = (prior / (prior + noise / problem.samples))[:, None]
+        estimate = divide(problem.standardize(point.effect_mean), shrinkage)
+        precision = problem.samples / noise
         weight = point.effect_inclusion * (point.effect_inclusion > epsilon(noise) ** 2)
-        curvature = weight * kept * precision * (1 + (1 - weight) * kept * precision * estimate**2)
+        curvature = weight * shrinkage * precision * (1 + (1 - weight) * shrinkage * precision * estimate**2)
         learnt = self.model.noise_for(0.99 * noise) < 0.995 * noise
-        of_priors = (prior > 0) * (self.model.known_prior == 0) * kept[:, 0] ** 2
+        of_priors = (prior > 0) * (self.model.known_prior == 0) * shrinkage[:, 0] ** 2
         of_logs = jnp.append(of_priors, learnt * problem.samples)
         logs = jnp.append(jnp.log(prior), jnp.log(noise) - ~learnt).clip(-1e4)
         return jnp.append(estimate, logs), divide(1.0, root(jnp.append(curvature, of_logs / 2)))

@@ -1,8 +1,8 @@
 """Running C chains on each of P problems, an epoch at a time, until their predictions agree.
 
-At first the ladder follows the noise down, as large effects are found. Once the noise has stopped falling
-the ladder is fixed, a few more epochs warm up, and the rest count. Chains that start alike may agree while
-all are still on their way. If they prove to be drifting, the count starts again, and runs twice as long.
+At first the slabs' variances are rescaled as large effects are found and the noise variance falls. Once it
+has settled they are fixed, a few more epochs warm up, and the rest count. Chains that start alike may agree
+before any has converged. So if they share a trend, their draws are discarded and twice as many are taken.
 """
 
 import functools
@@ -29,12 +29,12 @@ from sparsejax.engines.shrinkage.sweep import sweep, unit_of
 EPOCH = 10  # Sweeps.
 WARM_UP, MOST_SETTLING = 3, 30  # Epochs.
 FEWEST_DRAWS, ENOUGH_DRAWS, MOST_DRAWS = 80, 4000, 20_000  # For each chain.
-# Chains agree once the Monte Carlo variance of a prediction is the first share of the noise variance. Those
-# that disagree by more than the second go on beyond ENOUGH_DRAWS.
+# The Monte Carlo variance of a prediction, as a share of the noise variance. Chains stop below the first
+# value, and go on beyond ENOUGH_DRAWS only if they are above the second.
 AGREEMENT, TOLERABLE = 1e-3, 0.015
 DRIFT = 10.0  # Chains drift if their common trend has this many times the variance that chance would give it.
-CRAWLING = 1000  # Draws. Chains that would need more do better to be collapsed.
-KEPT_DRAWS, KEPT_SHARES = 8, 500  # For each chain: of all effects, and of the explained share.
+SLOW_MIXING = 1000  # If chains would need more draws than this, the collapsed sampler is faster.
+KEPT_DRAWS, KEPT_SHARES = 8, 500  # Draws stored for each chain: of all effects, and of the explained share.
 
 
 class Sums(NamedTuple):
@@ -47,15 +47,15 @@ class Sums(NamedTuple):
     width: Array
     background: Array  # Its share of the variance.
     explained: Array
-    rounding: Array  # How far it moved the RSS, in units of σ²/N.
+    rounding: Array  # How far rounding error moved the RSS, in units of σ²/N.
     enrichment: Array | None  # θ.
 
 
 class History(NamedTuple):
     """Sums (N,) over the epochs that count, of a mean over the chains."""
 
-    sums: Array  # Of the sum of predictions so far, which gives their trend.
-    moves: Array  # Of the square of an epoch's change in a prediction.
+    sums: Array  # Of the running sum of predictions. Summing twice gives their linear trend.
+    moves: Array  # Of the squared change in a prediction over an epoch.
 
 
 class Chains(NamedTuple):
@@ -65,16 +65,16 @@ class Chains(NamedTuple):
     prior: Prior
     sums: Sums
     history: History
-    draws: Array  # (KEPT_DRAWS, C, D) the last of recent epochs,
+    draws: Array  # (KEPT_DRAWS, C, D) the last draw of each recent epoch,
     draw_intercepts: Array  # with their intercepts.
     shares: Array  # (KEPT_SHARES, C) the explained share in recent sweeps.
-    epochs: Array  # That have been run,
-    first: Array  # and the first that counts. Until the noise settles, it moves ahead.
-    counted: Array  # Sweeps,
-    fewest: Array  # and how many there must be.
+    epochs: Array  # How many have been run.
+    first: Array  # The first epoch that counts. It is put off until the noise settles.
+    counted: Array  # The sweeps that count so far,
+    fewest: Array  # and the fewest that will do.
     disagreement: Array  # The Monte Carlo variance of a prediction, over the noise variance.
-    crawling: Array  # Whether it has shown that it would take very many draws.
-    progress: Array  # The share of its sweeps that it has made, as far as can be foreseen.
+    mixes_slowly: Array  # Whether the chains have not mixed, or would need over SLOW_MIXING draws.
+    progress: Array  # The sweeps made, as a share of the estimated number needed.
     finished: Array
 
 
@@ -103,11 +103,11 @@ def run_chains(
     if plan.shrinkage.collapse != "if slow" or rehearsing():
         return run(plan.shrinkage.collapse == "always")
 
-    def crawls(chains: Chains) -> bool:
-        return bool(np.asarray(chains.crawling).any())
+    def any_slow(chains: Chains) -> bool:
+        return bool(np.asarray(chains.mixes_slowly).any())
 
-    chains = run(False, lambda chains: not (np.asarray(chains.finished).all() or crawls(chains)))
-    return run(True) if crawls(chains) else chains
+    chains = run(False, lambda chains: not (np.asarray(chains.finished).all() or any_slow(chains)))
+    return run(True) if any_slow(chains) else chains
 
 
 @kernel(static=("count", "layout"))
@@ -124,13 +124,9 @@ def _init(design: Design, models: Model, starts: Array | None, count: int, layou
             level = jax.scipy.special.ndtri(share)
             intercepts += level * inner(problem.basis, problem.root_weight)
             samples *= (information := probit.information(level))
-            # A line through 0s and 1s has the slope of the first Newton step, in units of its error.
-            start, target, residual, noise = (
-                start / information**0.5,
-                0 * target + fitted / information**0.5,
-                0 * target,
-                one,
-            )
+            # Least squares on the 0s and 1s is the probit's first Newton step, up to this scale.
+            start, residual, noise = start / information**0.5, 0 * target, one
+            target = 0 * target + fitted / information**0.5
         factors = problem.free * (one if model.offset is None else jnp.exp(model.offset))
         features = jnp.maximum(problem.free.sum(dtype=design.dtype), 1)
         slabs = jnp.full(SLABS, jnp.maximum(WIDEST, jnp.max(start**2) / 2))
@@ -145,10 +141,9 @@ def _init(design: Design, models: Model, starts: Array | None, count: int, layou
         empty = ~problem.valid | (problem.target_scale == 0)
         learnt = None if model.annotations is None else Enrichment.start(count, model.annotations)
         others: Any = *[scalars] * 5, learnt and learnt.effects
+        chain = Chain(coef, nothing, component, target, residual, 0 * target, intercepts, parameters, learnt)
         return Chains(
-            chain=Chain(
-                coef, nothing, component, target, residual, 0 * target, intercepts, parameters, learnt
-            ),
+            chain=chain,
             prior=prior,
             sums=Sums(Expected(nothing, nothing, nothing), 0 * target, 0 * intercepts, *others),
             history=History(0 * problem.target, 0 * problem.target),
@@ -160,7 +155,7 @@ def _init(design: Design, models: Model, starts: Array | None, count: int, layou
             counted=jnp.int32(0),
             fewest=jnp.int32(FEWEST_DRAWS),
             disagreement=0 * one,
-            crawling=jnp.bool_(False),
+            mixes_slowly=jnp.bool_(False),
             progress=empty * one,
             finished=empty,
         )
@@ -172,13 +167,16 @@ def _init(design: Design, models: Model, starts: Array | None, count: int, layou
 def _from_ridge_if_better(
     design: Design, models: Model, rotated: collapsed.Rotated, chains: Chains
 ) -> Chains:
-    """Among collinear columns, chains that start from a few huge effects never give them up to the spike."""
+    """Start from a ridge fit where its evidence beats the sparse start's.
+
+    Among collinear columns, chains that start from a few huge effects never find the dense explanation.
+    """
 
     def choose(problem: Problem, own: collapsed.Rotated, prior: Prior, chain: Chain) -> Chain:
         width, noise, evidence = collapsed.best_ridge(design, problem, own, prior)
         size, rss = jnp.count_nonzero(chain.coef[:, 0]).astype(noise.dtype), chain.parameters.noise[0]
-        price = jnp.log(prior.samples) / 2 + jnp.log(prior.features / jnp.maximum(size, 1)) + 1
-        of_sparse = -(prior.samples - 1 - size) / 2 * jnp.log(rss) - size * price
+        occam_penalty = jnp.log(prior.samples) / 2 + jnp.log(prior.features / jnp.maximum(size, 1)) + 1
+        of_sparse = -(prior.samples - 1 - size) / 2 * jnp.log(rss) - size * occam_penalty
         ones, nothing = jnp.ones_like(chain.parameters.noise), 0 * chain.coef
         parameters = chain.parameters._replace(width=width * ones, noise=noise * ones)
         dense = chain._replace(
@@ -196,8 +194,8 @@ def _from_ridge_if_better(
 def _epoch(
     design: Design, models: Model, prepared: Any, key: Array, draws: Array, chains: Chains, width: int
 ) -> Chains:
-    """Of `width` problems, among which are all the unfinished ones. They may share what was `prepared`."""
-    # Those are at the same epoch. They share random numbers, and so do not depend on each other.
+    """An epoch of `width` problems, including all unfinished ones. They may share what was `prepared`."""
+    # All use the same random numbers for an epoch, so a problem's draws do not depend on its batch.
     key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), chains.epochs.max())
     common = take(prepared, 0)
 
@@ -220,7 +218,8 @@ def _sweep(key: Array, design: Design, model: Model, prepared: Any, draws: Array
     chain, expected, rounding = sweep(key, design, model, prepared, chains.prior, chains.chain, warming)
     _, width, noise = chain.parameters
     if not isinstance(prepared, collapsed.Rotated):
-        # At first a free spike would soak up the large effects, which single-site draws could not win back.
+        # Cap the spike's width at first, or it would absorb large effects that single-site draws could not
+        # move back to a slab.
         settling = (chains.epochs + WARM_UP < chains.first) & (chains.fewest == FEWEST_DRAWS)
         width = jnp.where(settling, jnp.minimum(width, noise / chains.prior.features), width)
         chain = chain._replace(parameters=chain.parameters._replace(width=width))
@@ -239,14 +238,11 @@ def _sweep(key: Array, design: Design, model: Model, prepared: Any, draws: Array
         enrichment=chain.enrichment and chain.enrichment.effects,
     )
     counts = ~warming & ((draws == 0) | (chains.counted < draws))
+    is_slot = jnp.arange(KEPT_SHARES) == chains.counted % KEPT_SHARES
     return chains._replace(
         chain=chain,
         sums=jax.tree.map(lambda total, term: total + counts * term, chains.sums, sums),
-        shares=jnp.where(
-            counts & (jnp.arange(KEPT_SHARES) == chains.counted % KEPT_SHARES)[:, None],
-            explained,
-            chains.shares,
-        ),
+        shares=jnp.where(counts & is_slot[:, None], explained, chains.shares),
         counted=chains.counted + counts,
     )
 
@@ -290,14 +286,14 @@ def _end_epoch(design: Design, model: Model, draws: Array, old: Chains, new: Cha
         first=jnp.where(again, old.epochs + 1 + WARM_UP, old.first + falling),
         fewest=jnp.where(again, 2 * count, old.fewest),
         disagreement=jnp.maximum(disagreement, drift),
-        crawling=(count >= FEWEST_DRAWS) & (draws == 0) & ((needed > CRAWLING) | (unmixed > 1)),
+        mixes_slowly=(count >= FEWEST_DRAWS) & (draws == 0) & ((needed > SLOW_MIXING) | (unmixed > 1)),
         progress=jnp.where(finished, 1, done).astype(disagreement.dtype),
         finished=finished,
     )
 
 
 def _is_falling(prior: Prior, before: Parameters, after: Parameters) -> Array:
-    """Whether large effects are still being found: the noise is then falling, or the noise and the spike."""
+    """Whether large effects are still being found, as shown by a fall in σ² or in σ² + Dτ²."""
 
     def levels(parameters: Parameters) -> Array:
         _, width, noise = parameters
@@ -314,11 +310,11 @@ def _errors(model: Model, chains: Chains, sums: Array) -> tuple[Array, Array, Ar
     differ or have drifted by more than they move in an epoch, which shows that they have not mixed.
     """
     count, weights = chains.counted.astype(sums.dtype), jnp.ones((), sums.dtype)
-    if (
-        model.cases is not None
-    ):  # The surer a class, the less an error in its liability moves its probability.
+    if model.cases is not None:
+        # The more certain a row's class, the less an error in its liability changes its probability.
         weights = probit.information(probit.linear_predictor(model.problem, chains.chain)).mean(axis=0)
-        weights *= 1 - divide(chains.sums.explained.mean(), count)  # A new row's is divided by its spread.
+        # A prediction for a new row divides the liability by its standard deviation, which shrinks the error.
+        weights *= 1 - divide(chains.sums.explained.mean(), count)
     epochs, noise = jnp.ceil(count / EPOCH), divide(chains.sums.noise.mean(), count)
     between = divide(jnp.sum(weights * jnp.var(sums, axis=0, ddof=1)), count**2)
     within = divide(jnp.sum(weights * chains.history.moves), 2 * epochs) + noise_floor(noise)

@@ -27,20 +27,20 @@ from sparsejax.engines.shrinkage.genome_passes import draw_explained, log_intens
 from sparsejax.engines.shrinkage.prior import SLABS, WIDEST, Parameters, Prior
 from sparsejax.engines.shrinkage.slots import EVENLY, Blocks, Genome, Slots, State, sweep, variances
 
-LEVELS = 256  # That the rows' λ are rounded to, on a log scale.
-RANK_STEP = 64  # Among many blocks, each is padded to a multiple of so many rows.
-FEWEST_SLOTS = 32  # That the arrays have room for, so that they seldom grow.
+LEVELS = 256  # The rows' eigenvalues λ are rounded to this many values, on a log scale.
+RANK_STEP = 64  # If there are many blocks, each is padded to a multiple of this many rows.
+FEWEST_SLOTS = 32  # The arrays have room for at least this many, so that they seldom grow and recompile.
 FEWEST_DRAWS = 40  # For each chain.
 FAVOURED = 256  # Proposals for each block.
 WARM_UP = 6  # Epochs, at least. They are half as long as those that count.
-KEPT_EPOCHS = 4  # Whose last draws are returned.
+KEPT_EPOCHS = 4  # The last draw of each of this many final epochs is returned.
 
 
 class Sample(NamedTuple):
-    """Posterior means, unless it says otherwise."""
+    """Posterior means, unless a field's comment says otherwise."""
 
     coef: np.ndarray  # (D,) of standardised variants.
-    inclusion: np.ndarray  # (D,) in the visible slabs.
+    inclusion: np.ndarray  # (D,) the probability of an effect in the visible slabs.
     draws: np.ndarray  # (some, D) of `coef`.
     explained: np.ndarray  # Draws of the share of the variance of y.
     enrichment: np.ndarray | None  # (A,) θ.
@@ -73,14 +73,15 @@ def sample_genome(
     count: int,
     draws: int,
 ) -> Sample:
-    """`count` chains of so many `draws`; or with 0, of as many as they need. An `offset` of −inf excludes."""
+    """`count` chains of `draws` each, or with 0 until they agree. An offset of −inf excludes a variant."""
     run = _start(design, target, offset, annotations, count)
     generator = np.random.default_rng(np.asarray(key))
-    marginal = _interest(run)
+    marginal = _next_effect_chances(run)
     interest, epochs, shares = marginal, 0, [0.0]
     while epochs < WARM_UP or (epochs < MOST_SETTLING and shares[-1] > 1.1 * shares[-2] + 1e-3):
         by_variant = _advance(run, key, epochs, _proposal(run, interest), generator, EPOCH // 2)[0]
-        interest = marginal + _interest(run) + _by_block(run, by_variant[:, 1].astype(float))
+        occupied = _normalize_blocks(run, by_variant[:, 1].astype(float))
+        interest = marginal + _next_effect_chances(run) + occupied
         epochs, shares = epochs + 1, [*shares, float(np.sum(run.state.slots.effect**2)) / count]
         report(0.4 * epochs / max(epochs + 1, WARM_UP))
 
@@ -153,24 +154,22 @@ def _advance(
 ) -> tuple[Any, ...]:
     """An epoch, and its sums over the sweeps: by variant, of the residual, of the spike's rows and of θ."""
     filled = np.sum(run.state.slots.component > 0, axis=1)
-    # A block has slots to spare, or it would limit its number of effects.
+    # Give each block spare slots, so that their number does not cap its effects.
     wanted = np.maximum(1.5 * (mean := filled.mean(axis=1)) + 2 * mean**0.5, filled.max(axis=1)) + 1
     run.slots = np.maximum(np.ceil(wanted).astype(int), 3 * run.slots // 4)
-    orders = {
-        rank: _groups(own, run.slots, run.plan.shrinkage.genome_blocks) for rank, own in run.ranks.items()
-    }
+    widest = run.plan.shrinkage.genome_blocks
+    orders = {rank: _groups(own, run.slots, widest) for rank, own in run.ranks.items()}
     parts = [_grouped(run, order, rank, proposal[0], generator) for rank, order in orders.items()]
     blocks, slots, left = zip(*parts, strict=True)
     state = run.state._replace(slots=slots, left=left)
 
-    def sweeps(state: State, team: int) -> Any:
-        numbers = map(np.int32, (2 * epoch + team, length))
+    def sweeps(state: State, half: int) -> Any:
+        numbers = map(np.int32, (2 * epoch + half, length))
         return jax.device_get(wait(_epoch(run.genome, blocks, proposal[1], state, key, *numbers)))
 
     can_halve = run.plan.in_turns and filled.shape[1] % 2 == 0
-    state, (by_variant, residual, of_spike, enrichment) = (
-        _in_teams(sweeps, state) if can_halve else sweeps(state, 0)
-    )
+    state, sums = _in_halves(sweeps, state) if can_halve else sweeps(state, 0)
+    by_variant, residual, of_spike, enrichment = sums
 
     def by_block(fields: Any, shape: tuple[int, ...]) -> np.ndarray:
         whole = np.zeros(shape, fields[0].dtype)
@@ -187,19 +186,19 @@ def _advance(
     return by_variant, *rows, 0 if enrichment is None else enrichment
 
 
-def _in_teams(sweeps: Callable[[State, int], Any], state: State) -> Any:
-    """A sweep's operations are too small for a CPU to share out, so each half of the chains has a thread."""
+def _in_halves(sweeps: Callable[[State, int], Any], state: State) -> Any:
+    """Give each half of the chains a thread, since a sweep's operations are too small to use two cores."""
 
     def along_chains(function: Callable[..., Any], axes: Any, *trees: Any) -> Any:
         return jax.tree.map(
             lambda axis, *own: jax.tree.map(functools.partial(function, axis), *own), axes, *trees
         )
 
-    def of_team(team: int) -> Any:
-        return sweeps(along_chains(lambda axis, x: np.split(np.asarray(x), 2, axis)[team], axes, state), team)
+    def of_half(half: int) -> Any:
+        return sweeps(along_chains(lambda axis, x: np.split(np.asarray(x), 2, axis)[half], axes, state), half)
 
     axes = State(slots=-1, left=2, parameters=0, enrichment=0)  # type: ignore[arg-type]
-    (first, (counts, *sums)), (second, (more_counts, *more_sums)) = in_threads(of_team, range(2))
+    (first, (counts, *sums)), (second, (more_counts, *more_sums)) = in_threads(of_half, range(2))
     state, sums = along_chains(
         lambda axis, *x: np.concatenate(x, axis), (axes, [2, 2, 0]), (first, sums), (second, more_sums)
     )
@@ -225,7 +224,7 @@ def _grouped(
         found[order < 0] = 0
         return found
 
-    # Effects take slots at random, as they would in equilibrium.
+    # Put the effects in random slots, as they are under the stationary distribution.
     old = Slots(*(of_groups(field).swapaxes(2, 3) for field in run.state.slots))
     old = Slots(*(pad_to(field, (max(most, field.shape[-1]),)) for field in old))
     sources = np.argsort(old.component == 0, axis=-1, kind="stable")[..., :most]
@@ -236,29 +235,29 @@ def _grouped(
     return Blocks(slots, *map(of_groups, fields)), new, of_groups(run.state.left[..., :rank])
 
 
-def _interest(run: _Run) -> np.ndarray:
-    """(D,) where in each block a further effect would be, with the odds flattened if they are extreme."""
+def _next_effect_chances(run: _Run) -> np.ndarray:
+    """(D,) the chance that a block's next effect is at each variant, tempered if the odds are extreme."""
     logs = np.asarray(log_intensity(run.genome, run.bins, run.state._replace(slots=None)), float).clip(-1e3)
     top = np.repeat(np.maximum.reduceat(logs, run.first), run.size)
-    return _by_block(run, np.exp((logs - top) / np.maximum(top / 10, 1)))
+    return _normalize_blocks(run, np.exp((logs - top) / np.maximum(top / 10, 1)))
 
 
-def _by_block(run: _Run, weights: np.ndarray) -> np.ndarray:
-    """Scaled to sum to 1 in each block that has any."""
+def _normalize_blocks(run: _Run, weights: np.ndarray) -> np.ndarray:
+    """`weights` (D,), scaled to sum to 1 in each block where they are not all 0."""
     return weights / np.repeat(np.add.reduceat(weights, run.first).clip(1e-300), run.size)
 
 
 def _proposal(run: _Run, interest: np.ndarray) -> tuple[np.ndarray, Any]:
-    """Each block's favoured variants, spaced evenly through its `interest` (D,); and ln q."""
+    """Each block's favoured variants, at even quantiles of its `interest` (D,); and ln q."""
     points = np.arange(len(run.size))[:, None] + (np.arange(FAVOURED) + 0.5) / FAVOURED
-    favoured = np.searchsorted(np.cumsum(_by_block(run, interest)), points).astype(np.int32)
+    favoured = np.searchsorted(np.cumsum(_normalize_blocks(run, interest)), points).astype(np.int32)
     chance = np.bincount(favoured.ravel(), minlength=len(interest)) * ((1 - EVENLY) / FAVOURED)
     chance += np.repeat(EVENLY / run.size, run.size)
     return favoured, jax.device_put(np.log(chance).astype(run.target.dtype))
 
 
 def _joined(states: list[State]) -> State:
-    """As the chains of one state, without their slots."""
+    """One state that holds the chains of all `states`, without their slots."""
     parameters = jax.tree.map(lambda *fields: np.concatenate(fields), *(state.parameters for state in states))
     return State(None, np.concatenate([state.left for state in states], axis=1), parameters, None)
 
@@ -282,9 +281,8 @@ def _epoch(
 
     def step(at: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
         state, (by_variant, *sums) = carry
-        state, by_variant = sweep(
-            jax.random.fold_in(key, at), genome, blocks, log_proposal, state, by_variant
-        )
+        own_key = jax.random.fold_in(key, at)
+        state, by_variant = sweep(own_key, genome, blocks, log_proposal, state, by_variant)
         _, width, noise = parameters = state.parameters
         solved = [
             left / variances(genome, parameters, own.bins)
@@ -294,8 +292,7 @@ def _epoch(
         learnt = state.enrichment and state.enrichment.effects
         return state, (by_variant, *jax.tree.map(jnp.add, sums, [*terms, learnt]))
 
-    nothing = jax.tree.map(
-        jnp.zeros_like, [list(state.left)] * 2 + [state.enrichment and state.enrichment.effects]
-    )
+    like = [list(state.left)] * 2 + [state.enrichment and state.enrichment.effects]
+    nothing = jax.tree.map(jnp.zeros_like, like)
     by_variant = jnp.zeros((len(log_proposal), 3), log_proposal.dtype)
     return lax.fori_loop(0, length, step, (state, (by_variant, *nothing)))

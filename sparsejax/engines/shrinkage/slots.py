@@ -1,4 +1,4 @@
-"""One sweep of C chains over a genome's summary statistics, at a cost that does not grow with their density.
+"""One sweep of C chains over a genome's summary statistics, at a cost independent of the density of variants.
 
 A block's rows are eigenvectors of its correlations, so the spike only adds τ²λ_k to the noise of row k, and
 is integrated out. What is left are the few effects in the slabs. They are a Poisson process over the
@@ -25,7 +25,7 @@ from sparsejax.engines.shrinkage.annotations import Annotations, Enrichment, dra
 from sparsejax.engines.shrinkage.prior import SLAB_SHAPE, SLABS, Parameters, Prior, draw_factor
 
 EVENLY = 0.25  # The share of proposals that are uniform over their block.
-PRIOR_ROWS = 50.0  # The noise variance has the prior of so many rows whose variance is 1.
+PRIOR_ROWS = 50.0  # The prior on the noise variance is worth this many rows of variance 1.
 
 
 class Genome(NamedTuple):
@@ -40,7 +40,7 @@ class Genome(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """G groups of W blocks. Those of a group are visited side by side, and have as many slots."""
+    """G groups of W blocks. Those of a group are visited side by side, and all have L slots."""
 
     slots: Any  # (G,) L.
     first: Any  # (G, W) the first variant,
@@ -70,21 +70,20 @@ class State(NamedTuple):
 class Tally(NamedTuple):
     """Sums over a sweep's slots."""
 
-    by_variant: (
-        Array  # (D, 3) effects, their number, and that in the visible slabs. It goes on across sweeps.
-    )
+    # (D, 3) the sum of effects, their number, and their number in visible slabs. It accumulates over sweeps.
+    by_variant: Array
     by_slab: Array  # (C, SLABS)
     annotated: Array  # (C, A) the effects' rows of annotations.
     squares: Array  # (bins, C) of `left`.
 
 
 def variances(genome: Genome, parameters: Parameters, bins: Array) -> Array:
-    """Of each row's noise and spike together: (..., K) to (..., C, K)."""
+    """Each row's variance from the noise and the spike, σ² + τ²λ: (..., K) to (..., C, K)."""
     return parameters.noise[:, None] + parameters.width[:, None] * genome.levels[bins][..., None, :]
 
 
 def log_weights(prior: Prior, odds: Array, score: Array, information: Array) -> tuple[Array, Array]:
-    """(SLABS, ...) ln λ_k BF_k, and the effect's variance given each slab. `odds` broadcast to that."""
+    """(SLABS, ...) ln λ_k BF_k, and the effect's variance given each slab. `odds` has a slab axis too."""
     slabs = prior.slabs.reshape(-1, *[1] * score.ndim)
     spread = slabs / (1 + slabs * information)
     return jnp.log(odds) + (score**2 * spread - jnp.log1p(slabs * information)) / 2, spread
@@ -98,7 +97,7 @@ def sweep(
     state: State,
     by_variant: Array,
 ) -> tuple[State, Array]:
-    """Every slot, and then the prior's parameters. `log_proposal` (D,) is ln q."""
+    """Draw every slot, and then the prior's parameters. `log_proposal` (D,) is ln q."""
     count, dtype = len(state.parameters.noise), by_variant.dtype
     columns = 0 if genome.annotations is None else len(genome.annotations.spreads)
     shapes = (count, SLABS), (count, columns), (len(genome.levels), count)
@@ -141,24 +140,21 @@ def _sweep_group(
         score, information = jnp.sum(rows * (left * precision * gains), -1), jnp.sum(rows**2 * weights, -1)
         logs, spread = log_weights(genome.prior, odds, score, information)
         others = filled - (old.component > 0)
-        logs += (
-            genome.offset[places] - log_proposal[places] - jnp.log(2 * (blocks.slots - others).astype(dtype))
-        )
+        vacant = (blocks.slots - others).astype(dtype)
+        logs += genome.offset[places] - log_proposal[places] - jnp.log(2 * vacant)
         if table is not None and state.enrichment is not None:
             learnt = jnp.sum(table.table[places].astype(dtype) * state.enrichment.effects, -1)
             logs += learnt.clip(-LARGEST_OFFSET, LARGEST_OFFSET)
         logs = jnp.where(blocks.size[:, None] > 0, lax.collapse(logs, 0, 2), -jnp.inf)
         choice = _choose(jnp.concatenate([jnp.zeros_like(logs[:1]), logs]), uniform[2])
         component, is_new = (choice + 1) // 2, (choice > 0) & (choice % 2 == 0)
-        variance = sum(
-            jnp.where(choice == 1 + k, each, 0) for k, each in enumerate(lax.collapse(spread, 0, 2))
-        )
+        spreads = lax.collapse(spread, 0, 2)
+        variance = sum(jnp.where(choice == 1 + k, each, 0) for k, each in enumerate(spreads))
         effect = variance * jnp.where(is_new, score[1], score[0]) + jnp.sqrt(variance) * ndtri(uniform[3])
         new = Slots(jnp.where(is_new, places[1], places[0]), component.astype(jnp.int8), effect)
         left -= effect[..., None] * jnp.where(is_new[..., None], rows[1], rows[0]) * gains
-        by_variant = by_variant.at[new.variant].add(
-            jnp.stack([effect, component > 0, visible[component]], -1)
-        )
+        terms = jnp.stack([effect, component > 0, visible[component]], -1)
+        by_variant = by_variant.at[new.variant].add(terms)
         slots = Slots(*(field.at[at].set(own) for field, own in zip(slots, new, strict=True)))
         return slots, left, others + (component > 0), by_variant
 
@@ -181,9 +177,8 @@ def _sweep_group(
 def _propose(blocks: Blocks, uniform: Array) -> Array:
     """Variants from q, for `uniform` (..., W, C)."""
     size, count = blocks.size[:, None], blocks.favoured.shape[1]
-    anywhere = blocks.first[:, None] + (uniform / EVENLY * size).astype(jnp.int32).clip(
-        0, jnp.maximum(size - 1, 0)
-    )
+    within = (uniform / EVENLY * size).astype(jnp.int32).clip(0, jnp.maximum(size - 1, 0))
+    anywhere = blocks.first[:, None] + within
     place = ((uniform - EVENLY) / (1 - EVENLY) * count).astype(jnp.int32).clip(0, count - 1)
     return jnp.where(uniform < EVENLY, anywhere, blocks.favoured[jnp.arange(len(size))[:, None], place])
 
@@ -221,14 +216,14 @@ def _draw_parameters(
         def log_density(factors: Array) -> Array:
             change = (factors[:, None] - 1) * jnp.where(is_width, width * levels, noise) / before
             fit = counts * jnp.log1p(change) - tally.squares / before * change / (1 + change)
-            # Confounding raises the noise above 1. A panel's faint directions would wrongly draw it below.
+            # σ² may exceed 1, by confounding. It may not fall below, as the panel's smallest eigenvalues
+            # would wrongly pull it there.
             of_noise = -PRIOR_ROWS / 2 * (jnp.log(factors) + 1 / (factors * noise))
             of_noise = jnp.where(factors * noise >= 1, of_noise, -jnp.inf)
             return jnp.where(is_width, prior.of_log_width(factors * width), of_noise) - fit.sum(axis=1) / 2
 
-        factor = draw_factor(
-            jax.random.fold_in(keys[2], at), log_density, width, 2 * 0.15 ** (at // 2).astype(width.dtype)
-        )
+        widest = 2 * 0.15 ** (at // 2).astype(width.dtype)
+        factor = draw_factor(jax.random.fold_in(keys[2], at), log_density, width, widest)
         return jnp.where(is_width, width * factor, width), jnp.where(is_width, noise, noise * factor)
 
     width, noise = lax.fori_loop(0, 6, draw_variances, state.parameters[1:])

@@ -28,7 +28,7 @@ from sparsejax.engines.subsets.rules import GreedyRule, Prices
 from sparsejax.engines.subsets.search import Log, Search, empty_log, search_subsets
 
 DEFAULT_SIZE = 100
-MOVES_PER_SLOT = 6  # Bounds SBR, which needs 2 or so on strongly correlated columns.
+MOVES_PER_SLOT = 6  # A cap on SBR's moves. It needs about 2 for each slot on strongly correlated columns.
 FEWEST_SLOTS, ENOUGH_SLOTS = 16, 128
 
 
@@ -38,11 +38,11 @@ class Searched(NamedTuple):
     log: Log
     prices: Prices
     finished: Array  # If it is false in the end, the search ran out of moves.
-    capacity: Array  # That of its latest run.
+    capacity: Array  # The number of slots in its latest run.
 
 
 def largest_size(data: Data) -> int:
-    """More features than this would be all of them, or would fit exactly."""
+    """The largest useful subset: every feature that is not kept, or as many as fit y exactly."""
     (rows, features), kept = data.shape, len(data.kept)
     return max(0, min(features - kept, rows - 1 - kept))
 
@@ -59,7 +59,7 @@ def explore(
     design, count, most = batch.design, len(batch.targets), plan_for(batch.design).search.most_lanes
     slots = min(max(padded_points(max_size), FEWEST_SLOTS), *design.shape)
     if design.shape == SMALL:
-        slots = min(SMALL)  # They all share one program, whatever their size.
+        slots = min(SMALL)  # Small problems then share one compiled program, whatever their `max_size`.
     max_moves = slots * (MOVES_PER_SLOT if method == "sbr" else 1)
     rows = 1 if max_rss is not None else max_moves + 1
     valid, rules, outcome = _make_rules(
@@ -69,7 +69,7 @@ def explore(
 
     capacities = [slots]
     if max_rss is not None or alphas is not None:
-        # Each capacity is compiled apart, which a few lanes do not repay.
+        # Each capacity needs its own program, so start small only if there are many lanes to repay that.
         capacities = ladder(FEWEST_SLOTS if count > 16 * FEWEST_SLOTS else ENOUGH_SLOTS, slots)
     for capacity in fallbacks(capacities):
         room = chunk_entries(design) // (2 * capacity * design.shape[0] + 8 * design.shape[1])
@@ -93,7 +93,7 @@ def describe(problem: Problem, log: Log, rows: Array, status: Array) -> dict[str
     """The fields that all greedy results have, for one lane's subsets at `rows` (L,) of its log."""
 
     def point(subset: Log, status: Array) -> dict[str, Array]:
-        # Finishing only the columns in use leaves the answer as the one array of size D.
+        # Convert only the columns in use, so that no temporary array of size D is needed.
         used, capacity = jnp.concatenate([subset.members, problem.kept]), len(subset.members)
         compact = problem._replace(
             scale=problem.scale[used],
@@ -151,7 +151,7 @@ def _any_waiting(outcome: Searched, capacity: int) -> Array:
 def _gather(
     rules: GreedyRule, outcome: Searched, capacity: int, size: int
 ) -> tuple[Array, GreedyRule, Array]:
-    """The next lanes to run, their rules, and which are idle. Those have an index past the last lane."""
+    """The next lanes to run, their rules, and which are idle. Idle ones get an out-of-range index."""
     idle = ~_waiting(outcome, capacity)
     (chunk,) = next_lanes(idle, size)
     return jnp.where(idle[chunk], len(idle), chunk), *take((rules, idle), chunk)

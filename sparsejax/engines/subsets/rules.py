@@ -1,7 +1,7 @@
 """The greedy methods as a rule for `search`: when each stops, and what it records on the way.
 
-Once no move pays at SBR's price, its subset is stable. The price then falls until the best addition pays, and
-the search goes on. So one search has a solution for every price.
+SBR's subset is stable once no move lowers RSS + price × size. The price then falls until the best addition
+would, and the search goes on. So one search has a solution for every price.
 """
 
 from typing import ClassVar, NamedTuple
@@ -19,7 +19,7 @@ from sparsejax.kernels.subset import Choice, Subset
 
 METHODS = ("sbr", "forward", "omp")
 
-EXACT_FIT = 100  # In rounding units: a residual this small is rounding error.
+EXACT_FIT = 100  # In machine epsilons: a residual this small is rounding error.
 
 
 def fits(rss: Array, max_rss: Array | float) -> Array:

@@ -54,18 +54,18 @@ class Rule(Protocol):
 
     @property
     def ridge(self) -> Array | None:
-        """As in `kernels.subset`. A search with one makes no plans."""
+        """As in `kernels.subset`. A search with a ridge does not plan its moves ahead."""
 
     def begin(self, rows: int) -> Any:
         """The memory, before the empty subset has been seen."""
 
     def scores(self, subset: Subset, candidates: Array) -> Array:
-        """How good each of the `candidates` is to add. Only plans need it."""
+        """How good each of the `candidates` is to add. Only planning ahead needs it."""
 
     def choose(self, search: Search, made: Array, candidates: Array) -> tuple[Choice, Array, Any]:
         """The next move, the row of the log that the subset goes in, and the new memory.
 
-        `made` is the sign of the move just made. If it is 0, choosing again must do no harm.
+        `made` is the sign of the move just made. It is 0 if the subset is unchanged, which must be harmless.
         """
 
 
@@ -149,12 +149,12 @@ def _plan(
     pool = strongest(rule.scores(subset, _everything(design)), size)
     columns = rule.problem.columns(design, pool)
 
-    def imagine(search: Search, _: None) -> tuple[Search, Move]:
+    def trial_move(search: Search, _: None) -> tuple[Search, Move]:
         move = _aim(design, rule, search)
         return _follow(rule, max_moves, search, move, inner(columns, move.direction), pool), move
 
     pooled = subset._replace(correlation=subset.correlation[pool], remaining=subset.remaining[pool])
-    moves = lax.scan(imagine, search._replace(subset=pooled), length=length)[1]
+    moves = lax.scan(trial_move, search._replace(subset=pooled), length=length)[1]
     return moves, rule.problem.correlate(design, moves.direction)
 
 
