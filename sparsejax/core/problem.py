@@ -179,9 +179,8 @@ def _make_problem(design: Design, y: Array, weights: Array, kept: Array, fit_int
         loadings = design.correlate(weigh(root_weight, basis), mean)
 
     constant_loadings = inner(root_weight, basis)
-    has_constant = fit_intercept | (
-        norm(root_weight - matmul(constant_loadings, basis)) < ROUNDING_LEVEL * rounding
-    )
+    unspanned = norm(root_weight - matmul(constant_loadings, basis))
+    has_constant = fit_intercept | (unspanned < ROUNDING_LEVEL * rounding)
 
     def length_after(removed: Array) -> Array:
         return jnp.where(valid, magnitude * root(1 - jnp.sum(divide(removed, magnitude) ** 2, axis=0)), 0)

@@ -67,12 +67,11 @@ def accelerate(
         # Cap the estimate, which rounding or an overflow may inflate. For squared error the cap is tr(XᵀX).
         observed = jnp.fmin(observed, len(coef) if quadratic else 4 * curvature)
         accepted, downhill = observed <= curvature, total(change * (new - coef)) >= 0
+        factor = jnp.where(accepted, jnp.where(observed > 0, 0.95, 1), 1.5)
         motion = Motion(
             velocity=jnp.where(accepted, new - coef, velocity),
             age=jnp.where(accepted, downhill * (age + 1), age),
-            curvature=jnp.maximum(
-                jnp.where(accepted, jnp.where(observed > 0, 0.95, 1), 1.5) * curvature, observed
-            ),
+            curvature=jnp.maximum(factor * curvature, observed),
         )
         return (
             jnp.where(accepted, new, coef),
