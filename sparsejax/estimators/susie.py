@@ -24,9 +24,10 @@ from sparsejax.estimators.common.uncertainty import (
 )
 from sparsejax.inference.background import handicap
 from sparsejax.inference.effects import EffectFinder, Judged
+from sparsejax.inference.loci import Loci
 from sparsejax.inference.polygenic import Polygenic, backgrounds_of
 from sparsejax.inference.searched_susie import SearchedSusie
-from sparsejax.solvers.loci import Loci, LociPath
+from sparsejax.solvers.loci import LociPath
 from sparsejax.solvers.susie import Susie
 
 

@@ -16,7 +16,7 @@ from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.engines.posterior.stepwise import correlations
 from sparsejax.inference.background import Backgrounds
 from sparsejax.inference.effects import EffectFinder, Judged, effect_attributes, plain_variance
-from sparsejax.solvers.loci import Loci
+from sparsejax.inference.loci import Loci
 from sparsejax.solvers.shrinkage import is_small
 from sparsejax.solvers.susie import Susie
 
@@ -43,9 +43,9 @@ def large_effects(
 
 
 def placed_loci(data: Data, point: Any, susie: Susie, annotations: np.ndarray | None) -> dict[str, Any]:
-    """The same for a genome, whose large effects SuSiE places."""
+    """The same for a genome, whose large effects SuSiE places. A search would double the time."""
     log_odds = _prior_log_odds(susie.gamma_offset, annotations, point)
-    loci = Loci(dataclasses.replace(susie, gamma_offset=log_odds))
+    loci = Loci(dataclasses.replace(susie, gamma_offset=log_odds), searches=False)
     inclusion = np.asarray(loci.solve(data.batch(), None).inclusion)[0]
     support = leads(loci.rankings, inclusion[0])[None]
     return {"inclusion_": inclusion, "support_": support, "_sets": [loci.rankings]}
