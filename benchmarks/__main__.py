@@ -33,6 +33,7 @@ SUITES = (
     "knockoffs",
     "embedding",
     "operators",
+    "routes",
     "study",
     "genotypes",
     "accelerator",

@@ -69,7 +69,7 @@ def _regressions(settings: Settings) -> None:
     """Coordinate descent crawls on the columns of `as_lasso`, so the peer is the exact homotopy."""
     rows = []
     for name in REGRESSIONS:
-        job = _regression_job(name)
+        job = regression_job(name)
         task = as_lasso(*_regression(name), job().alphas)
         ours, peer = in_turns({"ours": job, "peer": functools.partial(lars, task)}, settings.repeats).values()
         jumps = np.diff(np.asarray(ours.result.coef, np.float64)), peer.result
@@ -77,7 +77,7 @@ def _regressions(settings: Settings) -> None:
         rows.append([name, ours.seconds, gaps[0], peer.seconds, gaps[1]])
     header = ["X", "ours (s)", "worst gap", "scikit-learn's LARS (s)", "worst gap"]
     table("50 alphas; the peer fits a lasso on the jumps", header, rows)
-    extra = first_call(_regression_job, "markers")
+    extra = first_call(regression_job, "markers")
     print(f"\nThe first call adds {extra.extra_seconds:.1f} s, and the peak is {extra.megabytes:.0f} MB.")
 
 
@@ -106,6 +106,6 @@ def _regression(name: str) -> tuple[np.ndarray, np.ndarray]:
     return X, signal + np.sqrt(signal.var() / 5) * np.random.default_rng(1).standard_normal(samples)
 
 
-def _regression_job(name: str) -> Job:
+def regression_job(name: str) -> Job:
     X, y = _regression(name)
     return functools.partial(sj.fused_lasso_path, X.astype(np.float32), y)

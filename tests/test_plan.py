@@ -60,7 +60,7 @@ def test_a_trace_has_few_sizes_and_no_steps_that_need_values():
     assert direct.convex.exact_steps and not traced.convex.exact_steps
     assert direct.mean_field.starts == (128, 320, 800) and traced.mean_field.starts == (128,)
     assert direct.mean_field.capacities == (0, 512, 1000) and traced.mean_field.capacities == (1000,)
-    assert len(direct.walk_capacities) > 1 == len(traced.walk_capacities)
+    assert len(direct.sampler_capacities) > 1 == len(traced.sampler_capacities)
     assert plan(100, 200).homotopy and not plan(100, 200, traced=True).homotopy
 
 

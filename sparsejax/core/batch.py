@@ -41,7 +41,7 @@ class Data:
     names: Any  # The labels of the columns of X, if it has any,
     target_names: Any  # and of y.
     loss: Loss
-    observed: Outcome  # All that was observed but y.
+    observed: Outcome  # The outcome's other fields; its y is unset.
     fingerprints: Any = None  # Of the columns' labels, for the result.
     has_rows: bool = True  # False if the rows only stand in for summary statistics.
     repeats: Any = None  # As a `Dataset` has them.
@@ -57,12 +57,12 @@ class Data:
         return type(self.loss), type(self.design), self.design.shape, self.design.dtype
 
     def observations(self, target: int) -> np.ndarray:
-        """(N,) how many each row stands for."""
+        """(N,) the number of observations that each row represents."""
         own = np.ones(1) if self.repeats is None else self.repeats.reshape(self.shape[0], -1)[:, target]
         return pad_to(np.maximum(own, 1), self.design.shape[:1], 1)
 
     def outcome(self, targets: Any) -> Outcome:
-        """Only its y has an axis for the targets, if they are several."""
+        """The outcome of these targets. Only y has an axis for them."""
         return self.observed._replace(y=self.y[targets])
 
     def batch(self, targets: np.ndarray | None = None, row_weights: Any = 1) -> "Batch":
@@ -70,7 +70,8 @@ class Data:
         targets = np.arange(len(self.y)) if targets is None else targets
         weights = cast(self.weights[targets] * row_weights, self.design.dtype)
         same_rows = len(weights) == 1 or (not is_traced(weights) and bool((weights == weights[0]).all()))
-        if same_rows and len(weights) > 16:  # For fewer, sharing the columns' side is not worth a program.
+        # Compute the columns' statistics once. With 16 problems or fewer, that does not repay compiling.
+        if same_rows and len(weights) > 16:
             weights = weights[0]
         data = dataclasses.replace(self, design=self.design.laid_out())
         y = np.zeros((len(targets), self.y.shape[-1]), self.design.dtype) if self.outputs else self.y[targets]
@@ -82,13 +83,13 @@ class Data:
         return by_name(name, value, self.names, self.shape[1])
 
     def per_feature(self, name: str, value: Any, default: float) -> Any:
-        """The same as an array (D,) like the design's, with a `default` for None and for padding."""
+        """`by_feature`, padded to the design's (D,), with `default` for None and for padding."""
         shape, dtype = self.shape[1:], self.design.dtype
         value = np.full(shape, default, dtype) if value is None else self.by_feature(name, value)
         return pad_to(shaped(name, value, dtype, shape), self.design.shape[1:], default)
 
     def by_target(self, name: str, value: Any) -> Any:
-        """Likewise for each target."""
+        """An option for each target, in the order of y's columns if it has labels."""
         return by_name(name, value, self.target_names, len(self.y), "y") if self.target_shape else value
 
 
@@ -101,7 +102,7 @@ class Batch:
     targets: np.ndarray  # (P,), the target that each problem fits.
     row_weights: Any = 1  # (P, N) what its target's weights were multiplied by.
     same_rows: bool = False  # Whether all problems are known to have the same weights.
-    differentiated: bool = False  # Set by `grad`. Supports must then be exactly right, so solvers go further.
+    differentiated: bool = False  # Set by `grad`. Supports must be exactly right, so tolerances tighten.
     stacked: bool = False  # Set where a `vmap` over X has become a loop, so that this fit is one of many.
     returned: Any = False  # (P,) set by an estimator on the problems whose points it may return.
     staged: bool = False  # Whether the grid is fitted in stages, from sparse to dense.
@@ -138,7 +139,7 @@ class Batch:
         )
 
     def with_columns(self, path: P) -> P:
-        """Give a finished result what it needs of X to predict: its labels, and the means of its calls."""
+        """Give a result what it needs of X to predict: its labels, and the means for missing calls."""
         if (labels := self.data.fingerprints) is not None:
             labels = np.broadcast_to(np.array(labels, np.uint32), (*self.data.target_shape, len(labels)))
             path = dataclasses.replace(path, _fingerprints=labels)

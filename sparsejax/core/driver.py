@@ -23,7 +23,7 @@ from sparsejax.core.status import Status, mark_imprecise
 from sparsejax.core.tracing import fit_traced, with_origins
 
 LARGE_RESULT = 2**24  # Entries. Padding one, or taking it through the host, costs more than compiling.
-FEWEST_POINTS = 20  # A solver's own state takes the memory of about this many.
+FEWEST_POINTS = 20  # A solver's state takes about as much memory as this many points.
 
 
 class Job(NamedTuple):
@@ -52,7 +52,7 @@ class Run:
         batch, grid = self.batch, self.solver.grid(self.batch) if grid is None else grid
         batch.require_room(points := grid.shape[1])
         if pad and self.solver.pads_grid and grid.size * batch.design.shape[1] <= LARGE_RESULT:
-            # A solver skips the invalid points, and a repeated size is free.
+            # Pad with −inf, which solvers skip; or repeat the last subset size, which costs nothing.
             filling: Any = {"constant_values": -np.inf} if grid.dtype.kind == "f" else {"mode": "edge"}
             grid = np.pad(np.asarray(grid), ((0, 0), (0, padded_points(points) - points)), **filling)
         with (
@@ -97,7 +97,7 @@ def runs(
     """A problem for each of `targets` (P,), at most `room` in a chunk.
 
     `rows(chunk)` multiplies their weights. `returned` (P,) marks the fits that an estimator may return, and a
-    `staged` one carries its state from grid to grid. `rehearsal` is the first work, which is compiled ahead.
+    `staged` one carries its state from grid to grid. `rehearsal` first runs on zeros, to compile ahead.
     """
 
     def start(chunk: np.ndarray, wanted: int) -> Run:
@@ -128,7 +128,7 @@ def fit_path(solver: Solver, data: Data, at_once: int | None = None) -> Any:
         if tracing():
             return fit_traced(solver, data)
         data, count, parts = solver.adapt(data), len(data.y), []
-        # Room to spare lets the number of problems be padded, which only a small X makes cheap.
+        # On a small X, allow padding the number of problems, so that programs are reused.
         room = count * (2 if data.design.entries < hardware().cached_entries else 1)
         for run in runs(
             solver, data, np.arange(count), room if at_once is None else min(room, at_once), Run.solve
@@ -149,7 +149,7 @@ def fit_path(solver: Solver, data: Data, at_once: int | None = None) -> Any:
 
 
 def one_at_a_time(solve: Callable[[int], Any], count: int) -> Any:
-    """For a method that sizes its work by the data: the results of `solve(problem)`, joined."""
+    """For a method whose shapes depend on the data: the results of `solve(problem)`, joined."""
     end_rehearsal()
     parts = []
     for problem in range(count):

@@ -121,7 +121,7 @@ def block_width(finished: Any, width: int) -> int:
     return width
 
 
-def narrower(width: int) -> int:
+def narrowing_threshold(width: int) -> int:
     """The number of unfinished lanes at which a block of this `width` is replaced by a narrower one."""
     return width // hardware().narrowing
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.device.buckets import round_up
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.hardware import in_float64
 
 WORST = 1e100  # An error far above any model's, and with a finite square.
 
@@ -47,14 +47,14 @@ def perfect_fit(loss: Any, y: Any, start: Array) -> Array:
 
 def excess(loss: Any, y: np.ndarray, linear: np.ndarray) -> np.ndarray:
     """How far the loss of each row in L models is above that of a perfect fit: (L, N), in float64."""
-    with jax.enable_x64(True):
+    with in_float64():
         return np.asarray(_excess(loss, y, linear))
 
 
 def inverse_link(loss: Any, linear: np.ndarray) -> np.ndarray:
     """The y that each η fits perfectly; or η itself, for a loss of the residual y − η or of the margin yη."""
     padded = np.resize(linear, round_up(linear.size, 1, 256)).astype(float)
-    with jax.enable_x64(True):
+    with in_float64():
         return np.array(_inverse_link(loss, padded))[: linear.size].reshape(linear.shape)
 
 

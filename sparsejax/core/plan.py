@@ -190,7 +190,7 @@ class Plan:
         if self.entries < self.device.wide_block_entries:
             width = min(width, each * self.problems)
         # Up to four lanes share a pass over X at little cost, but each has its own working set.
-        saving = self.entries / (self.device.working_set_saving * SMALLEST_FIELD_SET * rows)
+        saving = self.entries / max(self.device.working_set_saving * SMALLEST_FIELD_SET * rows, 1)
         most_lanes = 0 if self.kind == "operator" else math.inf if saving >= 4 else math.floor(saving)
         largest = min(max(rows, SMALLEST_FIELD_SET), LARGEST_FIELD_SET)
         capacities = (largest,) if self.traced else (0, *ladder(SMALLEST_FIELD_SET, largest))
@@ -205,11 +205,15 @@ class Plan:
 
     @property
     def search(self) -> SearchPlan:
-        is_wide = self.is_large and self.kind != "operator" and self.shape[1] >= 4 * self.device.plan_pool
-        return SearchPlan(self.device.search_lanes, self.device.plan_length * is_wide, self.device.plan_pool)
+        is_wide = (
+            self.is_large and self.kind != "operator" and self.shape[1] >= 4 * self.device.lookahead_pool
+        )
+        return SearchPlan(
+            self.device.search_lanes, self.device.lookahead_moves * is_wide, self.device.lookahead_pool
+        )
 
     @property
-    def walk_capacities(self) -> tuple[int, ...]:
+    def sampler_capacities(self) -> tuple[int, ...]:
         """The sizes that the states of tempered Gibbs grow through."""
         most = min(LARGEST_WALK, *self.shape)
         return (min(TRACED_WALK, most),) if self.traced else tuple(ladder(SMALLEST_WALK, most))

@@ -27,6 +27,7 @@ FEWEST_TELLING = 10  # Variants far enough from 1/2 in both study and panel to s
 MOST_OPPOSED = 1 / 3  # Unrelated frequencies give 1/2, and other continents far less.
 REVERSED = 0.95
 FOLDED = 0.03  # In a column that never exceeds 1/2, more than this shows that it is the minor allele's.
+FEWEST_FAINT, LOPSIDED = 50, 0.4  # Variants with a z below 1; and a share of them, less 1/2.
 STATUSES = {
     "same": "used",
     **dict.fromkeys(("swapped", "flipped", "flipped and swapped"), "recoded"),
@@ -88,7 +89,23 @@ def match_study(study: Study, panel: Labels, frequency: np.ndarray, varies: np.n
     row, z = np.full(len(frequency), -1), np.zeros(len(frequency))
     row[place[found]] = np.flatnonzero(found)
     z[place[found]] = np.where(swapped, -study.z, study.z)[found]
+    _check_has_signs(study.z[found], swapped[found], frequency[place[found]])
     return Matched(reasons, row, z)
+
+
+def _check_has_signs(z: np.ndarray, swapped: np.ndarray, frequency: np.ndarray) -> None:
+    """Effects may all be positive, if each is for the allele that raises the trait.
+
+    Where they are near 0, that is as often the rarer allele as not, and as often the panel's counted one.
+    """
+    if ((z < 0).any() and (z > 0).any()) or (faint := (z != 0) & (np.abs(z) < 1)).sum() < FEWEST_FAINT:
+        return
+    shares = np.mean(np.array([swapped, swapped != (frequency < 0.5)])[:, faint], axis=1)
+    if (np.abs(shares - 0.5) > LOPSIDED).any():
+        raise ValueError(
+            "The effects all have one sign, yet their alleles are not those that would give them that sign. "
+            "So the signs were dropped. Pass the study's own signed effects, odds ratios or z scores."
+        )
 
 
 def _is_minor_frequency(study: Study, panel: Labels, matches: Matches, frequency: np.ndarray) -> bool:

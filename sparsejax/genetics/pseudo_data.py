@@ -223,5 +223,6 @@ def _check_explained(share: float) -> None:
     if share > MOST_EXPLAINED:
         raise ValueError(
             f"The clear effects alone would explain {share:.2g} times the variance of y. Check the sample "
-            "size, and that the effects and their standard errors are on one scale."
+            "size, that the effects and their standard errors are on one scale, and that the study "
+            "allowed for ancestry and relatives."
         )

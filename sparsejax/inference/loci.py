@@ -89,7 +89,7 @@ class Loci(Wrapper):
             if found.is_full and solver.grows and 4 * effects <= rank:
                 crowded.append(block)
             else:
-                yield block, LocusFit(*take(found[:2], 0), found.is_full)
+                yield block, take(found._replace(is_full=None), 0)
         if crowded:
             yield from self._fits(batch, design, offset, crowded, 2 * effects)
 

@@ -63,7 +63,7 @@ class Penalty(Pytree):
         """A convex penalty that touches this one at `coef` and is nowhere below it, for step `count`."""
         return self
 
-    def lets_go(self, coef: Array, alpha: Array) -> Array | bool:
+    def is_flat_at(self, coef: Array, alpha: Array) -> Array | bool:
         """(lanes,) whether it has levelled off, so that all of `coef` could grow at no cost."""
         return False
 

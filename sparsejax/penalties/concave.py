@@ -142,7 +142,7 @@ class Reweighted(Penalty):
         share = self.shape.slope(self.size * jnp.abs(coef), self._own(alpha)) / self._own(alpha)
         return self.net._replace(l1=self.net.l1 * share)
 
-    def lets_go(self, coef: Array, alpha: Array) -> Array:
+    def is_flat_at(self, coef: Array, alpha: Array) -> Array:
         return (self.near(coef, alpha).value(coef, alpha) == 0) & (total(jnp.abs(coef)) > 0)
 
     def prox(self, point: Array, alpha: Array, step: Array | float) -> Array:

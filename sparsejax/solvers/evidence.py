@@ -14,6 +14,7 @@ from sparsejax.core.batch import Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.compiling import kernel, wait
+from sparsejax.core.device.hardware import in_float64
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root
 from sparsejax.core.problem import Problem
 from sparsejax.core.slab import make_slab
@@ -91,7 +92,7 @@ def log_evidence(
                 raise ValueError(f"{name} is {named[name]}. Pass a finite, positive number.")
         raise ValueError("X holds NaN, an infinity or a value that is too large. Drop or impute it.")
     if not np.asarray(precise).all() and values.dtype == np.float32:
-        with jax.enable_x64(True):
+        with in_float64():
             values, _, precise = score(np.float64)
             values = jax.device_put(np.asarray(values, np.float32))
     if not np.asarray(precise).all():

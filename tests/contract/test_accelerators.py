@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import sparsejax as sj
+from sparsejax.core.device.hardware import in_float64
 from tests.contract.methods import EVERY_METHOD, PATHS, exact, wide_inputs
 from tests.contract.test_paths import assert_close
 
@@ -49,3 +50,14 @@ def test_the_garrote_forms_no_square_matrix_of_the_whole_problem():
     assert "1303x701" in program
     assert "701x701" not in program
     assert "1303x1303" not in program
+
+
+def test_float64_leaves_a_device_that_has_none(monkeypatch):
+    if len(devices := jax.local_devices(backend="cpu")) < 2:
+        pytest.skip("It needs two devices.")
+    monkeypatch.setenv("SPARSEJAX_TUNING", "tpu")
+    with jax.default_device(devices[1]):
+        for wanted, dtype, place in [(False, np.float32, devices[1]), (True, np.float64, devices[0])]:
+            with in_float64(wanted):
+                placed = jax.device_put(np.ones(2))
+            assert placed.dtype == dtype and placed.devices() == {place}

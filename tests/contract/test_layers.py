@@ -1,6 +1,7 @@
 """Solvers as layers of a model: many signals on one dictionary, with inputs as models hold them."""
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -152,3 +153,27 @@ def test_an_exported_layer_takes_a_batch_of_any_size(x64):
     layer = jax.export.export(jax.jit(lambda batch: encode(dictionary, batch, tol=1e-11).coef))(any_size)
     expected = Lasso(ALPHA, fit_intercept=False, tol=1e-12, max_iter=10**6).fit(dictionary, batch.T).coef_
     np.testing.assert_allclose(layer.call(batch[:5])[:, 0], expected[:5], atol=1e-5)
+
+
+def operations(jaxpr):
+    inner = jax.extend.core.jaxprs_in_params
+    return sum(1 + sum(map(operations, inner(equation.params))) for equation in jaxpr.eqns)
+
+
+# For the value, and for its gradient. Compiling takes time in proportion.
+BUDGETS = {
+    "lasso": (lambda X, y: sj.lasso_path(X, y, 0.1), 4000, 8500),
+    "garrote": (lambda X, y: sj.garrote_path(X, y, -6.0), 4300, 11_000),
+    "omp": (lambda X, y: sj.omp_path(X, y, 8), 2600, 6100),
+    "ridge": (lambda X, y: sj.ridge_path(X, y, 1.0), 2500, 7200),
+}
+
+
+@pytest.mark.parametrize("name", quick(list(BUDGETS), "lasso"))
+def test_a_traced_layer_stays_within_its_budget_of_operations(name):
+    def loss(X, y):
+        return jnp.sum(BUDGETS[name][0](X, y).coef ** 2)
+
+    given = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(64, 256), (64,)]]
+    for function, budget in zip([loss, jax.grad(loss)], BUDGETS[name][1:], strict=True):
+        assert budget / 2 < operations(jax.make_jaxpr(function)(*given).jaxpr) <= budget

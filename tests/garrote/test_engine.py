@@ -87,7 +87,7 @@ def test_starts_are_least_squares_fits_and_planning_changes_none(x64, monkeypatc
 
     plain = starts()
     # So small a pool makes most plans go wrong part of the way.
-    retune(monkeypatch, cached_entries=0, plan_length=7, plan_pool=12)
+    retune(monkeypatch, cached_entries=0, lookahead_moves=7, lookahead_pool=12)
     planned = starts()
     np.testing.assert_array_equal(planned.log.members, plain.log.members)
     assert_allclose(planned.energy, plain.energy)

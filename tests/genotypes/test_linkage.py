@@ -113,7 +113,16 @@ def test_a_lead_that_the_panel_lacks_is_named():
         sj.read_summary_statistics(frame, population()[2])
 
 
-@pytest.mark.parametrize("fault", ["dropped", "scrambled"])
+def test_a_file_whose_signs_were_dropped_is_refused():
+    frame = study(one_cause(100, 12))
+    is_rarer = people(500, 2).mean(axis=0) < 1
+    first, second = np.where(is_rarer, [["A"], ["G"]], [["G"], ["A"]])
+    for alleles in ({}, {"counted_allele": first, "other_allele": second}):
+        with pytest.raises(ValueError, match="signs were dropped"):
+            sj.read_summary_statistics(frame.assign(z=frame["z"].abs(), **alleles), population()[2])
+
+
+@pytest.mark.parametrize("fault", ["mostly dropped", "scrambled"])
 def test_signs_that_contradict_the_linkage_are_refused(fault):
     """Each third variant has a twin, and a mirror image."""
     generator, frame = np.random.default_rng(0), study(np.random.default_rng(1).normal(size=FEATURES))[:600]
@@ -122,9 +131,25 @@ def test_signs_that_contradict_the_linkage_are_refused(fault):
     frame = frame.assign(z=np.outer(frame["z"][::3], [1, 1, -1]).ravel())
     panel = sj.Genotypes(calls, VARIANTS[:600])
     assert (sj.read_summary_statistics(frame, panel).report["status"] == "used").mean() > 0.95
-    wrong = frame["z"] < 0 if fault == "dropped" else generator.random(600) < 0.2
+    wrong = (
+        (frame["z"] < 0) & (frame.index > 30) if fault == "mostly dropped" else generator.random(600) < 0.2
+    )
     with pytest.raises(ValueError, match="signs of the effects contradict the panel"):
         sj.read_summary_statistics(frame.assign(z=np.where(wrong, -1, 1) * frame["z"]), panel)
+
+
+def test_a_strong_effect_may_give_close_proxies_opposite_signs():
+    """They are uncorrelated with the cause but for the few people in whom they differ."""
+    generator = np.random.default_rng(0)
+    cause, base = generator.binomial(1, 0.5, (2, 2000))
+    differs = generator.random((2000, 100)) < 0.03
+    proxies = np.where(differs, cause[:, None] ^ (np.arange(100) % 2), base[:, None])
+    calls = np.int8(np.c_[cause, proxies])
+    z = 200 * np.corrcoef(calls.T)[0]
+    assert np.mean((z[1:-1] * z[2:] < 0) & (np.minimum(abs(z[1:-1]), abs(z[2:])) > 2)) > 0.2
+    frame = VARIANTS[:101].assign(z=z, n=10**7)
+    S = sj.read_summary_statistics(frame, sj.Genotypes(calls, VARIANTS[:101]))
+    assert (S.report["status"] == "used").all()
 
 
 def test_effects_that_are_all_for_the_raising_allele_are_used():

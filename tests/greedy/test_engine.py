@@ -20,7 +20,7 @@ def test_planning_ahead_changes_no_move(monkeypatch):
     assert (np.diff(np.asarray(one_at_a_time.support[0], int), axis=0) < 0).any()
 
     # So small a pool makes most plans go wrong part of the way.
-    retune(monkeypatch, cached_entries=0, plan_length=7, plan_pool=12)
+    retune(monkeypatch, cached_entries=0, lookahead_moves=7, lookahead_pool=12)
     planned = sj.sbr_path(X, targets, max_size=30)
     assert "_advance_by_plan" in str(jax.make_jaxpr(lambda y: sj.sbr_path(X, y, max_size=30))(targets))
     assert_array_equal(planned.support, one_at_a_time.support)

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import math
 import os
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -28,8 +29,8 @@ class Hardware(NamedTuple):
     working_set_saving: float  # How many times cheaper a mean-field step must be on a working set.
     narrowing: int  # A block gives way to one this many times narrower once the busy lanes fit in that.
     search_lanes: int  # Subset searches in a chunk.
-    plan_length: int  # Moves of a subset search that share one pass over X.
-    plan_pool: int  # The features among which those moves are planned.
+    lookahead_moves: int  # Moves of a subset search that share one pass over X.
+    lookahead_pool: int  # The features among which those moves are planned.
     gibbs_block: int  # Features that a sampler draws together.
     collapsed_at_once: int  # Up to this size of its rotated X, adaptive shrinkage integrates the spike out,
     collapsed_entries: int  # and up to this size it does so once single-site draws have proved to crawl.
@@ -49,6 +50,7 @@ class Hardware(NamedTuple):
     shares_memory: bool  # Whether its arrays are the host's. If not, X is never transposed or copied on it.
     fast_float64: bool  # If not, estimators do what they can in float32.
     compiler_options: tuple[tuple[str, Any], ...]
+    has_float64: bool = True  # If not, work that needs it goes to the host.
     unpacked_calls: int = 2**23  # Genotypes that the host holds unpacked at a time.
     memory_bytes: float = math.inf  # What a fit may count on, if that is less than the machine has.
     cache_bytes: float = 5e8  # Of compiled programs on disk.
@@ -68,8 +70,8 @@ CPU = Hardware(
     working_set_saving=8,  # For each of up to four lanes: they share a pass over X, but not a working set.
     narrowing=4,
     search_lanes=256,  # Enough for efficient products, and few enough to stay in the cache.
-    plan_length=24,  # Two dozen vectors cost little more than a few.
-    plan_pool=512,
+    lookahead_moves=24,  # Two dozen vectors cost little more than a few.
+    lookahead_pool=512,
     gibbs_block=256,
     collapsed_at_once=2**18,
     collapsed_entries=2**25,
@@ -102,8 +104,8 @@ ACCELERATOR = Hardware(
     working_set_saving=float("inf"),  # Its lanes take their steps one after another.
     narrowing=2,
     search_lanes=2**20,
-    plan_length=1,
-    plan_pool=512,
+    lookahead_moves=1,
+    lookahead_pool=512,
     gibbs_block=2048,
     collapsed_at_once=2**22,
     collapsed_entries=2**26,
@@ -129,7 +131,7 @@ ACCELERATOR = Hardware(
         # 0.10 it sends a dropped index into the next lane.
     ),
 )
-RECORDS = {"cpu": CPU, "gpu": ACCELERATOR}
+RECORDS = {"cpu": CPU, "gpu": ACCELERATOR, "tpu": ACCELERATOR._replace(has_float64=False)}
 
 
 def device() -> Any:
@@ -140,7 +142,8 @@ def device() -> Any:
 
 def hardware() -> Hardware:
     """The record of the device in use, with any changes that `SPARSEJAX_TUNING` asks for."""
-    return _tuned("cpu" if device().platform == "cpu" else "gpu", os.environ.get("SPARSEJAX_TUNING", ""))
+    platform = device().platform
+    return _tuned(platform if platform in RECORDS else "gpu", os.environ.get("SPARSEJAX_TUNING", ""))
 
 
 @functools.cache
@@ -160,6 +163,15 @@ def _tuned(name: str, setting: str) -> Hardware:
                 "memory_bytes=8e9 with commas between them, or unset it."
             )
     return RECORDS[name]._replace(**changes)
+
+
+@contextlib.contextmanager
+def in_float64(wanted: bool = True) -> Iterator[None]:
+    """Set JAX's precision. A TPU only imitates float64, so such work goes to the host's CPU."""
+    moves = wanted and not hardware().has_float64
+    chosen = jax.local_devices(backend="cpu")[0] if moves else jax.default_device.value
+    with jax.enable_x64(wanted), jax.default_device(chosen):
+        yield
 
 
 def beside(arrays: Any) -> contextlib.AbstractContextManager[Any]:

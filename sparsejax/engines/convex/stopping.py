@@ -110,7 +110,7 @@ def separates(task: Task, alpha: Array, coef: Array, loss: Array) -> Array:
     """Whether a fit has no finite minimum: it classifies every row correctly, and the penalty is flat."""
     # One row on the wrong side would cost log 2 by itself.
     lightest = jnp.min(jnp.where(task.problem.root_weight > 0, task.problem.root_weight**2, 1))
-    return task.penalty.lets_go(coef, alpha) & (loss < jnp.log(2) * lightest)
+    return task.penalty.is_flat_at(coef, alpha) & (loss < jnp.log(2) * lightest)
 
 
 def _lacks_digits(task: Task, objective: Array, gap: Array) -> Array:

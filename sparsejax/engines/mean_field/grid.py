@@ -15,7 +15,16 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, rehearsing
-from sparsejax.core.lanes import block_width, lane_block, narrower, next_lanes, once, put, select, take
+from sparsejax.core.lanes import (
+    block_width,
+    lane_block,
+    narrowing_threshold,
+    next_lanes,
+    once,
+    put,
+    select,
+    take,
+)
 from sparsejax.core.plan import MeanFieldPlan
 from sparsejax.core.status import RUNNING, Status
 from sparsejax.core.working_set import grow
@@ -103,7 +112,7 @@ def _advance(design: Design, grid: Grid, pool: _Pool, narrows: Array, width: int
     priority = 100 * (pool.running.steps == 0) + jnp.arcsinh(grid.gammas)  # arcsinh keeps γ's term below 100.
     index = next_lanes(pool.finished, width, priority)
     # End the block early once only this few lanes are running, if others are waiting or it can be narrowed.
-    few = narrower(width) * (narrows | (jnp.sum(~pool.finished) > width))
+    few = narrowing_threshold(width) * (narrows | (jnp.sum(~pool.finished) > width))
     lanes, demand = _run_block(design, grid, index, take(pool.running, index), few, capacity)
     running = put(pool.running, index, lanes)
     pool = pool._replace(running=running, finished=running.status != RUNNING)

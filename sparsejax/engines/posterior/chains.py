@@ -54,7 +54,7 @@ class Chains(NamedTuple):
 
 
 def run_chains(design: Design, request: Request, count: int) -> Chains:
-    capacities = plan_for(design, request).walk_capacities
+    capacities = plan_for(design, request).sampler_capacities
 
     def advance(capacity: int, chains: Chains) -> Chains:
         rules, idle = _rules(request, chains)

@@ -17,6 +17,7 @@ from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.hardware import in_float64
 from sparsejax.core.lanes import select
 from sparsejax.core.linalg import epsilon, inner, matmul
 from sparsejax.core.plan import plan_for
@@ -57,7 +58,7 @@ def enumerate_posterior(design: Design, setting: Setting, gammas: np.ndarray) ->
     levels = plan_for(design).enumerated_levels
 
     def at(width: float) -> Posterior:
-        with jax.enable_x64(True):
+        with in_float64():
             tally = _tally_subsets(gram, evidence.at_width(width), offset, levels)
         posterior = _mix(tally, gammas, width)
         # Each model's error is yᵀy − yᵀXβ, which is linear in its coefficients.

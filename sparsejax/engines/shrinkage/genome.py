@@ -25,7 +25,7 @@ from sparsejax.engines.shrinkage.annotations import Annotations, Enrichment
 from sparsejax.engines.shrinkage.chains import AGREEMENT, ENOUGH_DRAWS, EPOCH, MOST_SETTLING
 from sparsejax.engines.shrinkage.genome_passes import draw_explained, log_intensity, measure, spike_effects
 from sparsejax.engines.shrinkage.prior import SLABS, WIDEST, Parameters, Prior
-from sparsejax.engines.shrinkage.slots import EVENLY, Blocks, Genome, Slots, State, sweep, variances
+from sparsejax.engines.shrinkage.slots import UNIFORM_SHARE, Blocks, Genome, Slots, State, sweep, variances
 
 LEVELS = 256  # The rows' eigenvalues λ are rounded to this many values, on a log scale.
 RANK_STEP = 64  # If there are many blocks, each is padded to a multiple of this many rows.
@@ -251,8 +251,8 @@ def _proposal(run: _Run, interest: np.ndarray) -> tuple[np.ndarray, Any]:
     """Each block's favoured variants, at even quantiles of its `interest` (D,); and ln q."""
     points = np.arange(len(run.size))[:, None] + (np.arange(FAVOURED) + 0.5) / FAVOURED
     favoured = np.searchsorted(np.cumsum(_normalize_blocks(run, interest)), points).astype(np.int32)
-    chance = np.bincount(favoured.ravel(), minlength=len(interest)) * ((1 - EVENLY) / FAVOURED)
-    chance += np.repeat(EVENLY / run.size, run.size)
+    chance = np.bincount(favoured.ravel(), minlength=len(interest)) * ((1 - UNIFORM_SHARE) / FAVOURED)
+    chance += np.repeat(UNIFORM_SHARE / run.size, run.size)
     return favoured, jax.device_put(np.log(chance).astype(run.target.dtype))
 
 

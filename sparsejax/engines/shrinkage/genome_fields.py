@@ -31,7 +31,8 @@ def genome_fields(
     if interval[0] > 1:
         raise ValueError(
             f"The variants would explain {sample.explained.mean():.2g} times the variance of y. Check the "
-            "sample size, and that the panel is of the study's population and has its covariates."
+            "sample size, that the study allowed for ancestry and relatives, and that the panel is of its "
+            "population and has its covariates (panel.with_components)."
         )
     shifts, explained = sample.draws, min(sample.explained.mean(), 1)
     shifts -= sample.coef

@@ -24,7 +24,7 @@ from sparsejax.core.problem import LARGEST_OFFSET
 from sparsejax.engines.shrinkage.annotations import Annotations, Enrichment, draw_enrichment
 from sparsejax.engines.shrinkage.prior import SLAB_SHAPE, SLABS, Parameters, Prior, draw_factor
 
-EVENLY = 0.25  # The share of proposals that are uniform over their block.
+UNIFORM_SHARE = 0.25  # The share of proposals that are uniform over their block.
 PRIOR_ROWS = 50.0  # The prior on the noise variance is worth this many rows of variance 1.
 
 
@@ -177,10 +177,12 @@ def _sweep_group(
 def _propose(blocks: Blocks, uniform: Array) -> Array:
     """Variants from q, for `uniform` (..., W, C)."""
     size, count = blocks.size[:, None], blocks.favoured.shape[1]
-    within = (uniform / EVENLY * size).astype(jnp.int32).clip(0, jnp.maximum(size - 1, 0))
+    within = (uniform / UNIFORM_SHARE * size).astype(jnp.int32).clip(0, jnp.maximum(size - 1, 0))
     anywhere = blocks.first[:, None] + within
-    place = ((uniform - EVENLY) / (1 - EVENLY) * count).astype(jnp.int32).clip(0, count - 1)
-    return jnp.where(uniform < EVENLY, anywhere, blocks.favoured[jnp.arange(len(size))[:, None], place])
+    place = ((uniform - UNIFORM_SHARE) / (1 - UNIFORM_SHARE) * count).astype(jnp.int32).clip(0, count - 1)
+    return jnp.where(
+        uniform < UNIFORM_SHARE, anywhere, blocks.favoured[jnp.arange(len(size))[:, None], place]
+    )
 
 
 def _choose(logs: Array, uniform: Array) -> Array:

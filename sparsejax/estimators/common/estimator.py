@@ -13,7 +13,7 @@ import numpy as np
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
 from sparsejax.core.designs.operator import Operator
-from sparsejax.core.device.hardware import beside
+from sparsejax.core.device.hardware import beside, in_float64
 from sparsejax.core.driver import Job
 from sparsejax.core.lanes import progress_span, take
 from sparsejax.core.solver import Solver
@@ -107,7 +107,7 @@ class Estimator(LinearModel, abc.ABC):
     def _placed(self, dataset: Dataset, dtype: np.dtype, label: str) -> Iterator[Data]:
         """The data on the device, with JAX set to their precision and a progress bar open."""
         with (
-            jax.enable_x64(dtype == np.float64),
+            in_float64(dtype == np.float64),
             beside(dataset.X),
             reporting.progress_bar(label, self.progress),
         ):

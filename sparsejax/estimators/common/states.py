@@ -13,6 +13,7 @@ import numpy as np
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.placing import gather_columns
 from sparsejax.core.device.buckets import pad_to, round_up
+from sparsejax.core.device.hardware import in_float64
 from sparsejax.core.driver import fit_path
 from sparsejax.core.lanes import take
 from sparsejax.data.dataset import Dataset
@@ -69,7 +70,7 @@ def sample_reduced(
     """A reduced problem's batch and sampled point. Its features are those `used`, and then the intercept."""
     weight = reduced["samples"] / len(reduced["factor"])
     table = reduced["factor"] / np.sqrt(weight)
-    with jax.enable_x64(True):
+    with in_float64():
         dataset = Dataset(table[:, :-1], table[:, -1], np.full(len(table), weight))
         data = to_device(dataset, reduced["keep"], False, None)
         options = {"gamma_offset": reduced["offset"], "max_size": None, **prior}
