@@ -31,18 +31,19 @@ def _without(switch: Switch, job: Job) -> Any:
 
 
 def _warm_calls(settings: Settings) -> None:
-    _, X, y, _ = workloads.load("wide", settings.data)
-    X = X.astype(np.float32)
+    def on(name: str, method: Callable[..., Any], *more: Any) -> Job:
+        _, X, y, _ = workloads.load(name, settings.data)
+        return functools.partial(method, X.astype(np.float32), y, *more)
+
     no_homotopy = functools.partial(mock.patch, "sparsejax.core.plan.HOMOTOPY_ROWS", 0)
+    no_working_set, no_look_ahead = _tuning("working_set_saving=1e30"), _tuning("lookahead_moves=1")
     cases: list[tuple[str, str, Switch, Job]] = [
         ("homotopy", "fused lasso, spectra", no_homotopy, regression_job("spectra")),
-        ("working set", "garrote, wide", _tuning("working_set_saving=1e30"), lambda: sj.garrote_path(X, y)),
-        (
-            "look-ahead",
-            "100 steps of OMP, wide",
-            _tuning("lookahead_moves=1"),
-            lambda: sj.omp_path(X, y, 100),
-        ),
+        ("look-ahead", "100 steps of OMP, wide", no_look_ahead, on("wide", sj.omp_path, 100)),
+    ]
+    cases += [
+        ("working set", f"garrote, {name}", no_working_set, on(name, sj.garrote_path))
+        for name in ("wide", "hapmap", "mice")
     ]
     rows = []
     for route, name, switch, job in cases:
@@ -53,7 +54,7 @@ def _warm_calls(settings: Settings) -> None:
 
 def _rehearsal(settings: Settings) -> None:
     rows = []
-    for name in ("Lasso", "VariationalGarrote"):
+    for name in ("Lasso", "Ridge", "VariationalGarrote", "SpikeSlab", "GreedySubset", "SuSiE"):
         times = np.zeros((settings.repeats, 2))
         for repeat, is_off in np.ndindex(times.shape):
             with own_cache():
