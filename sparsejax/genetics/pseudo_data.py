@@ -173,11 +173,12 @@ def _without_neighbours(
             return Corrected(part.z, part.white, 0)
         leak = sum(matrix.astype(np.float32) @ fit.rows for fit, matrix in others)
         leak = linkage.blocks[at].factor[part.used].astype(np.float32) @ leak
-        # The panel's correlations across a cut have the same error as those within a block. So only the clear
-        # part of them is believed, and the rest counts as noise.
+        # The panel's correlations across a cut have the same error as those within a block. So their clear
+        # part is believed, and of the rest only the share that exceeds that error, as with a large panel.
         factor = part.factor.astype(np.float32)
-        found, effects = clear_effects(factor.T, leak @ factor / part.values)
+        found, effects = clear_effects(factor.T, leak := leak @ factor / part.values)
         rows, noise = effects @ factor[found], sum(fit.rows @ fit.rows for fit, _ in others) / linkage.size
+        rows += (leak - rows) * (1 - noise / max(np.mean((leak - rows) ** 2), noise))
         return Corrected(part.z - factor @ rows, part.white - rows, noise)
 
     peaks = {at: np.abs(part.z).max() for at, part in parts.items()}

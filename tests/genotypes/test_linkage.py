@@ -61,6 +61,15 @@ def test_a_cause_has_one_set_wherever_it_lies_against_a_cut(z):
         assert sets["set"].nunique() == 1 and f"rs{cause}" in set(sets["feature"])
 
 
+def test_with_a_large_panel_all_that_an_effect_adds_to_its_neighbours_is_taken_out():
+    linkage = sj.Linkage(sj.Genotypes(people(4000, 1), VARIANTS))
+    first, second = (block.members for block in linkage._parts.blocks[:2])
+    frame = study(one_cause(first[len(first) // 2], 100))
+    S = sj.read_summary_statistics(frame, linkage)
+    left = pd.Series(S._design.marginals.z, S._names)[VARIANTS["id"][second]]
+    assert frame["z"][second].std() > 3 and left.std() < 1.6
+
+
 MODELS = [sj.AdaptiveShrinkage(), sj.GreedySubset(), sj.VariationalGarrote()]
 
 
