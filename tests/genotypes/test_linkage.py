@@ -62,12 +62,13 @@ def test_a_cause_has_one_set_wherever_it_lies_against_a_cut(z):
 
 
 def test_with_a_large_panel_all_that_an_effect_adds_to_its_neighbours_is_taken_out():
-    linkage = sj.Linkage(sj.Genotypes(people(4000, 1), VARIANTS))
-    first, second = (block.members for block in linkage._parts.blocks[:2])
-    frame = study(one_cause(first[len(first) // 2], 100))
-    S = sj.read_summary_statistics(frame, linkage)
-    left = pd.Series(S._design.marginals.z, S._names)[VARIANTS["id"][second]]
-    assert frame["z"][second].std() > 3 and left.std() < 1.6
+    """Every variant has a correlation of about 0.05 with the first, and none stands out."""
+    generator = np.random.default_rng(0)
+    calls = generator.binomial(2, 0.5, (20_000, 60))
+    calls = np.int8(np.where(generator.random(calls.shape) < 0.05, calls[:, :1], calls))
+    frame = VARIANTS[:60].assign(z=100 * np.corrcoef(calls.T)[0], n=10**8)
+    S = sj.read_summary_statistics(frame, sj.Genotypes(calls, VARIANTS[:60]))
+    assert frame["z"][30:].mean() > 4 and np.abs(S._design.marginals.z[30:]).max() < 1
 
 
 MODELS = [sj.AdaptiveShrinkage(), sj.GreedySubset(), sj.VariationalGarrote()]

@@ -33,6 +33,7 @@ FEWEST_SLOTS = 32  # The arrays have room for at least this many, so that they s
 FEWEST_DRAWS = 40  # For each chain.
 FAVOURED = 256  # Proposals for each block.
 WARM_UP = 6  # Epochs, at least. They are half as long as those that count.
+ANNOTATED_WARM_UP = 24  # The annotations' effects grow slowly from 0, as the others move to suit them.
 KEPT_EPOCHS = 4  # The last draw of each of this many final epochs is returned.
 
 
@@ -78,12 +79,13 @@ def sample_genome(
     generator = np.random.default_rng(np.asarray(key))
     marginal = _next_effect_chances(run)
     interest, epochs, shares = marginal, 0, [0.0]
-    while epochs < WARM_UP or (epochs < MOST_SETTLING and shares[-1] > 1.1 * shares[-2] + 1e-3):
+    warm_up = WARM_UP if annotations is None else ANNOTATED_WARM_UP
+    while epochs < warm_up or (epochs < MOST_SETTLING and shares[-1] > 1.1 * shares[-2] + 1e-3):
         by_variant = _advance(run, key, epochs, _proposal(run, interest), generator, EPOCH // 2)[0]
         occupied = _normalize_blocks(run, by_variant[:, 1].astype(float))
         interest = marginal + _next_effect_chances(run) + occupied
         epochs, shares = epochs + 1, [*shares, float(np.sum(run.state.slots.effect**2)) / count]
-        report(0.4 * epochs / max(epochs + 1, WARM_UP))
+        report(0.4 * epochs / max(epochs + 1, warm_up))
 
     proposal, counted, needed, ends = _proposal(run, interest), 0, draws or FEWEST_DRAWS, list[State]()
     sums: Any = 0, 0, 0, 0
