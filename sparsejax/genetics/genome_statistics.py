@@ -138,7 +138,7 @@ def _warn_of_lost_leads(study: Study, reasons: np.ndarray, is_used: np.ndarray) 
 def _from_one_tile_each(old: Any, state: dict[str, Any]) -> BlockDiagonal:
     """The design of statistics that were stored by 0.3.0."""
     shares, spread = vars(old)["row_shares"].reshape(len(old.member), 1, -1), state.pop("_spread")
-    factor = old.transposed * np.sqrt(shares) / np.append(spread, 1)[old.member][..., None]
+    factor = old.transposed * np.sqrt(shares) / np.append(spread, [1])[old.member][..., None]
     gains = (shares[:, 0] > 0) / np.sqrt(shares[:, 0]).clip(1e-30)
     # They hold neither the z scores nor the panel's size. With all of z uncertain, no effect is placed again.
     nothing, samples = np.zeros(len(spread), np.float32), np.full(len(gains), state["_samples"], np.float32)

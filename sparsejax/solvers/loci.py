@@ -44,7 +44,10 @@ class Locus(NamedTuple):
     @classmethod
     def of(cls, rows: np.ndarray, y: np.ndarray, has_weight: np.ndarray, offset: np.ndarray) -> "Locus":
         width = round_up(rows.shape[1], 1, NARROWEST)
-        y, weights = (np.append(*parts).astype(rows.dtype) for parts in [(y, 1), (has_weight, PRIOR_ROWS)])
+        y, weights = (
+            pad_to(y, (len(y) + 1,), 1),
+            pad_to(has_weight.astype(y.dtype), (len(y) + 1,), PRIOR_ROWS),
+        )
         return cls(pad_to(rows, (len(y), width)), y, weights, pad_to(offset, (width,)))
 
 

@@ -102,7 +102,7 @@ def test_positions_that_two_builds_share_by_chance_match_nothing():
 
 
 def test_summary_statistics_are_matched_by_position_and_alleles_too():
-    study = NAMED.assign(id=[f"1:{100 * j}" for j in range(100)], z=0.1, n=5000)
+    study = NAMED.assign(id=[f"1:{100 * j}" for j in range(100)], z=[0.1, -0.1] * 50, n=5000)
     report = sj.read_summary_statistics(study, sj.Genotypes(CALLS, NAMED)).report
     assert set(report["status"]) == {"used"}
 

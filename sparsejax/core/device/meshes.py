@@ -4,13 +4,12 @@ Under explicit axes every gather would have to name its sharding, and under `sha
 to declare which of its values differ between devices. So a solver runs with both left out of its types.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax import Array, lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
 
 def without_mesh_types(function: Callable[[list[Array]], Any], arrays: list[Array]) -> Any:
@@ -19,8 +18,8 @@ def without_mesh_types(function: Callable[[list[Array]], Any], arrays: list[Arra
     if axes:
         # The real cast comes first, so that the gradient of a shared array is summed over the devices.
         alike = [lax.pcast(x, tuple(set(axes) - _varying_axes(x)), to="varying") for x in arrays]
-        results = without_mesh_types(function, [_retype.bind(x, old=axes, new=()) for x in alike])
-        return jax.tree.map(lambda x: _retype.bind(x, old=(), new=axes), results)
+        results = without_mesh_types(function, [_retyping().bind(x, old=axes, new=()) for x in alike])
+        return jax.tree.map(lambda x: _retyping().bind(x, old=(), new=axes), results)
     meshes = (jax.typeof(array).sharding.mesh for array in arrays)
     if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
         return function(arrays)
@@ -29,17 +28,26 @@ def without_mesh_types(function: Callable[[list[Array]], Any], arrays: list[Arra
 
 
 def _varying_axes(array: Array) -> frozenset[str]:
-    return jax.typeof(array).manual_axis_type.varying
+    aval = jax.typeof(array)
+    return aval.manual_axis_type.varying if aval.sharding.mesh.manual_axes else frozenset()
 
 
-def _new_type(aval: Any, old: tuple[str, ...], new: tuple[str, ...]) -> Any:
-    return aval.update(manual_axis_type=jax.sharding.ManualAxisType(varying=frozenset(new)))
+@functools.cache
+def _retyping() -> Any:
+    """A primitive that changes which axes a value is said to vary over. It and its transpose move no data.
 
+    JAX does not guarantee its modules for extension, so only a call inside `shard_map` imports them.
+    """
+    from jax.extend.core import Primitive
+    from jax.interpreters import ad, batching, mlir
 
-# It changes which axes a value is said to vary over. Neither it nor its transpose moves any data.
-_retype = Primitive("sparsejax_retype")
-_retype.def_impl(lambda x, old, new: x)
-_retype.def_abstract_eval(_new_type)
-ad.deflinear2(_retype, lambda change, _, old, new: [_retype.bind(change, old=new, new=old)])
-batching.defvectorized(_retype)
-mlir.register_lowering(_retype, lambda _, x, old, new: [x])
+    def new_type(aval: Any, old: tuple[str, ...], new: tuple[str, ...]) -> Any:
+        return aval.update(manual_axis_type=jax.sharding.ManualAxisType(varying=frozenset(new)))
+
+    retype = Primitive("sparsejax_retype")
+    retype.def_impl(lambda x, old, new: x)
+    retype.def_abstract_eval(new_type)
+    ad.deflinear2(retype, lambda change, _, old, new: [retype.bind(change, old=new, new=old)])
+    batching.defvectorized(retype)
+    mlir.register_lowering(retype, lambda _, x, old, new: [x])
+    return retype
