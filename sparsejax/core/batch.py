@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -174,6 +175,13 @@ class Batch:
         value = shaped(f"init.{field}", getattr(init, field), self.design.dtype, whole)
         value = _constant(value).reshape(-1, *shape)[self.targets]
         return pad_to(value, self.design.shape[1:]) if per_feature else value
+
+
+def each_problem(data: Data) -> Iterator[tuple[int, Batch, Problem]]:
+    """Each target, in a batch of its own, and its problem in NumPy."""
+    for target in range(len(data.y)):
+        batch = data.batch(np.array([target]))
+        yield target, batch, batch.first
 
 
 def _constant(value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsejax.core.batch import Batch, Data
+from sparsejax.core.batch import Batch, Data, each_problem
 from sparsejax.core.lanes import take
 from sparsejax.data.dataset import Dataset
 from sparsejax.engines.posterior.credible_sets import Ranking
@@ -16,7 +16,6 @@ from sparsejax.estimators.common.tuned import Iterating, TunedEstimator
 from sparsejax.estimators.common.uncertainty import (
     WithIntervals,
     WithSets,
-    each_problem,
     kept_posterior,
     seed_words,
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsejax.core.batch import Data
+from sparsejax.core.batch import Data, each_problem
 from sparsejax.core.driver import Job
 from sparsejax.core.lanes import report
 from sparsejax.engines.posterior.credible_sets import leads, rank
@@ -18,7 +18,6 @@ from sparsejax.estimators.common.uncertainty import (
     DRAWS,
     WithIntervals,
     WithSets,
-    each_problem,
     kept_posterior,
     sparse_quantiles,
 )

@@ -33,7 +33,7 @@ TILE = 64  # Variants. Each block is padded to a multiple of this.
 LEAST_SAMPLES = 0.2  # Of those of its block's typical variant.
 SIGN_WINDOW, WORTH_CHECKING = 256, 4.0  # Variants whose signs are judged together, if one has this z.
 WORTH_SUBTRACTING = 5.0  # A z score. A smaller effect could not show across a cut.
-NEARBY = 5  # Blocks, to each side.
+NEARBY_BLOCKS = 5  # To each side.
 MOST_OPPOSED = 0.08  # Of pairs of proxies. With more, too many wrong signs are left after the clear ones go.
 ROUNDS = 4
 LEFT_OVER = 0.5  # On average, what the neighbours' effects leave is at most this share of its bound.
@@ -209,7 +209,7 @@ def _of_rare(fits: dict[int, Fit], blocks: Iterable[int]) -> float:
 
 def _check_signs(blocks: list[Block], z: np.ndarray) -> None:
     scores = [z[block.members] for block in blocks]
-    strongest = maximum_filter1d([np.abs(own).max() for own in scores], 2 * NEARBY + 1)
+    strongest = maximum_filter1d([np.abs(own).max() for own in scores], 2 * NEARBY_BLOCKS + 1)
     factors = (block.factor for block in blocks)
     agreeing, opposed = np.sum(list(map(opposed_pairs, scores, factors, strongest)), axis=0)
     if (binom.sf(opposed - 1, agreeing + opposed, MOST_OPPOSED) < 1e-4).any():

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsejax.core.batch import Data
+from sparsejax.core.batch import Data, each_problem
 from sparsejax.core.driver import Job
 from sparsejax.core.lanes import take
 from sparsejax.core.plan import CHEAP_STEP, plan_for
@@ -62,8 +62,8 @@ def garrote_effects(
     """Step 4, at each target's chosen point. If γ `is_given`, only what it selects is listed."""
     finder = EffectFinder(data, data.per_feature("gamma_offset", solver.gamma_offset, 0), search, backgrounds)
     effects = []
-    for target in range(len(data.y)):
-        point, batch = take(points, target), data.batch(np.array([target]))
+    for target, batch, _ in each_problem(data):
+        point = take(points, target)
         noise = None if solver.noise_variance is None else point.noise_variance
         options: dict[str, Any] = {"has_background": bool(point._background), "only_selected": is_given}
         effects.append(finder.find(batch, point, noise_variance=noise, **options))

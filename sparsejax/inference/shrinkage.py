@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsejax.core.batch import Batch, Data
+from sparsejax.core.batch import Batch, Data, each_problem
 from sparsejax.core.lanes import take
 from sparsejax.core.problem import plain_product
 from sparsejax.engines.posterior.credible_sets import leads
@@ -30,8 +30,8 @@ def large_effects(
 ) -> dict[str, Any]:
     """The fitted attributes, from each target's point."""
     finder, effects = None, []
-    for target in range(len(data.y)):
-        point, batch = take(points, target), data.batch(np.array([target]))
+    for target, batch, _ in each_problem(data):
+        point = take(points, target)
         if finder is None or annotations is not None:
             log_odds = _prior_log_odds(offset, annotations, point)
             backgrounds = Backgrounds(data, log_odds, search) if is_small(data.design) else None

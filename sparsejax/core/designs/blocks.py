@@ -88,7 +88,7 @@ class BlockDiagonal(Design):
 
     def rows_of(self, index: Array, count: int | None = None) -> Array:
         """(..., K) the factor of the columns at `index`, or its first `count` rows."""
-        # Indexing with a slice compiles to a gather that takes three times as long on a CPU.
+        # Indexing with a slice compiles to a far slower gather on a CPU.
         axes = lax.GatherDimensionNumbers((jnp.ndim(index),), (0,), (0,))
         rows, sizes = lax.collapse(self.factor, 0, 2), (1, count or self.factor.shape[2])
         return lax.gather(rows, self.slot[index][..., None], axes, sizes, mode="clip").astype(self.dtype)

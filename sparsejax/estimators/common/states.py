@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sparsejax.core.batch import Batch, Data
+from sparsejax.core.batch import Batch, Data, each_problem
 from sparsejax.core.designs.placing import gather_columns
 from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.hardware import in_float64
@@ -19,7 +19,7 @@ from sparsejax.core.lanes import take
 from sparsejax.data.dataset import Dataset
 from sparsejax.engines.posterior.credible_sets import Ranking, exclusive_probabilities, rank
 from sparsejax.engines.preparing import to_device
-from sparsejax.estimators.common.uncertainty import DRAWS, each_problem, sparse_quantiles
+from sparsejax.estimators.common.uncertainty import DRAWS, sparse_quantiles
 from sparsejax.solvers.sampling import Sampler
 
 REDUCED_CHAINS, REDUCED_DRAWS = 16, 3500

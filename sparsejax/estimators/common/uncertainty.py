@@ -2,7 +2,6 @@
 
 import dataclasses
 import numbers
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,19 +11,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from sparsejax.core.batch import Batch, Data
 from sparsejax.core.lanes import take
 from sparsejax.core.problem import Problem
 from sparsejax.engines.posterior.credible_sets import Ranking, pure_sets, size_at
 
 DRAWS = 10_000  # From which a mixture's quantiles are read.
-
-
-def each_problem(data: Data) -> Iterator[tuple[int, Batch, Problem]]:
-    """Each target, in a batch of its own, and its problem in NumPy."""
-    for target in range(len(data.y)):
-        batch = data.batch(np.array([target]))
-        yield target, batch, batch.first
 
 
 def kept_posterior(problem: Problem, features: int) -> dict[str, np.ndarray]:
