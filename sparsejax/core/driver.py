@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -31,6 +31,14 @@ class Job(NamedTuple):
 
     solver: Solver
     targets: np.ndarray
+
+
+def jobs_of(solvers: Sequence[Solver]) -> list[Job]:
+    """From a solver for each target. Targets that have the very same one are fitted together."""
+    targets: dict[int, list[int]] = {}
+    for target, solver in enumerate(solvers):
+        targets.setdefault(id(solver), []).append(target)
+    return [Job(solvers[own[0]], np.array(own)) for own in targets.values()]
 
 
 @dataclasses.dataclass

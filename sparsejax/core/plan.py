@@ -38,7 +38,7 @@ TRACED_NEWTON_COLUMNS = 128
 HOMOTOPY_ROWS, HOMOTOPY_ENTRIES = 256, 2**18  # The homotopy takes a few sequential steps for each row.
 
 # The garrote and paired mean field.
-CHEAP_STEP = 2**20  # Entries of X. Up to here, steps are too cheap to repay compiling a narrower block.
+CHEAP_STEP = 2**20  # Entries of X.
 SMALLEST_FIELD_SET, LARGEST_FIELD_SET = 512, 4096  # Features in a slow lane's working set.
 SMALLEST_START, LARGEST_START = 128, 800  # Slots of the subset search. Descent can add further features.
 
@@ -198,7 +198,7 @@ class Plan:
         return MeanFieldPlan(
             starts=starts[:1] if self.traced else starts,
             width=min(width, self.problems * self.points),
-            narrows=self.entries > CHEAP_STEP and not self.traced,
+            narrows=not (self.has_cheap_steps or self.traced),
             capacities=capacities if most_lanes else (0,),
             most_lanes=most_lanes,
         )
@@ -246,6 +246,11 @@ class Plan:
     def is_large(self) -> bool:
         """Whether X outgrows the cache. Dropping finished lanes then repays compiling for a new width."""
         return self.entries >= self.device.cached_entries
+
+    @property
+    def has_cheap_steps(self) -> bool:
+        """Whether X is so small that hundreds of products with it cost less than compiling one program."""
+        return self.entries <= CHEAP_STEP
 
     @property
     def screens(self) -> bool:

@@ -1,6 +1,5 @@
 """The horseshoe as a scikit-learn estimator."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from sparsejax.data.levels import source_columns
 from sparsejax.estimators.common.estimator import Estimator
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.uncertainty import WithIntervals, seed_words
+from sparsejax.inference.intervals import about_median_level
 from sparsejax.solvers.horseshoe import HorseshoeSampler
 from sparsejax.tuning.cross_validation import Fits
 from sparsejax.tuning.selection import Selection
@@ -47,25 +47,11 @@ class Horseshoe(WithIntervals, Regressor, Estimator):
         return [np.dtype(np.float32), np.dtype(np.float64)] if dear else super()._dtypes(X)
 
     def _choose(self, fits: Fits, data: Data, selection: Selection) -> Any:
-        """With an indicator for every level, the data cannot tell a shift of them all from the intercept.
-
-        That shift would widen every interval until it held 0, so it is taken out of each draw.
-        """
         path, source = fits.path, source_columns(getattr(self, "_levels", {}), data.shape[1])
         for position, (reference, *_) in getattr(self, "_references", {}).items():
             levels = source == position
-            if reference is not None or not data.fit_intercept or levels[data.kept].any():
-                continue
-            shift = np.median(path._draws[..., levels], axis=-1, keepdims=True)
-            draws, mean = path._draws - shift * levels, shift.mean(axis=(2, 3))
-            one_sided = np.maximum((draws > 0).mean(axis=(2, 3)), (draws < 0).mean(axis=(2, 3))) > 0.975
-            path = dataclasses.replace(
-                path,
-                coef=path.coef - mean * levels,
-                intercept=path.intercept + mean[..., 0],
-                support=np.where(levels, one_sided, path.support),
-                _draws=draws,
-            )
+            if reference is None and data.fit_intercept and not levels[data.kept].any():
+                path = about_median_level(path, levels)
         return super()._choose(fits._replace(path=path), data, selection)
 
     def _quantiles(self, target: int, shares: np.ndarray) -> np.ndarray:

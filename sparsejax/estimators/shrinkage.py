@@ -18,6 +18,7 @@ from sparsejax.estimators.common.uncertainty import WithSets, seed_words
 from sparsejax.estimators.susie import SuSiE
 from sparsejax.inference.predictive import pooled, pooling
 from sparsejax.inference.shrinkage import large_effects, placed_loci
+from sparsejax.losses.rowwise import Probit
 from sparsejax.solvers.shrinkage import ShrinkageSampler
 
 
@@ -123,6 +124,7 @@ class AdaptiveShrinkageClassifier(Classifier, ShrinkageOptions, Estimator):
 
     _most_classes = 2
     _given = True  # Nothing is tuned.
+    _loss = Probit()
 
     def decision_function(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
         """The probit of the probability of `classes_[1]`, for each row."""
@@ -137,7 +139,7 @@ class AdaptiveShrinkageClassifier(Classifier, ShrinkageOptions, Estimator):
 
     def summary(self) -> Any:
         """The large effects, the largest first. `favours` is the class that each coefficient favours."""
-        return super().summary().drop(columns=["odds_ratio", "log_odds_of"])
+        return super().summary().drop(columns="log_odds_of")
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
         return super()._describe(point, data) | {"_pooling": pooling(data.batch(), take(point, 0))}

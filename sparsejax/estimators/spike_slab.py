@@ -10,16 +10,16 @@ from sparsejax.core.batch import Batch, Data, each_problem
 from sparsejax.core.lanes import take
 from sparsejax.data.dataset import Dataset
 from sparsejax.engines.posterior.credible_sets import Ranking
-from sparsejax.estimators.common import states
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.tuned import Iterating, TunedEstimator
 from sparsejax.estimators.common.uncertainty import (
     WithIntervals,
     WithSets,
-    kept_posterior,
     seed_words,
 )
+from sparsejax.inference import states
 from sparsejax.inference.effects import EffectFinder, Effects, effect_attributes
+from sparsejax.inference.intervals import kept_posterior
 from sparsejax.solvers.averaging import Averaging
 from sparsejax.solvers.sampling import Sampler
 from sparsejax.solvers.spike_slab import PairedMeanField
@@ -134,9 +134,7 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
 
     def _posterior(self, method: str, point: Any, data: Data) -> dict[str, Any]:
         """What `credible_sets` and `intervals` will need."""
-        # If the noise is known an effect is normal, as Student's t is with endless degrees.
-        known = self.noise_variance is not None
-        degrees = np.maximum(data.weights.sum(axis=1) - len(data.kept) - data.fit_intercept, 1) + 1e9 * known
+        degrees = states.residual_degrees(data) + (0 if self.noise_variance is None else np.inf)
         finder = EffectFinder(data, data.per_feature("gamma_offset", self.gamma_offset, 0), self._search)
         if method == "exact":
             g = np.broadcast_to(np.asarray(0 if self.g is None else self.g, float), len(data.y))
@@ -181,14 +179,8 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
     def _rankings(self) -> list[list[Ranking]]:
         if not hasattr(self, "_reduced"):
             return super()._rankings()
-        rankings = []
-        for target, reduced in enumerate(self._reduced):
-            with self._sample_exact(target) as (batch, point):
-                found = states.sampled_sets(batch, point)
-            found = [each | {"members": reduced["used"][each["members"]]} for each in found]
-            inclusion = np.atleast_2d(self.inclusion_)[target]
-            rankings.append([each for each in found if inclusion[each["members"]].sum() > 0.4])
-        return rankings
+        inclusion = np.atleast_2d(self.inclusion_)
+        return [states.reduced_sets(*self._exact(at), inclusion[at]) for at in range(len(inclusion))]
 
     def _quantiles(self, target: int, shares: np.ndarray) -> np.ndarray:
         if hasattr(self, "_kept"):
@@ -197,16 +189,19 @@ class SpikeSlab(WithSets, WithIntervals, Regressor, Iterating, TunedEstimator):
         if not hasattr(self, "_reduced"):
             raise ValueError("Intervals need the true posterior. Fit again with method='sample' or 'exact'.")
         quantiles = np.zeros((2, self.coef_.shape[-1]))
-        with self._sample_exact(target) as (batch, point):
-            kept = kept_posterior(batch.first, len(point.coef))
-        quantiles[:, self._reduced[target]["used"]] = states.sampled_quantiles(
-            point, kept, self._degrees[target], shares
-        )[:, :-1] / self._reduced[target].get("units", 1)
+        found = states.reduced_quantiles(*self._exact(target), self._degrees[target], shares)
+        quantiles[:, self._reduced[target]["used"]] = found
         return quantiles
 
-    def _sample_exact(self, target: int) -> Any:
+    def _exact(self, target: int) -> tuple[dict[str, Any], float, dict[str, Any]]:
+        """What was enumerated: the reduced problem, γ, and the rest of the prior."""
         learnt = self.gamma_, self.slab_variance_, self.noise_variance_
         gamma, slab, noise = (np.ravel(value)[target] for value in learnt)
         prior = {"g": self._g[target] or None, "slab_variance": slab or None}
-        prior["noise_variance"] = noise if self._degrees[target] > 1e9 else None
-        return states.sample_reduced(self._reduced[target], gamma, prior)
+        prior["noise_variance"] = noise if self._degrees[target] == np.inf else None
+        return self._reduced[target], gamma, prior
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_degrees" in state:  # Before 0.4.0.dev2, a known noise added 10⁹ to them.
+            state = state | {"_degrees": np.where(state["_degrees"] >= 1e9, np.inf, state["_degrees"])}
+        super().__setstate__(state)

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from sparsejax.core.batch import Data, each_problem
-from sparsejax.core.driver import Job
+from sparsejax.core.driver import Job, jobs_of
 from sparsejax.core.lanes import take
-from sparsejax.core.plan import CHEAP_STEP, plan_for
+from sparsejax.core.plan import plan_for
+from sparsejax.core.solver import Solver
 from sparsejax.engines.posterior.masking import SubsetSearch
-from sparsejax.inference.background import Backgrounds
+from sparsejax.inference.background import Background, Backgrounds, Screening
 from sparsejax.inference.effects import EffectFinder, effect_attributes
 from sparsejax.inference.polygenic import Polygenic, each_background
 from sparsejax.inference.screening import OnCandidates
@@ -31,24 +32,20 @@ def garrote_jobs(solver: Garrote, data: Data, backgrounds: Backgrounds | None) -
         return [Job(solver, np.arange(len(data.y)))]
     plan = plan_for(data.design)
     # Restarts only find models with very many features, which a background or a y of mostly noise rules out.
-    for_few = solver if data.design.entries <= CHEAP_STEP else dataclasses.replace(solver, restarts=False)
+    for_few = solver if plan.has_cheap_steps else dataclasses.replace(solver, restarts=False)
     may_screen = plan.screens and data.shape[1] >= MANY_FEATURES
     may_screen &= solver.given_grid is None and solver.init is None
 
-    jobs, sparse, others = [], list[int](), list[int]()
-    for target, (screening, background) in enumerate(each_background(backgrounds, solver.selections)):
-        is_mostly_noise = screening is not None and screening.is_mostly_noise
+    def solver_for(screening: Screening | None, background: Background | None) -> Solver:
         if background is not None:
             # An earlier result holds the small effects too, and so is no start for the large ones.
             large = OnCandidates(dataclasses.replace(for_few, init=None), background.large, coarse=True)
-            jobs.append(Job(Polygenic(large, backgrounds, background, background), np.array([target])))
-        elif screening is not None and is_mostly_noise and may_screen:
-            jobs.append(Job(OnCandidates(for_few, screening.clear), np.array([target])))
-        else:
-            (sparse if is_mostly_noise and for_few is not solver else others).append(target)
-    return jobs + [
-        Job(own, np.array(targets)) for own, targets in [(solver, others), (for_few, sparse)] if targets
-    ]
+            return Polygenic(large, backgrounds, background, background)
+        if screening is None or not screening.is_mostly_noise:
+            return solver
+        return OnCandidates(for_few, screening.clear) if may_screen else for_few
+
+    return jobs_of([solver_for(*found) for found in each_background(backgrounds, solver.selections)])
 
 
 def garrote_effects(

@@ -9,7 +9,7 @@ import numpy as np
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.driver import Job, one_at_a_time
+from sparsejax.core.driver import Job, jobs_of, one_at_a_time
 from sparsejax.core.lanes import progress_span, report
 from sparsejax.core.result import Path
 from sparsejax.core.solver import Resumable, Wrapper
@@ -81,10 +81,5 @@ def background_jobs(solver: Any, data: Data, backgrounds: Backgrounds | None) ->
     """A target with a background has a job of its own. The rest are fitted together."""
     if backgrounds is None:
         return [Job(solver, np.arange(len(data.y)))]
-    jobs, plain = [], []
-    for target, (_, background) in enumerate(each_background(backgrounds)):
-        if background is None:
-            plain.append(target)
-        else:
-            jobs.append(Job(Polygenic(solver, backgrounds, background, background), np.array([target])))
-    return jobs + [Job(solver, np.array(plain))] * bool(plain)
+    found = [background for _, background in each_background(backgrounds)]
+    return jobs_of([Polygenic(solver, backgrounds, own, own) if own else solver for own in found])

@@ -65,6 +65,15 @@ class Logistic(Loss):
         return np.logaddexp(0, linear) - y * linear
 
 
+class Probit(Loss):
+    """y is 0 or 1, and η is the mean of a standard normal liability that is positive for a 1."""
+
+    observes = "proportions"
+
+    def value(self, y: Array, linear: Array) -> Array:
+        return -jax.scipy.special.log_ndtr((2 * y - 1) * linear)
+
+
 class Poisson(Loss):
     """y is a count, and η the logarithm of its mean."""
 

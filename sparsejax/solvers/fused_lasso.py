@@ -20,8 +20,8 @@ from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, finish, result
 from sparsejax.core.solver import Iterative
 from sparsejax.core.stages import Stages, falling
-from sparsejax.data.tables import as_array
-from sparsejax.engines.convex.solver import limits_of, may_hold_zero
+from sparsejax.data.tables import as_array, is_traced
+from sparsejax.engines.convex.solver import holds_zero, limits_of
 from sparsejax.engines.convex.stopping import MARGIN
 from sparsejax.engines.convex.window import Record
 from sparsejax.engines.fused import regression, signal
@@ -136,7 +136,8 @@ class Fused(Iterative):
             solved = signal.solve(batch, signal.set_up(batch, l1_weight), grid, self.tol)
         else:
             limits = limits_of(batch, self.tol / MARGIN, self.max_steps, None)
-            solved = regression.solve(batch, l1_weight, grid, start, limits, may_hold_zero(self.given_grid))
+            may_hold_zero = is_traced(self.given_grid) or holds_zero(self.given_grid)
+            solved = regression.solve(batch, l1_weight, grid, start, limits, may_hold_zero)
         return _finish(*solved, grid, self.max_size)
 
     def optimum(self, batch: Batch, grid: Any) -> Runs:

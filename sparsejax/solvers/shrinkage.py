@@ -39,6 +39,7 @@ from sparsejax.engines.shrinkage.chains import (
 from sparsejax.engines.shrinkage.genome_fields import genome_fields
 from sparsejax.engines.shrinkage.prior import noise_floor
 from sparsejax.engines.shrinkage.state import Layout, Model, from_blocks
+from sparsejax.losses.rowwise import Probit
 
 
 @result
@@ -125,7 +126,7 @@ def sample_shrinkage(
     True
     """
     check_choice("loss", loss, ("squared", "probit"))
-    data = prepare(X, y, sample_weight, keep, fit_intercept, loss="logistic" if loss == "probit" else loss)
+    data = prepare(X, y, sample_weight, keep, fit_intercept, loss=Probit() if loss == "probit" else loss)
     table = None if annotations is None else read_annotations(annotations, data.names, data.shape[1])[0]
     return fit_path(ShrinkageSampler(key_words(key), chains, draws, gamma_offset, table), data)
 
@@ -138,7 +139,7 @@ def is_small(design: Design) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class ShrinkageSampler(MonteCarlo):
-    """For data with two classes, it takes the probit in place of their loss."""
+    """For the squared loss or the probit."""
 
     disagreement = 0.02
 

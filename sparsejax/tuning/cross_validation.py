@@ -19,6 +19,7 @@ from sparsejax.core.linalg import matmul, strongest
 from sparsejax.core.loss import Outcome
 from sparsejax.core.status import Status
 from sparsejax.engines.convex.refit import penalized, ranks_and_traces, refit
+from sparsejax.tuning.criteria import CRITERIA
 from sparsejax.tuning.folds import Folds
 
 FEW_COLUMNS = 2048
@@ -92,10 +93,10 @@ def splits_of(data: Data, folds: Folds | None) -> Splits:
 
 
 def fit_and_score(
-    runs: list[Run], grid: np.ndarray, splits: Splits, scorer: Scorer | None, degrees: bool, strict: bool
+    runs: list[Run], grid: np.ndarray, splits: Splits, scorer: Scorer | None, rule: str | None, strict: bool
 ) -> Fits | None:
     """The fits at `grid` (T, L), of runs that have each target's splits in turn. See `walk.fit_targets`."""
-    described, scored, points = [], [], grid.shape[1]
+    described, scored, points, degrees = [], [], grid.shape[1], rule in CRITERIA
     rows, remedy = splits.train.shape[1], "Pass a shorter grid."
     what = f"Scoring {points:,} models on {rows:,} rows"
     require_memory((len(runs[0].chunk) + 4) * points * rows, np.float32, what, remedy, host=True)
@@ -110,7 +111,10 @@ def fit_and_score(
             judged, zeros = refit(batch, support), np.zeros(support.shape[::2], batch.design.dtype)
             counts = ranks_and_traces(batch, support, zeros, np.zeros(path.status.shape, zeros.dtype))[0]
         train, test = take(splits, fold)
-        *losses, weight = _score(batch, judged, train * (fold > 0)[:, None], test, scorer)
+        if rule is None:  # Nothing is to be chosen, as for a sampler or a given penalty.
+            losses, weight = [np.zeros(path.status.shape)] * 2, np.zeros(len(fold))
+        else:
+            *losses, weight = _score(batch, judged, train * (fold > 0)[:, None], test, scorer)
         distance = np.asarray(getattr(path, path._measure)) if path._measure else np.zeros(path.status.shape)
         distance = distance.max(axis=tuple(range(2, distance.ndim)))
         scored.append((*take((path.status, distance, *losses), np.s_[:, :points]), weight))

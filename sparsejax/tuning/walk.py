@@ -12,7 +12,6 @@ from sparsejax.core.lanes import chunks, progress_span, take
 from sparsejax.core.solver import Solver
 from sparsejax.core.stages import Stages, whole
 from sparsejax.engines.posterior.masking import SubsetSearch
-from sparsejax.tuning.criteria import CRITERIA
 from sparsejax.tuning.cross_validation import Fits, Splits, fit_and_score, predict, splits_of
 from sparsejax.tuning.leftover import leaves_signal
 from sparsejax.tuning.selection import Selection, goes_on
@@ -53,7 +52,9 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
 
     def rehearsal(run: Run) -> None:
         stages = stages_of(np.asarray(solver.grid(run.batch)))
-        predict(run.batch, run.solve(stages.values[:, : stages.ends[0]]))
+        path = run.solve(stages.values[:, : stages.ends[0]])
+        if selection.rule:
+            predict(run.batch, path)
 
     def rows(chunk: np.ndarray) -> np.ndarray:
         return splits.train[fold[chunk]]
@@ -80,7 +81,7 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
         # A target that has stopped keeps its place in the batch, at the value that costs least.
         grid = np.where(going[:, None], stages.values[:, start:end], stages.values[:, :1])
         with progress_span(done, done := done + (1 - done) * stages.next_share(end - start, past_best)):
-            fits = fit_and_score(started, grid, splits, selection.scorer, selection.rule in CRITERIA, strict)
+            fits = fit_and_score(started, grid, splits, selection.scorer, selection.rule, strict)
         if fits is None:
             return None
         parts.append(fits)

@@ -71,15 +71,16 @@ class ConvexSolver(Resumable, Iterative):
         return Penalized(*self.tasks(batch)[:3])
 
     def resume(self, batch: Batch, grid: Any, state: Stage | None) -> tuple[Any, Stage | None]:
-        zeros, has_columns = may_hold_zero(self.given_grid), batch.design.has_columns
-        if zeros and not (has_columns or is_traced(self.given_grid)):
+        zeros = holds_zero(self.given_grid)
+        if zeros and not batch.design.has_columns:
             raise ValueError(
                 "The grid holds 0, which an operator this large cannot take. Pass values above 0."
             )
-        usable = self.unpenalized_columns(tasks := self.tasks(batch))
+        tasks = self.tasks(batch)
+        usable = self.unpenalized_columns(tasks) if zeros else None
         tasks = on_grid(tasks, grid, usable is not None, self.denser)
         record, active_sets = self.run(batch, tasks, *(state or (self._start(batch, grid), None)))
-        if usable is not None and zeros and has_columns:
+        if usable is not None:
             solutions = least_squares(batch.design, tasks.problem, usable, grid)
             record = _fill_zeros(tasks, grid, solutions, record)
         fields, last = _fields(tasks, record, self.max_size)
@@ -102,9 +103,9 @@ def limits_of(batch: Batch, tol: Any, max_steps: int, max_size: int | None, slac
     return Limits(tols, steps, size, np.full(len(ones), batch.differentiated), slacks)
 
 
-def may_hold_zero(alphas: Any) -> bool:
-    """Whether α = 0 may be on the caller's grid."""
-    return alphas is not None and (is_traced(alphas) or not np.asarray(alphas).all())
+def holds_zero(alphas: Any) -> bool:
+    """Whether α = 0 is known to be on the caller's grid. A traced 0 is iterated on, like any other value."""
+    return alphas is not None and not is_traced(alphas) and not np.asarray(alphas).all()
 
 
 def falling_grid(problem: Problem, largest: Array) -> Array:

@@ -5,7 +5,6 @@ The garrote and paired mean field share all of this. They differ in having a sla
 
 import dataclasses
 import functools
-import math
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -19,7 +18,7 @@ from sparsejax.core.device.compiling import kernel, rehearsing
 from sparsejax.core.lanes import put, select, take
 from sparsejax.core.linalg import divide, inner
 from sparsejax.core.loss import Loss, Outcome
-from sparsejax.core.plan import CHEAP_STEP, Plan, plan_for
+from sparsejax.core.plan import Plan, plan_for
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import at_floor, finish
 from sparsejax.core.slab import make_slab
@@ -193,7 +192,7 @@ def _make_grid(
     densest = densest_gamma(problems)
     restart_gammas = jnp.linspace(densest, overfitting_gamma, restarts, endpoint=False, axis=1)
     tols = jnp.concatenate([jnp.full_like(gammas, tol), jnp.full_like(restart_gammas, RESTART_TOL)], axis=1)
-    patience = RESTART_STEPS if math.prod(design.shape) > CHEAP_STEP else jnp.inf
+    patience = jnp.inf if plan_for(design).has_cheap_steps else RESTART_STEPS
     enough = jnp.array([jnp.inf] * gammas.shape[1] + [patience] * restarts, jnp.float32)
     gammas = jnp.concatenate([gammas, restart_gammas], axis=1)
     valid = models.problem.valid[:, None] & jnp.isfinite(gammas)

@@ -6,24 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.lanes import take
-from sparsejax.core.problem import Problem
 from sparsejax.engines.posterior.credible_sets import Ranking, pure_sets, size_at
-
-DRAWS = 10_000  # From which a mixture's quantiles are read.
-
-
-def kept_posterior(problem: Problem, features: int) -> dict[str, np.ndarray]:
-    """How the kept columns' coefficients fall as the others rise, and their sd given those, over σ."""
-    mixing = np.asarray(problem.mixing)[:, 1:]
-    coupling = np.asarray(problem.loadings)[:, :features].T @ mixing
-    sd = np.linalg.norm(mixing, axis=0) / problem.samples**0.5
-    return {"index": np.asarray(problem.kept), "coupling": coupling, "sd": sd}
 
 
 def _check_share(name: str, value: Any, zero: bool = False) -> None:
@@ -110,23 +98,6 @@ class WithIntervals(BaseEstimator):
         """The one point of a target."""
         path = dataclasses.replace(self.path_, _fill=None, _fingerprints=None)
         return take(path, (target, 0) if self.coef_.ndim == 2 else 0)
-
-
-def sparse_quantiles(
-    point: Any, members: np.ndarray, values: np.ndarray, kept: dict[str, np.ndarray], shares: np.ndarray
-) -> np.ndarray:
-    """Quantiles (2, D) of draws that are 0 but for `values` (draws, K) at `members`, and the kept columns."""
-    count, features = len(members), len(point.coef)
-    rows, slots = np.nonzero(values)
-    draws = scipy.sparse.csc_array((values[rows, slots], (rows, members[rows, slots])), (count, features))
-    quantiles = np.zeros((2, features))
-    often = np.flatnonzero(np.diff(draws.indptr) > shares[0] * (count - 1))
-    quantiles[:, often] = np.quantile(draws[:, often].toarray(), shares, axis=0)
-    shift = draws @ kept["coupling"]
-    noise = np.random.default_rng(0).standard_normal(shift.shape) * kept["sd"] * np.sqrt(point.noise_variance)
-    deviations = noise - shift + shift.mean(axis=0)
-    quantiles[:, kept["index"]] = point.coef[kept["index"]] + np.quantile(deviations, shares, axis=0)
-    return quantiles
 
 
 def seed_words(random_state: Any) -> np.ndarray:

@@ -19,7 +19,7 @@ from sparsejax.core.lanes import take
 from sparsejax.data.dataset import Dataset
 from sparsejax.engines.posterior.credible_sets import Ranking, exclusive_probabilities, rank
 from sparsejax.engines.preparing import to_device
-from sparsejax.estimators.common.uncertainty import DRAWS, sparse_quantiles
+from sparsejax.inference.intervals import DRAWS, kept_posterior, sparse_quantiles
 from sparsejax.solvers.sampling import Sampler
 
 REDUCED_CHAINS, REDUCED_DRAWS = 16, 3500
@@ -33,14 +33,22 @@ def sampled_sets(batch: Batch, point: Any) -> list[Ranking]:
     return [rank(batch.design, problem, effect) for effect in effects]
 
 
+def residual_degrees(data: Data) -> np.ndarray:
+    """(T,) those of the empty model, and at least 1."""
+    return np.maximum(data.weights.sum(axis=1) - len(data.kept) - data.fit_intercept, 1)
+
+
 def sampled_quantiles(
     point: Any, kept: dict[str, np.ndarray], degrees: float, shares: np.ndarray
 ) -> np.ndarray:
-    """Given its state, an effect is Student's t. `degrees` is huge if the noise variance was known."""
+    """Given its state, an effect is Student's t. If the noise is known, `degrees` is infinite."""
     generator, running = np.random.default_rng(1), np.cumsum(point._weights, dtype=np.float64)
     states = np.searchsorted(running, (np.arange(4 * DRAWS) + 0.5) / (4 * DRAWS) * running[-1])
     means, sds = point._means[states], point._sds[states]
-    values = means + sds * generator.standard_t(degrees, means.shape)
+    errors = (
+        generator.standard_t(degrees, means.shape) if degrees < np.inf else generator.normal(size=means.shape)
+    )
+    values = means + sds * errors
     return sparse_quantiles(point, point._members[states], values, kept, shares)
 
 
@@ -64,9 +72,7 @@ def reduce(data: Data, gamma_offset: Any, standardize: bool) -> list[dict[str, A
 
 
 @contextlib.contextmanager
-def sample_reduced(
-    reduced: dict[str, Any], gamma: float, prior: dict[str, Any]
-) -> Iterator[tuple[Batch, Any]]:
+def _sampled(reduced: dict[str, Any], gamma: float, prior: dict[str, Any]) -> Iterator[tuple[Batch, Any]]:
     """A reduced problem's batch and sampled point. Its features are those `used`, and then the intercept."""
     weight = reduced["samples"] / len(reduced["factor"])
     table = reduced["factor"] / np.sqrt(weight)
@@ -76,3 +82,21 @@ def sample_reduced(
         options = {"gamma_offset": reduced["offset"], "max_size": None, **prior}
         sampler = Sampler(np.zeros(2, np.uint32), REDUCED_CHAINS, REDUCED_DRAWS, gamma, **options)
         yield data.batch(), take(jax.device_get(fit_path(sampler, data)), 0)
+
+
+def reduced_sets(
+    reduced: dict[str, Any], gamma: float, prior: dict[str, Any], inclusion: np.ndarray
+) -> list[Ranking]:
+    """Those effects of a reduced problem that the exact `inclusion` (D,) bears out."""
+    with _sampled(reduced, gamma, prior) as (batch, point):
+        found = [each | {"members": reduced["used"][each["members"]]} for each in sampled_sets(batch, point)]
+    return [each for each in found if inclusion[each["members"]].sum() > 0.4]
+
+
+def reduced_quantiles(
+    reduced: dict[str, Any], gamma: float, prior: dict[str, Any], degrees: float, shares: np.ndarray
+) -> np.ndarray:
+    """(2, used) in the caller's units."""
+    with _sampled(reduced, gamma, prior) as (batch, point):
+        kept = kept_posterior(batch.first, len(point.coef))
+    return sampled_quantiles(point, kept, degrees, shares)[:, :-1] / reduced.get("units", 1)
