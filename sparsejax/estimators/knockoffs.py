@@ -7,14 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.arguments import check_choice, check_count, kept_indices
 from sparsejax.core.designs.operator import Operator
-from sparsejax.core.lanes import progress_span, report
+from sparsejax.core.lanes import progress_span
 from sparsejax.data import outcomes
 from sparsejax.data.dataset import Dataset, observe
 from sparsejax.data.levels import source_columns
@@ -26,15 +26,13 @@ from sparsejax.estimators.common.options import PER_FEATURE
 from sparsejax.estimators.fused_lasso import FusedLasso
 from sparsejax.estimators.selector import Selector
 from sparsejax.inference.knockoffs import copies as knockoffs
-from sparsejax.inference.knockoffs.covariance import covariance_given
-from sparsejax.inference.knockoffs.curve_terms import standardised
 from sparsejax.inference.knockoffs.curves import find_curves
+from sparsejax.inference.knockoffs.filter import Filter
 from sparsejax.penalties.options import group_leaders
 
 MOST_FEATURES = 4000  # The work grows with the cube of this.
 MOST_ENTRIES = 10**8  # Of X and its copies together.
 MOST_COPIES = 1000
-FEWEST_ROWS = 20
 
 
 @options
@@ -103,50 +101,28 @@ class Knockoffs(Selector, BaseEstimator):
         kept = np.union1d(kept_indices(method.keep, matrix.shape[1]), getattr(X, "_kept", ())).astype(int)
         given_groups = _given_groups(method, described, matrix.shape[1])
         curves = find_curves(matrix[rows], *_targets(method, dataset), kept)
-        basis = _basis(matrix[rows][:, kept], curves.terms)
-        tested, residuals, spread = _adjusted(matrix[rows], basis)
-        freedom = len(basis) - 1 - basis.shape[1]
-
-        covariance = covariance_given(residuals, np.isin(tested, curves.parents), generator)
-        together = [labels[tested] for labels in given_groups + curves.together]
-        labels, level = knockoffs.group_columns(residuals, covariance, self.correlation, together, freedom)
+        own = Filter(matrix, rows, kept, curves, given_groups, self.correlation, generator)
+        tested, labels = own.tested, own.labels
         self._check_group_count(int(labels.max()) + 1)
-        covariance *= len(residuals) / freedom  # Projecting will take as much from the copies.
-        report(0.25)
-        S = knockoffs.maximum_entropy(covariance, labels, self.copies)
-        report(0.35)
-        versions = knockoffs.with_copies(residuals, covariance, S, self.copies, generator)
+        versions = own.draw(self.copies)
         with progress_span(0.5, 0.7):
             planted = math.nan
             if self.check:
                 planted = self._check_copies(versions, labels, _noise(method, dataset), generator)
 
-        # An estimator may favour earlier columns, so each group's versions go in a random order.
-        order = generator.permuted(np.tile(np.arange(len(versions))[:, None], labels.max() + 1), axis=0)
-        source, copied = np.r_[np.tile(tested, len(order)), curves.parents, kept], len(order) * len(tested)
         single = precision.suffices_beside_noise(
-            dataset.X, method.dtype, matrix[rows][:, tested], spread, kept
+            dataset.X, method.dtype, matrix[rows][:, tested], own.spread, kept
         )
-        wide = matrix.astype(np.float32 if single else float)[:, source]
-        # The terms are fitted but not tested. In their columns' units, a penalty treats them like those.
-        terms = slice(copied, copied + len(curves.parents))
-        wide[rows, terms] = curves.terms * matrix[:, curves.parents][rows].std(axis=0)
-        for block, version in enumerate(order):
-            change = np.take_along_axis(versions, version[None, None, labels], 0)[0] - residuals
-            change -= basis @ (basis.T @ change)
-            wide[rows, block * len(tested) : (block + 1) * len(tested)] += change * spread
+        wide, source, blocks = own.widen(versions, np.float32 if single else float)
         given = observe(X, y, sample_weight, method._outcome.joint, **by_row)
         with progress_span(0.7 if self.check else 0.5, 1):
             observed = {name: getattr(given, name) for name in by_row}
-            blocks = np.arange(len(source)).clip(max=copied) // len(tested)
             widened = _widened(method, source, blocks, len(kept)).set_params(weights=described["weights_"])
             fit = widened.fit(wide, given.y, given.weights, **observed)
 
-        effects = np.abs(fit.coef_ * wide[rows].std(axis=0))[..., :copied]
+        effects = np.abs(fit.coef_ * wide[rows].std(axis=0))
         effects = np.linalg.norm(effects, axis=0) if effects.ndim > dataset.y.ndim else effects  # Classes.
-        importance = effects.reshape(-1, len(tested)) @ knockoffs.indicators(labels)
-        importance = np.take_along_axis(importance.reshape(-1, *order.shape), order.argsort(axis=0)[None], 1)
-        margins = knockoffs.margins(importance)
+        margins = own.margins(effects)
         thresholds = knockoffs.thresholds(margins, self.copies, self.fdr)
         self._warn_of_too_few(margins, thresholds)
 
@@ -165,7 +141,7 @@ class Knockoffs(Selector, BaseEstimator):
             statistics_=statistics.reshape(shape),
             threshold_=thresholds.reshape(shape[:-1])[()],
             feature_groups_=feature_groups,
-            correlation_=level,
+            correlation_=own.correlation,
             planted_fdr_=planted,
         )
 
@@ -294,32 +270,6 @@ def _targets(method: Any, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     return y, np.broadcast_to(dataset.weights.reshape(len(rows), -1)[rows] > 0, y.shape)
 
 
-def _basis(kept: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """An orthonormal one of the centred columns that copies share with their originals."""
-    columns = np.hstack([standardised(kept), terms])
-    basis = linalg.orth(columns) if columns.size else columns
-    if len(basis) - basis.shape[1] < FEWEST_ROWS:
-        curves = f", and the curves of y take {terms.shape[1]} more" * bool(terms.size)
-        raise ValueError(
-            f"X has {len(basis)} samples and {kept.shape[1]} kept columns{curves}. Modelling it takes at "
-            f"least {FEWEST_ROWS} more samples than such columns."
-        )
-    return basis
-
-
-def _adjusted(X: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The columns that vary outside the basis, their standardised residuals, and the scales of those."""
-    X = X - X[0]  # A constant column becomes exactly 0.
-    X -= X.mean(axis=0)
-    total = X.std(axis=0)
-    X -= basis @ (basis.T @ X)
-    spread = X.std(axis=0)
-    tested = np.flatnonzero(spread > 1e-6 * total)
-    if not len(tested):
-        raise ValueError("Every column of X is kept or constant, so there is nothing to test.")
-    return tested, X[:, tested] / spread[tested], spread[tested]
-
-
 def _noise(method: Any, dataset: Dataset) -> np.ndarray:
     """The weighted values of the most heavy-tailed target. Its tails decide how much those of X matter."""
     y = dataset.y
@@ -344,10 +294,7 @@ def _given_groups(method: Any, described: dict[str, Any], features: int) -> list
 
 
 def _widened(method: Any, source: np.ndarray, block: np.ndarray, kept: int) -> Any:
-    """The estimator for columns that stand for these of X. Each `block` has groups of its own.
-
-    The tested columns come first, a block for each version. The last block has any terms, and then the kept.
-    """
+    """The estimator for the columns of `Filter.widen`. Each `block` has groups of its own."""
     changes: dict[str, Any] = {"keep": list(range(len(source) - kept, len(source))) or None}
     for name in PER_FEATURE:
         value: Any = getattr(method, name, None)

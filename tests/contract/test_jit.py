@@ -66,3 +66,11 @@ def test_least_squares_waits_behind_a_condition_when_alpha_is_traced():
     skipped, done = compiled(np.array([False, True]), H[:3])
     np.testing.assert_array_equal(skipped, H[:3])
     np.testing.assert_allclose(done.T @ done, H[:3].T @ H[:3], atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(100, 10), (40, 60)], ids=str)
+def test_a_traced_penalty_of_0_reaches_least_squares(x64, shape):
+    X, y, _ = sj.datasets.make_regression(*shape, correlation=0.5)
+    path = jax.jit(lambda alphas: sj.lasso_path(X, y, alphas, fit_intercept=False))(np.array([0.1, 0]))
+    assert path.converged.all()
+    np.testing.assert_allclose(X @ path.coef[1], X @ np.linalg.lstsq(X, y)[0], atol=1e-6)

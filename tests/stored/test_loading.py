@@ -54,3 +54,11 @@ def test_a_saved_linkage_of_the_first_format_serves_as_its_panel_does():
     )
     assert expected.any()
     np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("method", ["exact", "sample"])
+def test_a_known_noise_that_was_stored_as_very_many_degrees_gives_the_same_intervals(method):
+    X, y, _ = sj.datasets.make_regression(12, 3, effects=[2, 0, 0])
+    model = sj.SpikeSlab(method, -1.0, 1.0, noise_variance=9.0).fit(X, y)
+    expected, model._degrees = model.intervals(), np.array([1e9 + 11])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).intervals(), expected)
