@@ -46,6 +46,7 @@ class Data:
     fingerprints: Any = None  # Of the columns' labels, for the result.
     has_rows: bool = True  # False if the rows only stand in for summary statistics.
     repeats: Any = None  # As a `Dataset` has them.
+    full: "Data | None" = None  # If these rows are only the moments of a long X, the real ones.
 
     @property
     def outputs(self) -> tuple[int, ...]:

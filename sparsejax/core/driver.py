@@ -18,6 +18,7 @@ from sparsejax.core.device.compiling import end_rehearsal, kernel, rehearse, tra
 from sparsejax.core.device.hardware import beside, hardware
 from sparsejax.core.device.memory import chunk_entries
 from sparsejax.core.lanes import chunks, progress_span, take
+from sparsejax.core.moments import shortened
 from sparsejax.core.solver import Solver
 from sparsejax.core.status import Status, mark_imprecise
 from sparsejax.core.tracing import fit_traced, with_origins
@@ -135,7 +136,7 @@ def fit_path(solver: Solver, data: Data, at_once: int | None = None) -> Any:
     with beside(data.design):
         if tracing():
             return fit_traced(solver, data)
-        data, count, parts = solver.adapt(data), len(data.y), []
+        data, count, parts = shortened(solver.adapt(data))[0], len(data.y), []
         # On a small X, allow padding the number of problems, so that programs are reused.
         room = count * (2 if data.design.entries < hardware().cached_entries else 1)
         for run in runs(

@@ -43,6 +43,7 @@ class Loss(Pytree, abc.ABC):
     # Whether its start, its steps and its dual are written for it. If not, `losses.measured` finds them.
     is_built_in: ClassVar[bool] = False
     quadratic: ClassVar[bool] = False  # Whether it is (y − η)² / 2, so that one Gram matrix serves a path.
+    reads_moments: ClassVar[bool] = False  # Whether it sees X and y only through their means and covariances.
     additive: ClassVar[bool] = False  # Whether it depends on y − η alone, so that η has the units of y.
     separable: ClassVar[bool] = True  # Whether each η has a term of its own.
     has_straight_parts: ClassVar[bool] = False  # Whether the curvature may be 0. See `step_curvature`.

@@ -18,6 +18,11 @@ from sparsejax.core.device.hardware import Hardware, hardware
 from sparsejax.core.working_set import ladder, largest_support
 from sparsejax.data.tables import is_traced
 
+# The form of X.
+FEWEST_LONG_ROWS = 2048  # With fewer, a fit's time goes on its steps and not on the rows.
+MOMENT_COLUMNS = 512  # For each of up to four problems. With more, XᵀX costs more than a path's passes.
+LEAST_SHORTENING = 3
+
 # The lasso family.
 WHOLE = 512  # With no more features than this, the working set is all of them.
 ALIGNMENT = 32  # A Gram matrix's side is a multiple of this, the block size of coordinate descent.
@@ -25,6 +30,7 @@ LARGEST_SET, LARGEST_TRACED_SET = 8192, 6144  # A trace allocates its largest wo
 LARGEST_SHARED_GRAM = 2048  # Features, in a Gram matrix that many problems share.
 TINY_GRAM = 64  # With so few features, the Gram matrices of all problems fit in the cache together.
 MANY_PROBLEMS = 16
+STAGE, SHORT_STAGE = 20, 5  # Points. A short one suits a narrow window, and wastes less past the best point.
 # With this many outputs, products are efficient with half as many lanes. A narrower window gives better warm
 # starts, so its rounds can be short.
 MANY_OUTPUTS = 8
@@ -65,6 +71,7 @@ class ByGradients(NamedTuple):
     width: int
     steps: int  # In a round.
     buffered: bool  # Whether a working set's columns are held along with their transpose.
+    resident: bool = False  # Whether all problems share a working set, which stays in the form of X.
 
 
 class ConvexPlan(NamedTuple):
@@ -119,6 +126,11 @@ class Plan:
     penalty: str = "l1"  # Or "concave", "groups", or "dense" if no coefficient is 0.
     method: str = "auto"  # The caller's `solver`.
 
+    def takes_moments(self, rows: int, columns: int) -> bool:
+        """Whether a squared-error fit replaces X and y by so many rows and columns with the same moments."""
+        is_narrow = columns <= MOMENT_COLUMNS * min(self.problems, 4)
+        return is_narrow and LEAST_SHORTENING * rows <= self.shape[0]
+
     @property
     def convex(self) -> ConvexPlan:
         (rows, features), is_cd = self.shape, self.method == "cd"
@@ -128,9 +140,12 @@ class Plan:
         exact &= not has_large_supports
         # Gradient steps can reweight a concave penalty each step. To avoid cycling, ADMM waits for ten.
         gram_is_slow = features > WHOLE and (has_large_supports or (self.penalty == "concave" and not is_cd))
-        is_very_sparse = self.kind == "sparse" and self.entries * SPARSEST < rows * features
-        if self.kind == "operator" or (is_very_sparse and not is_cd):
-            return ConvexPlan(self._by_gradients(False), None, exact)
+        if self.kind == "operator" or (self._is_very_sparse and not is_cd):
+            rounds = self._by_gradients(False)
+            if self._keeps_resident and self.penalty != "dense":
+                lanes = self.problems * max(self.outputs, 1)  # A lane costs nearly as much as a product.
+                rounds = rounds._replace(resident=True, width=max(1, rounds.width // lanes))
+            return ConvexPlan(rounds, None, exact)
         if self.outputs or gram_is_slow:
             return ConvexPlan(self._by_gradients(self.penalty != "dense"), None, exact)
         if not self.quadratic or has_large_supports:
@@ -146,6 +161,20 @@ class Plan:
         merges = sparse_coding or (may_merge and self.shares_gram(LARGEST_SHARED_GRAM))
         trial = self._by_gradients(False) if gradients_first else None
         return ConvexPlan(trial, self._by_gram(shared), exact, merges)
+
+    @property
+    def stage(self) -> int:
+        """Points of a default grid that an estimator fits before it looks whether the held-out loss has turned."""
+        return SHORT_STAGE if self._keeps_resident else STAGE
+
+    @property
+    def _is_very_sparse(self) -> bool:
+        return self.kind == "sparse" and self.entries * SPARSEST < math.prod(self.shape)
+
+    @property
+    def _keeps_resident(self) -> bool:
+        """An accelerator takes a step on all of X in less time than the host takes to cut out a working set."""
+        return self._is_very_sparse and self.device.shares_memory and not self.traced
 
     def shares_gram(self, problems: int) -> bool:
         """Past `WHOLE` features, it takes many problems to repay a Gram matrix that is mostly unused."""
@@ -288,6 +317,11 @@ class Plan:
         if self.outputs >= MANY_OUTPUTS:
             return ByGradients(capacities, width // 2, SHORT_GRADIENT_ROUND, buffered)
         return ByGradients(capacities, width, LONG_GRADIENT_ROUND, buffered)
+
+
+def is_long(rows: int, features: int) -> bool:
+    """Whether X may become its moments. `Plan.takes_moments` decides, given the folds and targets."""
+    return rows >= max(FEWEST_LONG_ROWS, 2 * LEAST_SHORTENING * features) and features <= 4 * MOMENT_COLUMNS
 
 
 def plan_for(design: Design, *inputs: Any, **fields: Any) -> Plan:

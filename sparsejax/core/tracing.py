@@ -20,6 +20,7 @@ from sparsejax.core.device.hardware import hardware
 from sparsejax.core.device.meshes import without_mesh_types
 from sparsejax.core.lanes import map_in_turns, select, take
 from sparsejax.core.linalg import inner, matmul
+from sparsejax.core.moments import shortened
 from sparsejax.core.problem import Problem
 from sparsejax.core.solver import Solver
 from sparsejax.core.status import Status, mark_imprecise
@@ -44,12 +45,13 @@ def _split(solver: Solver, data: Data) -> tuple[list[Array], Callable[..., Any]]
 def _fit(solver: Solver, data: Data) -> Any:
     data = solver.adapt(data)
     (tracers, rebuild), batch = _split(solver, data), data.batch()
-    path = _solve_traced(rebuild, False, tracers) if tracers else _solve_checked(solver, batch)
+    path = _solve_traced(rebuild, False, tracers) if tracers else _solve_checked(solver, data)
     path = with_origins(batch, path)
     return batch.with_columns(path if data.target_shape else take(path, 0))
 
 
-def _solve_checked(solver: Solver, batch: Batch) -> Any:
+def _solve_checked(solver: Solver, data: Data, **circumstances: bool) -> Any:
+    batch = dataclasses.replace(shortened(data)[0].batch(), **circumstances)  # type: ignore[arg-type]
     solver.require_columns(batch.data)
     grid = solver.grid(batch)
     batch.require_room(grid.shape[1])
@@ -66,9 +68,7 @@ def _rebuild(kind: type, structure: Any, others: list[Any], tracers: list[Array]
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _solve_traced(rebuild: Callable[..., Any], differentiated: bool, tracers: list[Array]) -> Any:
     def solve(stacked: bool, tracers: list[Array]) -> Any:
-        solver, data = rebuild(tracers)
-        batch = dataclasses.replace(data.batch(), differentiated=differentiated, stacked=stacked)
-        return _solve_checked(solver, batch)
+        return _solve_checked(*rebuild(tracers), differentiated=differentiated, stacked=stacked)
 
     solver, data = rebuild(tracers)
     dense = isinstance(data.design, Dense | RowMajor) and is_traced(data.design)

@@ -16,6 +16,7 @@ from sparsejax.core.designs.placing import as_matrix, place
 from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.compiling import tracing
 from sparsejax.core.loss import Loss, Outcome
+from sparsejax.core.plan import is_long
 from sparsejax.core.result import fingerprints
 from sparsejax.data.dataset import Dataset, read_arrays
 from sparsejax.data.follow_up import ranked
@@ -84,7 +85,8 @@ def to_device(
     kept = kept_indices(keep, features)
     kept = np.union1d(kept, X._kept) if isinstance(X, Source) else kept
     uses = (weights > 0).sum(axis=0) if fit_intercept else None
-    design, origin = place(X, dtype, uses, pad=len(weights) == 1 or len(weights) * features <= LARGE_JOB)
+    pad = len(weights) == 1 or len(weights) * features <= LARGE_JOB
+    design, origin = place(X, dtype, uses, pad, long=loss.reads_moments and is_long(rows, features))
     y, weights = (pad_to(x, design.shape[:1]) for x in (y.T.reshape(len(weights), *outputs, rows), weights))
     y_origin = np.zeros(y.shape[:-1])
     if fit_intercept and loss.additive and isinstance(y, np.ndarray) and isinstance(weights, np.ndarray):

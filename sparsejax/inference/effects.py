@@ -21,7 +21,7 @@ from sparsejax.inference.conditional import (
     effects_of,
     member_odds,
 )
-from sparsejax.inference.robust import believed_falls
+from sparsejax.inference.robust import believed_falls, believed_on_rows
 from sparsejax.inference.two_classes import LogisticModels
 from sparsejax.losses.working import Working, working_problem
 
@@ -178,6 +178,10 @@ class EffectFinder:
             return by_likelihood
         if not self.data.has_rows:
             return None
+        if self.data.full:
+            return functools.partial(
+                believed_on_rows, judged.batch, self.data.full.batch(judged.batch.targets)
+            )
         repeats = self.data.observations(judged.batch.targets[0])
         return functools.partial(believed_falls, judged.batch.design, problem, repeats)
 

@@ -11,13 +11,15 @@ Two things can make it far larger:
 The evidence that is believed is the least of the three.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.problem import Problem
-from sparsejax.engines.posterior.stepwise import SubsetFit, columns_of
+from sparsejax.engines.posterior.stepwise import SubsetFit, columns_of, least_squares
 
 ALLOWANCE = 2.0  # Standard errors by which the sandwich exceeds the model's variance by chance.
 TAIL_ALLOWANCE = (
@@ -52,23 +54,47 @@ def believed_falls(
     Each is judged beside the fit's other members. `repeats` (N,) is the number of observations in each row.
     """
     rows = np.asarray(problem.root_weight) > 0
-    repeats, falls = repeats[rows], np.zeros(len(features))
     leverage = (np.sum(fit.basis**2, axis=0) + np.sum(np.asarray(problem.basis, float) ** 2, axis=0))[rows]
-    outside = ~np.isin(features, fit.members)
-
-    directions = fit.novel_directions()[[fit.members.tolist().index(j) for j in features[~outside]]]
-    for at, direction in zip(np.flatnonzero(~outside), directions, strict=True):
-        along = direction @ fit.explained
-        falls[at] = _believed((direction @ fit.basis)[rows], along, fit.residual[rows], leverage, repeats)
-
-    for at, column in zip(
-        np.flatnonzero(outside), columns_of(design, problem, features[outside]), strict=True
-    ):
-        added = (column - (fit.basis @ column) @ fit.basis)[rows]
-        added /= np.linalg.norm(added) or 1
-        along = added @ fit.residual[rows]
-        falls[at] = _believed(added, along, fit.residual[rows] - along * added, leverage + added**2, repeats)
+    residual, repeats, falls = fit.residual[rows], repeats[rows], np.zeros(len(features))
+    for at, (added, along, is_member) in enumerate(_additions(design, problem, fit, features)):
+        added = added[rows]
+        if is_member:
+            falls[at] = _believed(added, along, residual, leverage, repeats)
+        else:
+            falls[at] = _believed(added, along, residual - along * added, leverage + added**2, repeats)
     return falls
+
+
+def believed_on_rows(short: Batch, full: Batch, fit: SubsetFit, features: np.ndarray) -> np.ndarray:
+    """The same for a fit on the moments of a long X. The `full` rows say what share of each fall holds."""
+    if not len(features):
+        return np.zeros(0)
+    on_rows = least_squares(full.design, full.first, fit.members)
+    believed = believed_falls(
+        full.design, full.first, full.data.observations(full.targets[0]), on_rows, features
+    )
+    own, of_rows = (
+        np.array([along**2 for _, along, _ in _additions(batch.design, batch.first, its_fit, features)])
+        for batch, its_fit in [(short, fit), (full, on_rows)]
+    )
+    return own * believed / np.where(of_rows > 0, of_rows, 1)
+
+
+def _additions(
+    design: Design, problem: Problem, fit: SubsetFit, features: np.ndarray
+) -> Iterator[tuple[np.ndarray, float, bool]]:
+    """For each feature: a, aᵀy, and whether it is a member."""
+    members, directions = fit.members.tolist(), fit.novel_directions()
+    columns = iter(columns_of(design, problem, features[~np.isin(features, members)]))
+    for feature in features:
+        if feature in members:
+            direction = directions[members.index(feature)]
+            yield direction @ fit.basis, direction @ fit.explained, True
+        else:
+            column = next(columns)
+            added = column - (fit.basis @ column) @ fit.basis
+            added /= np.linalg.norm(added) or 1
+            yield added, added @ fit.residual, False
 
 
 def _believed(

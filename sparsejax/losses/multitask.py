@@ -10,6 +10,7 @@ class MultiTask(Loss):
     """y (K, N) holds K targets, whose squared errors are summed."""
 
     is_built_in = True
+    reads_moments = True
     additive = True
     has_outputs = True
     error_name = "squared error"

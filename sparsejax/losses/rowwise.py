@@ -16,6 +16,7 @@ class Squared(Loss):
 
     is_built_in = True
     quadratic = True
+    reads_moments = True
     additive = True
     error_name = "squared error"
 

@@ -108,7 +108,7 @@ class Averaging(Resumable, Wrapper):
         widths = np.where(np.isfinite(widths) & (widths > 0), widths, settings.problem.samples)
         for target, median in enumerate(medians):
             lanes = np.full(2, gammas[target]), np.full(2, widths[target]), np.stack([median, 0 * median])
-            _, searches = search_locally(data.design, take(settings, target), *lanes)
+            _, searches = search_locally(data.design.laid_out(), take(settings, target), *lanes)
             found, scores = jax.device_get(searches.memory[:2])
             models.append(found[np.argmax(scores), : data.shape[1]])
         return np.stack(models) | np.isin(np.arange(data.shape[1]), data.kept)

@@ -80,7 +80,7 @@ def log_evidence(
         batch = data.batch()
         members, shape = _members(support, data)
         options = {name: batch.per_target(name, value) for name, value in given.items()}
-        return wait(_score(data.design, batch.problems, options, members, shape=data.target_shape + shape))
+        return wait(_score(batch.design, batch.problems, options, members, shape=data.target_shape + shape))
 
     values, valid, precise = score(None)
     if is_traced(valid):

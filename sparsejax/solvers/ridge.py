@@ -93,7 +93,7 @@ class RidgeSolver(Solver):
         return falling(grid, GRID_POINTS)  # One decomposition serves them all.
 
     def solve(self, batch: Batch, grid: Any) -> RidgePath:
-        rows, features = batch.data.shape
+        rows, features = map(min, batch.data.shape, batch.design.shape)
         require_memory(
             # The columns that are decomposed at once, and the decomposition's copy of them.
             2 * rows * min(features, 5 * rows),

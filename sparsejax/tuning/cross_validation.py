@@ -77,12 +77,16 @@ class Splits(NamedTuple):
 
     train: np.ndarray
     test: np.ndarray  # The full data are scored on their own rows.
+    full: "Splits | None" = (
+        None  # Those of the real rows, if the data are moments and these are to be scored.
+    )
 
 
 def splits_of(data: Data, folds: Folds | None) -> Splits:
-    everything = np.ones((1, data.shape[0]), np.float32)
+    everything = np.ones((1, (data.design if data.full else data).shape[0]), np.float32)
     parts = (np.vstack([everything, part]) for part in folds or (everything[:0],) * 2)
-    splits = Splits(*(pad_to(rows, data.design.shape[:1]) for rows in parts))
+    train, test = (pad_to(rows, data.design.shape[:1]) for rows in parts)
+    splits = Splits(train, test)
     if len(empty := np.argwhere(data.weights @ splits.train.T == 0)):
         target, fold = empty[0]
         raise ValueError(
@@ -97,7 +101,7 @@ def fit_and_score(
 ) -> Fits | None:
     """The fits at `grid` (T, L), of runs that have each target's splits in turn. See `walk.fit_targets`."""
     described, scored, points, degrees = [], [], grid.shape[1], rule in CRITERIA
-    rows, remedy = splits.train.shape[1], "Pass a shorter grid."
+    rows, remedy = (splits.full or splits).train.shape[1], "Pass a shorter grid."
     what = f"Scoring {points:,} models on {rows:,} rows"
     require_memory((len(runs[0].chunk) + 4) * points * rows, np.float32, what, remedy, host=True)
     for run in runs:
@@ -110,11 +114,12 @@ def fit_and_score(
             support = penalized(batch, path.support) & (path.status <= Status.MAX_STEPS)[..., None]
             judged, zeros = refit(batch, support), np.zeros(support.shape[::2], batch.design.dtype)
             counts = ranks_and_traces(batch, support, zeros, np.zeros(path.status.shape, zeros.dtype))[0]
-        train, test = take(splits, fold)
         if rule is None:  # Nothing is to be chosen, as for a sampler or a given penalty.
             losses, weight = [np.zeros(path.status.shape)] * 2, np.zeros(len(fold))
         else:
-            *losses, weight = _score(batch, judged, train * (fold > 0)[:, None], test, scorer)
+            train, test = take((splits.full or splits)[:2], fold)
+            data = batch.data.full if batch.data.full and splits.full else batch.data
+            *losses, weight = _score(data, batch, judged, train * (fold > 0)[:, None], test, scorer)
         distance = np.asarray(getattr(path, path._measure)) if path._measure else np.zeros(path.status.shape)
         distance = distance.max(axis=tuple(range(2, distance.ndim)))
         scored.append((*take((path.status, distance, *losses), np.s_[:, :points]), weight))
@@ -185,16 +190,16 @@ def _describe(batch: Batch, path: Any, full: np.ndarray, grid: np.ndarray, degre
     )
 
 
-def predict(batch: Batch, path: Any) -> np.ndarray:
+def predict(batch: Batch, path: Any, design: Design | None = None) -> np.ndarray:
     """(P, L, *outputs, N) the linear predictors, without any offset."""
-    return np.asarray(_predict(batch.design, batch.problems.mean, path.coef, path.intercept))
+    return np.asarray(_predict(design or batch.design, batch.problems.mean, path.coef, path.intercept))
 
 
 def _score(
-    batch: Batch, path: Any, seen: np.ndarray, scored: np.ndarray, scorer: Scorer | None
+    data: Data, batch: Batch, path: Any, seen: np.ndarray, scored: np.ndarray, scorer: Scorer | None
 ) -> tuple[np.ndarray, ...]:
-    data, results = batch.data, []
-    for target, linear, *rows in zip(batch.targets, predict(batch, path), seen, scored, strict=True):
+    results, design = [], batch.design if data is batch.data else data.design.laid_out()
+    for target, linear, *rows in zip(batch.targets, predict(batch, path, design), seen, scored, strict=True):
         weights = data.weights[target].astype(np.float64) * rows
         counts = weights.any(axis=0)
         outcome = jax.tree.map(
@@ -204,7 +209,9 @@ def _score(
         linear = np.nan_to_num(linear[..., counts], nan=np.finfo(linear.dtype).max).astype(np.float64)
         linear += 0 if outcome.offset is None else outcome.offset
         score = scorer or data.loss.of_target(target).held_out
-        results.append((*score(outcome, linear, *weights[:, counts]), weights[1].sum()))
+        mean, variance = score(outcome, linear, *weights[:, counts])
+        # Moments do not say how squared errors vary from row to row, so take the errors to be normal.
+        results.append((mean, 2 * mean**2 if data.full else variance, weights[1].sum()))
     return tuple(map(np.array, zip(*results, strict=True)))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from sparsejax.core.batch import Data
 from sparsejax.core.loss import Loss
+from sparsejax.core.moments import shortened
 from sparsejax.core.solver import Solver
 from sparsejax.core.stages import Stages
 from sparsejax.core.status import why_no_solution
@@ -42,6 +43,16 @@ class Selection(NamedTuple):
     staged: bool = False  # Whether the grid is the solver's default, so that the scores say how far it goes.
     folds: Folds | None = None
     scorer: Scorer | None = None  # By default, the loss's.
+    full_folds: Folds | None = None  # If `folds` are of a long X's moments, those of its real rows.
+
+    def on_moments(self, data: Data) -> tuple[Data, "Selection"]:
+        """The data as their moments, where the plan says so, and the selection for those rows."""
+        if self.folds is None:
+            return shortened(data)[0], self
+        short, masks = shortened(data, np.concatenate(self.folds))
+        return short, self if short is data else self._replace(
+            folds=Folds(*np.split(masks, 2)), full_folds=self.folds
+        )
 
     def scores(self, fits: Fits, data: Data) -> tuple[np.ndarray, np.ndarray]:
         """Each point's score (T, L), infinite if it cannot be chosen, and the score's standard error."""

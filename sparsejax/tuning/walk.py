@@ -23,10 +23,13 @@ def fit_targets(jobs: Sequence[Job], data: Data, selection: Selection, strict: b
     A target whose path ends before another's repeats its last point.
     """
     splits, parts, done = splits_of(data, selection.folds), [], 0
+    # A `scoring` reads single rows, and so does the standard error of a single split.
+    if data.full and selection.full_folds and (selection.scorer or len(splits.train) == 2):
+        splits = splits._replace(full=splits_of(data.full, selection.full_folds))
     for solver, targets in jobs:
         points = Solver.points_held if selection.rule else 1
         points = solver.points_held if selection.staged else points
-        room = problems_per_chunk(data, points)
+        room = problems_per_chunk(data.full if data.full and splits.full else data, points)
         for chunk, wanted in chunks(len(targets), room // len(splits.train)):
             with progress_span(done / len(data.y), (done + wanted) / len(data.y)):
                 fits = _walk(Job(solver, targets[chunk]), data, splits, room, selection, strict)

@@ -1,6 +1,7 @@
 """The design matrix X, behind the four operations that engines may use."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -42,6 +43,18 @@ class Design(Pytree, abc.ABC):
         """Whether it, or any design that it holds, is split over a mesh."""
         return any(part.is_sharded for part in vars(self).values() if isinstance(part, Design))
 
+    @property
+    def has_bands(self) -> bool:
+        """Whether it can `sum_over_rows`."""
+        return False
+
+    def sum_over_rows(self, term: Callable[..., Array], vectors: Array, *more: Any) -> Array:
+        """The sum of `term(vectors (k, n), rows (n, D), *more)` over bands of rows, with no copy of X.
+
+        A row must add nothing where the first of the `vectors` (k, N) is 0.
+        """
+        raise NotImplementedError
+
     def laid_out(self) -> "Design":
         """The design for a solver's many products, if making it has been put off."""
         return self
@@ -49,6 +62,13 @@ class Design(Pytree, abc.ABC):
     def with_common_mean(self, means: Array) -> "Design":
         """The design for problems whose `means` (P, D) are all alike, if it can gain from knowing so."""
         return self
+
+    def resident(self, members: np.ndarray) -> "Design":
+        """The columns at `members`, in this design's own form, for the steps between two passes over X.
+
+        An index of D gives zeros. It needs concrete arrays.
+        """
+        raise NotImplementedError
 
     def brief_columns(self, index: Array, mean: Array) -> tuple["Design | None", Array]:
         """A design of the columns at `index` (B,) and its `mean`, if one is quicker than `columns`.

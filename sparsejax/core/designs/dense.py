@@ -13,18 +13,21 @@ from jax.typing import DTypeLike
 
 from sparsejax.core.designs.base import Design, Divisible
 from sparsejax.core.device.buckets import SMALL, pad_to
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.compiling import kernel, tracing
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.device.memory import aligned_empty
 from sparsejax.core.lanes import once
 from sparsejax.core.linalg import apply_rows, banded_root, banded_squares, inner, map_blocks, matmul, norm
+from sparsejax.core.pytree import static
 from sparsejax.data.tables import is_traced
+
+HOST_BAND = 2**16  # Entries. A few such arrays stay in the cache.
 
 
 class Dense(Divisible):
     """A dense matrix, held as its transpose: that halves the time of `correlate` on a CPU."""
 
-    kind = "dense"
+    kind, has_bands = "dense", True
 
     transposed: Array
 
@@ -49,6 +52,9 @@ class Dense(Divisible):
         small = self.entries <= math.prod(SMALL)  # Then the quicker way is not worth compiling.
         return (_moments if small else _quick_moments)(self.transposed, weights)
 
+    def sum_over_rows(self, term: Callable[..., Array], vectors: Array, *more: Any) -> Array:
+        return RowMajor(self.transposed.T).sum_over_rows(term, vectors, *more)
+
     def partial_moments(self, weights: Array) -> Array:
         return jnp.stack(self.moments(weights))
 
@@ -61,6 +67,8 @@ class RowMajor(Design):
 
     An `origin` (D,) is subtracted from a band of rows at a time, so that no product loses digits to it.
     """
+
+    has_bands = True
 
     matrix: Array
     origin: Array | None = None
@@ -87,7 +95,7 @@ class RowMajor(Design):
     def correlate(self, vectors: Array, mean: Array) -> Array:
         if self.origin is None:
             return matmul(vectors, self.matrix)
-        return self._sum(matmul, vectors)
+        return self.sum_over_rows(matmul, vectors)
 
     def columns(self, index: Array, mean: Array) -> Array:
         columns = jnp.moveaxis(self.matrix[:, index], 0, -1)
@@ -97,15 +105,14 @@ class RowMajor(Design):
         def sums(weights: Array, rows: Array) -> Array:
             return jnp.stack([matmul(weights, terms) for terms in (rows, *banded_squares(rows))], axis=-1)
 
-        totals = self._sum(sums, weights)
+        totals = self.sum_over_rows(sums, weights)
         return totals[:, 0], banded_root(totals[:, 1:])
 
     @property
     def _band(self) -> int:
         return min(len(self.matrix), max(1, hardware().dense_block // self.shape[1]))
 
-    def _sum(self, term: Callable[[Array, Array], Array], vectors: Array) -> Array:
-        """The sum over bands of rows of `term(vectors, rows)`, which is linear in the vectors (..., N)."""
+    def sum_over_rows(self, term: Callable[..., Array], vectors: Array, *more: Any) -> Array:
         total, size = len(self.matrix), self._band
 
         @functools.partial(jax.checkpoint, prevent_cse=False)
@@ -114,11 +121,54 @@ class RowMajor(Design):
             unseen = start + jnp.arange(size) >= band * size
             part = lax.dynamic_slice_in_dim(vectors, start, size, -1) * unseen
             rows = lax.dynamic_slice_in_dim(self.matrix, start, size)
-            return term(part, rows if self.origin is None else rows - self.origin)
+            return term(part, rows if self.origin is None else rows - self.origin, *more)
 
         shape = jax.eval_shape(of_band, 0)
         bands = -(-total // size)
         return lax.fori_loop(0, bands, lambda band, sums: sums + of_band(band), jnp.zeros_like(shape))
+
+
+class OnHost(Design):
+    """A long NumPy matrix. It is placed when first needed, which is never if only its moments are."""
+
+    kind, has_bands = "dense", True
+
+    matrix: Any
+    origin: Any  # (D,) in float64.
+    padded: tuple[int, int] = static()
+    precision: Any = static()
+    place: Callable[[], Design] = static()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.padded
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.precision
+
+    def laid_out(self) -> Design:
+        return self.place().laid_out()
+
+    def sum_over_rows(self, term: Callable[..., Any], vectors: Any, *more: Any) -> Any:
+        """In NumPy and float64, without the padding."""
+        rows, size = np.flatnonzero(vectors[0]), max(HOST_BAND // self.shape[1], 2 * self.shape[1])
+        bands = np.split(rows, range(size, len(rows), size))
+        return sum(
+            term(vectors[:, band].astype(float), self.matrix[band] - self.origin, *more) for band in bands
+        )
+
+    def multiply(self, coef: Array, mean: Array) -> Array:
+        return self.laid_out().multiply(coef, mean)
+
+    def correlate(self, vectors: Array, mean: Array) -> Array:
+        return self.laid_out().correlate(vectors, mean)
+
+    def columns(self, index: Array, mean: Array) -> Array:
+        return self.laid_out().columns(index, mean)
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        return self.laid_out().moments(weights)
 
 
 def _moments(transposed: Array, weights: Array) -> tuple[Array, Array]:
@@ -149,31 +199,54 @@ def _change_in_moments(primals: tuple[Array, Array], tangents: tuple[Array, Arra
 
 
 def dense_design(
-    X: Any, dtype: DTypeLike, anchors: Any | None, shape: tuple[int, int], absent: Any = ()
+    X: Any,
+    dtype: DTypeLike,
+    anchors: Any | None,
+    shape: tuple[int, int],
+    absent: Any = (),
+    long: bool = False,
 ) -> tuple[Design, Any]:
     """Put X on the device, padded to `shape`, with the `origin` (D,) that was subtracted from its rows.
 
     Centring only inside products would lose every digit of a float32 column such as a date. So the origin
     is a typical value of each column, its median over the three rows `anchors`, and it is subtracted
     before any rounding to `dtype`. With no anchors the origin is zero. Rows that are `absent` from every
-    fit need not be in the range of `dtype`.
+    fit need not be in the range of `dtype`. A `long` X, which may become its moments, is not copied yet.
     """
     as_it_stands = not hardware().shares_memory and X.size >= hardware().cached_entries
     # A small X may be one of a stack, each of which is best copied in its turn, within the cache.
-    put_off = hardware().shares_memory and is_traced(X) and X.size < hardware().cached_entries
+    put_off = hardware().shares_memory and is_traced(X) and (X.size < hardware().cached_entries or long)
     if isinstance(X, Array) and X.dtype == dtype and (as_it_stands or put_off):
         return _in_place(X, anchors)
+    if long and hardware().shares_memory and not tracing():
+        X, anchors = jax.device_get((X, anchors))  # This copies nothing.
     if isinstance(X, Array) or isinstance(anchors, Array):
         transposed, origin = _shift(X, anchors, np.dtype(dtype), shape)
         return Dense(transposed), origin
     typical = np.zeros(X.shape[1]) if anchors is None else np.median(X[anchors].astype(np.float64), axis=0)
+    place = functools.partial(_from_host, X, typical, dtype, shape, absent, as_it_stands)
+    design = (
+        OnHost(X, typical, shape, np.dtype(dtype), functools.cache(place))
+        if long and not tracing()
+        else place()
+    )
+    return design, pad_to(typical, shape[1:])
+
+
+def _from_host(
+    X: np.ndarray,
+    origin: np.ndarray,
+    dtype: DTypeLike,
+    shape: tuple[int, int],
+    absent: Any,
+    as_it_stands: bool,
+) -> Design:
     by_rows = as_it_stands and not X.flags.f_contiguous
     shifted = aligned_empty(shape, dtype) if by_rows else aligned_empty(shape[::-1], dtype).T
-    _shift_on_host(X, typical, shifted)
+    _shift_on_host(X, origin, shifted)
     if len(absent) and X.dtype.itemsize > shifted.dtype.itemsize:
         shifted[absent, : X.shape[1]] = np.where(np.isfinite(X[absent]), 0, np.nan)
-    design = RowMajor(jax.device_put(shifted)) if by_rows else Dense(jax.device_put(shifted.T))
-    return design, pad_to(typical, shape[1:])
+    return RowMajor(jax.device_put(shifted)) if by_rows else Dense(jax.device_put(shifted.T))
 
 
 def _in_place(X: Array, anchors: Any | None) -> tuple[Design, Any]:

@@ -33,11 +33,12 @@ def as_matrix(X: Any) -> Any:
     return X if isinstance(X, Design | Source | Operator) else as_array("X", X)
 
 
-def place(X: Any, dtype: Any, uses: Any | None, pad: bool = False) -> tuple[Design, Any]:
+def place(X: Any, dtype: Any, uses: Any | None, pad: bool = False, long: bool = False) -> tuple[Design, Any]:
     """The design, and the origin (D,) subtracted from it, which is typical of the rows that count.
 
     `uses` (N,) is how many targets each row counts for. Without it the origin is 0. With `pad`, the
     design may have more rows and columns than X. Those columns are zeros, and the rows must get no weight.
+    `long` is as for `dense_design`.
     """
     shape = padded_shape(*X.shape) if pad else X.shape
     X = X._as_matrix(dtype) if isinstance(X, Operator) else X
@@ -65,7 +66,7 @@ def place(X: Any, dtype: Any, uses: Any | None, pad: bool = False) -> tuple[Desi
     )
     if layout:
         return shard_dense(X, anchors, layout, np.dtype(dtype))
-    return dense_design(X, dtype, anchors, shape, absent)
+    return dense_design(X, dtype, anchors, shape, absent, long)
 
 
 def product(X: Any, coef: Any, fill: Any | None) -> Any:

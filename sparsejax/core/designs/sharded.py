@@ -84,6 +84,18 @@ class Sharded(Design):
     def is_sharded(self) -> bool:
         return True
 
+    @property
+    def has_bands(self) -> bool:
+        return self.whole.has_bands and not self.layout.columns
+
+    def sum_over_rows(self, term: Callable[..., Array], vectors: Array, *more: Any) -> Array:
+        rows = self.layout.rows
+
+        def of_block(block: Divisible, vectors: Array, *more: Any) -> Array:
+            return lax.psum(block.sum_over_rows(term, _mine(vectors, rows), *more), rows)
+
+        return self._run(of_block, vectors, *more)
+
     def multiply(self, coef: Array, mean: Array) -> Array:
         _, rows, columns = self.layout
 

@@ -4,6 +4,7 @@ A scatter costs many times what a gather does. So each column, and each row, is 
 width. A product then gathers and sums along the strips, and scatters only one number for each.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,7 +21,8 @@ from sparsejax.core.device.hardware import hardware
 from sparsejax.core.linalg import banded_root, banded_squares
 from sparsejax.core.pytree import static
 
-WIDEST = 256
+WIDEST = 16  # A product has a gather for each entry of a strip.
+RESIDENT_WIDTH = 4
 
 
 class Strips(NamedTuple):
@@ -30,24 +32,54 @@ class Strips(NamedTuple):
     position: Array  # (B, S, width) each entry's place along its line.
     value: Array  # (B, S, width)
 
-    def totals(self, terms: Callable[["Strips"], Array], lines: int, leading: tuple[int, ...] = ()) -> Array:
-        """Sum the `terms` (S, width, *leading) of each block's entries over each line: (lines, *leading)."""
+    def totals(
+        self, terms: Callable[[Array, Array], Array], lines: int, leading: tuple[int, ...] = ()
+    ) -> Array:
+        """Sum `terms(position, value)`, which is (S, *leading), over each line's entries: (lines, *leading)."""
 
         @jax.checkpoint  # Reverse mode would otherwise keep every gathered block.
         def add(total: Array, block: Strips) -> tuple[Array, None]:
-            return total.at[block.line].add(terms(block).sum(axis=1), mode="promise_in_bounds"), None
+            # Written out, the sum is one loop with its gathers. As a reduction it is ten times slower on a CPU.
+            sums = functools.reduce(jnp.add, map(terms, block.position.T, block.value.T))
+            return total.at[block.line].add(sums, mode="promise_in_bounds"), None
 
         return lax.scan(add, jnp.zeros((lines, *leading), self.value.dtype), self)[0]
 
     def product(self, vectors: Array, lines: int) -> Array:
         """The inner product of each line with `vectors` (..., length): (..., lines)."""
-        table = jnp.moveaxis(vectors, -1, 0)  # An entry then reads all of its lanes from one place.
+        return _merged_product(lines, self, vectors)
 
-        def terms(block: Strips) -> Array:
-            gathered = table.at[block.position].get(mode="promise_in_bounds")
-            return gathered * jnp.expand_dims(block.value, range(2, gathered.ndim))
 
-        return jnp.moveaxis(self.totals(terms, lines, vectors.shape[:-1]), 0, -1)
+def _product(lines: int, strips: Strips, vectors: Array) -> Array:
+    table = vectors.reshape(-1, vectors.shape[-1]).T  # An entry then reads all of its lanes from one place.
+
+    def terms(position: Array, value: Array) -> Array:
+        return table.at[position].get(mode="promise_in_bounds") * value[:, None]
+
+    return strips.totals(terms, lines, table.shape[1:]).T.reshape(*vectors.shape[:-1], lines)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _merged_product(lines: int, strips: Strips, vectors: Array) -> Array:
+    """`_product`, where a `vmap` adds to the lanes. Left to JAX, it would copy the strips' sums twice."""
+    merged = jax.custom_batching.custom_vmap(lambda strips, vectors: _product(lines, strips, vectors))
+
+    @merged.def_vmap
+    def rule(size: int, batched: list[Any], strips: Strips, vectors: Array) -> tuple[Array, bool]:
+        if not any(batched[0]):
+            return merged(strips, vectors), True
+        axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched)
+        return jax.vmap(functools.partial(_product, lines), axes)(strips, vectors), True
+
+    return merged(strips, vectors)
+
+
+@_merged_product.defjvp
+def _change_in_product(
+    lines: int, primals: tuple[Any, ...], tangents: tuple[Any, ...]
+) -> tuple[Array, Array]:
+    """Reverse mode cannot pass through a `custom_vmap`."""
+    return jax.jvp(functools.partial(_product, lines), primals, tangents)
 
 
 class Sparse(Design):
@@ -89,10 +121,24 @@ class Sparse(Design):
         found = jax.vmap(column)(jnp.minimum(jnp.ravel(index), self.shape[1] - 1))
         return found.reshape(*jnp.shape(index), self.rows)
 
+    def resident(self, members: np.ndarray) -> "Sparse":
+        first, (_, position, value) = jax.device_get((self.first_strip, self.by_column))
+        starts, ends, width = first[members], first[(members + 1).clip(max=self.shape[1])], value.shape[-1]
+        bounds = np.append(0, np.cumsum(ends - starts))
+        strips = np.repeat(starts - bounds[:-1], ends - starts) + np.arange(bounds[-1])
+        values, rows = (table.reshape(-1, width)[strips].ravel() for table in (value, position))
+        X = scipy.sparse.csc_array((values, rows, bounds * width), (self.rows, len(members)))
+        X.eliminate_zeros()
+        # One width and one rounded number of strips, so that most working sets share a program.
+        most = round_up(X.nnz // RESIDENT_WIDTH + max(X.shape), 1)
+        (by_column, first_strip), (by_row, _) = (
+            _cut(A, self.dtype, RESIDENT_WIDTH, most) for A in (X, X.tocsr())
+        )
+        return jax.device_put(Sparse(by_column, by_row, first_strip, self.rows, self.longest * WIDEST))
+
     def moments(self, weights: Array) -> tuple[Array, Array]:
-        def terms(block: Strips) -> Array:
-            powers = jnp.stack([block.value, *banded_squares(block.value)], axis=-1)
-            return weights[block.position][..., None] * powers
+        def terms(position: Array, value: Array) -> Array:
+            return weights[position][:, None] * jnp.stack([value, *banded_squares(value)], axis=-1)
 
         sums = self.by_column.totals(terms, self.shape[1], (4,))
         return sums[:, 0], banded_root(sums[:, 1:])
@@ -122,14 +168,16 @@ def sparse_design(
     return jax.device_put(design), pad_to(origin.astype(np.float64), shape[1:])
 
 
-def _cut(X: Any, dtype: Any) -> tuple[Strips, Any]:
-    """The strips of a compressed matrix's lines, and the first strip of each line."""
+def _cut(X: Any, dtype: Any, width: int = 0, strips: int = 0) -> tuple[Strips, Any]:
+    """The strips of a compressed matrix's lines, and the first strip of each line. 0 chooses a size."""
     lengths = np.diff(X.indptr)
     # At most half of a typical line, so that padding adds less than half.
-    width = 2 ** int(np.log2(np.clip(X.nnz / max(1, np.count_nonzero(lengths)) / 2, 1, WIDEST)))
+    width = width or 2 ** int(np.log2(np.clip(X.nnz / max(1, np.count_nonzero(lengths)) / 2, 1, WIDEST)))
     counts = -(-lengths // width)
     first = np.append(0, np.cumsum(counts))
-    strips = round_up(first[-1], 3, 2**13 // width)  # So that similar matrices share their programs.
+    strips = strips or round_up(
+        first[-1], 3, 2**13 // width
+    )  # So that similar matrices share their programs.
     size = min(strips, hardware().sparse_block // width)
     shape = (-(-strips // size), size, width)
 

@@ -6,22 +6,27 @@ the columns of its working set afresh, and the last and largest working set is X
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import kernel
+from sparsejax.core.device.buckets import pad_to, round_up
+from sparsejax.core.device.compiling import kernel, wait
 from sparsejax.core.lanes import over_problems
 from sparsejax.core.linalg import apply_rows, divide, fill_blocks, inner, matmul, strongest
-from sparsejax.core.plan import ByGradients
+from sparsejax.core.plan import SMALLEST_GRADIENT_SET, ByGradients
+from sparsejax.core.problem import Problem
 from sparsejax.engines.convex.stopping import squared_gap
 from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Answer, Window, round_target
 from sparsejax.kernels import fista
 from sparsejax.penalties.base import Penalty
+
+NEARLY = 0.95  # A feature whose gradient is this share of its bound will soon enter.
 
 
 class Columns(NamedTuple):
@@ -38,6 +43,13 @@ class Buffers(NamedTuple):
 
     rows: Array  # (K, N)
     columns: Array  # (N, K)
+
+
+class Resident(NamedTuple):
+    """A working set that all problems share."""
+
+    design: Design
+    members: Any  # (K,), padded with D.
 
 
 class LastRound(NamedTuple):
@@ -66,7 +78,17 @@ class GradientRounds(ByGradients):
     def work(
         self, design: Design, tasks: Task, windows: Window, last: LastRound, capacity: int
     ) -> tuple[Answer, LastRound]:
-        return _work(design, tasks, windows, last, self.steps, capacity)
+        members = _shared_members(windows) if self.resident else None
+        resident = None if members is None else Resident(design.resident(members), members)
+        return _work(design, tasks, windows, last, resident, self.steps, capacity)
+
+
+def _shared_members(windows: Window) -> np.ndarray | None:
+    """What any problem uses or nearly should, padded with D; or None if that is a large part of X."""
+    scores = np.asarray(wait(windows.score)).max(axis=0)
+    members = np.flatnonzero((scores > NEARLY) | np.asarray(windows.used).any(axis=0)).astype(np.int32)
+    capacity = round_up(len(members), 1, SMALLEST_GRADIENT_SET)
+    return pad_to(members, (capacity,), len(scores)) if 2 * capacity <= len(scores) else None
 
 
 @kernel(static=("problems", "capacity"))
@@ -77,28 +99,48 @@ def _buffers(design: Design, problems: int, capacity: int) -> Buffers:
 
 @kernel(static=("capacity",), donate=("lasts",))
 def _work(
-    design: Design, tasks: Task, windows: Window, lasts: LastRound, steps: int, capacity: int
+    design: Design,
+    tasks: Task,
+    windows: Window,
+    lasts: LastRound,
+    resident: Resident | None,
+    steps: int,
+    capacity: int,
 ) -> tuple[Answer, LastRound]:
     def work(task: Task, window: Window, last: LastRound) -> tuple[Answer, LastRound]:
-        problem, (coef, motion) = task.problem, _resume(task, window, last)
-        if capacity == design.shape[1]:
-            columns = Columns(
-                lambda coef: problem.multiply(design, coef.T),
-                lambda residual: problem.correlate(design, problem.project(residual)).T,
-                task.penalty,
+        coef, motion = _resume(task, window, last)
+        if resident is not None:
+            (own, members), buffers = resident, None
+            problem = task.problem._replace(scale=_at(task.problem.scale, members))
+            columns = _products(own, problem, task.penalty.restrict(members))
+        elif capacity < design.shape[1]:
+            members = strongest(jnp.where(window.used, jnp.inf, window.score), capacity)
+            columns, buffers = _gather(design, task, members, last.buffers)
+        else:
+            answer, motion = _descend(
+                task, window, _products(design, task.problem, task.penalty), coef, motion, steps
             )
-            answer, motion = _descend(task, window, columns, coef, motion, steps)
             return answer, LastRound(window.position, answer.coef, motion)
 
-        members = strongest(jnp.where(window.used, jnp.inf, window.score), capacity)
-        columns, buffers = _gather(design, task, members, last.buffers)
-        motion = motion._replace(velocity=motion.velocity[members])
-        answer, motion = _descend(task, window, columns, coef[members], motion, steps)
+        motion = motion._replace(velocity=_at(motion.velocity, members))
+        answer, motion = _descend(task, window, columns, _at(coef, members), motion, steps)
         coef, velocity = (jnp.zeros_like(coef).at[members].set(x) for x in (answer.coef, motion.velocity))
         last = LastRound(window.position, coef, motion._replace(velocity=velocity), buffers)
         return answer._replace(coef=coef), last
 
     return over_problems(work)(tasks, windows, lasts)
+
+
+def _at(values: Array, members: Array) -> Array:
+    return jnp.take(values, members, axis=0, fill_value=0)
+
+
+def _products(design: Design, problem: Problem, penalty: Penalty) -> Columns:
+    return Columns(
+        lambda coef: problem.multiply(design, coef.T),
+        lambda residual: problem.correlate(design, problem.project(residual)).T,
+        penalty,
+    )
 
 
 def _resume(task: Task, window: Window, last: LastRound) -> tuple[Array, fista.Motion]:

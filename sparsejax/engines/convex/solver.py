@@ -13,6 +13,7 @@ from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import take
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import finish
 from sparsejax.core.solver import Iterative, Resumable
@@ -25,7 +26,7 @@ from sparsejax.engines.convex.task import Limits, Task, on_grid
 from sparsejax.engines.convex.window import Record, with_least_squares
 from sparsejax.engines.direct.least_squares import Solution, least_squares
 
-GRID_POINTS, STAGE = 100, 20
+GRID_POINTS = 100
 
 
 class Stage(NamedTuple):
@@ -65,7 +66,7 @@ class ConvexSolver(Resumable, Iterative):
         return batch.per_point("alphas", self.given_grid)
 
     def stages(self, grid: np.ndarray, data: Data) -> Stages:
-        return falling(grid, STAGE)
+        return falling(grid, plan_for(data.design).stage)
 
     def optimum(self, batch: Batch, grid: Any) -> Any:
         return Penalized(*self.tasks(batch)[:3])

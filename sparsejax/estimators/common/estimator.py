@@ -75,9 +75,10 @@ class Estimator(LinearModel, abc.ABC):
     def _fit(self, X: Any, y: Any, sample_weight: Any, **by_row: Any) -> Self:
         X = records_as_frame(X)
         draft, dataset, described = self._draft(X, y, sample_weight, **by_row)
-        selection, dtypes = draft._selection(dataset), draft._dtypes(dataset.X)
+        asked, dtypes = draft._selection(dataset), draft._dtypes(dataset.X)
         for dtype in dtypes:
-            with draft._placed(dataset, dtype, type(self).__name__) as data:
+            with draft._placed(dataset, dtype, type(self).__name__) as placed:
+                data, selection = asked.on_moments(placed)
                 fits = draft._fits(data, selection, strict=dtype != dtypes[-1])
                 if fits is None:  # float32 had too few digits, so float64 is next.
                     continue
