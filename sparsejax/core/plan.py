@@ -48,6 +48,8 @@ CHEAP_STEP = 2**20  # Entries of X.
 SMALLEST_FIELD_SET, LARGEST_FIELD_SET = 512, 4096  # Features in a slow lane's working set.
 SMALLEST_START, LARGEST_START = 128, 800  # Slots of the subset search. Descent can add further features.
 
+KINSHIP_PRODUCTS = 8000  # Lanes times passes that a background takes, if nothing is decomposed.
+
 # Samplers.
 SMALLEST_WALK, TRACED_WALK, LARGEST_WALK = 16, 64, 1024  # Features in a state of tempered Gibbs.
 
@@ -71,6 +73,7 @@ class ByGradients(NamedTuple):
     width: int
     steps: int  # In a round.
     buffered: bool  # Whether a working set's columns are held along with their transpose.
+    in_turns: bool = False  # As for `ByGram`.
     resident: bool = False  # Whether all problems share a working set, which stays in the form of X.
 
 
@@ -164,7 +167,7 @@ class Plan:
 
     @property
     def stage(self) -> int:
-        """Points of a default grid that an estimator fits before it looks whether the held-out loss has turned."""
+        """Points of a default grid that an estimator fits before it looks at the held-out loss again."""
         return SHORT_STAGE if self._keeps_resident else STAGE
 
     @property
@@ -173,8 +176,19 @@ class Plan:
 
     @property
     def _keeps_resident(self) -> bool:
-        """An accelerator takes a step on all of X in less time than the host takes to cut out a working set."""
+        """An accelerator steps on all of X, which is quicker than having the host cut out a working set."""
         return self._is_very_sparse and self.device.shares_memory and not self.traced
+
+    @property
+    def is_ruled_by_rows(self) -> bool:
+        """Whether a CPU spends longer on a likelihood's terms than on products with X."""
+        rows, features = self.shape
+        return (
+            self.in_turns
+            and not self.quadratic
+            and features <= WHOLE
+            and rows * max(self.outputs, 1) >= FEWEST_LONG_ROWS
+        )
 
     def shares_gram(self, problems: int) -> bool:
         """Past `WHOLE` features, it takes many problems to repay a Gram matrix that is mostly unused."""
@@ -269,7 +283,8 @@ class Plan:
     @property
     def largest_kinship(self) -> int:
         """With no more rows than this, or no more columns, a kinship is decomposed whole."""
-        return self.device.largest_kinship
+        cheaper = math.cbrt(KINSHIP_PRODUCTS * self.entries) if self.kind == "sparse" else math.inf
+        return int(min(self.device.largest_kinship, cheaper))
 
     @property
     def is_large(self) -> bool:
@@ -293,9 +308,9 @@ class Plan:
 
     def _by_gram(self, shared: bool) -> ByGram:
         rows, features = self.shape
-        whole = shared or (self.quadratic and features <= WHOLE)
+        whole = shared or features <= WHOLE
         apart = self.in_turns and features > WHOLE and not (self.traced or whole)
-        if whole or features <= WHOLE:
+        if whole:
             step = ALIGNMENT if features <= WHOLE else 128
             capacities = [-(-features // step) * step]
         else:
@@ -308,15 +323,18 @@ class Plan:
             )
         method = "admm" if self.method != "cd" else "cyclic" if self.device.scalar_loops else "parallel"
         in_turns = self.in_turns and whole and capacities[0] > TINY_GRAM
-        return ByGram(tuple(capacities), self.device.window, method, whole, shared, apart, in_turns)
+        width = self.device.window
+        if self.is_ruled_by_rows:
+            in_turns, width = True, STAGE // 2
+        return ByGram(tuple(capacities), width, method, whole, shared, apart, in_turns)
 
     def _by_gradients(self, on_working_set: bool) -> ByGradients:
         features, width = self.shape[1], self.device.gradient_window
         first = max(SMALLEST_GRADIENT_SET // max(self.outputs, 1), 128) if on_working_set else features
         capacities, buffered = tuple(ladder(first, features)), self.device.large_operand_first
         if self.outputs >= MANY_OUTPUTS:
-            return ByGradients(capacities, width // 2, SHORT_GRADIENT_ROUND, buffered)
-        return ByGradients(capacities, width, LONG_GRADIENT_ROUND, buffered)
+            return ByGradients(capacities, width // 2, SHORT_GRADIENT_ROUND, buffered, self.is_ruled_by_rows)
+        return ByGradients(capacities, width, LONG_GRADIENT_ROUND, buffered, self.is_ruled_by_rows)
 
 
 def is_long(rows: int, features: int) -> bool:

@@ -46,6 +46,11 @@ class Logistic(Loss):
     def gradient(self, y: Array, linear: Array) -> Array:
         return (1 - y) * jax.nn.sigmoid(linear) - y * jax.nn.sigmoid(-linear)
 
+    def increase(self, y: Array, linear: Array, shift: Array) -> Array:
+        away = jnp.where(linear > 0, -shift, shift)  # From the likelier class.
+        growth = jax.nn.sigmoid(-jnp.abs(linear)) * jnp.expm1(away)
+        return jnp.log1p(growth) + jnp.where(linear > 0, 1 - y, -y) * shift
+
     def curvature(self, y: Array, linear: Array) -> Array:
         smaller = jax.nn.sigmoid(-jnp.abs(linear))  # It keeps its digits where the other rounds to 1.
         return smaller * (1 - smaller)

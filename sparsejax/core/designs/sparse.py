@@ -35,11 +35,11 @@ class Strips(NamedTuple):
     def totals(
         self, terms: Callable[[Array, Array], Array], lines: int, leading: tuple[int, ...] = ()
     ) -> Array:
-        """Sum `terms(position, value)`, which is (S, *leading), over each line's entries: (lines, *leading)."""
+        """Sum `terms(position, value)` (S, *leading) over each line's entries: (lines, *leading)."""
 
         @jax.checkpoint  # Reverse mode would otherwise keep every gathered block.
         def add(total: Array, block: Strips) -> tuple[Array, None]:
-            # Written out, the sum is one loop with its gathers. As a reduction it is ten times slower on a CPU.
+            # Written out, the sum and its gathers are one loop. A reduction is ten times slower on a CPU.
             sums = functools.reduce(jnp.add, map(terms, block.position.T, block.value.T))
             return total.at[block.line].add(sums, mode="promise_in_bounds"), None
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to, round_up
@@ -80,7 +80,7 @@ class GradientRounds(ByGradients):
     ) -> tuple[Answer, LastRound]:
         members = _shared_members(windows) if self.resident else None
         resident = None if members is None else Resident(design.resident(members), members)
-        return _work(design, tasks, windows, last, resident, self.steps, capacity)
+        return _work(design, tasks, windows, last, resident, self.steps, capacity, self.in_turns)
 
 
 def _shared_members(windows: Window) -> np.ndarray | None:
@@ -97,7 +97,7 @@ def _buffers(design: Design, problems: int, capacity: int) -> Buffers:
     return Buffers(*(jnp.zeros((problems, *shape), design.dtype) for shape in (sides, sides[::-1])))
 
 
-@kernel(static=("capacity",), donate=("lasts",))
+@kernel(static=("capacity", "in_turns"), donate=("lasts",))
 def _work(
     design: Design,
     tasks: Task,
@@ -106,6 +106,7 @@ def _work(
     resident: Resident | None,
     steps: int,
     capacity: int,
+    in_turns: bool,
 ) -> tuple[Answer, LastRound]:
     def work(task: Task, window: Window, last: LastRound) -> tuple[Answer, LastRound]:
         coef, motion = _resume(task, window, last)
@@ -128,6 +129,8 @@ def _work(
         last = LastRound(window.position, coef, motion._replace(velocity=velocity), buffers)
         return answer._replace(coef=coef), last
 
+    if in_turns:
+        return lax.map(lambda problem: work(*problem), (tasks, windows, lasts))
     return over_problems(work)(tasks, windows, lasts)
 
 

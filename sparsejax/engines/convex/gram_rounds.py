@@ -47,6 +47,8 @@ class GramRounds(ByGram):
         capacity, with_inverse = self.capacities[0], self.method == "admm"
 
         def one(task: Task) -> WorkingSet:
+            if self.whole and not task.datafit.quadratic:  # Each round reads and weighs the columns anew.
+                return WorkingSet(jnp.arange(capacity, dtype=jnp.int32), None, None, None)
             if self.whole:
                 return working_set.all_features(design, task.problem, capacity, with_inverse)
             return working_set.empty(design, capacity, task.datafit.quadratic, with_inverse)
@@ -106,16 +108,20 @@ def _work(
             working, slot = _admit(design, task, window, working, slot)
         start = _iterate(window, working.members, dual, working.members == before)
         target, budget = _goals(design, task, window, working, method == "admm")
+        columns = working.columns
         if task.datafit.quadratic:
             penalty = task.penalty.restrict(working.members)
             quadratic = Quadratic(working.gram, working.inverse, penalty, window.alpha)
             (end, steps), intercepts = minimize(quadratic, start, target, budget, method), window.intercepts
         else:
-            end, intercepts, steps = newton_steps(task, working, window, start, target, method)
+            columns = task.problem.padded_columns(design, working.members) if columns is None else columns
+            end, intercepts, steps = newton_steps(
+                task, working.members, columns, window, start, target, method
+            )
 
         inside = slot < len(dual)
         coef = jnp.where(inside[:, None], end.coef[slot], window.coef)
-        fitted = None if working.columns is None else matmul(end.coef.T, working.columns)
+        fitted = None if columns is None else matmul(end.coef.T, columns)
         if crowded:
             spilled = jnp.any(window.used & ~inside)
             fitted = lax.cond(spilled, lambda: task.problem.multiply(design, coef.T), lambda: fitted)

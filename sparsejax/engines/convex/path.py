@@ -54,10 +54,14 @@ class _State(NamedTuple):
 
 def follow(plan: Plan, design: Design, tasks: Task, start: Any, rounds: Rounds) -> Record:
     """Solve P paths, from nothing or from a `start` that has a leading axis P."""
+    # Problems that impute missing genotypes by different means need twice the arithmetic if they are checked
+    # together. With many lanes, it is cheaper to decode X again for each problem.
+    imputes = plan.in_turns and design.with_common_mean(tasks.problem.mean) is not design
+    in_turns = plan.is_ruled_by_rows or (imputes and min(rounds.width, plan.points) >= MANY_LANES)
 
     def checked(progress: Progress, answer: Answer, carried: Any) -> _State:
         gram = rounds.whole_gram(carried)
-        return _State(_check(design, tasks, progress, answer, gram, plan.in_turns), carried)
+        return _State(_check(design, tasks, progress, answer, gram, in_turns and gram is None), carried)
 
     def advance(capacity: int, state: _State) -> _State:
         answer, carried = rounds.work(design, tasks, state.progress.window, state.carried, capacity)
@@ -126,14 +130,6 @@ def _check(
     design: Design, tasks: Task, progress: Progress, answers: Answer, grams: Array | None, in_turns: bool
 ) -> Progress:
     """Test the lanes on all features, and slide the window. One program serves every capacity."""
-    # Problems that impute missing genotypes by different means need twice the arithmetic if they are checked
-    # together. With many lanes, it is cheaper to decode X again for each problem.
-    in_turns = (
-        in_turns
-        and grams is None
-        and progress.window.alpha.shape[1] >= MANY_LANES
-        and design.with_common_mean(tasks.problem.mean) is not design
-    )
 
     def one(
         task: Task, window: Window, record: Record, answer: Answer, gram: Array | None

@@ -9,16 +9,18 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from sparsejax.core.lanes import block
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, orthonormalize
 from sparsejax.engines.convex.quadratic import Iterate, Quadratic, minimize
+from sparsejax.engines.convex.stopping import squared_gap
 from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Window
-from sparsejax.engines.convex.working_set import WorkingSet, shifted_inverse
+from sparsejax.engines.convex.working_set import shifted_inverse
 from sparsejax.losses.datafit import shift_of
 
-NEWTON_STEPS = 10
+NEWTON_STEPS, MOST_INNER_STEPS = 10, 100
 LONGEST_SHIFT = 8.0  # Of any row's linear predictor, in one step.
 
 
@@ -37,15 +39,16 @@ class _Newton(NamedTuple):
     steps: Array
     last: _Move
     age: Array  # Steps since the momentum was last dropped.
+    unfinished: Array
 
 
 def newton_steps(
-    task: Task, working: WorkingSet, window: Window, start: Iterate, target: Array, method: str
+    task: Task, members: Array, columns: Array, window: Window, start: Iterate, target: Array, method: str
 ) -> tuple[Iterate, Array, Array]:
     """One round. Returns the lanes, their intercepts, and how many steps the inner solver took."""
-    problem, datafit, columns, alpha = task.problem, task.datafit, working.columns, window.alpha
-    assert columns is not None and window.fitted is not None
-    penalty, shares = task.penalty.restrict(working.members), problem.root_weight**2
+    problem, datafit, alpha = task.problem, task.datafit, window.alpha
+    assert window.fitted is not None
+    penalty, shares = task.penalty.restrict(members), problem.root_weight**2
     linear = datafit.linear(problem, window.fitted, window.intercepts.T)
 
     busy = window.position < len(task.alphas)
@@ -57,9 +60,11 @@ def newton_steps(
     weighted = weight * columns - matmul(loadings, basis)
     gram = inner(weighted, weighted)
     inverse = shifted_inverse(gram) if method == "admm" else None
+    # Where rows are many, a Newton step costs far more than solving its quadratic well.
+    inner_steps = max(1, min(columns.shape[1] // len(columns), MOST_INNER_STEPS))
 
-    def newton_step(_: Array, state: _Newton) -> _Newton:
-        coef, dual, intercepts, linear, damping, steps, last, age = state
+    def newton_step(state: _Newton) -> _Newton:
+        coef, dual, intercepts, linear, damping, steps, last, age, _ = state
         momentum = age / (age + 3)
         drift = _Move(momentum * last.coef, momentum * last.intercepts, momentum[:, None] * last.linear)
         ahead = linear + drift.linear
@@ -69,7 +74,9 @@ def newton_steps(
         response = datafit.residual(problem, ahead) / weight / multiple[:, None]
         model = Iterate(coef + drift.coef, inner(weighted, response), dual / multiple, jnp.ones_like(alpha))
         quadratic = Quadratic(gram, inverse, penalty.near(model.coef, alpha), alpha / multiple)
-        solved, taken = minimize(quadratic, model, target, 1, method)
+        solved, taken = minimize(quadratic, model, target / multiple, inner_steps, method)
+        # The gap before this step, as if the loss were squared error. The check finds the true one.
+        gap = squared_gap(penalty, alpha, model.coef, multiple * model.correlation, window.certificate.loss)
 
         move, further = solved.coef - coef, solved.coef - model.coef
         in_basis = inner(basis, response) - matmul(loadings.T, further)
@@ -93,11 +100,24 @@ def newton_steps(
             steps=steps + taken,
             last=_Move(*made),
             age=onward * (age + 1),
+            unfinished=jnp.any(~(gap <= 2 * target)),
         )
 
     still = _Move(*map(jnp.zeros_like, (start.coef, window.intercepts, linear)))
     ones = jnp.ones_like(alpha)
-    state = _Newton(start.coef, start.dual, window.intercepts, linear, ones, jnp.int32(0), still, 0 * ones)
-    coef, dual, intercepts, linear, _, steps, *_ = lax.fori_loop(0, NEWTON_STEPS, newton_step, state)
+    state = _Newton(
+        start.coef,
+        start.dual,
+        window.intercepts,
+        linear,
+        ones,
+        jnp.int32(0),
+        still,
+        0 * ones,
+        jnp.bool_(True),
+    )
+    coef, dual, intercepts, linear, _, steps, *_ = block(
+        newton_step, state, NEWTON_STEPS, lambda state: state.unfinished
+    )
     intercepts += jax.vmap(datafit.intercept_move, (None, 0))(problem, linear).T
     return start._replace(coef=coef, dual=dual), intercepts, steps

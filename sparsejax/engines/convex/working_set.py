@@ -19,7 +19,7 @@ class WorkingSet(NamedTuple):
     """K slots. An empty one holds the index D and a column of zeros."""
 
     members: Array  # (K,)
-    columns: Array | None  # (K, N); None if the Gram matrix is the whole problem's.
+    columns: Array | None  # (K, N); None if the members are all the features.
     gram: Array | None  # (K, K); None if the loss weights it anew each round.
     inverse: Array | None  # (K, K) of gram + SHIFT × I; None unless ADMM needs it.
 
