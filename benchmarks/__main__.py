@@ -13,6 +13,7 @@ from benchmarks.measure import Settings, hardware
 # Each is a module here with a function `run(settings)`.
 SUITES = (
     "random",
+    "grid",
     "first_calls",
     "garrote",
     "garrote_accuracy",
@@ -52,7 +53,7 @@ def main() -> None:
         nargs=2,
         default=(0, 500),
         metavar=("FIRST", "COUNT"),
-        help="of the random problems",
+        help="of the random problems; the grid uses the first",
     )
     options = parser.parse_args()
     requests = [request.partition(":")[::2] for request in options.suites or SUITES]

@@ -17,9 +17,10 @@ from benchmarks.measure import clock, table
 TESTS = ["tests/contract/test_paths.py", "tests/contract/test_budgets.py", "tests/lasso/test_references.py"]
 # Each part runs in a process of its own, and is stopped after so many seconds.
 PARTS = {
-    "Tests": (200, ["pytest", "-q", "-k", "not by", *TESTS]),
-    "Benchmark": (260, ["benchmarks", "gpu:large", "--repeats", "1"]),
-    "Profile": (120, ["benchmarks.gpu_report", "--profile"]),
+    "Tests": (180, ["pytest", "-q", "-k", "not by", *TESTS]),
+    "Benchmark": (220, ["benchmarks", "gpu:large", "--repeats", "1"]),
+    "Loops in CUDA graphs": (100, ["benchmarks", "gpu:graphs", "--repeats", "3"]),
+    "Profile": (100, ["benchmarks.gpu_report", "--profile"]),
 }
 PROFILED = (4000, 40_000)
 

@@ -105,8 +105,11 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def peak_megabytes() -> float:
-    """The most host memory that this process has held."""
+def peak_megabytes(reset: bool = False) -> float:
+    """The most host memory that this process has held, or with `reset`, what it holds now."""
+    if reset and _proc("self/status"):
+        ctypes.CDLL(None).malloc_trim(0)  # Or the next call would reuse freed memory unseen.
+        Path("/proc/self/clear_refs").write_text("5")
     return _resident("VmHWM")
 
 
@@ -123,10 +126,7 @@ def table(title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> N
 def _first_call(make_job: Callable[..., Job], arguments: tuple[Any, ...]) -> FirstCall:
     job, device = make_job(*arguments), jax.devices()[0]
     cold = clock(job).seconds
-    if _proc("self/status"):
-        ctypes.CDLL(None).malloc_trim(0)  # Or the warm call would reuse freed memory unseen.
-        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = _resident("VmRSS")
+    before = peak_megabytes(reset=True)
     warm = clock(job).seconds
     on_device = device.memory_stats()
     return FirstCall(

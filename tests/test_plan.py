@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparsejax.core.device.hardware import ACCELERATOR, CPU
-from sparsejax.core.plan import ALIGNMENT, Plan, plan_for
+from sparsejax.core.plan import ALIGNMENT, Plan, is_long, plan_for
 from sparsejax.engines.preparing import prepare
 from sparsejax.kernels.coordinate_descent import BLOCK
 
@@ -35,7 +35,7 @@ ROUTES = [
     (plan(240_000, 50), "whole Gram"),
     (plan(240_000, 50, problems=6), "whole Gram"),
     (plan(240_000, 50, problems=6, same_rows=True), "shared Gram"),
-    (plan(240_000, 50, quadratic=False), "working set"),
+    (plan(240_000, 50, quadratic=False), "whole Gram"),
     (plan(8000, 50_000, "sparse", entries=400_000), "gradients"),
     (plan(8000, 50_000, "sparse", entries=40_000_000), "working set"),
     (plan(8000, 50_000, "sparse", entries=400_000, method="cd"), "working set"),
@@ -53,6 +53,19 @@ ROUTES = [
 @pytest.mark.parametrize(("plan", "expected"), ROUTES)
 def test_the_lassos_route(plan, expected):
     assert route(plan) == expected
+
+
+def test_a_long_x_becomes_its_moments_if_that_shortens_it_and_costs_less_than_the_passes():
+    assert is_long(240_000, 50) and is_long(16_000, 1000) and not is_long(1000, 5) and not is_long(5000, 1000)
+    assert plan(16_000, 1000, problems=6).takes_moments(5010, 1001)
+    assert not plan(16_000, 1000).takes_moments(2002, 1001)
+    assert not plan(16_000, 1000, problems=11).takes_moments(10_020, 1001)
+
+
+def test_only_a_direct_call_on_a_cpu_cuts_a_working_set_out_of_a_sparse_x():
+    cases = [{}, {"traced": True}, {"device": ACCELERATOR}]
+    plans = [plan(8000, 50_000, "sparse", entries=400_000, **case) for case in cases]
+    assert [each.convex.gradients.resident for each in plans] == [True, False, False]
 
 
 def test_a_trace_has_few_sizes_and_no_steps_that_need_values():

@@ -1,0 +1,66 @@
+"""On a very sparse X the lasso family iterates on a sparse working set, and reaches the whole minimum."""
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+from sklearn import linear_model
+from sklearn.model_selection import KFold, cross_val_score
+
+import sparsejax as sj
+from sparsejax.core.designs.placing import place
+
+
+def documents(seed=0, rows=400, words=6000):
+    rng = np.random.default_rng(seed)
+    used = (words * rng.random((rows, 12)) ** 4).astype(np.int32)
+    at = np.arange(rows, dtype=np.int32).repeat(12), used.ravel()
+    X = scipy.sparse.csc_array((rng.uniform(0.5, 2, used.size), at), (rows, words))
+    return X, X[:, :20] @ rng.normal(size=20) + 0.3 * rng.normal(size=rows)
+
+
+@given(st.integers(0, 1000))
+def test_resident_columns_multiply_as_scipy_does(seed):
+    rng, (X, _) = np.random.default_rng(seed), documents(seed % 3)
+    design = place(X, np.float32, None)[0]
+    members = np.append(rng.choice(6000, 50, replace=False), [0, 6000, 6000]).astype(np.int32)
+    columns = np.c_[X[:, members[:-2]].toarray(), np.zeros((400, 2))]
+    coef, vectors, resident = rng.normal(size=(2, 53)), rng.normal(size=(2, 400)), design.resident(members)
+    products = jax.jit(
+        jax.vmap(lambda own, b, v: (own.multiply(b, None), own.correlate(v, None)), (None, 0, 0))
+    )
+    for found, expected in zip(
+        products(resident, coef, vectors), [coef @ columns.T, vectors @ columns], strict=True
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_folds_of_a_lasso_are_scikit_learns():
+    (X, y), alphas, folds = documents(), [0.1, 0.02, 0.01, 0.003], KFold(3)
+    model = sj.Lasso(alphas=alphas, cv=folds, tol=1e-9).fit(X, y)
+    peers = [linear_model.Lasso(alpha, tol=1e-10, max_iter=10**5) for alpha in alphas]
+    scores = [
+        -cross_val_score(peer, X, y, cv=folds, scoring="neg_mean_squared_error").mean() for peer in peers
+    ]
+    np.testing.assert_allclose(model.scores_[:3], scores[:3], rtol=5e-3)
+    np.testing.assert_allclose(model.predict(X), peers[np.argmin(scores)].fit(X, y).predict(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_no_feature_outside_the_working_set_wants_in(x64, loss):
+    (X, y), alphas = documents(1), np.geomspace(0.05, 0.002, 12)
+    y = y if loss == "squared" else (y > 0) * 1.0
+    path = sj.lasso_path(X, y, alphas, loss=loss, keep=[3], tol=1e-7)
+    linear = np.asarray(path.coef) @ X.T + np.asarray(path.intercept)[:, None]
+    gradient = (y - (linear if loss == "squared" else expit(linear))) @ X / len(y) / alphas[:, None]
+    assert path.converged.all() and path.support[-1].sum() > 50
+    assert np.abs(gradient).max() < 1.001 and np.abs(gradient[:, 3]).max() < 1e-3
+
+
+def test_groups_get_the_answer_of_the_dense_matrix(x64):
+    (X, y), groups = documents(2), np.arange(6000) // 3
+    sparse, dense = (sj.group_lasso_path(A, y, groups, [0.05, 0.01], tol=1e-9) for A in (X, X.toarray()))
+    np.testing.assert_allclose(sparse.predict(X), dense.predict(X), atol=1e-3)
