@@ -168,7 +168,13 @@ class Plan:
     @property
     def stage(self) -> int:
         """Points of a default grid that an estimator fits before it looks at the held-out loss again."""
-        return SHORT_STAGE if self._keeps_resident else STAGE
+        return SHORT_STAGE if self._keeps_resident or self._folds_fill_a_pass else STAGE
+
+    @property
+    def _folds_fill_a_pass(self) -> bool:
+        """Whether X is so large that a pass costs in proportion to its lanes, and a few points are enough."""
+        is_huge = self.entries >= self.device.wide_block_entries
+        return is_huge and self.in_turns and self.problems > 2
 
     @property
     def _is_very_sparse(self) -> bool:
@@ -323,7 +329,7 @@ class Plan:
             )
         method = "admm" if self.method != "cd" else "cyclic" if self.device.scalar_loops else "parallel"
         in_turns = self.in_turns and whole and capacities[0] > TINY_GRAM
-        width = self.device.window
+        width = SHORT_STAGE if self._folds_fill_a_pass else self.device.window
         if self.is_ruled_by_rows:
             in_turns, width = True, STAGE // 2
         return ByGram(tuple(capacities), width, method, whole, shared, apart, in_turns)

@@ -39,7 +39,7 @@ class Solver(abc.ABC):
         """(P, 2) what a grid that is asked for by its length runs between."""
         return np.asarray(self.grid(batch), float)[:, [0, -1]]
 
-    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+    def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
         """How an estimator walks the default `grid`."""
         return whole(grid)
 
@@ -139,8 +139,8 @@ class Wrapper(Solver):
     def grid(self, batch: Batch) -> Any:
         return self.inner.grid(batch)
 
-    def stages(self, grid: np.ndarray, data: Data) -> Stages:
-        return self.inner.stages(grid, data)
+    def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
+        return self.inner.stages(grid, batch)
 
     def adapt(self, data: Data) -> Data:
         return self.inner.adapt(data)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sparsejax.core.batch import Batch, Data
+from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.dense import Dense
 from sparsejax.core.device.buckets import round_up
@@ -49,8 +49,8 @@ class OnCandidates(Resumable, Wrapper):
         False  # Whether every other γ will do, as beside a background, where the loss is nearly flat.
     )
 
-    def stages(self, grid: np.ndarray, data: Data) -> Stages:
-        return self.inner.stages(grid[:, 1::2] if self.coarse else grid, data)
+    def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
+        return self.inner.stages(grid[:, 1::2] if self.coarse else grid, batch)
 
     def resume(self, batch: Batch, grid: Any, state: list[Screened] | None) -> tuple[Path, list[Screened]]:
         grid, folds = np.asarray(grid), list[Screened]()

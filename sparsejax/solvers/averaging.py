@@ -81,9 +81,9 @@ class Averaging(Resumable, Wrapper):
             return "exact" if candidates <= enumeration.LIMIT else "em"
         return "exact" if candidates <= AUTO_LIMIT else "mean_field"
 
-    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+    def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
         """Enumeration and EM do most of their work once for all γ. No default expects over half of all."""
-        return rising(grid, STAGE if self.method_for(data) == "mean_field" else grid.shape[1], 0)
+        return rising(grid, STAGE if self.method_for(batch.data) == "mean_field" else grid.shape[1], 0)
 
     def resume(self, batch: Batch, grid: Any, state: Any) -> tuple[Path, Any]:
         method = self.method_for(batch.data)

@@ -126,7 +126,7 @@ class Fused(Iterative):
         engine, depth = (signal, SIGNAL_GRID_DEPTH) if is_signal else (regression, GRID_DEPTH)
         return _default_alphas(engine.set_up(batch, self._l1_weight(batch)).alpha_max, depth)
 
-    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+    def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
         return falling(grid, GRID_POINTS)  # A homotopy would have to start again at each stage.
 
     def solve(self, batch: Batch, grid: Any) -> FusedLassoPath:

@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice
-from sparsejax.core.batch import Batch, Data
+from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
@@ -115,9 +115,9 @@ class Garrote(MeanField):
             return batch.per_point("gammas", self.given_grid)
         return _default_gammas(batch.design, batch.problems, *self.options(batch))
 
-    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+    def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
         """Until useless features begin to pay, a rise in the loss may be one unlucky choice in one fold."""
-        fewest = np.count_nonzero(grid < -np.log1p(data.shape[1]), axis=1)
+        fewest = np.count_nonzero(grid < -np.log1p(batch.data.shape[1]), axis=1)
         return rising(grid, STAGE, HIGHEST)._replace(fewest=fewest)
 
     def selections(self, batch: Batch) -> np.ndarray:

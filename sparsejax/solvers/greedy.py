@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice, check_limit
-from sparsejax.core.batch import Batch, Data
+from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import require_short_grid
 from sparsejax.core.driver import fit_path
@@ -140,9 +140,9 @@ class Greedy(SubsetSolver):
         sizes = np.arange(0 if self.max_rss is None else limit, limit + 1, dtype=np.int32)
         return np.broadcast_to(sizes, (len(batch.targets), len(sizes)))
 
-    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+    def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
         """The default limit on the size doubles. A search starts again at each stage, so they are few."""
-        ends, most = [grid.shape[1]], largest_size(data) + 1 if self.max_size is None else 0
+        ends, most = [grid.shape[1]], largest_size(batch.data) + 1 if self.max_size is None else 0
         while ends[-1] < most:
             ends.append(min(2 * ends[-1] - 1, most))
         return Stages(np.tile(np.arange(ends[-1], dtype=grid.dtype), (len(grid), 1)), ends, ends[0])

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sparsejax.core.batch import Batch, Data
+from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import end_rehearsal, kernel
 from sparsejax.core.problem import support_limits
 from sparsejax.core.result import Path
@@ -38,8 +38,8 @@ class RelaxedLasso(Resumable, Wrapper):
     def grid(self, batch: Batch) -> Any:
         return np.repeat(np.asarray(self.inner.grid(batch)), self.variants, axis=1)
 
-    def stages(self, grid: np.ndarray, data: Data) -> Stages:
-        return self.inner.stages(grid[:, :: self.variants], data).repeated(self.variants)
+    def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
+        return self.inner.stages(grid[:, :: self.variants], batch).repeated(self.variants)
 
     def resume(self, batch: Batch, grid: Any, state: Any) -> tuple[LassoPath, Any]:
         path, state = self.inner.resume(batch, grid[:, :: self.variants], state)

@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice, check_limit
-from sparsejax.core.batch import Batch, Data
+from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.driver import fit_path
@@ -89,7 +89,7 @@ class RidgeSolver(Solver):
             return _default_alphas(batch.problems, bool(self.standardize))
         return batch.per_point("alphas", self.alphas)
 
-    def stages(self, grid: np.ndarray, data: Data) -> Stages:
+    def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
         return falling(grid, GRID_POINTS)  # One decomposition serves them all.
 
     def solve(self, batch: Batch, grid: Any) -> RidgePath:

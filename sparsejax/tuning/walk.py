@@ -50,11 +50,11 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
     solver, targets = job
     owner, fold = np.divmod(np.arange(len(targets) * len(splits.train)), len(splits.train))
 
-    def stages_of(grid: np.ndarray) -> Stages:
-        return solver.stages(grid, data) if selection.staged else whole(grid)
+    def stages_of(grid: np.ndarray, run: Run) -> Stages:
+        return solver.stages(grid, run.batch) if selection.staged else whole(grid)
 
     def rehearsal(run: Run) -> None:
-        stages = stages_of(np.asarray(solver.grid(run.batch)))
+        stages = stages_of(np.asarray(solver.grid(run.batch)), run)
         path = run.solve(stages.values[:, : stages.ends[0]])
         if selection.rule:
             predict(run.batch, path)
@@ -66,7 +66,7 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
     if strict and not all(np.asarray(run.batch.problems.precise).all() for run in started):
         return None
     grids = [np.asarray(solver.grid(run.batch))[run.returned] for run in started if len(run.returned)]
-    stages = stages_of(np.concatenate(grids))
+    stages = stages_of(np.concatenate(grids), started[0])
     parts = list[Fits]()
     scored = list[tuple[np.ndarray, np.ndarray]]()
     require_memory(

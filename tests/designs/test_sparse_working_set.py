@@ -38,6 +38,7 @@ def test_resident_columns_multiply_as_scipy_does(seed):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:select=.cv. chose the densest")
 def test_the_folds_of_a_lasso_are_scikit_learns():
     (X, y), alphas, folds = documents(), [0.1, 0.02, 0.01, 0.003], KFold(3)
     model = sj.Lasso(alphas=alphas, cv=folds, tol=1e-9).fit(X, y)

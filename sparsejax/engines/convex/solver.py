@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from sparsejax.core.batch import Batch, Data
+from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import take
-from sparsejax.core.plan import plan_for
+from sparsejax.core.plan import STAGE, plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import finish
 from sparsejax.core.solver import Iterative, Resumable
@@ -39,7 +39,7 @@ class Stage(NamedTuple):
 class ConvexSolver(Resumable, Iterative):
     """A subclass makes its `tasks` and its `result`."""
 
-    matrix_free = True
+    matrix_free, points_held = True, 2 * STAGE  # Its working sets take about as much room as a stage.
 
     @abc.abstractmethod
     def tasks(self, batch: Batch) -> Task:
@@ -65,8 +65,8 @@ class ConvexSolver(Resumable, Iterative):
             return self.default_grid(batch)
         return batch.per_point("alphas", self.given_grid)
 
-    def stages(self, grid: np.ndarray, data: Data) -> Stages:
-        return falling(grid, plan_for(data.design).stage)
+    def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
+        return falling(grid, plan_for(batch.design, problems=len(batch.targets)).stage)
 
     def optimum(self, batch: Batch, grid: Any) -> Any:
         return Penalized(*self.tasks(batch)[:3])
