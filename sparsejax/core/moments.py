@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg.lapack import dpotrf
 
 from sparsejax.core.batch import Data
 from sparsejax.core.designs.base import Design
@@ -44,7 +43,8 @@ def shortened(data: Data, masks: np.ndarray | None = None) -> tuple[Data, Any]:
     if not cells or not plan.takes_moments(len(groups) * len(cells) * rows, width):
         return data, masks
 
-    blocks = [_block(data, targets, cell, rows) for targets in groups for cell in cells]
+    with np.errstate(all="ignore"):
+        blocks = [_block(data, targets, cell, rows) for targets in groups for cell in cells]
     xp = _namespace(blocks)
     padding = padded_side(len(blocks) * rows) - len(blocks) * rows
     X, y, weights = (
@@ -76,13 +76,13 @@ def _block(data: Data, targets: np.ndarray, cell: Any, count: int) -> tuple[Any,
     """`count` rows that stand for those of a `cell`: X (D, count), y (T, *outputs, count) and the weights."""
     weights, y, features = data.weights[targets[0]], data.y[targets], data.shape[1]
     if not isinstance(cell, slice):
-        weights = weights * np.bincount(cell, minlength=len(weights))
+        weights = weights * (np.bincount(cell, minlength=len(weights)) > 0)
     xp = _namespace((weights, y, data.design))
     total = weights.sum(dtype=float if xp is np else None)
     outcomes = y.reshape(-1, len(weights))
     is_bad = ((weights > 0) & ~xp.isfinite(outcomes)).any(axis=1)  # It must not spoil the other targets.
     outcomes = xp.where((weights > 0) & ~is_bad[:, None], outcomes, 0)
-    shares = weights / xp.where(total > 0, total, 1)
+    shares = xp.where(total > 0, weights, 1) / xp.where(total > 0, total, len(weights))
     mean, factor = _moments(data.design, xp.concatenate([xp.sqrt(shares)[None], outcomes]), features)
 
     # Q is all but the first column of the reflection that takes (1, 0, …, 0) to a constant vector.
@@ -112,9 +112,8 @@ def _moments(design: Design, by_row: Any, features: int) -> tuple[Any, Any]:
     # The Gram matrix of (1, z) has a Cholesky factor whose first row is the mean, and whose rest is F.
     first = gram(shift)
     scaled, lengths = _unit_diagonal(first)
-    upper = factorize(jnp.linalg.cholesky, scaled).T if xp is jnp else dpotrf(scaled)[0]
-    rounding = np.finfo(np.float64 if isinstance(design, OnHost) else design.dtype).eps
-    has_digits = (xp.diagonal(upper) > rounding ** (1 / 6)).all()
+    upper = _cholesky(scaled).T
+    has_digits = (xp.diagonal(upper) > np.finfo(design.dtype).eps ** (1 / 6)).all()
     found = (upper * lengths)[0, 1:], (upper * lengths)[1:, 1:]
     again = functools.partial(_along_axes, first, lambda mean, rotation: gram(shift + unit * mean, rotation))
     if xp is jnp:
@@ -145,6 +144,16 @@ def _along_axes(first: Any, gram: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     return mean + _product(rest, back), _product(values[:, None] * own_axes.T * own_lengths, back)
 
 
+def _cholesky(matrix: Any) -> Any:
+    """NaN if it is not positive definite."""
+    if is_traced(matrix):
+        return factorize(jnp.linalg.cholesky, matrix)
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return np.nan * matrix
+
+
 def _unit_diagonal(gram: Any) -> tuple[Any, Any]:
     xp = _namespace(gram)
     lengths = xp.sqrt(xp.maximum(xp.diagonal(gram), 0))
@@ -162,7 +171,10 @@ def _sizes(by_row: Any, X: Any) -> Any:
 def _gram(by_row: Any, X: Any, shift: Any, unit: Any, rotation: Any) -> Any:
     """X and y are multiplied apart, so that a `vmap` over y leaves one XᵀX."""
     root, halves = by_row[0][:, None], (np.s_[: X.shape[1]], np.s_[X.shape[1] :])
-    parts = [(z - shift[own]) / unit[own] * root for z, own in zip((X, by_row[1:].T), halves, strict=True)]
+    parts = [z - shift[own] for z, own in zip((X, by_row[1:].T), halves, strict=True)]
+    for at, own in enumerate(halves):  # In NumPy, these need no new memory.
+        parts[at] *= 1 / unit[own]
+        parts[at] *= root
     if rotation is not None:
         parts = [_product(parts[0], rotation[halves[0]]) + _product(parts[1], rotation[halves[1]])]
     blocks = [[_product(left.T, right) for right in (root, *parts)] for left in (root, *parts)]
@@ -170,11 +182,10 @@ def _gram(by_row: Any, X: Any, shift: Any, unit: Any, rotation: Any) -> Any:
 
 
 def _summed(design: Design, by_row: Any, features: int, term: Callable[..., Any], more: Any) -> Any:
-    """One pass: the sum over bands of rows of `term(by_row, X, *more)`. Unless traced, it is in float64."""
-    if isinstance(design, OnHost):
-        with np.errstate(all="ignore"):
-            return design.sum_over_rows(term, by_row, *more)
+    """One pass: the sum over bands of rows of `term(by_row, X, *more)`. It is float64 unless traced."""
     by_row, more = jax.tree.map(lambda array: array.astype(design.dtype), (by_row, more))
+    if isinstance(design, OnHost):
+        return design.sum_over_rows(term, by_row, *more)
     total = _on_device(design, by_row, features, jax.tree_util.Partial(term), more)
     return total if is_traced(total) else np.asarray(wait(total), float)
 

@@ -151,12 +151,16 @@ class OnHost(Design):
         return self.place().laid_out()
 
     def sum_over_rows(self, term: Callable[..., Any], vectors: Any, *more: Any) -> Any:
-        """In NumPy and float64, without the padding."""
+        """In NumPy, without the padding. The bands' terms are added in float64."""
         rows, size = np.flatnonzero(vectors[0]), max(HOST_BAND // self.shape[1], 2 * self.shape[1])
-        bands = np.split(rows, range(size, len(rows), size))
-        return sum(
-            term(vectors[:, band].astype(float), self.matrix[band] - self.origin, *more) for band in bands
-        )
+        origin = self.origin.astype(np.promote_types(self.matrix.dtype, self.dtype))
+
+        def of_band(index: Any) -> np.ndarray:
+            index = slice(index[0], index[-1] + 1) if index[-1] - index[0] < len(index) else index
+            band = (self.matrix[index] - origin).astype(self.dtype, copy=False)
+            return np.asarray(term(vectors[:, index], band, *more), float)
+
+        return sum(map(of_band, np.split(rows, range(size, len(rows), size))))
 
     def multiply(self, coef: Array, mean: Array) -> Array:
         return self.laid_out().multiply(coef, mean)
