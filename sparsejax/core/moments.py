@@ -82,7 +82,8 @@ def _block(data: Data, targets: np.ndarray, cell: Any, count: int) -> tuple[Any,
     outcomes = y.reshape(-1, len(weights))
     is_bad = ((weights > 0) & ~xp.isfinite(outcomes)).any(axis=1)  # It must not spoil the other targets.
     outcomes = xp.where((weights > 0) & ~is_bad[:, None], outcomes, 0)
-    shares = xp.where(total > 0, weights, 1) / xp.where(total > 0, total, len(weights))
+    # Where no row has any weight, the first one stands in, and the block gets no weight either.
+    shares = xp.where(total > 0, weights / xp.where(total > 0, total, 1), xp.arange(len(weights)) == 0)
     mean, factor = _moments(data.design, xp.concatenate([xp.sqrt(shares)[None], outcomes]), features)
 
     # Q is all but the first column of the reflection that takes (1, 0, …, 0) to a constant vector.

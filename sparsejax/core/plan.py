@@ -308,6 +308,15 @@ class Plan:
         return self.entries >= self.device.screened_entries
 
     @property
+    def stacks_folds(self) -> bool:
+        """Whether folds with columns of their own become one batch: more arithmetic, and fewer steps."""
+        return (
+            not self.in_turns
+            and self.problems > 1
+            and self.problems * self.entries <= self.device.dense_block
+        )
+
+    @property
     def in_turns(self) -> bool:
         """Whether problems or chains work one at a time, so that each stays in the cache."""
         return self.device.problems_in_turns

@@ -2,13 +2,16 @@
 
 import abc
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
 from sparsejax.core.arguments import check_stopping
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.derivatives import Optimum
+from sparsejax.core.lanes import progress_span
 from sparsejax.core.stages import Stages, whole
 
 
@@ -30,6 +33,14 @@ class Solver(abc.ABC):
         `state` is what the stage before returned, or None.
         """
         return self.solve(batch, grid), None
+
+    def resume_each(self, batches: Iterable[Batch], grid: np.ndarray, state: Any) -> tuple[list[Any], Any]:
+        """`resume`, for problems that each have a design of their own. The results are in NumPy."""
+        results = []
+        for at, batch in enumerate(batches):
+            with progress_span(at / len(grid), (at + 1) / len(grid)):
+                results.append(self.resume(batch, grid[at, None], state and state[at]))
+        return [jax.device_get(path) for path, _ in results], [own for _, own in results]
 
     def grid(self, batch: Batch) -> Any:
         """The tuning values (P, L): the caller's, or each problem's default. Some methods have none."""

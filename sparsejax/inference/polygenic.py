@@ -9,6 +9,7 @@ import numpy as np
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Batch, Data
+from sparsejax.core.device.compiling import end_rehearsal
 from sparsejax.core.driver import Job, jobs_of, one_at_a_time
 from sparsejax.core.lanes import progress_span, report
 from sparsejax.core.result import Path
@@ -26,27 +27,27 @@ class Polygenic(Resumable, Wrapper):
     beside: Background | None  # The large effects are fitted beside this one, if any,
     background: Background  # and this one is fitted to what they leave.
 
-    def resume(self, batch: Batch, grid: Any, state: list[Any] | None) -> tuple[Path, list[Any]]:
-        """The state is the inner solver's, for each fold."""
-        states = []
+    def resume(self, batch: Batch, grid: Any, state: Any) -> tuple[Path, Any]:
+        end_rehearsal()
 
-        def solve_one(position: int) -> Path:
-            background, rows = self.background, batch.row_weights[position]
+        def beside(rows: np.ndarray) -> Batch:
             own = (
                 self.backgrounds.whitened(self.beside, rows)
                 if self.beside
                 else batch.data.batch(batch.targets[:1], rows)
             )
-            own = dataclasses.replace(own, staged=batch.staged)
-            path, left = self.inner.resume(own, np.asarray(grid)[position, None], state and state[position])
-            path = jax.device_get(path)
-            states.append(left)
-            white = self.backgrounds.whitened(background, rows)
-            coef, intercept = jax.device_get(add_background(white.design, path.coef))
-            shares = np.full_like(intercept, self.beside.share if self.beside else 0)
-            return dataclasses.replace(path, coef=coef, intercept=intercept, _background=shares)
+            return dataclasses.replace(own, staged=batch.staged)
 
-        return one_at_a_time(solve_one, len(grid)), states
+        def with_background(position: int) -> Path:
+            white = self.backgrounds.whitened(self.background, batch.row_weights[position])
+            coef, intercept = jax.device_get(add_background(white.design, paths[position].coef))
+            shares = np.full_like(intercept, self.beside.share if self.beside else 0)
+            return dataclasses.replace(paths[position], coef=coef, intercept=intercept, _background=shares)
+
+        with progress_span(0, 0.8):
+            paths, state = self.inner.resume_each(map(beside, batch.row_weights), np.asarray(grid), state)
+        with progress_span(0.8, 1):
+            return one_at_a_time(with_background, len(grid)), state
 
 
 def backgrounds_of(

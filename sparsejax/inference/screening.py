@@ -7,21 +7,23 @@ hold nothing but a few clear effects and noise.
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.dense import Dense
 from sparsejax.core.device.buckets import round_up
-from sparsejax.core.device.compiling import kernel
-from sparsejax.core.driver import one_at_a_time
-from sparsejax.core.lanes import take
+from sparsejax.core.device.compiling import end_rehearsal, kernel
+from sparsejax.core.driver import concatenate
+from sparsejax.core.lanes import progress_span, take
 from sparsejax.core.linalg import norm
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path
 from sparsejax.core.solver import Resumable, Wrapper
@@ -32,9 +34,10 @@ FEWEST, PER_EFFECT = 1024, 8
 
 
 class Screened(NamedTuple):
-    """One fold, as a problem on its candidates alone."""
+    """P folds, each as a problem on its own candidates."""
 
-    candidates: np.ndarray
+    candidates: np.ndarray  # (P, K)
+    features: int  # That they are among.
     solver: Any
     batch: Batch
     state: Any  # The solver's.
@@ -53,26 +56,71 @@ class OnCandidates(Resumable, Wrapper):
         return self.inner.stages(grid[:, 1::2] if self.coarse else grid, batch)
 
     def resume(self, batch: Batch, grid: Any, state: list[Screened] | None) -> tuple[Path, list[Screened]]:
-        grid, folds = np.asarray(grid), list[Screened]()
+        end_rehearsal()
+        folds = (
+            dataclasses.replace(batch, problems=take(jax.device_get(batch.problems), np.s_[at : at + 1]))
+            for at in range(len(grid))
+        )
+        paths, state = self.resume_each(folds, np.asarray(grid), state)
+        return concatenate(paths), state
 
-        def solve_one(position: int) -> Path:
-            fold = state[position] if state else self._screened(batch, position)
-            path, own = fold.solver.resume(fold.batch, grid[position, None], fold.state)
-            folds.append(fold._replace(state=own))
-            widen = functools.partial(_widen, fold.candidates, batch.design.shape[1])
-            return jax.tree.map(widen, jax.device_get(path))
+    def resume_each(
+        self, batches: Iterable[Batch], grid: np.ndarray, state: list[Screened] | None
+    ) -> tuple[list[Path], list[Screened]]:
+        if state is None:
+            state = list(map(self._screened, batches))
+            if (
+                self.inner.gamma_offset is None
+                and plan_for(state[0].batch.design, problems=len(state)).stacks_folds
+            ):
+                state = [_stacked(state)]
+        paths, after = list[Path](), []
+        for group in state:
+            first, last = len(paths), len(paths) + len(group.candidates)
+            with progress_span(first / len(grid), last / len(grid)):
+                path, own = group.solver.resume(group.batch, grid[first:last], group.state)
+            after.append(group._replace(state=own))
+            for at, candidates in enumerate(group.candidates):
+                paths.append(
+                    jax.tree.map(
+                        functools.partial(_widen, candidates, group.features),
+                        take(jax.device_get(path), np.s_[at : at + 1]),
+                    )
+                )
+        return paths, after
 
-        return one_at_a_time(solve_one, len(grid)), folds
-
-    def _screened(self, batch: Batch, position: int) -> Screened:
+    def _screened(self, batch: Batch) -> Screened:
         offset = batch.data.per_feature("gamma_offset", self.inner.gamma_offset, 0)
-        problem = take(jax.device_get(batch.problems), position)
+        problem = batch.first
         candidates = _choose(batch.design, problem, self.large, offset)
         passed_over = int(problem.free.sum() - problem.free[candidates].sum())
         solver = dataclasses.replace(
             self.inner, gamma_offset=offset[candidates], passed_over=passed_over, search=None
         )
-        return Screened(candidates, solver, _narrow(batch, problem, candidates), None)
+        return Screened(
+            candidates[None], batch.design.shape[1], solver, _narrow(batch, problem, candidates), None
+        )
+
+
+def _stacked(folds: list[Screened]) -> Screened:
+    """The folds as lanes of one batch. Their rows follow each other, and each fold weighs only its own."""
+    first, count = folds[0], len(folds)
+    design, problems = _stack([fold.batch.design for fold in folds], [fold.batch.problems for fold in folds])
+    data = dataclasses.replace(first.batch.data, design=design, y=np.tile(first.batch.data.y, count))
+    solver = dataclasses.replace(
+        first.solver, passed_over=np.array([fold.solver.passed_over for fold in folds], np.int32)
+    )
+    batch = Batch(data, problems, first.batch.targets.repeat(count), staged=first.batch.staged)
+    return Screened(np.concatenate([fold.candidates for fold in folds]), first.features, solver, batch, None)
+
+
+@kernel()
+def _stack(designs: list[Dense], problems: list[Problem]) -> tuple[Dense, Problem]:
+    joined = jax.tree.map(lambda *fields: jnp.concatenate(fields), *problems)
+    by_row = {name: getattr(joined, name) for name in ("root_weight", "target", "basis")}
+    in_place = jax.vmap(lambda own, rows: lax.collapse(own[:, None] * rows[..., None, :], rows.ndim - 1))
+    by_row = jax.tree.map(functools.partial(in_place, jnp.eye(len(designs), dtype=designs[0].dtype)), by_row)
+    return Dense(jnp.hstack([design.transposed for design in designs])), joined._replace(**by_row)
 
 
 def _widen(candidates: np.ndarray, features: int, field: np.ndarray) -> np.ndarray:

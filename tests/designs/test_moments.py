@@ -61,6 +61,18 @@ def test_cross_validation_scores_are_scikit_learns(scoring):
     np.testing.assert_allclose(model.predict(X), peer.predict(X), atol=1e-5)
 
 
+@pytest.mark.parametrize("targets", [1, 2])
+def test_rows_of_weight_0_are_gone(targets):
+    (X, y), weights = long_problem(), np.ones((ROWS, 2))
+    Y, weights[7], weights[:900, 1] = np.c_[y, -y], 0, 0
+    Y[weights == 0] = np.nan
+    model = sj.Ridge().fit(X, Y[:, :targets], sample_weight=weights[:, :targets])
+    for target, rows in enumerate(weights.T[:targets] > 0):
+        scale = X[rows].std(axis=0)
+        peer = linear_model.Ridge(model.alpha_[target]).fit(X[rows] / scale, Y[rows, target])
+        np.testing.assert_allclose(model.coef_[target], peer.coef_ / scale, rtol=1e-8)
+
+
 def test_a_single_split_has_the_standard_error_of_its_rows():
     (X, y), train, test = long_problem(), np.arange(1800), np.arange(1800, ROWS)
     y[test[:5]] += 40

@@ -113,3 +113,20 @@ def test_one_strong_locus_of_summary_statistics_is_no_background(data_folder):
         study = alleles[["ID", "A1", "A2"]].assign(Z=10 * linkage + generator.normal(size=len(X)) @ X)
         model = sj.VariationalGarrote().fit(sj.read_summary_statistics(study, panel, n_samples=100_000))
         assert np.abs(linkage[model.support_]).max() > 0.9 and model.background_share_ < 0.02
+
+
+@pytest.mark.parametrize(
+    "estimator", ["VariationalGarrote", pytest.param("LogisticGarrote", marks=pytest.mark.thorough)]
+)
+def test_folds_beside_a_background_score_the_same_as_lanes_and_in_turn(monkeypatch, estimator):
+    effects = np.r_[[1.5] * 3, np.random.default_rng(0).normal(0, 0.05, 1297)]
+    X, y, _ = sj.datasets.make_regression(200, 1300, effects=effects)
+    y, models = y > 0 if estimator == "LogisticGarrote" else y, []
+    for turns in ("true", "false"):
+        monkeypatch.setenv("SPARSEJAX_TUNING", f"problems_in_turns={turns},dense_block=2e6")
+        models.append(getattr(sj, estimator)(polygenic=True, cv=3, keep=[700]).fit(X, y))
+    assert models[0].support_[:3].all() and models[0].path_._background.all()
+    # Denser points fit noise, and which local minimum they reach depends on how lanes are scheduled.
+    sparse = slice(max(models[0].scores_.argmin() + 2, 15))
+    np.testing.assert_allclose(models[1].scores_[sparse], models[0].scores_[sparse], rtol=1e-4)
+    np.testing.assert_allclose(models[1].coef_, models[0].coef_, atol=2e-3)

@@ -61,8 +61,8 @@ class MeanField(Resumable, Iterative):
     noise_variance: Any
     gamma_offset: Any
     restarts: bool = dataclasses.field(default=True, kw_only=True)
-    # How many features screening removed from X.
-    passed_over: int = dataclasses.field(default=0, kw_only=True)
+    # How many features screening removed from X, or from each problem's.
+    passed_over: Any = dataclasses.field(default=0, kw_only=True)
     # An estimator's, for further starts.
     search: SubsetSearch | None = dataclasses.field(default=None, kw_only=True)
 
