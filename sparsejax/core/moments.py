@@ -18,7 +18,7 @@ from sparsejax.core.batch import Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.dense import Dense, OnHost
 from sparsejax.core.device.buckets import padded_side
-from sparsejax.core.device.compiling import kernel, wait
+from sparsejax.core.device.compiling import kernel, tracing, wait
 from sparsejax.core.lanes import once
 from sparsejax.core.linalg import factorize, matmul
 from sparsejax.core.plan import is_long, plan_for
@@ -37,10 +37,10 @@ def shortened(data: Data, masks: np.ndarray | None = None) -> tuple[Data, Any]:
         return data, masks
     groups = [np.arange(1)] if count == 1 else _alike(np.asarray(data.weights), count)
     cells = [slice(None)] if masks is None else _alike(masks.T, data.shape[0] // (data.shape[1] + 1))
-    width = data.shape[1] + outputs * max(map(len, groups))
+    width = data.shape[1] + outputs * max(map(len, groups), default=0)
     # A fit must be seen to have more rows than columns, even on a fold's few blocks.
     rows = width + 1 if len(cells) >= 5 else 2 * width
-    if not cells or not plan.takes_moments(len(groups) * len(cells) * rows, width):
+    if not (groups and cells and plan.takes_moments(len(groups) * len(cells) * rows, width)):
         return data, masks
 
     with np.errstate(all="ignore"):
@@ -147,7 +147,7 @@ def _along_axes(first: Any, gram: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 
 def _cholesky(matrix: Any) -> Any:
     """NaN if it is not positive definite."""
-    if is_traced(matrix):
+    if _namespace(matrix) is jnp:
         return factorize(jnp.linalg.cholesky, matrix)
     try:
         return np.linalg.cholesky(matrix)
@@ -188,7 +188,7 @@ def _summed(design: Design, by_row: Any, features: int, term: Callable[..., Any]
     if isinstance(design, OnHost):
         return design.sum_over_rows(term, by_row, *more)
     total = _on_device(design, by_row, features, jax.tree_util.Partial(term), more)
-    return total if is_traced(total) else np.asarray(wait(total), float)
+    return total if _namespace(total) is jnp else np.asarray(wait(total), float)
 
 
 @kernel(static=("features",))
@@ -197,12 +197,12 @@ def _on_device(design: Design, by_row: Any, features: int, term: Any, more: Any)
 
 
 def _namespace(arrays: Any) -> Any:
-    """NumPy, which compiles nothing and has float64, unless the arrays are traced."""
-    return jnp if is_traced(arrays) else np
+    """NumPy, which compiles nothing and has float64, unless this is a trace."""
+    return jnp if tracing() or is_traced(arrays) else np
 
 
 def _product(left: Any, right: Any) -> Any:
-    return matmul(left, right) if is_traced((left, right)) else left @ right
+    return matmul(left, right) if _namespace((left, right)) is jnp else left @ right
 
 
 def _padded(array: Any, axis: int, count: int) -> Any:

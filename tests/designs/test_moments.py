@@ -118,6 +118,18 @@ def test_a_gradient_and_a_vmap_are_those_of_least_squares(x64):
     np.testing.assert_allclose(slope @ y**2, least_squares(X, y**2, weights)[2], rtol=1e-6)
 
 
+def test_an_accelerator_reads_x_where_it_is(monkeypatch, x64):
+    monkeypatch.setenv("SPARSEJAX_TUNING", "gpu,cached_entries=1000")
+    X, y = long_problem()
+    placed, expected = jax.device_put(X), linear_model.Ridge(5.0, fit_intercept=False).fit(X, y).coef_
+
+    def fit(alpha):
+        return sj.ridge_path(placed, y, alpha, fit_intercept=False).coef[0]
+
+    for found in (fit(5.0), jax.jit(fit)(5.0), jax.jvp(fit, [5.0], [1.0])[0]):
+        np.testing.assert_allclose(found, expected, rtol=1e-8)
+
+
 def test_a_bad_target_spoils_no_other_under_jit():
     X, y = long_problem()
     path = jax.jit(lambda Y: sj.omp_path(X, Y, 6))(np.c_[y, np.append(y[1:], np.nan)])
