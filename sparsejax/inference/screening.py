@@ -37,7 +37,7 @@ class Screened(NamedTuple):
     """P folds, each as a problem on its own candidates."""
 
     candidates: np.ndarray  # (P, K)
-    features: int  # That they are among.
+    features: int  # D
     solver: Any
     batch: Batch
     state: Any  # The solver's.
@@ -57,10 +57,8 @@ class OnCandidates(Resumable, Wrapper):
 
     def resume(self, batch: Batch, grid: Any, state: list[Screened] | None) -> tuple[Path, list[Screened]]:
         end_rehearsal()
-        folds = (
-            dataclasses.replace(batch, problems=take(jax.device_get(batch.problems), np.s_[at : at + 1]))
-            for at in range(len(grid))
-        )
+        problems = jax.device_get(batch.problems)
+        folds = (dataclasses.replace(batch, problems=take(problems, [at])) for at in range(len(grid)))
         paths, state = self.resume_each(folds, np.asarray(grid), state)
         return concatenate(paths), state
 

@@ -30,6 +30,8 @@ def fit_targets(jobs: Sequence[Job], data: Data, selection: Selection, strict: b
         points = Solver.points_held if selection.rule else 1
         points = solver.points_held if selection.staged else points
         room = problems_per_chunk(data.full if data.full and splits.full else data, points)
+        if selection.staged and len(splits.train) <= 2 * room:  # One target's folds should share each pass.
+            room = max(room, len(splits.train))
         for chunk, wanted in chunks(len(targets), room // len(splits.train)):
             with progress_span(done / len(data.y), (done + wanted) / len(data.y)):
                 fits = _walk(Job(solver, targets[chunk]), data, splits, room, selection, strict)

@@ -175,9 +175,8 @@ def _cut(X: Any, dtype: Any, width: int = 0, strips: int = 0) -> tuple[Strips, A
     width = width or 2 ** int(np.log2(np.clip(X.nnz / max(1, np.count_nonzero(lengths)) / 2, 1, WIDEST)))
     counts = -(-lengths // width)
     first = np.append(0, np.cumsum(counts))
-    strips = strips or round_up(
-        first[-1], 3, 2**13 // width
-    )  # So that similar matrices share their programs.
+    # Rounded, so that similar matrices share their programs.
+    strips = strips or round_up(first[-1], 3, 2**13 // width)
     size = min(strips, hardware().sparse_block // width)
     shape = (-(-strips // size), size, width)
 

@@ -85,10 +85,10 @@ class GradientRounds(ByGradients):
 
 def _shared_members(windows: Window) -> np.ndarray | None:
     """What any problem uses or nearly should, padded with D; or None if that is a large part of X."""
-    scores = np.asarray(wait(windows.score)).max(axis=0)
-    members = np.flatnonzero((scores > NEARLY) | np.asarray(windows.used).any(axis=0)).astype(np.int32)
+    wanted = ((np.asarray(wait(windows.score)) > NEARLY) | np.asarray(windows.used)).any(axis=0)
+    members = np.flatnonzero(wanted).astype(np.int32)
     capacity = round_up(len(members), 1, SMALLEST_GRADIENT_SET)
-    return pad_to(members, (capacity,), len(scores)) if 2 * capacity <= len(scores) else None
+    return pad_to(members, (capacity,), len(wanted)) if 2 * capacity <= len(wanted) else None
 
 
 @kernel(static=("problems", "capacity"))

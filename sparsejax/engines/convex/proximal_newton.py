@@ -105,19 +105,9 @@ def newton_steps(
 
     still = _Move(*map(jnp.zeros_like, (start.coef, window.intercepts, linear)))
     ones = jnp.ones_like(alpha)
-    state = _Newton(
-        start.coef,
-        start.dual,
-        window.intercepts,
-        linear,
-        ones,
-        jnp.int32(0),
-        still,
-        0 * ones,
-        jnp.bool_(True),
-    )
-    coef, dual, intercepts, linear, _, steps, *_ = block(
-        newton_step, state, NEWTON_STEPS, lambda state: state.unfinished
-    )
+    where = start.coef, start.dual, window.intercepts, linear
+    state = _Newton(*where, ones, jnp.int32(0), still, 0 * ones, jnp.bool_(True))
+    state = block(newton_step, state, NEWTON_STEPS, lambda state: state.unfinished)
+    coef, dual, intercepts, linear, _, steps, *_ = state
     intercepts += jax.vmap(datafit.intercept_move, (None, 0))(problem, linear).T
     return start._replace(coef=coef, dual=dual), intercepts, steps

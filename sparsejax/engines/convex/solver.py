@@ -13,7 +13,7 @@ from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import take
-from sparsejax.core.plan import STAGE, plan_for
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import finish
 from sparsejax.core.solver import Iterative, Resumable
@@ -39,7 +39,7 @@ class Stage(NamedTuple):
 class ConvexSolver(Resumable, Iterative):
     """A subclass makes its `tasks` and its `result`."""
 
-    matrix_free, points_held = True, 2 * STAGE  # Its working sets take about as much room as a stage.
+    matrix_free = True
 
     @abc.abstractmethod
     def tasks(self, batch: Batch) -> Task:
