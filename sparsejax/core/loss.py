@@ -47,6 +47,9 @@ class Loss(Pytree, abc.ABC):
     additive: ClassVar[bool] = False  # Whether it depends on y − η alone, so that η has the units of y.
     separable: ClassVar[bool] = True  # Whether each η has a term of its own.
     has_straight_parts: ClassVar[bool] = False  # Whether the curvature may be 0. See `step_curvature`.
+    # Whether `value` is half a deviance under the canonical link, with y as it was observed.
+    is_exponential_family: ClassVar[bool] = False
+    scores_rows_alone: ClassVar[bool] = True  # Whether `held_out` ignores the rows that were `seen`.
     has_outputs: ClassVar[bool] = False  # Whether each row has K values of η: (..., K, N).
     has_intercept: ClassVar[bool] = True  # False if a common shift of η changes nothing.
     error_name: ClassVar[str] = "loss"

@@ -64,6 +64,7 @@ class ByGram(NamedTuple):
     shared: bool  # and whether all problems have the same one, so that a step is one product.
     apart: bool  # Whether each problem's round is a separate call, to keep its Gram matrix in the cache.
     in_turns: bool  # Whether one call loops over the problems, so that none waits for the slowest.
+    quasi_newton: bool = False  # Whether a likelihood's Hessian is updated, and not built in each round.
 
 
 class ByGradients(NamedTuple):
@@ -111,8 +112,8 @@ class Plan:
     """The fields say what is to be fitted, and the properties what each engine does for that.
 
     >>> from sparsejax.core.device.hardware import CPU
-    >>> Plan((100, 300), 30_000, "dense", CPU, points=100).convex.gram
-    ByGram(capacities=(320,), width=16, method='admm', whole=True, shared=False, apart=False, in_turns=True)
+    >>> Plan((100, 300), 30_000, "dense", CPU, points=100).convex.gram[:4]
+    ((320,), 16, 'admm', True)
     """
 
     shape: tuple[int, int]
@@ -120,11 +121,13 @@ class Plan:
     kind: str  # "dense", "sparse", "operator" (whose columns cannot be read) or "other".
     device: Hardware = dataclasses.field(repr=False)
     traced: bool = False
+    has_bands: bool = False  # Whether X can be read a band of rows at a time.
     problems: int = 1
     points: int = 1
     same_rows: bool = False  # Whether all problems have the same weights.
     stacked: bool = False  # Whether this is one of many fits, each with its own X.
     quadratic: bool = True  # Whether the loss is squared error.
+    straight_parts: bool = False  # Whether its curvature may be 0.
     outputs: int = 0  # The length of the loss's axis of outputs; 0 if it has none.
     penalty: str = "l1"  # Or "concave", "groups", or "dense" if no coefficient is 0.
     method: str = "auto"  # The caller's `solver`.
@@ -195,6 +198,11 @@ class Plan:
             and features <= WHOLE
             and rows * max(self.outputs, 1) >= FEWEST_LONG_ROWS
         )
+
+    @property
+    def _takes_quasi_newton(self) -> bool:
+        is_plain = self.has_bands and not (self.quadratic or self.outputs or self.straight_parts)
+        return is_plain and self.shape[1] <= WHOLE and is_long(*self.shape)
 
     def shares_gram(self, problems: int) -> bool:
         """Past `WHOLE` features, it takes many problems to repay a Gram matrix that is mostly unused."""
@@ -339,9 +347,13 @@ class Plan:
         method = "admm" if self.method != "cd" else "cyclic" if self.device.scalar_loops else "parallel"
         in_turns = self.in_turns and whole and capacities[0] > TINY_GRAM
         width = SHORT_STAGE if self._folds_fill_a_pass else self.device.window
-        if self.is_ruled_by_rows:
+        if self._takes_quasi_newton:
+            width = max(self.device.window // 4, self.device.window // 2 // self.problems)
+        elif self.is_ruled_by_rows:
             in_turns, width = True, STAGE // 2
-        return ByGram(tuple(capacities), width, method, whole, shared, apart, in_turns)
+        return ByGram(
+            tuple(capacities), width, method, whole, shared, apart, in_turns, self._takes_quasi_newton
+        )
 
     def _by_gradients(self, on_working_set: bool) -> ByGradients:
         features, width = self.shape[1], self.device.gradient_window
@@ -360,4 +372,12 @@ def is_long(rows: int, features: int) -> bool:
 def plan_for(design: Design, *inputs: Any, **fields: Any) -> Plan:
     """On the device in use. It is `traced` if the design or any of the engine's other `inputs` is."""
     kind = design.kind if design.has_columns else "operator"
-    return Plan(design.shape, design.entries, kind, hardware(), is_traced((design, inputs)), **fields)
+    return Plan(
+        design.shape,
+        design.entries,
+        kind,
+        hardware(),
+        is_traced((design, inputs)),
+        design.has_bands,
+        **fields,
+    )

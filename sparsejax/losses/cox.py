@@ -32,6 +32,7 @@ class Cox(Loss):
     """
 
     is_built_in = True
+    scores_rows_alone = False
     observes = "times"
     separable = False
     has_intercept = False

@@ -28,6 +28,7 @@ class LeastSquares(Pytree):
 
     quadratic = True
     can_separate = False
+    has_straight_parts = False
     stiffness = None
 
     def linear(self, problem: Problem, fitted: Any, intercepts: Any = None) -> Array:

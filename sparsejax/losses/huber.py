@@ -37,6 +37,7 @@ class Huber(Loss):
     """
 
     is_built_in = True
+    scores_rows_alone = False
     additive = True
     has_straight_parts = True
     error_name = "robust squared error"

@@ -31,6 +31,7 @@ class Logistic(Loss):
     """y is 0 or 1, or a proportion, and η is its log-odds."""
 
     is_built_in = True
+    is_exponential_family = True
     observes = "proportions"
     error_name = "log-loss"
     ratio_name = "odds_ratio"
@@ -39,27 +40,26 @@ class Logistic(Loss):
         return (y >= 0) & (y <= 1)
 
     def value(self, y: Array, linear: Array) -> Array:
-        # Not `abs`, whose derivative would be wrong at 0.
-        size = jnp.where(linear > 0, linear, -linear)
-        return jnp.log1p(jnp.exp(-size)) + jnp.where(linear > 0, 1 - y, -y) * linear
+        return jnp.log1p(_lesser_odds(linear)) + jnp.where(linear > 0, 1 - y, -y) * linear
 
     def gradient(self, y: Array, linear: Array) -> Array:
-        return (1 - y) * jax.nn.sigmoid(linear) - y * jax.nn.sigmoid(-linear)
+        lesser = _lesser_probability(linear)
+        return jnp.where(linear > 0, 1 - y - lesser, lesser - y)
 
     def increase(self, y: Array, linear: Array, shift: Array) -> Array:
         away = jnp.where(linear > 0, -shift, shift)  # From the likelier class.
-        growth = jax.nn.sigmoid(-jnp.abs(linear)) * jnp.expm1(away)
+        growth = _lesser_probability(linear) * jnp.expm1(away)
         return jnp.log1p(growth) + jnp.where(linear > 0, 1 - y, -y) * shift
 
     def curvature(self, y: Array, linear: Array) -> Array:
-        smaller = jax.nn.sigmoid(-jnp.abs(linear))  # It keeps its digits where the other rounds to 1.
-        return smaller * (1 - smaller)
+        lesser = _lesser_probability(linear)
+        return lesser * (1 - lesser)
 
     def dual(self, y: Array, linear: Array, residual: Array, scale: Array) -> Array:
         """The divergence of the dual point's probabilities from the model's."""
         case, control = jnp.clip(y - scale * residual, 0, 1), jnp.clip(1 - y + scale * residual, 0, 1)
-        divergence = jax.scipy.special.xlogy(case, case) + case * jax.nn.softplus(-linear)
-        return divergence + jax.scipy.special.xlogy(control, control) + control * jax.nn.softplus(linear)
+        entropy = jax.scipy.special.xlogy(case, case) + jax.scipy.special.xlogy(control, control)
+        return entropy + jnp.log1p(_lesser_odds(linear)) + jnp.where(linear > 0, control, -case) * linear
 
     def link(self, mean: Array) -> Array:
         return jax.scipy.special.logit(jnp.clip(mean, epsilon(mean), 1 - epsilon(mean)))
@@ -68,7 +68,17 @@ class Logistic(Loss):
         return np.exp(-np.logaddexp(0, -linear))
 
     def error(self, y: np.ndarray, linear: np.ndarray) -> np.ndarray:
-        return np.logaddexp(0, linear) - y * linear
+        return np.log1p(np.exp(-np.abs(linear))) + ((linear > 0) - y) * linear
+
+
+def _lesser_odds(linear: Array) -> Array:
+    """e^−|η|, from which all of the logistic's terms follow. The derivative of `abs` would be wrong at 0."""
+    return jnp.exp(jnp.where(linear > 0, -linear, linear))
+
+
+def _lesser_probability(linear: Array) -> Array:
+    """It keeps its digits where the other class's rounds to 1."""
+    return _lesser_odds(linear) / (1 + _lesser_odds(linear))
 
 
 class Probit(Loss):
@@ -84,6 +94,7 @@ class Poisson(Loss):
     """y is a count, and η the logarithm of its mean."""
 
     is_built_in = True
+    is_exponential_family = True
     observes = "counts"
     error_name = "half deviance"
     ratio_name = "rate_ratio"

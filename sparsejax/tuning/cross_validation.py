@@ -201,12 +201,14 @@ def _score(
     results, design = [], batch.design if data is batch.data else data.design.laid_out()
     for target, linear, *rows in zip(batch.targets, predict(batch, path, design), seen, scored, strict=True):
         weights = data.weights[target].astype(np.float64) * rows
-        counts = weights.any(axis=0)
+        counts = weights[1] > 0 if data.loss.scores_rows_alone and not scorer else weights.any(axis=0)
         outcome = jax.tree.map(
             lambda field, rows=counts: field[..., rows].astype(np.float64), data.outcome(target)
         )
-        # A row that counts and has overflowed is as wrong as can be.
-        linear = np.nan_to_num(linear[..., counts], nan=np.finfo(linear.dtype).max).astype(np.float64)
+        linear = linear.compress(counts, axis=-1)
+        if not np.isfinite(linear).all():  # A row that counts and has overflowed is as wrong as can be.
+            linear = np.nan_to_num(linear, nan=np.finfo(linear.dtype).max)
+        linear = linear.astype(np.float64, copy=False)
         linear += 0 if outcome.offset is None else outcome.offset
         score = scorer or data.loss.of_target(target).held_out
         mean, variance = score(outcome, linear, *weights[:, counts])

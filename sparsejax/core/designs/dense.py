@@ -53,7 +53,10 @@ class Dense(Divisible):
         return (_moments if small else _quick_moments)(self.transposed, weights)
 
     def sum_over_rows(self, term: Callable[..., Array], vectors: Array, *more: Any) -> Array:
-        return RowMajor(self.transposed.T).sum_over_rows(term, vectors, *more)
+        def rows(start: Array, size: int) -> Array:
+            return lax.dynamic_slice_in_dim(self.transposed, start, size, 1).T
+
+        return _sum_over_bands(self, rows, term, vectors, more)
 
     def partial_moments(self, weights: Array) -> Array:
         return jnp.stack(self.moments(weights))
@@ -89,7 +92,7 @@ class RowMajor(Design):
     def multiply(self, coef: Array, mean: Array) -> Array:
         if (origin := self.origin) is None:
             return apply_rows(self.matrix, coef)
-        products = map_blocks(lambda rows: inner(rows - origin, coef), self.matrix, self._band)
+        products = map_blocks(lambda rows: inner(rows - origin, coef), self.matrix, _band_size(self))
         return jnp.moveaxis(products, 0, -1)
 
     def correlate(self, vectors: Array, mean: Array) -> Array:
@@ -108,24 +111,32 @@ class RowMajor(Design):
         totals = self.sum_over_rows(sums, weights)
         return totals[:, 0], banded_root(totals[:, 1:])
 
-    @property
-    def _band(self) -> int:
-        return min(len(self.matrix), max(1, hardware().dense_block // self.shape[1]))
-
     def sum_over_rows(self, term: Callable[..., Array], vectors: Array, *more: Any) -> Array:
-        total, size = len(self.matrix), self._band
+        def rows(start: Array, size: int) -> Array:
+            band = lax.dynamic_slice_in_dim(self.matrix, start, size)
+            return band if self.origin is None else band - self.origin
 
-        @functools.partial(jax.checkpoint, prevent_cse=False)
-        def of_band(band: Any) -> Array:
-            start = jnp.minimum(band * size, total - size)  # The last band overlaps the one before it.
-            unseen = start + jnp.arange(size) >= band * size
-            part = lax.dynamic_slice_in_dim(vectors, start, size, -1) * unseen
-            rows = lax.dynamic_slice_in_dim(self.matrix, start, size)
-            return term(part, rows if self.origin is None else rows - self.origin, *more)
+        return _sum_over_bands(self, rows, term, vectors, more)
 
-        shape = jax.eval_shape(of_band, 0)
-        bands = -(-total // size)
-        return lax.fori_loop(0, bands, lambda band, sums: sums + of_band(band), jnp.zeros_like(shape))
+
+def _band_size(design: Design) -> int:
+    return min(design.shape[0], max(1, hardware().dense_block // design.shape[1]))
+
+
+def _sum_over_bands(
+    design: Design, rows: Callable[[Array, int], Array], term: Callable[..., Array], vectors: Array, more: Any
+) -> Array:
+    total, size = design.shape[0], _band_size(design)
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def of_band(band: Any) -> Array:
+        start = jnp.minimum(band * size, total - size)  # The last band overlaps the one before it.
+        unseen = start + jnp.arange(size) >= band * size
+        return term(lax.dynamic_slice_in_dim(vectors, start, size, -1) * unseen, rows(start, size), *more)
+
+    shape = jax.eval_shape(of_band, 0)
+    bands = -(-total // size)
+    return lax.fori_loop(0, bands, lambda band, sums: sums + of_band(band), jnp.zeros_like(shape))
 
 
 class OnHost(Design):

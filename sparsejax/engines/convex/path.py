@@ -16,8 +16,10 @@ from sparsejax.core.linalg import map_blocks
 from sparsejax.core.plan import Plan, plan_for
 from sparsejax.core.status import RUNNING, Status
 from sparsejax.core.working_set import grow
+from sparsejax.engines.convex.bands import certify_by_bands
 from sparsejax.engines.convex.gradient_rounds import GradientRounds
 from sparsejax.engines.convex.gram_rounds import GramRounds
+from sparsejax.engines.convex.quasi_newton import QuasiNewtonRounds
 from sparsejax.engines.convex.stopping import certify, certify_by_gram
 from sparsejax.engines.convex.support import help_slow_lanes
 from sparsejax.engines.convex.task import Task
@@ -26,7 +28,7 @@ from sparsejax.engines.convex.window import Answer, Record, Window, open_window,
 TRIAL_STEPS = 300  # Bounds the work that is lost if gradient steps do not converge.
 MANY_LANES = 8  # From this many, a product with a block of genotypes costs more than decoding the block.
 
-Rounds = Any  # `GramRounds` or `GradientRounds`.
+Rounds = Any  # `GramRounds`, `GradientRounds` or `QuasiNewtonRounds`.
 Solve = Callable[[Design, Task, Array | None], Record]
 
 
@@ -58,10 +60,12 @@ def follow(plan: Plan, design: Design, tasks: Task, start: Any, rounds: Rounds) 
     # together. With many lanes, it is cheaper to decode X again for each problem.
     imputes = plan.in_turns and design.with_common_mean(tasks.problem.mean) is not design
     in_turns = plan.is_ruled_by_rows or (imputes and min(rounds.width, plan.points) >= MANY_LANES)
+    by_bands = isinstance(rounds, QuasiNewtonRounds) and tasks.datafit.loss.is_exponential_family
 
     def checked(progress: Progress, answer: Answer, carried: Any) -> _State:
         gram = rounds.whole_gram(carried)
-        return _State(_check(design, tasks, progress, answer, gram, in_turns and gram is None), carried)
+        how = "bands" if by_bands else "in turns" if in_turns and gram is None else "together"
+        return _State(_check(design, tasks, progress, answer, gram, how), carried)
 
     def advance(capacity: int, state: _State) -> _State:
         answer, carried = rounds.work(design, tasks, state.progress.window, state.carried, capacity)
@@ -71,7 +75,7 @@ def follow(plan: Plan, design: Design, tasks: Task, start: Any, rounds: Rounds) 
     def widen(capacity: int, state: _State) -> _State:
         return state._replace(carried=rounds.widen(design, tasks, state.carried, capacity))
 
-    state = checked(*_init(design, tasks, start, rounds))
+    state = checked(*_init(design, tasks, start, rounds, by_bands))
     return grow(advance, state, rounds.capacities, rounds.spare, widen).progress.record
 
 
@@ -79,6 +83,7 @@ def plan_path(design: Design, tasks: Task, start: Array | None, **options: Any) 
     """`options` are the fields of a `Plan` that the tasks do not show."""
     (problems, points), outputs = tasks.alphas.shape, tasks.null_intercepts.shape[1:-1]
     loss = {"quadratic": tasks.datafit.quadratic, "outputs": math.prod(outputs) if outputs else 0}
+    loss["straight_parts"] = tasks.datafit.has_straight_parts
     sizes = {"problems": problems, "points": points}
     return plan_for(design, tasks, start, penalty=tasks.penalty.kind, **loss, **sizes, **options)
 
@@ -96,7 +101,9 @@ def _solve(plan: Plan, design: Design, tasks: Task, start: Array | None) -> Reco
 
     def by_gram(tasks: Task, start: Array | None) -> Record:
         assert gram is not None
-        return follow(plan, design, tasks, start, GramRounds(*gram))
+        return follow(
+            plan, design, tasks, start, (QuasiNewtonRounds if gram.quasi_newton else GramRounds)(*gram)
+        )
 
     if gradients is None:
         return by_gram(tasks, start)
@@ -116,33 +123,41 @@ def _solve(plan: Plan, design: Design, tasks: Task, start: Array | None) -> Reco
     return lax.map(lambda problem: take(finish(*take(problem, None)), 0), (tasks, start, record))
 
 
-@kernel(static=("rounds",))
-def _init(design: Design, tasks: Task, starts: Array | None, rounds: Rounds) -> tuple[Progress, Answer, Any]:
+@kernel(static=("rounds", "by_bands"))
+def _init(
+    design: Design, tasks: Task, starts: Array | None, rounds: Rounds, by_bands: bool
+) -> tuple[Progress, Answer, Any]:
     opening = functools.partial(open_window, design, width=rounds.width)
     window, record, answer = over_problems(opening)(tasks, starts)
+    if by_bands:
+        slopes = window.intercepts[:, :, None] * window.coef[:, None] * 0
+        window = window._replace(certificate=window.certificate._replace(intercept_slopes=slopes))
     carried = rounds.init(design, tasks, window)
-    answer = answer if rounds.whole_gram(carried) is None else answer._replace(fitted=None)
+    if by_bands or rounds.whole_gram(carried) is not None:
+        window, answer = window._replace(fitted=None), answer._replace(fitted=None)
     return Progress(window, record, tasks.skip, jnp.int32(0)), answer, carried
 
 
-@kernel(static=("in_turns",), donate=("progress",))
+@kernel(static=("how",), donate=("progress",))
 def _check(
-    design: Design, tasks: Task, progress: Progress, answers: Answer, grams: Array | None, in_turns: bool
+    design: Design, tasks: Task, progress: Progress, answers: Answer, grams: Array | None, how: str
 ) -> Progress:
     """Test the lanes on all features, and slide the window. One program serves every capacity."""
 
     def one(
         task: Task, window: Window, record: Record, answer: Answer, gram: Array | None
     ) -> tuple[Window, Record]:
-        if gram is None:
-            own = design.with_common_mean(task.problem.mean[None]) if in_turns else design
+        if how == "bands":
+            certificate = certify_by_bands(design, task, window.alpha, answer.coef, answer.intercepts)
+        elif gram is None:
+            own = design.with_common_mean(task.problem.mean[None]) if how == "in turns" else design
             certificate = certify(own, task, window.alpha, *answer[:3])
         else:
             certificate = certify_by_gram(design, task, window.alpha, answer.coef, gram)
         record = record_round(task, record, window.position, answer, certificate)
         return slide(task, record, window, answer, certificate), record
 
-    if in_turns:
+    if how == "in turns":
         windows, records = lax.map(lambda problem: one(*problem), (tasks, *progress[:2], answers, None))
     else:
         axis = None if grams is None or len(grams) == 1 else 0  # One Gram matrix may serve all.

@@ -34,6 +34,7 @@ class Stage(NamedTuple):
 
     last: Array  # (P, 1, *outputs, D) its last point.
     active_sets: Any  # Each problem's, once any has needed exact steps.
+    tasks: Task  # They hold the empty model, and may have had to sort the rows.
 
 
 class ConvexSolver(Resumable, Iterative):
@@ -77,15 +78,16 @@ class ConvexSolver(Resumable, Iterative):
             raise ValueError(
                 "The grid holds 0, which an operator this large cannot take. Pass values above 0."
             )
-        tasks = self.tasks(batch)
+        state = state or Stage(self._start(batch, grid), None, self.tasks(batch))
+        tasks = state.tasks
         usable = self.unpenalized_columns(tasks) if zeros else None
         tasks = on_grid(tasks, grid, usable is not None, self.denser)
-        record, active_sets = self.run(batch, tasks, *(state or (self._start(batch, grid), None)))
+        record, active_sets = self.run(batch, tasks, state.last, state.active_sets)
         if usable is not None:
             solutions = least_squares(batch.design, tasks.problem, usable, grid)
             record = _fill_zeros(tasks, grid, solutions, record)
         fields, last = _fields(tasks, record, self.max_size)
-        return self.result(batch, grid, fields), Stage(last, active_sets)
+        return self.result(batch, grid, fields), Stage(last, active_sets, state.tasks)
 
     def _start(self, batch: Batch, grid: Any) -> Any:
         if batch.staged:  # The first stage then shares its programs with the later ones.

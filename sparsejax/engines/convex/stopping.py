@@ -5,7 +5,7 @@ empty model's objective. That is too lax where the empty model is very poor, as 
 effect. So it must also be at most `tol` × `slack` times the point's own objective.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,9 @@ class Certificate(NamedTuple):
     objective: Array
     gap: Array
     rounding: Array  # An estimate of the rounding error in `gap`.
+    intercept_step: Any = None  # (1 + kept, *outputs, W) Newton's, for a likelihood.
+    # (1 + kept, D, W) how fast the best intercepts fall as each coefficient rises, if the pass gives that.
+    intercept_slopes: Any = None
 
 
 def certify(
@@ -49,8 +52,10 @@ def certify(
 
     linear = datafit.linear(problem, fitted, intercepts.T)
     # A dual point must be orthogonal to the unpenalised columns. A linearised Newton step makes it so.
-    shift = shift_of(problem, 0.0, jax.vmap(datafit.intercept_step, (None, 0))(problem, linear))
-    residual = datafit.residual(problem, linear) - datafit.response(problem, linear, shift)
+    step = jax.vmap(datafit.intercept_step, (None, 0))(problem, linear)
+    residual = datafit.residual(problem, linear) - datafit.response(
+        problem, linear, shift_of(problem, 0.0, step)
+    )
     gradient, loss = problem.correlate(design, problem.project(residual)).T, datafit.value(problem, linear)
     scale, share = task.penalty.duality(coef, gradient, alpha)
     # The linear predictor is rounded, and the curvature passes that on to the gradient.
@@ -61,7 +66,7 @@ def certify(
         # keep that too large, so allow for it.
         scale = jnp.minimum(scale + divide(rounding, penalty), 1)
     gap = share + datafit.dual(problem, linear, residual, jnp.expand_dims(scale, range(1, linear.ndim)))
-    return Certificate(gradient, loss, loss + penalty, gap, rounding)
+    return Certificate(gradient, loss, loss + penalty, gap, rounding, step.T)
 
 
 def certify_by_gram(design: Design, task: Task, alpha: Array, coef: Array, gram: Array) -> Certificate:

@@ -70,7 +70,8 @@ def _help(design: Design, tasks: Task, windows: Window, answers: Answer, capacit
 
         start = jnp.concatenate([answer.coef[members], answer.intercepts]).T
         coef, intercepts = jnp.split(jax.vmap(lane)(window.alpha, helped, start), [capacity], axis=-1)
-        fitted = select(helped, matmul(coef, columns[:capacity]), answer.fitted)
+        fitted = answer.fitted
+        fitted = None if fitted is None else select(helped, matmul(coef, columns[:capacity]), fitted)
         steps = answer.steps + HELPING_STEPS * helped.any()
         return Answer(answer.coef.at[members].set(coef.T), fitted, intercepts.T, steps)
 

@@ -21,7 +21,7 @@ class Answer(NamedTuple):
     """Where a round's steps left W lanes."""
 
     coef: Array  # (D, *outputs, W)
-    fitted: Any  # (W, *outputs, N) X @ coef, unless the whole Gram matrix is known.
+    fitted: Any  # (W, *outputs, N) X @ coef; or None if the steps did not need it.
     intercepts: Array  # (1 + kept, *outputs, W)
     steps: Array
 
@@ -71,9 +71,11 @@ def open_window(design: Design, task: Task, start: Array | None, width: int) -> 
     if start is not None:
         first = problem.standardize(start)[task.order if len(start) > 1 else slice(1)].T
         first = task.penalty.prox(jnp.where(jnp.isfinite(first), first, 0), task.alphas[: len(start)], 0.0)
-        coef, fitted = coef + first, fitted + problem.multiply(design, first.T)
+        fits = problem.multiply(design, first.T)
+        coef, fitted = coef + first, fitted + fits
         if not task.datafit.quadratic:
-            intercepts = jax.vmap(task.datafit.best_intercepts, (None, 0))(problem, fitted)
+            best = jax.vmap(task.datafit.best_intercepts, (None, 0))(problem, fits)
+            intercepts = jnp.broadcast_to(best, intercepts.shape)
     window = Window(
         position=position,
         source=jnp.zeros_like(position),
@@ -81,7 +83,9 @@ def open_window(design: Design, task: Task, start: Array | None, width: int) -> 
         coef=coef,
         fitted=None if task.datafit.quadratic else fitted,
         intercepts=intercepts.T,
-        certificate=Certificate(zeros(coef.shape), *[zeros(width)] * 4),
+        certificate=Certificate(zeros(coef.shape), *[zeros(width)] * 4)._replace(
+            intercept_step=None if task.datafit.quadratic else 0 * intercepts.T
+        ),
         age=jnp.int32(0),
         score=zeros(len(coef)),
         used=jnp.zeros(len(coef), bool),
@@ -109,7 +113,14 @@ def record_round(
     if task.datafit.can_separate:
         separated = separates(task, task.alphas[position], answer.coef, certificate.loss)[lane]
         status = jnp.where(separated, Status.TOO_DENSE, status).astype(jnp.int32)
-    found = answer.intercepts.T[lane], gap / task.null_loss, steps, status
+    intercepts = answer.intercepts.T[lane]
+    if not (
+        task.datafit.quadratic or task.datafit.has_straight_parts
+    ):  # The gradient is for after this step.
+        intercepts = select(
+            status == Status.CONVERGED, intercepts + certificate.intercept_step.T[lane], intercepts
+        )
+    found = intercepts, gap / task.null_loss, steps, status
     intercepts, gap, steps, status = select(touched, found, record[1:])
 
     if task.datafit.can_separate:
