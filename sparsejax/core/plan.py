@@ -22,6 +22,7 @@ from sparsejax.data.tables import is_traced
 FEWEST_LONG_ROWS = 2048  # With fewer, a fit's time goes on its steps and not on the rows.
 MOMENT_COLUMNS = 512  # For each of up to four problems. With more, XᵀX costs more than a path's passes.
 LEAST_SHORTENING = 3
+SPARSE_COST = 32  # An entry of a sparse X takes as long to multiply by as this many of a dense one.
 
 # The lasso family.
 WHOLE = 512  # With no more features than this, the working set is all of them.
@@ -51,6 +52,7 @@ SMALLEST_START, LARGEST_START = 128, 800  # Slots of the subset search. Descent 
 KINSHIP_PRODUCTS = 8000  # Lanes times passes that a background takes, if nothing is decomposed.
 
 # Samplers.
+SPARSE_BLOCK = 64  # Features. On a CPU, a larger block's Gram matrix costs more than its sparse columns.
 SMALLEST_WALK, TRACED_WALK, LARGEST_WALK = 16, 64, 1024  # Features in a state of tempered Gibbs.
 
 
@@ -290,6 +292,7 @@ class Plan:
             collapse = "always" if is_small else "never" if self.traced else "if slow"
         # A block's Gram matrix should be small beside its columns, and those should fit in the cache.
         room = min(rows, max(128, rows // 4), device.packed_block // rows)
+        room = min(room, SPARSE_BLOCK) if self.kind == "sparse" and self.in_turns else room
         return ShrinkagePlan(
             collapse, min(device.gibbs_block, max(32, room // 16 * 16)), device.blocks_at_once
         )
@@ -299,6 +302,13 @@ class Plan:
         """With no more rows than this, or no more columns, a kinship is decomposed whole."""
         cheaper = math.cbrt(KINSHIP_PRODUCTS * self.entries) if self.kind == "sparse" else math.inf
         return int(min(self.device.largest_kinship, cheaper))
+
+    @property
+    def product_cost(self) -> int:
+        """The entries of a dense X whose products would take as long."""
+        if self.kind != "sparse":
+            return self.entries
+        return min(SPARSE_COST * self.entries, math.prod(self.shape))
 
     @property
     def is_large(self) -> bool:

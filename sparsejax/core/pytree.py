@@ -6,7 +6,12 @@ from typing import Any, Self, dataclass_transform
 import jax
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def static(*, default: Any = dataclasses.MISSING) -> Any:
+    """Marks a field as part of the structure, which JAX does not trace."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field, static))
 class Pytree:
     """Each subclass is a frozen dataclass and a pytree, so its fields can be traced and differentiated."""
 
@@ -27,8 +32,3 @@ class Pytree:
 
     def _replace(self, **fields: Any) -> Self:
         return dataclasses.replace(self, **fields)  # type: ignore[type-var]
-
-
-def static(default: Any = dataclasses.MISSING) -> Any:
-    """Marks a field as part of the structure, which JAX does not trace."""
-    return dataclasses.field(default=default, metadata={"static": True})

@@ -39,7 +39,7 @@ class Cox(Loss):
     error_name = "half partial deviance"
     ratio_name = "hazard_ratio"
 
-    ties: str = static("breslow")
+    ties: str = static(default="breslow")
 
     def __post_init__(self) -> None:
         check_choice("ties", self.ties, ("breslow", "efron"))

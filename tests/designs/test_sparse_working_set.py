@@ -12,6 +12,7 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import sparsejax as sj
 from sparsejax.core.designs.placing import place
+from tests.support import retune
 
 
 def documents(seed=0, rows=400, words=6000):
@@ -65,3 +66,15 @@ def test_groups_get_the_answer_of_the_dense_matrix(x64):
     (X, y), groups = documents(2), np.arange(6000) // 3
     sparse, dense = (sj.group_lasso_path(A, y, groups, [0.05, 0.01], tol=1e-9) for A in (X, X.toarray()))
     np.testing.assert_allclose(sparse.predict(X), dense.predict(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["squared", "probit"])
+def test_a_sweep_over_sparse_blocks_is_the_sweep_over_the_dense_matrix(monkeypatch, x64, loss):
+    """The sizes are ones that neither kind of X pads, so each random number goes to the same place."""
+    (X, y), key = documents(rows=128, words=512), jax.random.key(0)
+    options = {"loss": loss, "draws": 10, "keep": [3], "sample_weight": np.arange(128) % 3}
+    y = y if loss == "squared" else 1.0 * (y > np.median(y))
+    retune(monkeypatch, collapsed_entries=0, gibbs_block=32)
+    found, expected = (sj.sample_shrinkage(key, A, y, **options) for A in (X, X.toarray()))
+    assert np.abs(expected.coef).max() > 0.1
+    np.testing.assert_allclose(found.coef, expected.coef, atol=1e-6)

@@ -79,8 +79,8 @@ class Packed(Divisible):
     calls: Array  # (D, N / 4) bytes, or (D, N) of dosages.
     origin: Array  # (D,)
     has_missing: bool = static()
-    coding: Coding = static(CALLS)
-    one_mean: bool = static(False)
+    coding: Coding = static(default=CALLS)
+    one_mean: bool = static(default=False)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -49,7 +49,9 @@ class Overlaps(NamedTuple):
     def of(cls, design: Design, problem: Problem) -> "Overlaps | None":
         """None if that would cost too much."""
         features, spanned = design.shape[1], least_remaining(problem.scale)
-        if not design.has_columns or (features > MOST_COLUMNS and design.entries * features > MOST_WORK):
+        if not design.has_columns or (
+            features > MOST_COLUMNS and plan_for(design).product_cost * features > MOST_WORK
+        ):
             return None
         tall, size = is_tall(design, problem), min(POOL, features)
         partner, correlation, blocks = np.zeros(features, int), np.zeros(features), []

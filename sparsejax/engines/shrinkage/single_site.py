@@ -1,7 +1,7 @@
 """Drawing each effect given all the others, for an X of any size. It crawls if columns are collinear."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +9,39 @@ import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
+from sparsejax.core.designs.sparse import Sparse
+from sparsejax.core.designs.sparse_blocks import SparseBlocks
 from sparsejax.core.device.compiling import kernel, wait
-from sparsejax.core.linalg import inner
+from sparsejax.core.linalg import divide, inner, matmul
 from sparsejax.core.plan import plan_for
-from sparsejax.core.problem import Problem
+from sparsejax.core.problem import Problem, weigh
 from sparsejax.engines.shrinkage.prior import Prior, draw_stretch, draw_width
-from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model
+from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model, from_blocks
 from sparsejax.kernels.gibbs import Draw, Mixture, sweep_block
 
 ENTRIES_PER_CALL = 2**28  # Of X, whose Gram matrices are found before Ctrl-C is heard.
+
+
+class Block(NamedTuple):
+    """What a sweep reads of B features, for C chains."""
+
+    number: Array
+    members: Array  # (B,)
+    gram: Array
+    offset: Array | None
+    coef: Array  # (C, B)
+    small: Array
+    randoms: tuple[Array, ...]
+
+
+def in_blocks(design: Design) -> Design:
+    """The design in the form that sweeps read."""
+    return _deal(design, Layout.of(design, False).blocks) if isinstance(design, Sparse) else design
+
+
+@kernel(static=("blocks",))
+def _deal(design: Sparse, blocks: int) -> SparseBlocks:
+    return SparseBlocks.of(design, blocks)
 
 
 def find_grams(design: Design, problems: Problem) -> Array:
@@ -60,36 +84,68 @@ def _zeros(like: Array, shape: tuple[int, ...]) -> Array:
     return jnp.broadcast_to(0 * like[0], shape)
 
 
-@kernel(static=("count",), donate=("grams",))
+@kernel(static=("count",), donate=("grams",), scatters=True)
 def _fill_grams(design: Design, problems: Problem, grams: Array, first: Array, count: int) -> Array:
-    def gram(problem: Problem, members: Array) -> Array:
+    def gram(problem: Problem, block: Array) -> Array:
+        members = Layout.of(design, False).members(design)[block]
+        if isinstance(design, SparseBlocks):
+            inverse_scale, loadings = _standardizing(problem, members)
+            table = jnp.zeros((design.shape[0], len(members)), design.dtype)
+            table = design.add_block(block, table, jnp.diag(inverse_scale), problem.root_weight**2)
+            products = inverse_scale[:, None] * design.correlate_block(block, table, len(members))
+            return jnp.triu(products - matmul(loadings.T, loadings), 1)
         columns = problem.padded_columns(design, members)
         return jnp.triu(inner(columns, columns), 1)
 
-    members = lax.dynamic_slice_in_dim(Layout.of(design, False).members(design), first, count)
-    found = lax.map(lambda problem: lax.map(functools.partial(gram, problem), members), problems)
+    blocks = first + jnp.arange(count, dtype=jnp.int32)
+    found = lax.map(lambda problem: lax.map(functools.partial(gram, problem), blocks), problems)
     return lax.dynamic_update_slice_in_dim(grams, found, first, 1)
+
+
+def _standardizing(problem: Problem, members: Array) -> tuple[Array, Array]:
+    """What scales these columns to unit length (B,), and their loadings (1 + kept, B) once scaled."""
+    inverse_scale = divide(1.0, jnp.take(problem.scale, members, fill_value=0))
+    return inverse_scale, problem.loadings[:, members] * inverse_scale
 
 
 def _by_block(grams: Any, design: Design, model: Model, prior: Prior, chain: Chain, randoms: tuple) -> tuple:
     """The new residual and background, and what `_outcome` says of each block."""
     # In turns, each problem iterates only as often as it needs, with its Gram matrix in the cache.
     solve = jax.custom_batching.sequential_vmap(sweep_block) if plan_for(design).in_turns else sweep_block
+    layout, problem = Layout.of(design, False), model.problem
 
-    def visit(fits: tuple[Array, Array], block: tuple) -> tuple[tuple[Array, Array], tuple]:
-        (residual, background), (members, gram, offset, old, old_small, uniform, normal, split) = fits, block
-        columns, narrow = model.problem.restrict(design, members, brief=True)
-        mixture = _mixture(model, prior, chain, offset)
-        estimate = narrow.correlate(columns, residual) + old
-        new = solve(mixture, gram, old, estimate, uniform, normal, model.running)
-        coef, small, *_ = outcome = _outcome(prior, chain, mixture, new, split, narrow.free)
-        moved = narrow.multiply(columns, jnp.stack([coef - old, small - old_small]))
+    def draw(block: Block, products: Array, free: Array) -> tuple[Array, Array, Array, Expected]:
+        mixture, (uniform, normal, split) = _mixture(model, prior, chain, block.offset), block.randoms
+        new = solve(mixture, block.gram, block.coef, products + block.coef, uniform, normal, model.running)
+        return _outcome(prior, chain, mixture, new, split, free)
+
+    def visit(fits: tuple[Array, Array], block: Block) -> tuple[tuple[Array, Array], tuple]:
+        (residual, background), (columns, narrow) = fits, problem.restrict(design, block.members, brief=True)
+        coef, small, *_ = outcome = draw(block, narrow.correlate(columns, residual), narrow.free)
+        moved = narrow.multiply(columns, jnp.stack([coef - block.coef, small - block.small]))
         return (residual - moved[0], background + moved[1]), outcome
 
-    layout = Layout.of(design, False)
+    def visit_sparse(fits: tuple[Array, Array], block: Block) -> tuple[tuple[Array, Array], tuple]:
+        """Centring would touch every row. So the residual is a table of rows, and a part in the basis."""
+        assert isinstance(design, SparseBlocks)
+        (table, in_basis), (inverse_scale, loadings) = fits, _standardizing(problem, block.members)
+        products = design.correlate_block(block.number, table, layout.size).T * inverse_scale
+        coef, *_ = outcome = draw(block, products + matmul(in_basis, loadings), inverse_scale > 0)
+        move = coef - block.coef
+        table = design.add_block(block.number, table, -(move * inverse_scale).T, problem.root_weight**2)
+        return (table, in_basis + inner(move, loadings)), outcome
+
     offsets = None if model.offset is None else layout.to_blocks(model.offset)
-    blocks = layout.members(design), grams, offsets, chain.coef, chain.small, *randoms
-    return lax.scan(visit, (chain.residual, chain.background), blocks)
+    numbers = jnp.arange(layout.blocks, dtype=jnp.int32)
+    blocks = Block(numbers, layout.members(design), grams, offsets, chain.coef, chain.small, randoms)
+    if not isinstance(design, SparseBlocks):
+        return lax.scan(visit, (chain.residual, chain.background), blocks)
+    start = weigh(problem.root_weight, chain.residual).T, jnp.zeros_like(chain.intercepts)
+    coef, small, *_ = outcome = lax.scan(visit_sparse, start, blocks)[1]
+    moved, background = problem.multiply(
+        design, from_blocks(jnp.stack([coef - chain.coef, small], 1), design)
+    )
+    return (chain.residual - moved, background), outcome
 
 
 def _mixture(model: Model, prior: Prior, chain: Chain, offset: Array | None) -> Mixture:
