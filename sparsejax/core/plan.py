@@ -41,6 +41,7 @@ LONG_GRADIENT_ROUND, SHORT_GRADIENT_ROUND = 50, 20  # Steps. A short one frees a
 LARGEST_DICTIONARY = 2**21
 SPARSEST = 100  # If under 1 entry in this many is stored, a dense working set soon costs more than all of X.
 LARGEST_EXACT_SIDE = 2048  # The active-set method needs min(N, D), which bounds the support, at most this.
+NARROW, SMALL_SUPPORT, LARGEST_NEWTON_SUPPORT = 128, 64, 256  # Features.
 TRACED_NEWTON_COLUMNS = 128
 HOMOTOPY_ROWS, HOMOTOPY_ENTRIES = 256, 2**18  # The homotopy takes a few sequential steps for each row.
 
@@ -80,12 +81,20 @@ class ByGradients(NamedTuple):
     resident: bool = False  # Whether all problems share a working set, which stays in the form of X.
 
 
+class ExactSteps(NamedTuple):
+    """When an active-set method stands in for the rounds."""
+
+    trial_steps: int  # The rounds count as slow once a point has taken this many. Most take under 100.
+    most_used: float  # With more coefficients in use, the rounds take over again.
+    first_below: int = 0  # A stage that starts with fewer in use does not try the rounds.
+
+
 class ConvexPlan(NamedTuple):
     """With both kinds of round, a few gradient steps are tried before a Gram matrix is built."""
 
     gradients: ByGradients | None
     gram: ByGram | None
-    exact_steps: bool = False  # Whether an active-set method takes over if the rounds prove slow.
+    exact_steps: ExactSteps | None = None
     merges_vmap: bool = False  # Whether a `vmap` over y alone is solved as one larger batch.
 
 
@@ -128,6 +137,7 @@ class Plan:
     points: int = 1
     same_rows: bool = False  # Whether all problems have the same weights.
     stacked: bool = False  # Whether this is one of many fits, each with its own X.
+    staged: bool = False  # Whether the points are a stage of an estimator's default grid.
     quadratic: bool = True  # Whether the loss is squared error.
     straight_parts: bool = False  # Whether its curvature may be 0.
     outputs: int = 0  # The length of the loss's axis of outputs; 0 if it has none.
@@ -142,10 +152,7 @@ class Plan:
     @property
     def convex(self) -> ConvexPlan:
         (rows, features), is_cd = self.shape, self.method == "cd"
-        exact = self.quadratic and not (self.outputs or self.traced) and self.method == "auto"
-        exact &= self.kind != "operator" and min(self.shape) <= LARGEST_EXACT_SIDE
-        has_large_supports = self.penalty in ("groups", "dense")
-        exact &= not has_large_supports
+        exact, has_large_supports = self._exact_steps, self.penalty in ("groups", "dense")
         # Gradient steps can reweight a concave penalty each step. To avoid cycling, ADMM waits for ten.
         gram_is_slow = features > WHOLE and (has_large_supports or (self.penalty == "concave" and not is_cd))
         if self.kind == "operator" or (self._is_very_sparse and not is_cd):
@@ -169,6 +176,18 @@ class Plan:
         merges = sparse_coding or (may_merge and self.shares_gram(LARGEST_SHARED_GRAM))
         trial = self._by_gradients(False) if gradients_first else None
         return ConvexPlan(trial, self._by_gram(shared), exact, merges)
+
+    @property
+    def _exact_steps(self) -> ExactSteps | None:
+        if self.traced or self.method != "auto" or self.kind == "operator" or self.penalty == "dense":
+            return None
+        # Few products are needed, but each is for one problem. With few features, the rounds are quicker.
+        is_cheap = self.has_cheap_steps and self.shape[1] > NARROW and self.problems < MANY_PROBLEMS
+        if self.quadratic and not self.outputs and self.penalty != "groups":
+            goes_first = is_cheap and self.staged and self.in_turns and self.penalty == "l1"
+            steps = ExactSteps(600, math.inf, SMALL_SUPPORT * goes_first)
+            return steps if min(self.shape) <= LARGEST_EXACT_SIDE else None
+        return ExactSteps(300, LARGEST_NEWTON_SUPPORT) if is_cheap and self.penalty != "concave" else None
 
     @property
     def stage(self) -> int:

@@ -19,7 +19,7 @@ from sparsejax.core.loss import Loss, Outcome
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.data.tables import is_traced
-from sparsejax.engines.convex.active_set import with_exact_steps
+from sparsejax.engines.convex.exact.path import with_exact_steps
 from sparsejax.engines.convex.path import plan_path, solve_path
 from sparsejax.engines.convex.refit import penalized, ranks_and_traces
 from sparsejax.engines.convex.solver import ConvexSolver, default_alphas, limits_of
@@ -190,12 +190,12 @@ class LassoSolver(ConvexSolver):
         # No α empties a ridge fit. As in glmnet, its path starts where that of l1_ratio = 0.001 would.
         return default_alphas(batch.design, self.tasks(batch, least_l1_ratio=1e-3))
 
-    def run(self, batch: Batch, tasks: Task, start: Array | None, active_sets: Any) -> tuple[Record, Any]:
+    def run(self, batch: Batch, tasks: Task, start: Array | None, exact: Any) -> tuple[Record, Any]:
         options = {"same_rows": batch.same_rows, "stacked": batch.stacked and not batch.differentiated}
-        plan = plan_path(batch.design, tasks, start, method=self.method, **options)
+        plan = plan_path(batch.design, tasks, start, method=self.method, staged=batch.staged, **options)
         solve = functools.partial(solve_path, batch.design, plan=plan)
-        if plan.convex.exact_steps:
-            return with_exact_steps(solve, batch.design, tasks, start, active_sets)
+        if steps := plan.convex.exact_steps:
+            return with_exact_steps(steps, solve, batch.design, tasks, start, exact)
         return solve(tasks, start), None
 
     def result(self, batch: Batch, grid: Any, fields: dict[str, Array]) -> LassoPath:

@@ -16,7 +16,8 @@ from sparsejax.tuning.cross_validation import Fits, Scorer, eligible, held_out_m
 from sparsejax.tuning.folds import Folds
 
 CROSS_VALIDATION = ("cv", "cv_1se")
-CLIMB = 12  # Points.
+CLIMB, SHORT_CLIMB = 12, 4  # Points. A short one will do if it brings in
+CROWD = 500  # this many features.
 SEPARATED = 0.1  # Of the empty model's loss.
 EXACT = 1e-12  # Likewise.
 TIE = 1e-6
@@ -113,11 +114,13 @@ def goes_on(
     scores: np.ndarray,
     margins: np.ndarray,
     fitted: np.ndarray,
+    sizes: np.ndarray,
     samples: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """(T,) whether each target needs another stage; and whether one could help, should its fit leave signal.
 
-    `scores` (T, L) are those of its points so far, and `fitted` their losses on its `samples` (T,) own rows.
+    `scores` (T, L) are those of its points so far. `fitted` are their losses on its `samples` (T,) own rows,
+    and `sizes` those of their supports.
     """
     points, span = scores.shape[1], max(2, stages.planned // 10)
     is_separated = np.zeros(scores.shape, bool)
@@ -126,7 +129,11 @@ def goes_on(
         is_separated = (margins > 0) & (scores < SEPARATED * scores[:, :1])
         margins = np.where(is_separated, np.inf, margins)
     turned = has_turned(scores, margins, max(2, stages.planned // 25))
-    turned = (turned | (has_climbed(scores, margins, CLIMB) & (points >= CLIMB))) & (points >= stages.fewest)
+    turned |= has_climbed(scores, margins, CLIMB) & (points >= CLIMB)
+    if stages.are_penalties:
+        entered = sizes[:, -1] - sizes[np.arange(len(scores)), scores.argmin(axis=1)]
+        turned |= has_climbed(scores, margins, SHORT_CLIMB) & (entered >= CROWD)
+    turned &= points >= stages.fewest
     unfinished = (points < stages.planned) | is_falling(scores, margins, span)
 
     # Beside a huge effect, nothing more may enter until the penalty has fallen to the level of the noise.

@@ -69,7 +69,7 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
         return None
     grids = [np.asarray(solver.grid(run.batch))[run.returned] for run in started if len(run.returned)]
     stages = stages_of(np.concatenate(grids), started[0])
-    parts = list[Fits]()
+    parts, sizes = list[Fits](), list[np.ndarray]()
     scored = list[tuple[np.ndarray, np.ndarray]]()
     require_memory(
         2 * len(data.y) * stages.planned * data.shape[1],  # The chunks, and their concatenation.
@@ -95,7 +95,10 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
             scored.append(selection.scores_and_margins(fits, data))
             scores, margins = map(np.hstack, zip(*scored, strict=True))
             fitted = np.hstack([part.loss[:, 0] for part in parts])
-            wanted, may_help = goes_on(stages, data.loss, scores, margins, fitted, fits.weight[:, 0])
+            sizes.append(np.count_nonzero(fits.path.support, axis=-1))
+            wanted, may_help = goes_on(
+                stages, data.loss, scores, margins, fitted, np.hstack(sizes), fits.weight[:, 0]
+            )
             for at in np.flatnonzero(going & ~wanted & may_help):
                 wanted[at] = leaves_signal(data, targets[at], take(fits.path, (at, -1)), search)
             going &= wanted
