@@ -129,7 +129,7 @@ class Plan:
 
     shape: tuple[int, int]
     entries: int  # How many numbers a product with X reads.
-    kind: str  # "dense", "sparse", "operator" (whose columns cannot be read) or "other".
+    kind: str  # "dense", "sparse", "packed", "operator" (whose columns cannot be read) or "other".
     device: Hardware = dataclasses.field(repr=False)
     traced: bool = False
     has_bands: bool = False  # Whether X can be read a band of rows at a time.
@@ -188,6 +188,15 @@ class Plan:
             steps = ExactSteps(600, math.inf, SMALL_SUPPORT * goes_first)
             return steps if min(self.shape) <= LARGEST_EXACT_SIDE else None
         return ExactSteps(300, LARGEST_NEWTON_SUPPORT) if is_cheap and self.penalty != "concave" else None
+
+    @property
+    def candidates(self) -> tuple[int, ...]:
+        """The numbers of columns that a lasso's stage may be solved on, in place of all of X."""
+        is_plain = self.kind in ("dense", "packed") and self.penalty == "l1" and not self.outputs
+        if not (is_plain and self.staged and self._folds_fill_a_pass):
+            return ()
+        sizes = (self.device.fewest_candidates * 4**power for power in range(3))
+        return tuple(size for size in sizes if 4 * size <= self.shape[1])
 
     @property
     def stage(self) -> int:
@@ -401,6 +410,7 @@ def is_long(rows: int, features: int) -> bool:
 def plan_for(design: Design, *inputs: Any, **fields: Any) -> Plan:
     """On the device in use. It is `traced` if the design or any of the engine's other `inputs` is."""
     kind = design.kind if design.has_columns else "operator"
+    kind = "other" if kind == "packed" and design.is_sharded else kind
     return Plan(
         design.shape,
         design.entries,

@@ -92,9 +92,9 @@ class Bridge(ConvexSolver):
         gap, steps = jax.device_put((np.zeros(grid.shape, grid.dtype), np.zeros(grid.shape, np.int32)))
         return LassoPath(path.coef, path.intercept, path.support, path.status, grid, gap, steps), None
 
-    def run(self, batch: Batch, tasks: Task, start: Array | None, exact: Any) -> tuple[Record, Any]:
+    def run(self, batch: Batch, tasks: Task, start: Array | None, state: Any) -> tuple[Record, Any]:
         if self.q > 1:
-            return super().run(batch, tasks, start, exact)
+            return super().run(batch, tasks, start, state)
         return drive(functools.partial(_reweight, batch.design, tasks), _begin(tasks, start)).record, None
 
     def optimum(self, batch: Batch, grid: Any) -> Any:

@@ -13,12 +13,15 @@ from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_choice
 from sparsejax.core.batch import Batch, Data
+from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
 from sparsejax.core.loss import Loss, Outcome
+from sparsejax.core.plan import Plan
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.data.tables import is_traced
+from sparsejax.engines.convex.candidates import on_candidates
 from sparsejax.engines.convex.exact.path import with_exact_steps
 from sparsejax.engines.convex.path import plan_path, solve_path
 from sparsejax.engines.convex.refit import penalized, ranks_and_traces
@@ -190,13 +193,24 @@ class LassoSolver(ConvexSolver):
         # No α empties a ridge fit. As in glmnet, its path starts where that of l1_ratio = 0.001 would.
         return default_alphas(batch.design, self.tasks(batch, least_l1_ratio=1e-3))
 
-    def run(self, batch: Batch, tasks: Task, start: Array | None, exact: Any) -> tuple[Record, Any]:
+    def run(self, batch: Batch, tasks: Task, start: Array | None, state: Any) -> tuple[Record, Any]:
         options = {"same_rows": batch.same_rows, "stacked": batch.stacked and not batch.differentiated}
-        plan = plan_path(batch.design, tasks, start, method=self.method, staged=batch.staged, **options)
-        solve = functools.partial(solve_path, batch.design, plan=plan)
-        if steps := plan.convex.exact_steps:
-            return with_exact_steps(steps, solve, batch.design, tasks, start, exact)
-        return solve(tasks, start), None
+
+        def plan_of(design: Design, tasks: Task, start: Any) -> Plan:
+            return plan_path(design, tasks, start, method=self.method, staged=batch.staged, **options)
+
+        def solve(design: Design, tasks: Task, start: Any, state: Any = None) -> tuple[Record, Any]:
+            plan = plan_of(design, tasks, start)
+            rounds = functools.partial(solve_path, plan=plan)
+            if steps := plan.convex.exact_steps:
+                return with_exact_steps(steps, rounds, design, tasks, start, state)
+            return rounds(design, tasks, start), None
+
+        if capacities := plan_of(batch.design, tasks, start).candidates:
+            return on_candidates(
+                capacities, lambda *given: solve(*given)[0], batch.design, tasks, start, state
+            )
+        return solve(batch.design, tasks, start, state)
 
     def result(self, batch: Batch, grid: Any, fields: dict[str, Array]) -> LassoPath:
         if self.penalty.lower is not None or self.penalty.upper is not None:

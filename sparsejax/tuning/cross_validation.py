@@ -1,9 +1,11 @@
 """Fitting all rows and every fold as problems of one batch, and scoring them, for any solver."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -22,7 +24,7 @@ from sparsejax.engines.convex.refit import penalized, ranks_and_traces, refit
 from sparsejax.tuning.criteria import CRITERIA
 from sparsejax.tuning.folds import Folds
 
-FEW_COLUMNS = 2048
+FEW_COLUMNS = (256, 2048)
 POINT_AXES = {"path": 1, "grid": 1, "degrees": 1, "status": 2, "distance": 2, "loss": 2, "loss_variance": 2}
 
 
@@ -224,14 +226,17 @@ def _predict(design: Design, mean: Array, coef: Array, intercept: Array) -> Arra
     def from_all() -> Array:
         return jax.vmap(design.multiply)(coef, mean)
 
-    def from_few(problem: tuple[Array, Array, Array]) -> Array:
-        coef, mean, used = problem
-        members = strongest(used, FEW_COLUMNS)
-        return matmul(coef[..., members], design.columns(members, mean))
+    def from_few(count: int) -> Array:
+        def one(problem: tuple[Array, Array, Array]) -> Array:
+            coef, mean, used = problem
+            members = strongest(used, count)
+            return matmul(coef[..., members], design.columns(members, mean))
 
-    large = design.entries >= hardware().wide_block_entries and design.shape[1] >= 16 * FEW_COLUMNS
+        return lax.map(one, (coef, mean, used))
+
+    large = design.entries >= hardware().wide_block_entries and design.shape[1] >= 16 * FEW_COLUMNS[-1]
     if not (large and design.has_columns):
         return from_all() + intercept[..., None]
     used = (coef != 0).reshape(len(coef), -1, coef.shape[-1]).any(axis=1)
-    sparse = used.sum(axis=1).max() <= FEW_COLUMNS
-    return lax.cond(sparse, lambda: lax.map(from_few, (coef, mean, used)), from_all) + intercept[..., None]
+    ways: list[Any] = [*(functools.partial(from_few, count) for count in FEW_COLUMNS), from_all]
+    return lax.switch(jnp.sum(used.sum(axis=1).max() > np.array(FEW_COLUMNS)), ways) + intercept[..., None]

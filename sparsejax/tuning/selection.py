@@ -17,7 +17,7 @@ from sparsejax.tuning.folds import Folds
 
 CROSS_VALIDATION = ("cv", "cv_1se")
 CLIMB, SHORT_CLIMB = 12, 4  # Points. A short one will do if it brings in
-CROWD = 500  # this many features.
+CROWD = 250  # this many features.
 SEPARATED = 0.1  # Of the empty model's loss.
 EXACT = 1e-12  # Likewise.
 TIE = 1e-6

@@ -193,7 +193,7 @@ def _inner(block: Planes, vectors: Planes) -> Array:
 class Cohort(Design):
     """Calls, cut or padded to the design's shape, with any covariates after the last variant."""
 
-    fills = True
+    kind, fills = "packed", True
 
     calls: Design  # Zeros after the last variant.
     covariates: Design | None

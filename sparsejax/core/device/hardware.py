@@ -52,6 +52,7 @@ class Hardware(NamedTuple):
     compiler_options: tuple[tuple[str, Any], ...]
     has_float64: bool = True  # If not, work that needs it goes to the host.
     unpacked_calls: int = 2**23  # Genotypes that the host holds unpacked at a time.
+    fewest_candidates: int = 4096  # Columns of a huge X that a lasso's stage is solved on.
     memory_bytes: float = math.inf  # What a fit may count on, if that is less than the machine has.
     cache_bytes: float = 5e8  # Of compiled programs on disk.
     # Each holds a few megabytes and up to hundreds of memory maps, of which a process has only so many.

@@ -29,7 +29,7 @@ TRIAL_STEPS = 300  # Bounds the work that is lost if gradient steps do not conve
 MANY_LANES = 8  # From this many, a product with a block of genotypes costs more than decoding the block.
 
 Rounds = Any  # `GramRounds`, `GradientRounds` or `QuasiNewtonRounds`.
-Solve = Callable[[Design, Task, Array | None], Record]
+Solve = Callable[[Design, Task, Any], Record]  # The last is a start.
 
 
 class Progress(NamedTuple):

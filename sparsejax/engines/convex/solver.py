@@ -33,7 +33,7 @@ class Stage(NamedTuple):
     """What one stage of a path leaves for the next."""
 
     last: Array  # (P, 1, *outputs, D) its last point.
-    exact: Any  # The state of any exact steps.
+    carried: Any  # What `run` returned beside its record.
     tasks: Task  # They hold the empty model, and may have had to sort the rows.
 
 
@@ -50,8 +50,8 @@ class ConvexSolver(Resumable, Iterative):
     def result(self, batch: Batch, grid: Any, fields: dict[str, Array]) -> Any:
         """The method's `Path`, from the fields that all share."""
 
-    def run(self, batch: Batch, tasks: Task, start: Array | None, exact: Any) -> tuple[Record, Any]:
-        """Every point, and the state of any exact steps."""
+    def run(self, batch: Batch, tasks: Task, start: Array | None, state: Any) -> tuple[Record, Any]:
+        """Every point, and a `state` for the next stage."""
         return solve_path(batch.design, tasks, start), None
 
     def unpenalized_columns(self, tasks: Task) -> Array | None:
@@ -82,12 +82,12 @@ class ConvexSolver(Resumable, Iterative):
         tasks = state.tasks
         usable = self.unpenalized_columns(tasks) if zeros else None
         tasks = on_grid(tasks, grid, usable is not None, self.denser)
-        record, exact = self.run(batch, tasks, state.last, state.exact)
+        record, carried = self.run(batch, tasks, state.last, state.carried)
         if usable is not None:
             solutions = least_squares(batch.design, tasks.problem, usable, grid)
             record = _fill_zeros(tasks, grid, solutions, record)
         fields, last = _fields(tasks, record, self.max_size)
-        return self.result(batch, grid, fields), Stage(last, exact, state.tasks)
+        return self.result(batch, grid, fields), Stage(last, carried, state.tasks)
 
     def _start(self, batch: Batch, grid: Any) -> Any:
         if batch.staged:  # The first stage then shares its programs with the later ones.

@@ -1,7 +1,6 @@
 """When a path takes exact steps: once the usual rounds prove slow, or from the start if the plan says so."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -16,14 +15,13 @@ from sparsejax.core.plan import ExactSteps
 from sparsejax.core.status import RUNNING, Status
 from sparsejax.engines.convex.exact.active_newton import ActiveNewton
 from sparsejax.engines.convex.exact.active_set import ActiveSet
+from sparsejax.engines.convex.path import Solve
 from sparsejax.engines.convex.stopping import certify
 from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Record, open_window, record_round
 from sparsejax.penalties.group import GroupNorms
 
 MOST_HELD = 2**26  # Entries of XᵀX, over all problems.
-
-Solve = Callable[[Task, Any], Record]  # From the tasks and a start.
 
 
 class Exact(NamedTuple):
@@ -41,10 +39,10 @@ def with_exact_steps(
     state, (on_host, first) = state or Exact(), jax.device_get((tasks, start))
     used = 0 if start is None else np.count_nonzero(first[:, -1].reshape(len(first), -1), axis=1).max()
     if state.is_dense or on_host.limits.max_steps.min() <= plan.trial_steps or not _has_exact_form(on_host):
-        return solve(tasks, start), state
+        return solve(design, tasks, start), state
     if not state.is_slow and used >= plan.first_below:
         brief = tasks.limits._replace(max_steps=np.full(len(tasks.alphas), plan.trial_steps, np.int32))
-        record = solve(tasks._replace(limits=brief), start)
+        record = solve(design, tasks._replace(limits=brief), start)
         if Status.MAX_STEPS not in np.asarray(record.status):
             return record, state
         state = state._replace(is_slow=True)
@@ -56,13 +54,13 @@ def with_exact_steps(
         with one_thread():
             answers.append(_follow(solver, task, None if start is None else first[at, 0], plan.most_used))
         if answers[-1] is None:
-            return solve(tasks, start), Exact(is_dense=True)
+            return solve(design, tasks, start), Exact(is_dense=True)
         report((at + 1) / len(problems))
     starts = np.array(answers, design.dtype)
     record = _certified(design, tasks, starts)
     if RUNNING in np.asarray(record.status):
         with progress_span(1, 1):
-            record = solve(tasks, starts)
+            record = solve(design, tasks, starts)
     return record, state._replace(solvers=solvers)
 
 
