@@ -47,6 +47,7 @@ HOMOTOPY_ROWS, HOMOTOPY_ENTRIES = 256, 2**18  # The homotopy takes a few sequent
 
 # The garrote and paired mean field.
 CHEAP_STEP = 2**20  # Entries of X.
+FIELD_STAGE = 5  # Points that an estimator fits at a time. The next five may cost ten times more.
 SMALLEST_FIELD_SET, LARGEST_FIELD_SET = 512, 4096  # Features in a slow lane's working set.
 SMALLEST_START, LARGEST_START = 128, 800  # Slots of the subset search. Descent can add further features.
 
@@ -104,6 +105,7 @@ class MeanFieldPlan(NamedTuple):
     narrows: bool  # Whether blocks get narrower as lanes finish.
     capacities: tuple[int, ...]  # Of a slow lane's working set; 0 for none.
     most_lanes: float  # A working set saves time only in a block of at most this many lanes.
+    stage: int  # Points of a default grid between two looks at the held-out loss.
 
 
 class SearchPlan(NamedTuple):
@@ -288,13 +290,13 @@ class Plan:
             narrows=not (self.has_cheap_steps or self.traced),
             capacities=capacities if most_lanes else (0,),
             most_lanes=most_lanes,
+            stage=2 if self._keeps_resident else FIELD_STAGE,  # A sparse product costs as its lanes do.
         )
 
     @property
     def search(self) -> SearchPlan:
-        is_wide = (
-            self.is_large and self.kind != "operator" and self.shape[1] >= 4 * self.device.lookahead_pool
-        )
+        has_cheap_pool = self.kind not in ("operator", "sparse")  # Whose dense columns would outweigh X.
+        is_wide = self.is_large and has_cheap_pool and self.shape[1] >= 4 * self.device.lookahead_pool
         return SearchPlan(
             self.device.search_lanes, self.device.lookahead_moves * is_wide, self.device.lookahead_pool
         )
@@ -346,7 +348,7 @@ class Plan:
     @property
     def has_cheap_steps(self) -> bool:
         """Whether X is so small that hundreds of products with it cost less than compiling one program."""
-        return self.entries <= CHEAP_STEP
+        return self.product_cost <= CHEAP_STEP
 
     @property
     def screens(self) -> bool:

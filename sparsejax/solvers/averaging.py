@@ -14,11 +14,11 @@ from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.compiling import end_rehearsal, kernel
 from sparsejax.core.driver import one_at_a_time
 from sparsejax.core.lanes import take
+from sparsejax.core.plan import plan_for
 from sparsejax.core.result import Path, at_floor, finish, result
 from sparsejax.core.solver import Resumable, Wrapper
 from sparsejax.core.stages import Stages, rising
 from sparsejax.core.status import Status
-from sparsejax.engines.mean_field.solver import STAGE
 from sparsejax.engines.posterior import enumeration
 from sparsejax.engines.posterior.em import em_posterior
 from sparsejax.engines.posterior.local_search import search_locally
@@ -83,7 +83,8 @@ class Averaging(Resumable, Wrapper):
 
     def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
         """Enumeration and EM do most of their work once for all γ. No default expects over half of all."""
-        return rising(grid, STAGE if self.method_for(batch.data) == "mean_field" else grid.shape[1], 0)
+        stage = plan_for(batch.design).mean_field.stage
+        return rising(grid, stage if self.method_for(batch.data) == "mean_field" else grid.shape[1], 0)
 
     def resume(self, batch: Batch, grid: Any, state: Any) -> tuple[Path, Any]:
         method = self.method_for(batch.data)

@@ -18,10 +18,11 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
 from sparsejax.core.linalg import epsilon
+from sparsejax.core.plan import FIELD_STAGE, plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.core.stages import Stages, rising
-from sparsejax.engines.mean_field.solver import STAGE, MeanField, densest_gamma, make_model
+from sparsejax.engines.mean_field.solver import MeanField, densest_gamma, make_model
 from sparsejax.engines.preparing import prepare
 from sparsejax.losses.rowwise import Squared
 
@@ -108,7 +109,7 @@ class Garrote(MeanField):
     """The garrote as a solver."""
 
     result = GarrotePath
-    points_held = 4 * STAGE  # Two states for each point of a stage, and two fields of its result.
+    points_held = 4 * FIELD_STAGE  # Two states for each point of a stage, and two fields of its result.
 
     def grid(self, batch: Batch) -> Any:
         if self.given_grid is not None:
@@ -118,7 +119,7 @@ class Garrote(MeanField):
     def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
         """Until useless features begin to pay, a rise in the loss may be one unlucky choice in one fold."""
         fewest = np.count_nonzero(grid < -np.log1p(batch.data.shape[1]), axis=1)
-        return rising(grid, STAGE, HIGHEST)._replace(fewest=fewest)
+        return rising(grid, plan_for(batch.design).mean_field.stage, HIGHEST)._replace(fewest=fewest)
 
     def selections(self, batch: Batch) -> np.ndarray:
         """One problem's, at the γ where useless features begin to pay. Least squares stands for any loss."""

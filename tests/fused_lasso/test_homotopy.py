@@ -28,12 +28,12 @@ def test_spectra_have_the_jumps_of_lars_with_hardly_a_step(dtype):
 
 
 @pytest.mark.thorough
-def test_points_with_more_runs_than_it_holds_are_iterated():
+def test_it_makes_room_for_as_many_runs_as_there_are_rows():
     X, y, _ = reference.blocks(256, 200, correlation=0)
     path = jax.device_get(sj.fused_lasso_path(X, y, [3e-4, 1, 0.02]))
     runs = 1 + np.count_nonzero(np.diff(path.coef), axis=1)
     assert runs[0] > 128 > runs[2] > 48 > runs[1]
-    assert path.steps[0] > 0 == path.steps[1] and path.converged.all() and recomputed_gap(X, y, path) < 1e-4
+    assert not path.steps.any() and path.converged.all() and recomputed_gap(X, y, path) < 1e-4
 
 
 @given(st.integers(0, 10**6), st.integers(2, 12))

@@ -20,7 +20,7 @@ from sparsejax.core.lanes import block, select, take
 from sparsejax.core.linalg import divide, inner, matmul
 from sparsejax.engines.convex.task import Task
 
-CAPACITIES = (48, 128)  # Runs. A step's cost grows with the square of this.
+CAPACITIES = (48, 128, 256)  # Runs. A step's cost grows with the square of this.
 KNOTS_PER_RUN = 20  # Ties could otherwise make it go round for ever.
 
 

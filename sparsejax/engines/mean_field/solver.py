@@ -31,7 +31,6 @@ from sparsejax.engines.mean_field.starts import Starts, find_starts, with_masked
 from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.losses.datafit import Likelihood
 
-STAGE = 5  # Points of a default grid that an estimator fits at a time. The next five may cost ten times more.
 RESTARTS = 2
 RESTART_TOL = 0.05
 # A restart that drifts towards interpolation can take a thousand steps, which only a small X makes cheap.
