@@ -52,19 +52,19 @@ def study(prefix: Path, repeats: int) -> None:
 
 
 def tuned(prefix: Path, repeats: int) -> None:
-    """From files to `VariationalGarrote().fit`, in a new process."""
+    """From files to a plain `fit`, each in a new process."""
     write_cohort(prefix, *STUDY)
-    row = in_new_process(_tune, prefix)
-    header = ["fit s", "peak GB", "points fitted", "selected", "effects found"]
-    table(f"The plain call on {STUDY[0]:,} × {STUDY[1]:,}, compiling included", header, [row])
+    rows = [in_new_process(_tune, prefix, name) for name in ("VariationalGarrote", "Lasso")]
+    header = ["estimator", "fit s", "peak GB", "points fitted", "selected", "effects found"]
+    table(f"The plain call on {STUDY[0]:,} × {STUDY[1]:,}, compiling included", header, rows)
 
 
-def _tune(prefix: Path) -> list[Any]:
+def _tune(prefix: Path, name: str) -> list[Any]:
     G = sj.read_plink(prefix)
     Y, causal = make_traits(G, 1)
-    seconds, model = clock(functools.partial(sj.VariationalGarrote().fit, G, Y[:, 0]))
+    seconds, model = clock(functools.partial(getattr(sj, name)().fit, G, Y[:, 0]))
     found = f"{model.support_[causal].sum()} of {causal.size}"
-    return [seconds, peak_megabytes() / 1e3, len(model.scores_), model.support_.sum(), found]
+    return [name, seconds, peak_megabytes() / 1e3, len(model.scores_), model.support_.sum(), found]
 
 
 def structure(prefix: Path, repeats: int) -> None:
