@@ -14,6 +14,7 @@ from sparsejax.engines.convex.exact.subproblems import Entrywise
 from sparsejax.engines.convex.task import Task
 
 REWEIGHTINGS = 500
+COLLINEAR = 1e-3  # An eigenvalue of the Gram matrix, below which first-order steps are slow.
 
 
 class ActiveSet:
@@ -41,6 +42,11 @@ class ActiveSet:
             near = self._solve(net._replace(weights=weights))
         return near
 
+    def is_collinear(self) -> bool:
+        """Whether the columns that the last answer uses are."""
+        used = self.coef[self.members].nonzero()[0]
+        return bool(np.linalg.eigvalsh(self.gram[used][:, used]).min(initial=1) < COLLINEAR)
+
     def _solve(self, net: Entrywise) -> np.ndarray:
         """On the members, and then again with any others that should enter."""
         while True:
@@ -59,7 +65,7 @@ class ActiveSet:
         index = np.resize(features, LANES).astype(np.int32)
         rows = np.asarray(gram_rows(self.design, self.problem, index))[: len(features)]
         self.members, self.rows = np.append(self.members, features), np.vstack([self.rows, rows])
-        self.gram = self.rows[:, self.members]
+        self.gram = self.rows.take(self.members, axis=1)  # Indexing would not leave its rows contiguous.
         # Duplicate columns, or as many as there are rows, would make it singular.
         self.gram[np.diag_indices_from(self.gram)] += 8 * np.finfo(self.design.dtype).eps
 

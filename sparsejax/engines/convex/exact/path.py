@@ -40,6 +40,9 @@ def with_exact_steps(
     used = 0 if start is None else np.count_nonzero(first[:, -1].reshape(len(first), -1), axis=1).max()
     if state.is_dense or on_host.limits.max_steps.min() <= plan.trial_steps or not _has_exact_form(on_host):
         return solve(design, tasks, start), state
+    if state.solvers and not state.is_slow and used >= plan.first_below:  # Exact steps went first.
+        with one_thread():
+            state = state._replace(is_slow=state.solvers[0].is_collinear())
     if not state.is_slow and used >= plan.first_below:
         brief = tasks.limits._replace(max_steps=np.full(len(tasks.alphas), plan.trial_steps, np.int32))
         record = solve(design, tasks._replace(limits=brief), start)
