@@ -114,9 +114,8 @@ def record_round(
         separated = separates(task, task.alphas[position], answer.coef, certificate.loss)[lane]
         status = jnp.where(separated, Status.TOO_DENSE, status).astype(jnp.int32)
     intercepts = answer.intercepts.T[lane]
-    if not (
-        task.datafit.quadratic or task.datafit.has_straight_parts
-    ):  # The gradient is for after this step.
+    if not (task.datafit.quadratic or task.datafit.has_straight_parts):
+        # The certificate's gradient is that after this step.
         intercepts = select(
             status == Status.CONVERGED, intercepts + certificate.intercept_step.T[lane], intercepts
         )

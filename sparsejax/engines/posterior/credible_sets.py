@@ -33,9 +33,7 @@ def rank(design: Design, problem: Problem, probability: np.ndarray) -> Ranking:
 
 def rank_by(correlations: Callable[[np.ndarray, np.ndarray], Any], probability: np.ndarray) -> Ranking:
     """The same, given a function from two sets of features to their correlations."""
-    place = max(len(probability) - MOST_MEMBERS, 0)
-    is_ranked = probability >= np.partition(probability, place)[place]
-    likely = np.flatnonzero(is_ranked & (probability > NEGLIGIBLE / len(probability)))
+    likely = np.flatnonzero(probability > NEGLIGIBLE / len(probability))
     members = likely[np.argsort(-probability[likely], kind="stable")[:MOST_MEMBERS]]
     covered = np.cumsum(probability[members], dtype=float)
     members = members[: 1 + np.count_nonzero(covered < probability.sum(dtype=float) - NEGLIGIBLE)]

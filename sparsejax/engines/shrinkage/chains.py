@@ -86,7 +86,7 @@ def run_chains(
     They start from the plain effects `starts` (P, D) of a least-squares fit, or if that is None from nothing.
     """
     problems, plan = len(models.problem.valid), plan_for(design, models, key)
-    design = design if plan.shrinkage.collapse == "always" else single_site.in_blocks(design)
+    design = design if plan.shrinkage.collapse == "always" else single_site.for_sweeps(design)
 
     def run(is_collapsed: bool, proceed: Callable[[Chains], bool] | None = None) -> Chains:
         prepare = collapsed.rotate if is_collapsed else single_site.find_grams

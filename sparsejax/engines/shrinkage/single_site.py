@@ -34,7 +34,7 @@ class Block(NamedTuple):
     randoms: tuple[Array, ...]
 
 
-def in_blocks(design: Design) -> Design:
+def for_sweeps(design: Design) -> Design:
     """The design in the form that sweeps read."""
     return _deal(design, Layout.of(design, False).blocks) if isinstance(design, Sparse) else design
 

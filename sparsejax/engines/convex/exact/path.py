@@ -36,10 +36,11 @@ def with_exact_steps(
     plan: ExactSteps, solve: Solve, design: Design, tasks: Task, start: Any, state: Exact | None
 ) -> tuple[Record, Exact]:
     """`solve`, with exact answers in place of its steps where that is quicker."""
-    state, (on_host, first) = state or Exact(), jax.device_get((tasks, start))
-    used = 0 if start is None else np.count_nonzero(first[:, -1].reshape(len(first), -1), axis=1).max()
-    if state.is_dense or on_host.limits.max_steps.min() <= plan.trial_steps or not _has_exact_form(on_host):
+    state, max_steps = state or Exact(), np.asarray(tasks.limits.max_steps).min()
+    if state.is_dense or max_steps <= plan.trial_steps or not _has_exact_form(tasks):
         return solve(design, tasks, start), state
+    first = jax.device_get(start)
+    used = 0 if start is None else np.count_nonzero(first[:, -1].reshape(len(first), -1), axis=1).max()
     if state.solvers and not state.is_slow and used >= plan.first_below:  # Exact steps went first.
         with one_thread():
             state = state._replace(is_slow=state.solvers[0].is_collinear())
@@ -50,6 +51,7 @@ def with_exact_steps(
             return record, state
         state = state._replace(is_slow=True)
 
+    on_host = jax.device_get(tasks)
     problems = [take(on_host, at) for at in range(len(on_host.alphas))]
     solvers = state.solvers or [_solver(design, task, len(problems)) for task in problems]
     answers = []
@@ -72,8 +74,8 @@ def _has_exact_form(tasks: Task) -> bool:
     if (penalty := tasks.penalty).kind != "groups":
         return True
     is_plain = type(penalty) is GroupNorms and penalty.l1 is None and penalty.signs is None
-    free = tasks.problem.scale > 0
-    return is_plain and bool((penalty.weight.reshape(*free.shape, -1)[free] > 0).all())
+    free, weight = np.asarray(tasks.problem.scale) > 0, np.asarray(penalty.weight)
+    return is_plain and bool((weight.reshape(*free.shape, -1)[free] > 0).all())
 
 
 def _solver(design: Design, task: Task, problems: int) -> ActiveSet | ActiveNewton:
