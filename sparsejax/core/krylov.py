@@ -1,13 +1,13 @@
-"""The pseudo-inverse of a symmetric operator, applied with products alone."""
+"""The pseudo-inverse and the eigenvectors of a symmetric operator, from products alone, under `jit` too."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from sparsejax.core.lanes import block
-from sparsejax.core.linalg import divide, epsilon, norm
+from sparsejax.core.linalg import divide, epsilon, factorize, inner, matmul, norm
 
 MAX_STEPS = 3000
 USABLE = 1e-4  # The most of its residual that a solve which runs out of steps may leave.
@@ -69,3 +69,35 @@ def solve_or_nan(apply: Callable[[Array], Array], vector: Array) -> Array:
     """The solve behind a derivative, which has no status to carry a failure."""
     solution, left = solve_symmetric(apply, vector, MAX_STEPS, epsilon(vector) ** (2 / 3))
     return jnp.where(left > USABLE, jnp.nan, solution)
+
+
+def ritz_pairs(apply: Callable[[Array], Array], start: Array, steps: int) -> tuple[Array, Array]:
+    """The eigenvalues, rising, and the eigenvectors (steps, N) within the Krylov space of `start`."""
+    values, mixing, basis = _lanczos(apply, start, steps, steps)
+    return values, matmul(mixing.T, basis)
+
+
+def quadrature(apply: Callable[[Array], Array], start: Array, steps: int) -> tuple[Array, Array]:
+    """Gauss's nodes and weights: with v the `start`, vᵀf(A)v is about Σ weight × f(node)."""
+    values, mixing, _ = _lanczos(apply, start, steps, 2)
+    return values, jnp.sum(start**2) * mixing[0] ** 2
+
+
+def _lanczos(apply: Callable[[Array], Array], start: Array, steps: int, memory: int) -> tuple[Array, ...]:
+    """The tridiagonal matrix's decomposition, and the last `memory` vectors, to which each is orthogonal."""
+
+    def step(state: tuple[Array, Array], at: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        basis, vector = state
+        basis, image = basis.at[at % memory].set(vector), apply(vector)
+        rest = image - inner(image, vector) * vector
+        for _ in range(2):  # The second projection removes the rounding error of the first.
+            rest -= matmul(inner(basis, rest), basis)
+        length = norm(rest) * (norm(rest) > 100 * epsilon(rest) * norm(image))  # Or the space is exhausted.
+        return (basis, divide(rest, length)), (inner(image, vector), length)
+
+    first = jnp.zeros((memory, len(start)), start.dtype), divide(start, norm(start))
+    (basis, _), (diagonal, beside) = lax.scan(step, first, jnp.arange(steps))
+    values, mixing = factorize(
+        jnp.linalg.eigh, jnp.diag(diagonal) + jnp.diag(beside[:-1], 1) + jnp.diag(beside[:-1], -1)
+    )
+    return values, mixing, basis

@@ -7,22 +7,27 @@ that every fold treats alike get one such block, so that a fold is still a vecto
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparsejax.core.batch import Data
+from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.dense import Dense, OnHost
+from sparsejax.core.designs.placing import HostColumns, gather_columns
 from sparsejax.core.device.buckets import padded_side
-from sparsejax.core.device.compiling import kernel, tracing, wait
-from sparsejax.core.lanes import once
+from sparsejax.core.device.compiling import kernel, rehearsing, tracing, wait
+from sparsejax.core.device.threads import in_threads
+from sparsejax.core.lanes import once, take
 from sparsejax.core.linalg import factorize, matmul
 from sparsejax.core.plan import is_long, plan_for
+from sparsejax.core.spectrum import LANES, in_blocks
 from sparsejax.data.tables import is_traced
+from sparsejax.losses.rowwise import Squared
 
 THINNING = 64  # One row in this many gives each column's order of magnitude.
 
@@ -43,8 +48,12 @@ def shortened(data: Data, masks: np.ndarray | None = None) -> tuple[Data, Any]:
     if not (groups and cells and plan.takes_moments(len(groups) * len(cells) * rows, width)):
         return data, masks
 
-    with np.errstate(all="ignore"):
-        blocks = [_block(data, targets, cell, rows) for targets in groups for cell in cells]
+    @np.errstate(all="ignore")
+    def block(job: tuple[np.ndarray, Any]) -> tuple[Any, Any, Any]:
+        return _block(data, *job, rows)
+
+    each: Any = in_threads if isinstance(data.design, OnHost) and len(cells) > 1 else map
+    blocks = list(each(block, itertools.product(groups, cells)))
     xp = _namespace(blocks)
     padding = padded_side(len(blocks) * rows) - len(blocks) * rows
     X, y, weights = (
@@ -59,6 +68,50 @@ def shortened(data: Data, masks: np.ndarray | None = None) -> tuple[Data, Any]:
         masks = np.tile(masks[:, [cell[0] for cell in cells]].repeat(rows, axis=1), len(groups))  # type: ignore[index]
         masks = _padded(masks, -1, padding)
     return dataclasses.replace(data, design=design, y=y, weights=weights, repeats=None, full=data), masks
+
+
+def as_least_squares(batch: Batch) -> Batch:
+    """The same problems under the squared loss, on their moments if X is long and nothing is traced."""
+    data = dataclasses.replace(batch.data, loss=Squared())
+    if not (data.full or is_traced(batch.problems) or rehearsing()):
+        masks = np.asarray(batch.row_weights) if np.ndim(batch.row_weights) else None
+        short, masks = shortened(data, masks)
+        if short is not data:
+            return short.batch(batch.targets, 1 if masks is None else masks)
+    return dataclasses.replace(batch, data=data)
+
+
+class RealRows(NamedTuple):
+    """The way back from one problem's moments: a blend of some of their columns, in the real rows."""
+
+    full: Data
+    target: int
+    columns: HostColumns
+    blends: np.ndarray  # (n, k + 2) makes a vector of the plain problem into a blend of those, y and 1.
+
+    @classmethod
+    def of(cls, batch: Batch, index: np.ndarray) -> "RealRows":
+        problem, full, (target,), index = batch.first, batch.data.full, batch.targets, np.unique(index)
+        assert full is not None
+        gather = functools.partial(gather_columns, batch.design, mean=problem.mean)
+        columns = in_blocks(gather, index.astype(np.int32), LANES) if len(index) else problem.basis[:0]
+        parts = np.vstack([columns, batch.data.y[target], 1 + 0 * problem.target]).astype(float)
+        parts = np.where(problem.root_weight > 0, parts, 0) * problem.root_weight
+        lengths = np.linalg.norm(parts, axis=1).clip(1e-300)
+        blends = np.linalg.pinv(parts / lengths[:, None], 10 * np.finfo(batch.design.dtype).eps) / lengths
+        return cls(full, target, HostColumns.of(full.design, index), blends)
+
+    @property
+    def present(self) -> np.ndarray:
+        return np.flatnonzero(np.asarray(self.full.weights[self.target]))
+
+    def bands(self, vectors: np.ndarray) -> Iterator[np.ndarray]:
+        """`vectors` (m, n) in the rows that are `present`, a band of those at a time."""
+        blends, (y, weights) = vectors @ self.blends, take((self.full.y, self.full.weights), self.target)
+        total = weights.sum(dtype=float)
+        for rows, columns in self.columns.bands(self.present):
+            blended = blends[:, :-2] @ columns + blends[:, -2:-1] * y[rows] + blends[:, -1:]
+            yield blended * np.sqrt(weights[rows] / total)
 
 
 def _alike(rows: np.ndarray, most: int) -> list[Any]:

@@ -45,6 +45,10 @@ NARROW, SMALL_SUPPORT, LARGEST_NEWTON_SUPPORT = 128, 64, 256  # Features.
 TRACED_NEWTON_COLUMNS = 128
 HOMOTOPY_ROWS, HOMOTOPY_ENTRIES = 256, 2**18  # The homotopy takes a few sequential steps for each row.
 
+# Ridge regression on a large sparse X.
+LANCZOS_STEPS = (160, 512, 2048)
+LARGEST_FALLBACK = 8192  # Past this side, a whole decomposition would take many minutes.
+
 # The garrote and paired mean field.
 CHEAP_STEP = 2**20  # Entries of X.
 FIELD_STAGE = 5  # Points that an estimator fits at a time. The next five may cost ten times more.
@@ -54,6 +58,7 @@ SMALLEST_START, LARGEST_START = 128, 800  # Slots of the subset search. Descent 
 KINSHIP_PRODUCTS = 8000  # Lanes times passes that a background takes, if nothing is decomposed.
 
 # Samplers.
+GROUPED_ROWS = 150  # For each column. A probit has some fifty groups of rows, and each needs D.
 SPARSE_BLOCK = 64  # Features. On a CPU, a larger block's Gram matrix costs more than its sparse columns.
 SMALLEST_WALK, TRACED_WALK, LARGEST_WALK = 16, 64, 1024  # Features in a state of tempered Gibbs.
 
@@ -265,10 +270,14 @@ class Plan:
         return self.kind == "dense" and is_small and self.device.scalar_loops and not self.traced
 
     @property
-    def decompositions(self) -> tuple[str, ...]:
-        """The decompositions that ridge regression tries in turn, the quickest and least accurate first."""
-        by_gram = self.device.largest_svd < min(self.shape) <= self.device.largest_eigh
-        return ("gram",) * by_gram + ("svd",) + ("qr",) * (self.shape[1] <= self.shape[0])
+    def decompositions(self) -> tuple[str | int, ...]:
+        """What ridge regression tries in turn, the quickest first. A number is so many steps of Lanczos."""
+        side = min(self.shape)
+        by_gram = self.device.largest_svd < side <= self.device.largest_eigh
+        whole = ("gram",) * by_gram + ("svd",) + ("qr",) * (self.shape[1] <= self.shape[0])
+        if not (self._is_very_sparse and side > LANCZOS_STEPS[-1]):
+            return whole
+        return LANCZOS_STEPS + whole * (side <= LARGEST_FALLBACK)
 
     @property
     def mean_field(self) -> MeanFieldPlan:
@@ -326,6 +335,12 @@ class Plan:
         return ShrinkagePlan(
             collapse, min(device.gibbs_block, max(32, room // 16 * 16)), device.blocks_at_once
         )
+
+    @property
+    def groups_rows(self) -> bool:
+        """Whether a probit's chains may run on a few rows for each group of rows with a like predictor."""
+        rows, features = self.shape
+        return self.has_bands and not self.traced and rows >= GROUPED_ROWS * max(features, 64)
 
     @property
     def largest_kinship(self) -> int:

@@ -12,14 +12,16 @@ from sparsejax.core.arguments import check_stopping
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.derivatives import Optimum
 from sparsejax.core.lanes import progress_span
+from sparsejax.core.plan import Plan
 from sparsejax.core.stages import Stages, whole
+
+USUAL_POINTS = 100  # Of a grid.
 
 
 class Solver(abc.ABC):
     """A method with its options set, as a frozen dataclass. Path functions and estimators both run this."""
 
     takes_turns: ClassVar[bool] = False  # Whether a CPU does better to loop over a stack of X than to `vmap`.
-    points_held: ClassVar[int] = 100  # How many points' coefficients a staged fit has in memory at once.
     denser: ClassVar[int] = -1  # 1 if larger values on its grid give denser models.
     matrix_free: ClassVar[bool] = False  # Whether it reads few columns of X, and so serves a large operator.
 
@@ -53,6 +55,10 @@ class Solver(abc.ABC):
     def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
         """How an estimator walks the default `grid`."""
         return whole(grid)
+
+    def points_held(self, plan: Plan) -> int:
+        """How many points' coefficients a staged fit has in memory at once."""
+        return USUAL_POINTS
 
     def adapt(self, data: Data) -> Data:
         """The data as `solve` needs them, once the options have been checked against them."""

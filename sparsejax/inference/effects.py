@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import log_expit
 
 from sparsejax.core.batch import Batch, Data
+from sparsejax.core.moments import as_least_squares, shortened
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 from sparsejax.engines.posterior.credible_sets import Ranking, pure_sets, rank
@@ -89,7 +90,7 @@ class EffectFinder:
 
         models = None if self.data.loss.quadratic else LogisticModels(batch)
         if judged is None:
-            candidates = _joined(selected, self._search(Judged(batch), selected, **prior))
+            candidates = _joined(selected, self._search(Judged(as_least_squares(batch)), selected, **prior))
             if has_background and self.backgrounds:
                 judged, candidates = self._beside_background(self.backgrounds, batch, candidates)
         if judged is None and models is not None:
@@ -159,7 +160,7 @@ class EffectFinder:
         for round in range(ROUNDS):
             before, members = members, models.most_probable(candidates, evidence)
             working = working_problem(self.data, int(batch.targets[0]), models.fit(members).linear)
-            judged = Judged.of_classes(working.data.batch(), working, members)
+            judged = Judged.of_classes(shortened(working.data)[0].batch(), working, members)
             if round and set(members) == set(before):
                 break
             candidates = _joined(members, self._search(judged, members))
@@ -179,9 +180,7 @@ class EffectFinder:
         if not self.data.has_rows:
             return None
         if self.data.full:
-            return functools.partial(
-                believed_on_rows, judged.batch, self.data.full.batch(judged.batch.targets)
-            )
+            return functools.partial(believed_on_rows, judged.batch, self.data.batch(judged.batch.targets))
         repeats = self.data.observations(judged.batch.targets[0])
         return functools.partial(believed_falls, judged.batch.design, problem, repeats)
 

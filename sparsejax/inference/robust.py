@@ -18,6 +18,7 @@ import numpy as np
 
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
+from sparsejax.core.moments import RealRows
 from sparsejax.core.problem import Problem
 from sparsejax.engines.posterior.stepwise import SubsetFit, columns_of, least_squares
 
@@ -25,6 +26,7 @@ ALLOWANCE = 2.0  # Standard errors by which the sandwich exceeds the model's var
 TAIL_ALLOWANCE = (
     1.0  # Likewise for the saddlepoint, in log-odds. Normal errors then keep the model's evidence.
 )
+CERTAIN = 200  # An effect whose squared z score is surely above this needs no closer look.
 BINS, NODES = 48, 64
 TILTS = np.linspace(0, 1, 17)[1:]  # In units of the tilt that is best for normal errors.
 
@@ -65,19 +67,33 @@ def believed_falls(
     return falls
 
 
-def believed_on_rows(short: Batch, full: Batch, fit: SubsetFit, features: np.ndarray) -> np.ndarray:
-    """The same for a fit on the moments of a long X. The `full` rows say what share of each fall holds."""
+def believed_on_rows(judged: Batch, plain: Batch, fit: SubsetFit, features: np.ndarray) -> np.ndarray:
+    """The same for a `judged` fit on the moments of a long X, whose rows say what share of each fall holds.
+
+    Those rows are not whitened, and `plain` is their moments' own problem.
+    """
     if not len(features):
         return np.zeros(0)
-    on_rows = least_squares(full.design, full.first, fit.members)
-    believed = believed_falls(
-        full.design, full.first, full.data.observations(full.targets[0]), on_rows, features
-    )
-    own, of_rows = (
-        np.array([along**2 for _, along, _ in _additions(batch.design, batch.first, its_fit, features)])
-        for batch, its_fit in [(short, fit), (full, on_rows)]
-    )
-    return own * believed / np.where(of_rows > 0, of_rows, 1)
+    problem, full, (target,) = plain.first, plain.data.full, plain.targets
+    assert full is not None
+    own = least_squares(plain.design, problem, fit.members)
+    rows = RealRows.of(plain, np.concatenate([problem.kept, own.members, features]))
+    bands = rows.bands(np.vstack([own.residual, own.basis, problem.basis]))
+    residual, leverage = np.hstack([(band[0], np.einsum("kn,kn->n", band[1:], band[1:])) for band in bands])
+    repeats = full.observations(target)[rows.present]
+    # Neither check can divide a fall by more than the largest squared error, in units of the noise.
+    squares = residual**2 / repeats
+    largest = 2 * np.max(squares / (1 - leverage / repeats).clip(1e-12) ** 2)
+
+    shares = np.ones(len(features))
+    for at, (added, along, is_member) in enumerate(_additions(plain.design, problem, own, features)):
+        if is_member and along**2 > CERTAIN * largest > 0:
+            shares[at] = min(1, own.rss / repeats.sum() / largest)
+        elif along:
+            (added,) = np.hstack(list(rows.bands(added[None])))
+            with_it = (residual, leverage) if is_member else (residual - along * added, leverage + added**2)
+            shares[at] = _believed(added, along, *with_it, repeats) / along**2
+    return shares * [along**2 for _, along, _ in _additions(judged.design, judged.first, fit, features)]
 
 
 def _additions(

@@ -15,7 +15,7 @@ from sparsejax.core.batch import Data
 from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.driver import Run, problems_per_chunk, runs
-from sparsejax.core.solver import Solver
+from sparsejax.core.solver import USUAL_POINTS, Solver
 from sparsejax.core.status import Status
 from sparsejax.engines.convex.solver import ConvexSolver
 from sparsejax.engines.posterior.stepwise import clear_effects
@@ -93,7 +93,7 @@ def count_selections(solver: Solver, data: Data, halves: np.ndarray, size: int, 
         )
     targets, half = np.divmod(np.arange(len(data.y) * len(halves)), len(halves))
     counts, statuses = np.zeros((len(data.y), data.shape[1])), []
-    walk, room = functools.partial(_walk, size=size, thin=thin), problems_per_chunk(data, Solver.points_held)
+    walk, room = functools.partial(_walk, size=size, thin=thin), problems_per_chunk(data, USUAL_POINTS)
     for run in runs(solver, data, targets, room, walk, lambda chunk: halves[half[chunk]]):
         for target, *path in list(zip(run.batch.targets, *walk(run), strict=True))[: run.wanted]:
             counts[target, first_features(*path, size)] += 1  # type: ignore[call-arg]

@@ -160,14 +160,18 @@ class Likelihood(Pytree):
     def best_intercepts(self, problem: Problem, fitted: Array | float) -> Array:
         """The intercepts that suit one fit. Only the last Newton step is differentiated, which is exact."""
         datafit, frozen, held = lax.stop_gradient((self, problem, fitted))
+        start = datafit.first_intercepts(frozen)
+        intercepts = datafit.improved_intercepts(frozen, held, start, epsilon(start) ** (1 / 3))
+        return intercepts + self.intercept_move(problem, self.linear(problem, fitted, intercepts))
+
+    def improved_intercepts(self, problem: Problem, fitted: Any, start: Array, tolerance: float) -> Array:
+        """By Newton's steps until one is below `tolerance`. The error is then about the square of that."""
 
         def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            move = datafit.intercept_move(frozen, datafit.linear(frozen, held, state[0]))
-            return state[0] + move, jnp.max(jnp.abs(move)) > epsilon(move) ** (1 / 3)
+            move = self.intercept_move(problem, self.linear(problem, fitted, state[0]))
+            return state[0] + move, jnp.max(jnp.abs(move)) > tolerance
 
-        start = datafit.first_intercepts(frozen), jnp.bool_(True)
-        intercepts = block(step, start, INTERCEPT_STEPS, lambda state: state[1])[0]
-        return intercepts + self.intercept_move(problem, self.linear(problem, fitted, intercepts))
+        return block(step, (start, jnp.bool_(True)), INTERCEPT_STEPS, lambda state: state[1])[0]
 
     def intercept_hessian(self, problem: Problem, linear: Array) -> Array:
         """A square matrix, over the intercepts of all outputs."""

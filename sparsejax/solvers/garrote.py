@@ -18,13 +18,13 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
 from sparsejax.core.linalg import epsilon
-from sparsejax.core.plan import FIELD_STAGE, plan_for
+from sparsejax.core.moments import as_least_squares
+from sparsejax.core.plan import FIELD_STAGE, Plan, plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.core.stages import Stages, rising
 from sparsejax.engines.mean_field.solver import MeanField, densest_gamma, make_model
 from sparsejax.engines.preparing import prepare
-from sparsejax.losses.rowwise import Squared
 
 GRID_POINTS = 50
 HIGHEST = 3.0  # Every switch is then on, and the fit is least squares.
@@ -109,7 +109,9 @@ class Garrote(MeanField):
     """The garrote as a solver."""
 
     result = GarrotePath
-    points_held = 4 * FIELD_STAGE  # Two states for each point of a stage, and two fields of its result.
+
+    def points_held(self, plan: Plan) -> int:
+        return 4 * FIELD_STAGE  # Two states for each point of a stage, and two fields of its result.
 
     def grid(self, batch: Batch) -> Any:
         if self.given_grid is not None:
@@ -123,7 +125,7 @@ class Garrote(MeanField):
 
     def selections(self, batch: Batch) -> np.ndarray:
         """One problem's, at the γ where useless features begin to pay. Least squares stands for any loss."""
-        batch = dataclasses.replace(batch, data=dataclasses.replace(batch.data, loss=Squared()))
+        batch = as_least_squares(batch)
         gamma = np.full((1, 1), -np.log1p(batch.first.free.sum()), batch.design.dtype)
         path = jax.device_get(dataclasses.replace(self, init=None, max_size=None).solve(batch, gamma))
         return np.flatnonzero(path.support[0, 0] & batch.first.free & path.converged[0, 0])

@@ -17,6 +17,7 @@ from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.driver import fit_path
 from sparsejax.core.linalg import divide
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, finish, result
 from sparsejax.core.solver import Solver
@@ -36,6 +37,7 @@ class RidgePath(Path):
     Attributes:
         alphas: (L,).
         degrees_of_freedom: (L,) the trace of the hat matrix, not counting the intercept and kept columns.
+            For a sparse X with both sides over 2,048 it is estimated, to within about its square root.
     """
 
     _grid = "alphas"
@@ -94,13 +96,14 @@ class RidgeSolver(Solver):
 
     def solve(self, batch: Batch, grid: Any) -> RidgePath:
         rows, features = map(min, batch.data.shape, batch.design.shape)
-        require_memory(
-            # The columns that are decomposed at once, and the decomposition's copy of them.
-            2 * rows * min(features, 5 * rows),
-            batch.design.dtype,
-            f"Ridge regression on {rows:,} × {features:,} values",
-            "Use the lasso with a small l1_ratio, which expands only the columns in use.",
-        )
+        if "svd" in plan_for(batch.design).decompositions:
+            require_memory(
+                # The columns that are decomposed at once, and the decomposition's copy of them.
+                2 * rows * min(features, 5 * rows),
+                batch.design.dtype,
+                f"Ridge regression on {rows:,} × {features:,} values",
+                "Use the lasso with a small l1_ratio, which expands only the columns in use.",
+            )
         ridges = _make_ridges(batch.problems, grid, bool(self.standardize))
         return _finish(ridges, solve_ridge(batch.design, ridges), grid, self.max_size)
 

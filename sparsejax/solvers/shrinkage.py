@@ -15,11 +15,11 @@ from sparsejax.core.arguments import Matrix, check_choice, check_count, check_li
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import end_rehearsal, kernel, rehearsing
-from sparsejax.core.driver import fit_path
+from sparsejax.core.driver import fit_path, one_at_a_time
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import divide
 from sparsejax.core.plan import plan_for
-from sparsejax.core.problem import Problem, with_offset
+from sparsejax.core.problem import EXCLUDED, Problem, with_offset
 from sparsejax.core.result import Path, at_floor, finish, result
 from sparsejax.core.solver import MonteCarlo
 from sparsejax.core.status import Status
@@ -36,6 +36,7 @@ from sparsejax.engines.shrinkage.chains import (
     Chains,
     run_chains,
 )
+from sparsejax.engines.shrinkage.fewer_rows import with_fewer_rows
 from sparsejax.engines.shrinkage.genome_fields import genome_fields
 from sparsejax.engines.shrinkage.prior import noise_floor
 from sparsejax.engines.shrinkage.state import Layout, Model, from_blocks
@@ -171,18 +172,22 @@ class ShrinkageSampler(MonteCarlo):
             raise ValueError(
                 "y holds a proportion. The probit takes 0 or 1; give each class a row, with its weight."
             )
-        is_plain = self.gamma_offset is None and table is None
-        models = _make_models(batch.problems, None if is_plain else offset, y, table)
-        draws = self.draws or 0
-        chains = run_chains(
-            batch.design,
-            models,
-            self.key,
-            int(self.chains),
-            draws,
-            batch.same_rows,
-            self._starts(batch, models),
-        )
+        given = None if self.gamma_offset is None and table is None else offset
+        if y is None or not plan_for(batch.design, self.key, offset, batch.problems, y).groups_rows:
+            return self._sample(batch, given, table)
+
+        def on_fewer_rows(at: int) -> ShrinkagePath:
+            own = data.batch(batch.targets[[at]])
+            if own.first.valid:
+                own = with_fewer_rows(own, own.first.free & (offset > EXCLUDED))
+            return self._sample(own, given, table)
+
+        return one_at_a_time(on_fewer_rows, len(batch.targets))
+
+    def _sample(self, batch: Batch, offset: Any, table: Annotations | None) -> ShrinkagePath:
+        models, count = _make_models(batch.problems, offset, batch.outcome.y, table), int(self.chains)
+        starts = self._starts(batch, models)
+        chains = run_chains(batch.design, models, self.key, count, self.draws or 0, batch.same_rows, starts)
         return _finish(batch.design, models, chains)
 
     def _of_genome(self, batch: Batch, offset: np.ndarray, table: Annotations | None) -> ShrinkagePath:

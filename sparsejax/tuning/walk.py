@@ -10,9 +10,8 @@ from sparsejax.core.device.memory import require_memory
 from sparsejax.core.driver import Job, Run, concatenate, problems_per_chunk, runs
 from sparsejax.core.lanes import chunks, progress_span, take
 from sparsejax.core.plan import plan_for
-from sparsejax.core.solver import Solver
+from sparsejax.core.solver import USUAL_POINTS
 from sparsejax.core.stages import Stages, whole
-from sparsejax.engines.convex.solver import ConvexSolver
 from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.tuning.cross_validation import Fits, Splits, fit_and_score, predict, splits_of
 from sparsejax.tuning.leftover import leaves_signal
@@ -29,11 +28,8 @@ def fit_targets(jobs: Sequence[Job], data: Data, selection: Selection, strict: b
     if data.full and selection.full_folds and (selection.scorer or len(splits.train) == 2):
         splits = splits._replace(full=splits_of(data.full, selection.full_folds))
     for solver, targets in jobs:
-        points = Solver.points_held if selection.rule else 1
-        points = solver.points_held if selection.staged else points
         plan = plan_for(data.design, problems=len(splits.train), staged=selection.staged)
-        if plan.candidates and isinstance(solver, ConvexSolver):  # Its stages are then short.
-            points = 4 * plan.stage
+        points = solver.points_held(plan) if selection.staged else USUAL_POINTS if selection.rule else 1
         room = problems_per_chunk(data.full if data.full and splits.full else data, points)
         if selection.staged and len(splits.train) <= 2 * room:  # One target's folds should share each pass.
             room = max(room, len(splits.train))

@@ -1,7 +1,8 @@
 """From any kind of X that a caller may pass to its design on the device, and to predictions."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jax import Array
 from sparsejax.core.arguments import on_host
 from sparsejax.core.designs.base import Design, Source
 from sparsejax.core.designs.blocks import BlockDiagonal
-from sparsejax.core.designs.dense import anchor_rows, dense_design
+from sparsejax.core.designs.dense import HOST_BAND, OnHost, anchor_rows, dense_design
 from sparsejax.core.designs.identity import Identity
 from sparsejax.core.designs.operator import Operator
 from sparsejax.core.designs.sharded import layout_of, shard_dense
@@ -99,6 +100,33 @@ def precise_product(X: Any, coef: np.ndarray) -> np.ndarray:
     band = max(1, 2**22 // X.shape[1])
     coef = coef.T.astype(np.float64)
     return np.concatenate([np.asarray(X[row : row + band]) @ coef for row in range(0, X.shape[0], band)])
+
+
+class HostColumns(NamedTuple):
+    """Some columns of a long, dense X, for work in NumPy. One that is still on the host is not copied."""
+
+    matrix: np.ndarray
+    members: np.ndarray  # (k,) their places in it.
+    origin: np.ndarray  # (k,)
+
+    @classmethod
+    def of(cls, design: Design, members: np.ndarray) -> "HostColumns":
+        if isinstance(design, OnHost):
+            return cls(design.matrix, members, design.origin[members])
+        columns = gather_columns(design, members.astype(np.int32), np.zeros(design.shape[1], design.dtype))
+        return cls(np.asarray(columns).T, np.arange(len(members)), np.zeros(len(members)))
+
+    def only(self, places: np.ndarray) -> "HostColumns":
+        return HostColumns(self.matrix, self.members[places], self.origin[places])
+
+    def bands(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each band of the rising `rows`, and its columns (k, n) in float64."""
+        size = max(HOST_BAND // (len(self.members) + 1), len(self.members))
+        for start in range(0, len(rows), size):
+            band = rows[start : start + size]
+            is_run = band[-1] - band[0] < len(band)
+            values = self.matrix[np.s_[band[0] : band[-1] + 1] if is_run else band[:, None], self.members]
+            yield band, (values - self.origin).T
 
 
 @kernel()

@@ -13,10 +13,10 @@ from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import take
-from sparsejax.core.plan import plan_for
+from sparsejax.core.plan import Plan, plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import finish
-from sparsejax.core.solver import Iterative, Resumable
+from sparsejax.core.solver import USUAL_POINTS, Iterative, Resumable
 from sparsejax.core.stages import Stages, falling
 from sparsejax.data.tables import is_traced
 from sparsejax.engines.convex.optimum import Penalized
@@ -68,6 +68,9 @@ class ConvexSolver(Resumable, Iterative):
 
     def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
         return falling(grid, plan_for(batch.design, problems=len(batch.targets)).stage)
+
+    def points_held(self, plan: Plan) -> int:
+        return 4 * plan.stage if plan.candidates else USUAL_POINTS
 
     def optimum(self, batch: Batch, grid: Any) -> Any:
         return Penalized(*self.tasks(batch)[:3])

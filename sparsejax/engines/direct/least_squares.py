@@ -3,9 +3,10 @@
 Each answer is refined and then checked against its normal equations. Points that fail go on to a slower and
 more careful decomposition:
 
-1. For a large X, the eigenvectors of its Gram matrix, which squares the condition number.
-2. The SVD of a triangular factor: of the columns if X is tall, of the rows if it is wide.
-3. For a tall X, a QR decomposition for each α, which is indifferent to the scales of the columns.
+1. For a large sparse X, Lanczos's approximations to the eigenvectors that y calls for.
+2. For a large X, all eigenvectors of its Gram matrix, which squares the condition number.
+3. The SVD of a triangular factor: of the columns if X is tall, of the rows if it is wide.
+4. For a tall X, a QR decomposition for each α, which is indifferent to the scales of the columns.
 """
 
 import functools
@@ -14,17 +15,21 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import fallbacks, kernel
+from sparsejax.core.krylov import quadrature, ritz_pairs
 from sparsejax.core.lanes import drive, next_lanes, once, put, select, take
 from sparsejax.core.linalg import divide, epsilon, factorize, inner, matmul, norm, root
 from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
+from sparsejax.core.spectrum import random_signs
 from sparsejax.core.status import Status
 
 REFINEMENTS = 2
+PROBES = 8  # The standard error of a trace t is then at most √t / 2.
 
 
 class RidgeTask(NamedTuple):
@@ -68,7 +73,7 @@ def _unpenalized(problems: Problem, usable: Array, alphas: Array) -> RidgeTask:
     return RidgeTask(problems, lengths, jnp.zeros_like(alphas[:, :1]), wanted)
 
 
-def _solve(design: Design, ridges: RidgeTask, methods: tuple[str, ...]) -> Solution:
+def _solve(design: Design, ridges: RidgeTask, methods: tuple[str | int, ...]) -> Solution:
     solutions = None
     for method in fallbacks(methods):
         solutions = drive(functools.partial(_advance, design, ridges, method), _begin(ridges, solutions))[0]
@@ -85,16 +90,38 @@ def _begin(ridges: RidgeTask, solutions: Solution | None) -> _State:
 
 
 @kernel(static=("method",), donate=("state",))
-def _advance(design: Design, ridges: RidgeTask, method: str, state: _State) -> _State:
+def _advance(design: Design, ridges: RidgeTask, method: str | int, state: _State) -> _State:
     """One problem at a time, since each holds a copy of its columns."""
     index = next_lanes(state.finished, 1)[0][0]
     ridge, old = take((ridges, state.solutions), index)
-    decompose = {"gram": _by_gram, "svd": _by_svd, "qr": _by_qr}[method]
+    whole: dict[Any, Any] = {"gram": _by_gram, "svd": _by_svd, "qr": _by_qr}
+    decompose = whole.get(method, functools.partial(_by_lanczos, steps=method))
     new = once(~state.finished[index], lambda: decompose(design, ridge._replace(wanted=~old.accurate)), old)
     rss = jnp.sum((ridge.problem.target - ridge.problem.multiply(design, new.coef)) ** 2, axis=1)
     # An inaccurate answer is worth keeping only if it fits better than no model at all.
     solution = select(~old.accurate & (new.accurate | (rss < 1)), new, old)
     return _State(put(state.solutions, index, solution), state.finished.at[index].set(True))
+
+
+def _by_lanczos(design: Design, ridge: RidgeTask, steps: Any) -> Solution:
+    """The trace of the hat matrix is estimated, from random signs."""
+    (rows, features), (problem, lengths, *_) = design.shape, ridge
+
+    def times(vectors: Array) -> Array:
+        if features <= rows:
+            return lengths * problem.correlate(design, problem.multiply(design, lengths * vectors))
+        return problem.multiply(design, lengths**2 * problem.correlate(design, problem.project(vectors)))
+
+    start = lengths * problem.correlate(design, problem.target) if features <= rows else problem.target
+    squares, vectors = ritz_pairs(times, start, steps)
+    squares = jnp.where(squares > 4 * epsilon(squares) * squares[-1], squares, 0)
+    solution = _from_spectrum(design, ridge, squares, vectors, refinements=0)
+    signs = random_signs(PROBES, np.ones(len(start), bool)).astype(design.dtype)
+    nodes, weights = jax.vmap(lambda probe: quadrature(times, probe, steps // 4))(signs)
+    nodes = jnp.where(nodes > 4 * epsilon(nodes) * nodes.max(), nodes, 0).ravel()
+    return solution._replace(
+        degrees=inner(divide(nodes, nodes + ridge.alphas[:, None]), weights.ravel()) / PROBES
+    )
 
 
 def _by_gram(design: Design, ridge: RidgeTask) -> Solution:
@@ -166,16 +193,22 @@ def _over_columns(design: Design, ridge: RidgeTask, absorb: Callable[[Array, Arr
     return lax.scan(add, jnp.zeros((rows, rows), design.dtype), blocks.reshape(-1, size))[0]
 
 
-def _from_spectrum(design: Design, ridge: RidgeTask, squares: Array, vectors: Array) -> Solution:
+def _from_spectrum(
+    design: Design, ridge: RidgeTask, squares: Array, vectors: Array, refinements: int = REFINEMENTS
+) -> Solution:
     gains = jnp.where(squares > 0, divide(1.0, squares + ridge.alphas[:, None]), 0)
     coef, accurate = _refine(
-        design, ridge, ridge.alphas, lambda v: matmul(inner(v, vectors) * gains, vectors)
+        design, ridge, ridge.alphas, lambda v: matmul(inner(v, vectors) * gains, vectors), refinements
     )
     return Solution(coef, inner(gains, squares), accurate)
 
 
 def _refine(
-    design: Design, ridge: RidgeTask, alphas: Array, invert: Callable[[Array], Array]
+    design: Design,
+    ridge: RidgeTask,
+    alphas: Array,
+    invert: Callable[[Array], Array],
+    refinements: int = REFINEMENTS,
 ) -> tuple[Array, Array]:
     """Iterative refinement with a rough inverse, in the smaller of the two spaces, and the check."""
     (rows, features), (problem, lengths, *_), alphas = design.shape, ridge, alphas[:, None]
@@ -197,10 +230,11 @@ def _refine(
 
     dual = jnp.zeros((len(alphas), rows * (features > rows)), design.dtype)
     coef = jnp.zeros((len(alphas), features), design.dtype)
-    _, coef, last_move = lax.fori_loop(0, 1 + REFINEMENTS, refine, (dual, coef, alphas[:, 0]))
+    _, coef, last_move = lax.fori_loop(0, 1 + refinements, refine, (dual, coef, alphas[:, 0]))
 
     # The equations must hold with each column at unit length, and refinement must have stopped moving.
     size, tolerance = norm(coef), epsilon(coef) ** 0.6
     imbalance = jnp.abs(gradient_of(coef)) * divide(1.0, root(lengths**2 + alphas))
     accurate = jnp.all(imbalance <= tolerance * (1 + size[:, None]), axis=1)
-    return coef, accurate & (last_move <= 0.01 * size + tolerance) & (size * epsilon(coef) < 0.01)
+    accurate &= not refinements or last_move <= 0.01 * size + tolerance
+    return coef, accurate & (size * epsilon(coef) < 0.01)

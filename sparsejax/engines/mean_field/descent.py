@@ -60,7 +60,7 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
         return value * jnp.where(uphill, 1, ratio**descent.damping)
 
     variances = jax.tree.map(damped, old.variances, old.wanted, old.slopes)
-    new = evaluate(design, model, old.effect + move, variances)
+    new = evaluate(design, model, old.effect + move, variances, old.fitted)
 
     # Where the energy is concave, use the curvature's absolute value, so that L-BFGS still descends.
     response = jnp.where(jnp.isfinite(old.free_energy), old.update - new.update, 0)

@@ -16,11 +16,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.linalg import divide, epsilon
+from sparsejax.core.linalg import divide, epsilon, inner, matmul
 from sparsejax.core.problem import Problem
 from sparsejax.core.slab import Slab
 from sparsejax.kernels import garrote
 from sparsejax.losses.datafit import EFFECT_SCALE, Likelihood
+
+INTERCEPT_TOLERANCE = 3e-4  # Of a Newton step, whose error is the square of that.
 
 
 class Variances(NamedTuple):
@@ -40,15 +42,25 @@ class Model(NamedTuple):
     error_elsewhere: Array | None = None  # What features left out of a working set add to the error.
     likelihood: Likelihood | None = None
 
-    def fit(self, design: Design, coef: Array) -> garrote.Fit:
-        """The residual's part in the equations, where m w is `coef`."""
+    def fit(self, design: Design, coef: Array, last: Array | None = None) -> garrote.Fit:
+        """The residual's part in the equations, where m w is `coef`.
+
+        A likelihood's `fitted` includes its intercepts, so that the `last` one is a start for the next.
+        """
         problem, datafit, noise = self.problem, self.likelihood, self.known_noise
         fitted = problem.multiply(design, coef)
         if datafit is None:
             residual, rss, shrinkage = problem.target - fitted, jnp.sum((problem.target - fitted) ** 2), 0.0
         else:
             own = problem.target_scale * fitted
-            linear = datafit.linear(problem, own, datafit.best_intercepts(problem, own))
+            if last is None:
+                intercepts = datafit.best_intercepts(problem, own)
+            else:
+                start = problem.target_scale * inner(last, problem.basis)
+                start = jnp.where(last.any(), start, datafit.first_intercepts(problem))
+                intercepts = datafit.improved_intercepts(problem, own, start, INTERCEPT_TOLERANCE)
+            linear = datafit.linear(problem, own, intercepts)
+            fitted += matmul(intercepts / problem.target_scale, problem.basis)
             residual = noise * (problem.target_scale * datafit.residual(problem, linear))
             shrinkage = coef * (noise * problem.target_scale**2 / (EFFECT_SCALE**2 * problem.samples))
             rss = 2 * noise * datafit.value(problem, linear) + jnp.sum(shrinkage * coef)
@@ -112,7 +124,7 @@ class Point(NamedTuple):
     variances: Variances
     wanted: Variances  # Their undamped update.
     slopes: Variances  # The derivatives of the free energy in their logarithms, with w held still.
-    fitted: Array  # (N,) X(m w).
+    fitted: Array  # (N,) X(m w), and a likelihood's intercepts.
     update: Array  # (D,) the undamped change in w.
     metric: Array  # (D,) (1 + λ) d(m w)/dw.
     error: Array  # The expected squared error, ‖r‖² + Σ m (1 − m + λ) w².
@@ -120,9 +132,9 @@ class Point(NamedTuple):
     free_energy: Array
 
 
-def evaluate(design: Design, model: Model, effect: Array, variances: Variances) -> Point:
+def evaluate(design: Design, model: Model, effect: Array, variances: Variances, last: Any = None) -> Point:
     """The fixed-point updates of w and of the variances, and the free energy before those updates."""
-    problem, noise, fit_of = model.problem, variances.noise, functools.partial(model.fit, design)
+    problem, noise, fit_of = model.problem, variances.noise, functools.partial(model.fit, design, last=last)
     ridge, squared = model.ridge(variances), model.squared_length(variances)
     length, precision = squared**0.5, problem.samples / noise
 

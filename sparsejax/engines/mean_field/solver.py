@@ -18,6 +18,7 @@ from sparsejax.core.device.compiling import kernel, rehearsing
 from sparsejax.core.lanes import put, select, take
 from sparsejax.core.linalg import divide, inner
 from sparsejax.core.loss import Loss, Outcome
+from sparsejax.core.moments import as_least_squares
 from sparsejax.core.plan import Plan, plan_for
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import at_floor, finish
@@ -47,7 +48,7 @@ class Stage(NamedTuple):
     """What one stage of a path leaves for the next."""
 
     starts: Starts
-    lanes: Lanes | None  # Whose restarts the next stage's points may adopt.
+    lanes: Lanes | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +77,8 @@ class MeanField(Resumable, Iterative):
         if self.init is None:
             state = state or Stage(self._find_starts(batch, plan, grid, overfitting_gamma), None)
             lanes = _from_starts(grid, state.starts, valid, overfitting_gamma, restarts)
-            lanes = lanes if state.lanes is None else _with_restarts(lanes, state.lanes)
+            if state.lanes is not None:
+                lanes = _after_stage(grid, lanes, state.lanes, restarts)
         else:
             coef, inclusion = (batch.from_init(self.init, name, points) for name in ("coef", "inclusion"))
             noise = batch.from_init(self.init, "noise_variance", points, per_feature=False)
@@ -86,13 +88,17 @@ class MeanField(Resumable, Iterative):
         may_adopt = np.repeat([self.init is None, False], [points, restarts])
         lanes = solve_grid(plan.mean_field, design, grid, lanes, may_adopt)
         path = self.result(**_finish(design, grid.models, grid.gammas, gammas, lanes, self.max_size))
-        return path, state._replace(lanes=lanes) if state and restarts else state
+        return path, state._replace(lanes=lanes) if state and (
+            restarts or batch.outcome.y is not None
+        ) else state
 
     def _find_starts(self, batch: Batch, plan: Plan, grid: Grid, gamma: Array) -> Starts:
         """They are subsets that pay at `gamma` (P,), under least squares whatever the loss."""
         gaussian = grid.models._replace(slab=None, likelihood=None)
         if grid.models.likelihood is not None:  # The noise is then learnt.
-            gaussian = gaussian._replace(known_noise=np.zeros(plan.problems, batch.design.dtype))
+            batch, zeros = as_least_squares(batch), np.zeros(plan.problems, batch.design.dtype)
+            problems = batch.problems._replace(valid=gaussian.problem.valid)
+            gaussian = gaussian._replace(problem=problems, known_noise=zeros)
         starts = find_starts(batch.design, gaussian, gamma, grid.mass_limit, plan.mean_field.starts)
         if self.search is None or rehearsing() or plan.screens:
             return starts
@@ -237,10 +243,23 @@ def _from_starts(grid: Grid, starts: Starts, valid: Array, overfitting_gamma: Ar
     return of_all(grid.models, starts, overfitting_gamma, grid.gammas, grid.tol, valid, empty)
 
 
-@kernel(donate=("lanes",))
-def _with_restarts(lanes: Lanes, earlier: Lanes) -> Lanes:
-    """The restarts as an earlier stage left them, for this one's points to adopt."""
-    return put(lanes, np.s_[:, -RESTARTS:], take(earlier, np.s_[:, -RESTARTS:]))
+@kernel(static=("restarts",), donate=("lanes",))
+def _after_stage(grid: Grid, lanes: Lanes, earlier: Lanes, restarts: int) -> Lanes:
+    """With the restarts as an `earlier` stage left them, for this one's points to adopt.
+
+    Least squares is a rough start for a likelihood, so an earlier fit of the same subset replaces it.
+    """
+
+    def lane(model: Model, earlier: Lanes, gamma: Array, own: Lanes) -> Lanes:
+        inclusion = jax.vmap(model._replace(prior=model.prior + gamma).inclusion)(*earlier[:2])
+        same = ((inclusion > 0.5) == (own.effect != 0)).all(axis=1) & (earlier.status == Status.CONVERGED)
+        latest = jnp.argmax(same * jnp.arange(1, len(same) + 1))
+        return own._replace(effect=jnp.where(same.any(), earlier.effect[latest], own.effect))
+
+    if grid.models.likelihood is not None:
+        points = take(earlier, np.s_[:, : earlier.gain.shape[1] - restarts])
+        lanes = jax.vmap(jax.vmap(lane, (None, None, 0, 0)))(grid.models, points, grid.gammas, lanes)
+    return put(lanes, np.s_[:, -restarts:], take(earlier, np.s_[:, -restarts:])) if restarts else lanes
 
 
 @kernel()
