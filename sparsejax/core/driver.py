@@ -136,7 +136,7 @@ def fit_path(solver: Solver, data: Data, at_once: int | None = None) -> Any:
     with beside(data.design):
         if tracing():
             return fit_traced(solver, data)
-        data, count, parts = shortened(solver.adapt(data))[0], len(data.y), []
+        data, count, parts = shortened(solver.adapt(data), None, solver.sweeps)[0], len(data.y), []
         # On a small X, allow padding the number of problems, so that programs are reused.
         room = count * (2 if data.design.entries < hardware().cached_entries else 1)
         for run in runs(

@@ -32,8 +32,11 @@ from sparsejax.losses.rowwise import Squared
 THINNING = 64  # One row in this many gives each column's order of magnitude.
 
 
-def shortened(data: Data, masks: np.ndarray | None = None) -> tuple[Data, Any]:
-    """The data as their moments, with the row weights `masks` (K, N) to match; or both as they are."""
+def shortened(data: Data, masks: np.ndarray | None = None, sweeps: bool = False) -> tuple[Data, Any]:
+    """The data as their moments, with the row weights `masks` (K, N) to match; or both as they are.
+
+    `sweeps` is that of the solver.
+    """
     count, outputs = len(data.y), int(np.prod(data.outputs))
     plan = plan_for(data.design, problems=count * (1 if masks is None else 1 + len(masks) // 2))
     if not (data.loss.reads_moments and data.design.has_bands and is_long(*data.shape)):
@@ -45,7 +48,7 @@ def shortened(data: Data, masks: np.ndarray | None = None) -> tuple[Data, Any]:
     width = data.shape[1] + outputs * max(map(len, groups), default=0)
     # A fit must be seen to have more rows than columns, even on a fold's few blocks.
     rows = width + 1 if len(cells) >= 5 else 2 * width
-    if not (groups and cells and plan.takes_moments(len(groups) * len(cells) * rows, width)):
+    if not (groups and cells and plan.takes_moments(len(groups) * len(cells) * rows, width, sweeps)):
         return data, masks
 
     @np.errstate(all="ignore")

@@ -151,9 +151,9 @@ class Plan:
     penalty: str = "l1"  # Or "concave", "groups", or "dense" if no coefficient is 0.
     method: str = "auto"  # The caller's `solver`.
 
-    def takes_moments(self, rows: int, columns: int) -> bool:
+    def takes_moments(self, rows: int, columns: int, sweeps: bool = False) -> bool:
         """Whether a squared-error fit replaces X and y by so many rows and columns with the same moments."""
-        is_narrow = columns <= MOMENT_COLUMNS * min(self.problems, 4)
+        is_narrow = columns <= MOMENT_COLUMNS * (4 if sweeps else min(self.problems, 4))
         return is_narrow and LEAST_SHORTENING * rows <= self.shape[0]
 
     @property
@@ -386,7 +386,11 @@ class Plan:
 
     def _by_gram(self, shared: bool) -> ByGram:
         rows, features = self.shape
-        whole = shared or features <= WHOLE
+        # The stages of a default grid use few features, and hand their working set on. So on a small X it
+        # repays compiling to start with a small one.
+        begins_small = self.staged and self.in_turns and features > 3 * NARROW // 2
+        begins_small &= not (shared or self.is_large or self._takes_quasi_newton)
+        whole = shared or (features <= WHOLE and not begins_small)
         apart = self.in_turns and features > WHOLE and not (self.traced or whole)
         if whole:
             step = ALIGNMENT if features <= WHOLE else 128
@@ -395,6 +399,7 @@ class Plan:
             # Start below `WHOLE` if few rows bound the support, or if many problems repay compiling for it.
             small = [size for size in (128, 256) if rows <= 0.8 * size and not self.traced][:1]
             small = small or [256] * (apart and self.problems >= MANY_PROBLEMS)
+            small = [128] * self.has_cheap_steps + [256] if begins_small else small
             enough = max(round_up(min(largest_support(rows), features), 32, 128), WHOLE)
             capacities = small + ladder(
                 WHOLE, min(enough, LARGEST_TRACED_SET if self.traced else LARGEST_SET)

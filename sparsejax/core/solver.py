@@ -22,6 +22,7 @@ class Solver(abc.ABC):
     """A method with its options set, as a frozen dataclass. Path functions and estimators both run this."""
 
     takes_turns: ClassVar[bool] = False  # Whether a CPU does better to loop over a stack of X than to `vmap`.
+    sweeps: ClassVar[bool] = False  # Whether it makes hundreds of passes over X, each with few vectors.
     denser: ClassVar[int] = -1  # 1 if larger values on its grid give denser models.
     matrix_free: ClassVar[bool] = False  # Whether it reads few columns of X, and so serves a large operator.
 
@@ -129,6 +130,7 @@ class MonteCarlo(Solver):
     """The options that every sampler has, which come first."""
 
     disagreement: ClassVar[float]  # Chains whose measure is above this are no solution.
+    sweeps = True
 
     key: Any  # From `key_words`.
     chains: int

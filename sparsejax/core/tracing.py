@@ -51,7 +51,7 @@ def _fit(solver: Solver, data: Data) -> Any:
 
 
 def _solve_checked(solver: Solver, data: Data, **circumstances: bool) -> Any:
-    batch = dataclasses.replace(shortened(data)[0].batch(), **circumstances)  # type: ignore[arg-type]
+    batch = dataclasses.replace(shortened(data, None, solver.sweeps)[0].batch(), **circumstances)  # type: ignore[arg-type]
     solver.require_columns(batch.data)
     grid = solver.grid(batch)
     batch.require_room(grid.shape[1])

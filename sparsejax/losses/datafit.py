@@ -151,6 +151,10 @@ class Likelihood(Pytree):
         loadings = self._unit * self.loss.identified(intercepts)
         return problem._replace(target_loadings=loadings, target_origin=jnp.zeros_like(problem.samples))
 
+    def has_intercepts(self, problem: Problem) -> bool:
+        """False if the loss ignores a common shift, and no column is kept."""
+        return self.loss.has_intercept or len(problem.basis) > 1
+
     def first_intercepts(self, problem: Problem) -> Array:
         """Roughly those of a model that has only an intercept."""
         linear = self.loss.null(self.y, problem.root_weight**2) / self._unit
@@ -183,6 +187,8 @@ class Likelihood(Pytree):
 
     def intercept_step(self, problem: Problem, linear: Array) -> Array:
         """Newton's step in the intercepts, cut short so that no linear predictor moves by more than 1."""
+        if not self.has_intercepts(problem):
+            return jnp.zeros_like(linear[..., :1])
         gradient, curvature = inner(self.residual(problem, linear), problem.basis), self.curvature(linear)
         if self.loss.separable:
             step = weighted_step(problem, gradient, curvature)

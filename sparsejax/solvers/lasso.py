@@ -23,7 +23,7 @@ from sparsejax.core.result import Path, result
 from sparsejax.data.tables import is_traced
 from sparsejax.engines.convex.candidates import on_candidates
 from sparsejax.engines.convex.exact.path import with_exact_steps
-from sparsejax.engines.convex.path import plan_path, solve_path
+from sparsejax.engines.convex.path import plan_path, solve_stage
 from sparsejax.engines.convex.refit import penalized, ranks_and_traces
 from sparsejax.engines.convex.solver import ConvexSolver, default_alphas, limits_of
 from sparsejax.engines.convex.task import Limits, Task, make_task
@@ -200,11 +200,18 @@ class LassoSolver(ConvexSolver):
             return plan_path(design, tasks, start, method=self.method, staged=batch.staged, **options)
 
         def solve(design: Design, tasks: Task, start: Any, state: Any = None) -> tuple[Record, Any]:
-            plan = plan_of(design, tasks, start)
-            rounds = functools.partial(solve_path, plan=plan)
+            plan, (exact, matrices) = plan_of(design, tasks, start), state or (None, None)
+
+            def rounds(design: Design, tasks: Task, start: Any) -> Record:
+                nonlocal matrices
+                record, matrices = solve_stage(plan, design, tasks, start, matrices)
+                return record
+
             if steps := plan.convex.exact_steps:
-                return with_exact_steps(steps, rounds, design, tasks, start, state)
-            return rounds(design, tasks, start), None
+                record, exact = with_exact_steps(steps, rounds, design, tasks, start, exact)
+            else:
+                record = rounds(design, tasks, start)
+            return record, (exact, matrices)
 
         if capacities := plan_of(batch.design, tasks, start).candidates:
             return on_candidates(

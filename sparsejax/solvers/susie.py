@@ -106,6 +106,8 @@ def susie(
 class Susie(Iterative):
     """SuSiE as a solver."""
 
+    sweeps = True
+
     effects: int
     noise_variance: Any
     prior_variance: Any

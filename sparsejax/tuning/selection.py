@@ -46,10 +46,10 @@ class Selection(NamedTuple):
     scorer: Scorer | None = None  # By default, the loss's.
     full_folds: Folds | None = None  # If `folds` are of a long X's moments, those of its real rows.
 
-    def on_moments(self, data: Data) -> tuple[Data, "Selection"]:
+    def on_moments(self, data: Data, solver: Solver) -> tuple[Data, "Selection"]:
         """The data as their moments, where the plan says so, and the selection for those rows."""
         if self.folds is None:
-            return shortened(data)[0], self
+            return shortened(data, None, solver.sweeps)[0], self
         short, masks = shortened(data, np.concatenate(self.folds))
         return short, self if short is data else self._replace(
             folds=Folds(*np.split(masks, 2)), full_folds=self.folds

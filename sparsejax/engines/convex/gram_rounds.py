@@ -1,9 +1,10 @@
 """Rounds on a working set with a Gram matrix: bring violators in, and minimise there."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
@@ -61,8 +62,15 @@ class GramRounds(ByGram):
             return [Group(take(one(take(tasks, 0)), None), dual[:1])] * problems
         return [Group(over_problems(one)(tasks), dual)]
 
+    def resume(self, earlier: list[Group], windows: Window, anew: Any) -> tuple[list[Group], tuple[int, ...]]:
+        """An earlier stage's working sets, and the capacities that are left to grow through."""
+        problems, capacity, _ = earlier[0].dual.shape
+        zeros = np.zeros((problems, capacity, windows.alpha.shape[1]), windows.alpha.dtype)
+        groups = [group._replace(dual=jax.device_put(zeros, may_alias=False)) for group in earlier]
+        return groups, self.capacities[self.capacities.index(capacity) :]
+
     def widen(self, design: Design, tasks: Task, groups: list[Group], capacity: int) -> list[Group]:
-        if capacity == self.capacities[0]:
+        if capacity == groups[0].dual.shape[1]:
             return groups
         return [_widen(each, capacity, design.shape[1]) for each in groups]
 

@@ -13,7 +13,7 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import over_problems, take
 from sparsejax.core.linalg import map_blocks
-from sparsejax.core.plan import Plan, plan_for
+from sparsejax.core.plan import ByGram, Plan, plan_for
 from sparsejax.core.status import RUNNING, Status
 from sparsejax.core.working_set import grow
 from sparsejax.engines.convex.bands import certify_by_bands
@@ -56,6 +56,13 @@ class _State(NamedTuple):
 
 def follow(plan: Plan, design: Design, tasks: Task, start: Any, rounds: Rounds) -> Record:
     """Solve P paths, from nothing or from a `start` that has a leading axis P."""
+    return _follow(plan, design, tasks, start, rounds, None)[0]
+
+
+def _follow(
+    plan: Plan, design: Design, tasks: Task, start: Any, rounds: Rounds, earlier: Any
+) -> tuple[Record, Any]:
+    """Also what the rounds carried at the end, which an `earlier` stage may hand on."""
     # Problems that impute missing genotypes by different means need twice the arithmetic if they are checked
     # together. With many lanes, it is cheaper to decode X again for each problem.
     imputes = plan.in_turns and design.with_common_mean(tasks.problem.mean) is not design
@@ -75,8 +82,16 @@ def follow(plan: Plan, design: Design, tasks: Task, start: Any, rounds: Rounds) 
     def widen(capacity: int, state: _State) -> _State:
         return state._replace(carried=rounds.widen(design, tasks, state.carried, capacity))
 
-    state = checked(*_init(design, tasks, start, rounds, by_bands))
-    return grow(advance, state, rounds.capacities, rounds.spare, widen).progress.record
+    progress, answer = _open(design, tasks, start, rounds.width, by_bands)
+    anew, capacities = functools.partial(_init, design, tasks, progress.window, rounds), rounds.capacities
+    carried, capacities = (
+        (anew(), capacities) if earlier is None else rounds.resume(earlier, progress.window, anew)
+    )
+    if by_bands or rounds.whole_gram(carried) is not None:
+        progress = progress._replace(window=progress.window._replace(fitted=None))
+        answer = answer._replace(fitted=None)
+    state = grow(advance, checked(progress, answer, carried), capacities, rounds.spare, widen)
+    return state.progress.record, state.carried
 
 
 def plan_path(design: Design, tasks: Task, start: Array | None, **options: Any) -> Plan:
@@ -95,15 +110,27 @@ def solve_path(design: Design, tasks: Task, start: Array | None, plan: Plan | No
     return (_merging_vmap(solve, plan) if plan.convex.merges_vmap else solve)(design, tasks, start)
 
 
+def solve_stage(
+    plan: Plan, design: Design, tasks: Task, start: Array | None, earlier: Any
+) -> tuple[Record, Any]:
+    """`solve_path`, and the matrices that a later stage of the same problems need not build again."""
+    gradients, gram, *_ = plan.convex
+    if gradients or not (gram and plan.staged):
+        return solve_path(design, tasks, start, plan), None
+    return _follow(plan, design, tasks, start, _gram_rounds(gram), earlier)
+
+
+def _gram_rounds(gram: ByGram) -> Rounds:
+    return (QuasiNewtonRounds if gram.quasi_newton else GramRounds)(*gram)
+
+
 def _solve(plan: Plan, design: Design, tasks: Task, start: Array | None) -> Record:
     """If the plan has both kinds of round, try gradient steps first, which often need no Gram matrix."""
     gradients, gram, *_ = plan.convex
 
     def by_gram(tasks: Task, start: Array | None) -> Record:
         assert gram is not None
-        return follow(
-            plan, design, tasks, start, (QuasiNewtonRounds if gram.quasi_newton else GramRounds)(*gram)
-        )
+        return follow(plan, design, tasks, start, _gram_rounds(gram))
 
     if gradients is None:
         return by_gram(tasks, start)
@@ -123,19 +150,20 @@ def _solve(plan: Plan, design: Design, tasks: Task, start: Array | None) -> Reco
     return lax.map(lambda problem: take(finish(*take(problem, None)), 0), (tasks, start, record))
 
 
-@kernel(static=("rounds", "by_bands"))
-def _init(
-    design: Design, tasks: Task, starts: Array | None, rounds: Rounds, by_bands: bool
-) -> tuple[Progress, Answer, Any]:
-    opening = functools.partial(open_window, design, width=rounds.width)
-    window, record, answer = over_problems(opening)(tasks, starts)
+@kernel(static=("width", "by_bands"))
+def _open(
+    design: Design, tasks: Task, starts: Array | None, width: int, by_bands: bool
+) -> tuple[Progress, Answer]:
+    window, record, answer = over_problems(functools.partial(open_window, design, width=width))(tasks, starts)
     if by_bands:
         slopes = window.intercepts[:, :, None] * window.coef[:, None] * 0
         window = window._replace(certificate=window.certificate._replace(intercept_slopes=slopes))
-    carried = rounds.init(design, tasks, window)
-    if by_bands or rounds.whole_gram(carried) is not None:
-        window, answer = window._replace(fitted=None), answer._replace(fitted=None)
-    return Progress(window, record, tasks.skip, jnp.int32(0)), answer, carried
+    return Progress(window, record, tasks.skip, jnp.int32(0)), answer
+
+
+@kernel(static=("rounds",))
+def _init(design: Design, tasks: Task, windows: Window, rounds: Rounds) -> Any:
+    return rounds.init(design, tasks, windows)
 
 
 @kernel(static=("how",), donate=("progress",))

@@ -7,6 +7,7 @@ back in the next round, and tried again shorter.
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -44,7 +45,7 @@ class Model(NamedTuple):
     hessian: Array  # (K, K) of the loss with its intercepts at their best. K is D and some padding.
     accepted: Accepted
     damping: Array  # (W,) what each lane multiplies the Hessian by.
-    position: Array  # That of the first lane which is unfinished,
+    position: Array  # That of the first lane which is unfinished (−1 before any round),
     rounds: Array  # and how many rounds it has had since it began, or since the Hessian was exact.
 
 
@@ -61,9 +62,14 @@ class QuasiNewtonRounds(ByGram):
         def one(window: Window) -> Model:
             hessian, zero = jnp.zeros(self.capacities * 2, design.dtype), jnp.int32(0)
             accepted = Accepted(window.coef, window.intercepts, window.certificate)
-            return Model(hessian, accepted, jnp.ones_like(window.alpha), zero, zero)
+            return Model(hessian, accepted, jnp.ones_like(window.alpha), zero - 1, zero)
 
         return jax.vmap(one)(windows)
+
+    def resume(
+        self, earlier: Model, windows: Window, anew: Callable[[], Model]
+    ) -> tuple[Model, tuple[int, ...]]:
+        return anew()._replace(hessian=earlier.hessian), self.capacities
 
     def widen(self, design: Design, tasks: Task, models: Model, capacity: int) -> Model:
         return models
@@ -133,7 +139,7 @@ def _updated(task: Task, window: Window, model: Model) -> Model:
     new = Accepted(window.coef, window.intercepts, window.certificate)
     moves, responses = new.coef - old.coef, old.certificate.gradient - new.certificate.gradient
     rise = new.certificate.loss - old.certificate.loss + task.penalty.increase(old.coef, moves, window.alpha)
-    fell = (rise <= 64 * epsilon(rise) * task.null_loss) | ~model.hessian.any()
+    fell = (rise <= 64 * epsilon(rise) * task.null_loss) | (model.position < 0)
 
     def update(hessian: Array, lane: tuple[Array, Array]) -> tuple[Array, None]:
         move, response = lane

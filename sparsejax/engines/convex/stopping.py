@@ -53,9 +53,9 @@ def certify(
     linear = datafit.linear(problem, fitted, intercepts.T)
     # A dual point must be orthogonal to the unpenalised columns. A linearised Newton step makes it so.
     step = jax.vmap(datafit.intercept_step, (None, 0))(problem, linear)
-    residual = datafit.residual(problem, linear) - datafit.response(
-        problem, linear, shift_of(problem, 0.0, step)
-    )
+    residual = datafit.residual(problem, linear)
+    if datafit.has_intercepts(problem):
+        residual -= datafit.response(problem, linear, shift_of(problem, 0.0, step))
     gradient, loss = problem.correlate(design, problem.project(residual)).T, datafit.value(problem, linear)
     scale, share = task.penalty.duality(coef, gradient, alpha)
     # The linear predictor is rounded, and the curvature passes that on to the gradient.

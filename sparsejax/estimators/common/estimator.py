@@ -78,7 +78,7 @@ class Estimator(LinearModel, abc.ABC):
         asked, dtypes = draft._selection(dataset), draft._dtypes(dataset.X)
         for dtype in dtypes:
             with draft._placed(dataset, dtype, type(self).__name__) as placed:
-                data, selection = asked.on_moments(placed)
+                data, selection = asked.on_moments(placed, draft._solver())
                 fits = draft._fits(data, selection, strict=dtype != dtypes[-1])
                 if fits is None:  # float32 had too few digits, so float64 is next.
                     continue
