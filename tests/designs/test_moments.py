@@ -10,7 +10,9 @@ from sklearn.model_selection import GridSearchCV, KFold
 
 import sparsejax as sj
 from sparsejax.core.moments import shortened
+from sparsejax.engines.posterior import stepwise
 from sparsejax.engines.preparing import prepare
+from sparsejax.inference.robust import believed_falls, believed_on_rows
 from tests.support import quick
 
 ROWS = 2400
@@ -168,3 +170,22 @@ def test_one_wild_row_is_still_no_effect(name):
     effects = sj.datasets.make_regression(ROWS, 6, effects=3, correlation=0.6, seed=0)[2] != 0
     inclusion = getattr(sj, name)().fit(X, y).inclusion_
     assert inclusion[:6][effects].min() > 0.99 and inclusion[6] < 0.5
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_check_of_the_noise_is_the_one_that_the_rows_give(x64, weighted):
+    X, y = long_problem(3)
+    generator = np.random.default_rng(0)
+    X[:, 0], weights = np.arange(ROWS) < 4, generator.choice([0.0, 1, 2], ROWS) if weighted else None
+    y = X[:, 1:3] @ [9, 0.2] + X[:, 3] * generator.standard_t(3, ROWS) / 3 + 8 * X[:, 0]
+    full, features = prepare(X, y, weights, [5], True), np.arange(5)
+    falls = []
+    for batch in (full.batch(), shortened(full)[0].batch()):
+        fit = stepwise.least_squares(batch.design, batch.first, np.array([1, 2, 0]))
+        if batch.data.full:
+            falls.append(believed_on_rows(batch, batch, fit, features))
+        else:
+            falls.append(believed_falls(batch.design, batch.first, full.observations(0), fit, features))
+    on_rows, on_moments = np.array(falls) * float(batch.first.samples) / fit.rss  # Squared z scores.
+    np.testing.assert_allclose(np.delete(on_moments, 1), np.delete(on_rows, 1), rtol=1e-6)
+    assert 100 < on_moments[1] <= on_rows[1] * (1 + 1e-6)  # A bound serves for an effect that is certain.

@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import sparsejax as sj
 from sparsejax.core.designs.placing import place
-from tests.support import retune
+from tests.support import quick, retune
 
 
 def documents(seed=0, rows=400, words=6000):
@@ -78,3 +78,17 @@ def test_a_sweep_over_sparse_blocks_is_the_sweep_over_the_dense_matrix(monkeypat
     found, expected = (sj.sample_shrinkage(key, A, y, **options) for A in (X, X.toarray()))
     assert np.abs(expected.coef).max() > 0.1
     np.testing.assert_allclose(found.coef, expected.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", quick([(2100, 4000), (4000, 2100)], (2100, 4000)), ids=str)
+def test_ridge_on_a_large_sparse_x_solves_its_equations_and_estimates_its_trace(x64, shape):
+    generator, alphas = np.random.default_rng(0), np.array([300, 3, 0.03])
+    X = scipy.sparse.random_array(shape, density=0.004, rng=generator, format="csr")
+    y, centred = X @ generator.normal(size=shape[1]) + 5, X.toarray() - X.mean(axis=0)
+    path = sj.ridge_path(X, y, alphas)
+    assert path.converged.all()
+    residuals = y - path.coef @ X.T.toarray() - np.asarray(path.intercept)[:, None]
+    np.testing.assert_allclose(residuals @ centred, alphas[:, None] * path.coef, atol=1e-6)
+    squares = np.linalg.eigvalsh(centred @ centred.T if shape[0] < shape[1] else centred.T @ centred)
+    traces = np.sum(squares / (squares + alphas[:, None]), axis=1)
+    assert (np.abs(path.degrees_of_freedom - traces) < np.sqrt(traces)).all()

@@ -34,6 +34,10 @@ def rank(design: Design, problem: Problem, probability: np.ndarray) -> Ranking:
 def rank_by(correlations: Callable[[np.ndarray, np.ndarray], Any], probability: np.ndarray) -> Ranking:
     """The same, given a function from two sets of features to their correlations."""
     likely = np.flatnonzero(probability > NEGLIGIBLE / len(probability))
+    if len(likely) > MOST_MEMBERS:
+        likely = likely[
+            probability[likely] >= np.partition(probability[likely], -MOST_MEMBERS)[-MOST_MEMBERS]
+        ]
     members = likely[np.argsort(-probability[likely], kind="stable")[:MOST_MEMBERS]]
     covered = np.cumsum(probability[members], dtype=float)
     members = members[: 1 + np.count_nonzero(covered < probability.sum(dtype=float) - NEGLIGIBLE)]
