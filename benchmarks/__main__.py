@@ -37,6 +37,7 @@ SUITES = (
     "routes",
     "study",
     "genotypes",
+    "biobank",
     "accelerator",
     "gpu",
 )

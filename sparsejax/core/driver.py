@@ -13,6 +13,7 @@ from jax import Array
 from sparsejax.core.arguments import cast
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
+from sparsejax.core.designs.stream import streaming
 from sparsejax.core.device.buckets import pad_to, padded_points, round_up
 from sparsejax.core.device.compiling import end_rehearsal, kernel, rehearse, tracing, wait
 from sparsejax.core.device.hardware import beside, hardware
@@ -133,7 +134,7 @@ def problems_per_chunk(data: Data, points: int) -> int:
 
 def fit_path(solver: Solver, data: Data, at_once: int | None = None) -> Any:
     """Run a solver on every target, by default all at once: the body of each path function."""
-    with beside(data.design):
+    with beside(data.design), streaming():
         if tracing():
             return fit_traced(solver, data)
         data, count, parts = shortened(solver.adapt(data), None, solver.sweeps)[0], len(data.y), []

@@ -157,7 +157,7 @@ def in_any_lane(flag: Array) -> Array:
 
 @in_any_lane.def_vmap
 def _merge_lanes(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
-    return in_any_lane(flags.any()), False
+    return in_any_lane(flags.any(axis=0)), False
 
 
 def map_in_turns(function: Callable[[bool, list[Array]], Tree], large: list[bool]) -> Callable[..., Tree]:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import round_up
 from sparsejax.core.device.hardware import Hardware, hardware
+from sparsejax.core.device.memory import device_bytes
 from sparsejax.core.working_set import ladder, largest_support
 from sparsejax.data.tables import is_traced
 
@@ -28,6 +29,8 @@ SPARSE_COST = 32  # An entry of a sparse X takes as long to multiply by as this 
 WHOLE = 512  # With no more features than this, the working set is all of them.
 ALIGNMENT = 32  # A Gram matrix's side is a multiple of this, the block size of coordinate descent.
 LARGEST_SET, LARGEST_TRACED_SET = 8192, 6144  # A trace allocates its largest working set even if unused.
+USUAL_SET = 1280
+RESIDENT_SHARE = 0.3  # Of the memory, for the columns that are iterated on between two passes over X.
 LARGEST_SHARED_GRAM = 2048  # Features, in a Gram matrix that many problems share.
 TINY_GRAM = 64  # With so few features, the Gram matrices of all problems fit in the cache together.
 MANY_PROBLEMS = 16
@@ -84,7 +87,7 @@ class ByGradients(NamedTuple):
     steps: int  # In a round.
     buffered: bool  # Whether a working set's columns are held along with their transpose.
     in_turns: bool = False  # As for `ByGram`.
-    resident: bool = False  # Whether all problems share a working set, which stays in the form of X.
+    resident: int = 0  # The most columns in a working set that all problems share, in the form of X.
 
 
 class ExactSteps(NamedTuple):
@@ -140,6 +143,8 @@ class Plan:
     device: Hardware = dataclasses.field(repr=False)
     traced: bool = False
     has_bands: bool = False  # Whether X can be read a band of rows at a time.
+    streamed: bool = False  # Whether a pass reads X from the host or from disk.
+    memory: float = dataclasses.field(default=2.0**40, repr=False)  # The device's, in bytes.
     problems: int = 1
     points: int = 1
     same_rows: bool = False  # Whether all problems have the same weights.
@@ -166,8 +171,14 @@ class Plan:
             rounds = self._by_gradients(False)
             if self._keeps_resident and self.penalty != "dense":
                 lanes = self.problems * max(self.outputs, 1)  # A lane costs nearly as much as a product.
-                rounds = rounds._replace(resident=True, width=max(1, rounds.width // lanes))
+                rounds = rounds._replace(resident=features // 2, width=max(1, rounds.width // lanes))
             return ConvexPlan(rounds, None, exact)
+        if self.keeps_packed and not is_cd:
+            # Each round ends with a pass over X, so the window is wide. Four calls take a byte.
+            most = min(features // 2, int(self.memory * RESIDENT_SHARE) // -(-rows // 4))
+            width = SHORT_STAGE if self._folds_fill_a_pass or self.staged else self.device.window
+            rounds = self._by_gradients(False)._replace(width=max(1, width // max(self.outputs, 1)))
+            return ConvexPlan(rounds._replace(resident=most * (self.penalty != "dense")), None)
         if self.outputs or gram_is_slow:
             return ConvexPlan(self._by_gradients(self.penalty != "dense"), None, exact)
         if not self.quadratic or has_large_supports:
@@ -203,7 +214,10 @@ class Plan:
         if not (is_plain and self.staged and self._folds_fill_a_pass):
             return ()
         sizes = (self.device.fewest_candidates * 4**power for power in range(3))
-        return tuple(size for size in sizes if 4 * size <= self.shape[1])
+        most = (
+            self.memory * RESIDENT_SHARE / (self.shape[0] / 4 if self.kind == "packed" else 4 * self.shape[0])
+        )
+        return tuple(size for size in sizes if 4 * size <= self.shape[1] and size <= most)
 
     @property
     def stage(self) -> int:
@@ -214,7 +228,14 @@ class Plan:
     def _folds_fill_a_pass(self) -> bool:
         """Whether X is so large that a pass costs in proportion to its lanes, and a few points are enough."""
         is_huge = self.entries >= self.device.wide_block_entries
-        return is_huge and self.in_turns and self.problems > 2
+        return is_huge and (self.in_turns or self.streamed) and self.problems > 2
+
+    @property
+    def keeps_packed(self) -> bool:
+        """Whether working columns stay packed: a support may outgrow a dense set, or that the memory."""
+        dense = 4 * self.problems * self.shape[0] * min(self.shape[1], USUAL_SET)
+        is_too_large = self.shape[0] > 4 * LARGEST_SET or dense > self.memory * RESIDENT_SHARE
+        return self.kind == "packed" and not self.traced and self.shape[1] > WHOLE and is_too_large
 
     @property
     def _is_very_sparse(self) -> bool:
@@ -440,5 +461,7 @@ def plan_for(design: Design, *inputs: Any, **fields: Any) -> Plan:
         hardware(),
         is_traced((design, inputs)),
         design.has_bands,
+        design.is_streamed,
+        min(device_bytes(), Plan.memory),
         **fields,
     )

@@ -96,6 +96,13 @@ class Problem(NamedTuple):
         features = design.shape[1]
         return self.columns(design, jnp.minimum(members, features - 1)) * (members < features)[:, None]
 
+    def of_columns(self, members: Array) -> "Problem":
+        """The problem of the columns at `members` alone, but for `kept`. Index D is padding."""
+        names = "mean", "spread", "scale", "loadings"
+        return self._replace(
+            **{name: jnp.take(getattr(self, name), members, -1, fill_value=0) for name in names}
+        )
+
     def restrict(self, design: Design, members: Array, brief: bool = False) -> tuple[Design, "Problem"]:
         """A design of some columns, and enough of its problem to multiply by it. Index D is padding.
 

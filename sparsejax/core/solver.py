@@ -11,6 +11,7 @@ import numpy as np
 from sparsejax.core.arguments import check_stopping
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.derivatives import Optimum
+from sparsejax.core.device.memory import as_size, device_bytes
 from sparsejax.core.lanes import progress_span
 from sparsejax.core.plan import Plan
 from sparsejax.core.stages import Stages, whole
@@ -23,6 +24,7 @@ class Solver(abc.ABC):
 
     takes_turns: ClassVar[bool] = False  # Whether a CPU does better to loop over a stack of X than to `vmap`.
     sweeps: ClassVar[bool] = False  # Whether it makes hundreds of passes over X, each with few vectors.
+    streams: ClassVar[bool] = False  # Whether it makes few enough passes for an X that is not on the device.
     denser: ClassVar[int] = -1  # 1 if larger values on its grid give denser models.
     matrix_free: ClassVar[bool] = False  # Whether it reads few columns of X, and so serves a large operator.
 
@@ -66,6 +68,12 @@ class Solver(abc.ABC):
         return data
 
     def require_columns(self, data: Data) -> None:
+        if data.design.is_streamed and not self.streams:
+            raise MemoryError(
+                f"This method needs X on the device, and {data.shape[0]:,} × {data.shape[1]:,} values do not "
+                f"fit in its {as_size(device_bytes())}. Pass fewer columns, or shard X over more devices. "
+                "The lasso family, greedy search, SuSiE, the garrotes and adaptive shrinkage take any size."
+            )
         if not (self.matrix_free or data.design.has_columns):
             raise ValueError(
                 "This method reads the columns of X, and the operator is too large to write out. Use the "
@@ -150,6 +158,10 @@ class Wrapper(Solver):
     @property
     def matrix_free(self) -> bool:  # type: ignore[override]
         return self.inner.matrix_free
+
+    @property
+    def streams(self) -> bool:  # type: ignore[override]
+        return self.inner.streams
 
     @property
     def pads_grid(self) -> bool:

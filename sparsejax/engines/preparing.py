@@ -13,6 +13,7 @@ from sparsejax.core.batch import Data
 from sparsejax.core.designs.base import Source
 from sparsejax.core.designs.blocks import BlockDiagonal
 from sparsejax.core.designs.placing import as_matrix, place
+from sparsejax.core.designs.stream import streaming
 from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.compiling import tracing
 from sparsejax.core.loss import Loss, Outcome
@@ -86,7 +87,8 @@ def to_device(
     kept = np.union1d(kept, X._kept) if isinstance(X, Source) else kept
     uses = (weights > 0).sum(axis=0) if fit_intercept else None
     pad = len(weights) == 1 or len(weights) * features <= LARGE_JOB
-    design, origin = place(X, dtype, uses, pad, long=loss.reads_moments and is_long(rows, features))
+    with streaming():
+        design, origin = place(X, dtype, uses, pad, long=loss.reads_moments and is_long(rows, features))
     y, weights = (pad_to(x, design.shape[:1]) for x in (y.T.reshape(len(weights), *outputs, rows), weights))
     y_origin = np.zeros(y.shape[:-1])
     if fit_intercept and loss.additive and isinstance(y, np.ndarray) and isinstance(weights, np.ndarray):

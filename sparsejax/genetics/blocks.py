@@ -66,7 +66,8 @@ def decompose(panel: Genotypes) -> Decomposed:
     means, spreads = copies / np.maximum(people - missing, 1), np.zeros(len(calls))
     size, minor = people - basis.shape[1], np.minimum(means, 2 - means) / 2
     few = min(people, ENOUGH_SAMPLES)
-    of_few = functools.partial(unit_columns, calls[:, : -(-few // coding.per_byte)], means, few, coding)
+    some = panel._view().subset(np.arange(few), np.arange(len(calls)))
+    of_few = functools.partial(unit_columns, some, means, few, coding)
 
     def adjusted(members: np.ndarray) -> np.ndarray:
         values = coding.unpack(calls[members], people).astype(np.float32)

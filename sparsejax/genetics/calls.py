@@ -9,8 +9,10 @@ import numpy as np
 from sparsejax.core.designs.base import Source
 from sparsejax.core.designs.packed import Coding
 from sparsejax.core.designs.sharded import Layout
+from sparsejax.core.device.memory import require_memory
 from sparsejax.data.tables import Table
 from sparsejax.genetics.labels import UNKNOWN, Labels
+from sparsejax.genetics.views import InMemory, View
 
 
 class Calls(Source):
@@ -19,10 +21,10 @@ class Calls(Source):
     ndim = 2
     dtype = np.dtype(np.float32)
 
-    _calls: Any  # (variants, samples / 4) bytes, padded further if they are on a mesh.
+    _calls: Any  # (variants, samples / 4) bytes, padded further if they are on a mesh; or a `View`.
     _covariates: Any  # (samples, C)
     _labels: Labels
-    _has_missing: bool
+    _has_missing: bool  # For a view, whether any may be.
     _coding: Coding
     _layout: Layout | None
 
@@ -81,6 +83,24 @@ class Calls(Source):
         genotypes.__dict__ = self.__dict__ | fields
         return genotypes
 
-    def _on_host(self) -> np.ndarray:
+    def _on_host(self) -> Any:
+        """The bytes, or a view that reads some when it is indexed."""
+        if isinstance(self._calls, View):
+            return self._calls
         variants, width = len(self._labels.variants["id"]), -(-len(self) // self._coding.per_byte)
         return np.asarray(self._calls)[:variants, :width]
+
+    def _view(self) -> View:
+        if isinstance(self._calls, View):
+            return self._calls
+        calls = self._on_host()
+        return View(InMemory(calls, len(self), self._coding), np.arange(len(calls)))
+
+    def _loaded(self) -> Self:
+        """With the calls of a view in memory."""
+        if not isinstance(self._calls, View):
+            return self
+        remedy = "Keep the files, and read them again with read_plink."
+        require_memory(2 * self._calls.size, np.uint8, f"A copy of {self}", remedy, host=True)
+        calls, has_missing = self._calls.load()
+        return self._replace(_calls=calls, _has_missing=has_missing, _layout=None)

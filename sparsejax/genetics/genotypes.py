@@ -1,7 +1,6 @@
 """The public matrix of genotype calls."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -9,10 +8,8 @@ import numpy as np
 from jax.sharding import NamedSharding
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.designs.packed import CALLS, DOSAGES
-from sparsejax.core.device.buckets import pad_to
-from sparsejax.core.device.hardware import hardware
-from sparsejax.core.device.memory import aligned_empty, require_memory
+from sparsejax.core.designs.packed import CALLS, DOSAGES, Coding
+from sparsejax.core.device.memory import fits_on_host, require_memory
 from sparsejax.data.columns import by_name
 from sparsejax.data.rows import id_levels, is_default
 from sparsejax.data.tables import as_array, column_labels, index_of
@@ -29,6 +26,7 @@ from sparsejax.genetics.labels import (
 )
 from sparsejax.genetics.placing import cohort_design, cohort_product
 from sparsejax.genetics.quality import variant_statistics
+from sparsejax.genetics.views import View
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,14 +36,15 @@ if TYPE_CHECKING:
 class Genotypes(Calls):
     """Allele counts at two bits each, with the names of their variants and samples.
 
-    Dosages, which come from `read_plink`, take a byte each.
+    Dosages take a byte each, and are kept to within 1/254.
 
     Every path function and estimator takes it as X, and `jit` as an argument. A missing call counts as its
     variant's mean over the training rows. `G[rows, columns]` takes slices, masks, positions or ids, and
     `numpy.asarray(G)` expands the matrix, with NaN for a missing call.
 
     Args:
-        calls: (samples, variants), each 0, 1 or 2. Anything negative, NaN or masked is missing.
+        calls: (samples, variants), each 0, 1 or 2, or a dosage between them. A negative whole number, NaN
+            or a masked entry is missing.
             A frame's labels serve as ids where no table is given.
         variants: a frame or dictionary with `id`, and any of `chromosome`, `position`, `counted_allele` and
             `other_allele`; or just the ids.
@@ -72,8 +71,10 @@ class Genotypes(Calls):
         if index is not None and samples is not None:
             check_frame("The rows of calls", index.get_level_values(-1), labels.samples["iid"])
         _refuse_centred(calls)
-        packed = from_bands(labels, lambda band: _checked(np.asarray(calls[:, band]), band.start).T)
-        self.__dict__ = packed.__dict__
+        packed = packing.pack_bands(
+            lambda band: _checked(np.asarray(calls[:, band]), band.start).T, *calls.shape
+        )
+        self.__dict__ = _assembled(labels, *packed).__dict__
 
     @property
     def variants(self) -> "pd.DataFrame":
@@ -147,20 +148,18 @@ class Genotypes(Calls):
 
         The sizes need not divide evenly. Covariates are not split. With several hosts, each makes this call.
         """
-        layout, calls = packing.layout_of(sharding), self._on_host()
-        block = packing.blocks(calls.shape, layout)[0]
-        require_memory(block.prod(), np.uint8, "Each shard of the calls", "Use a mesh of more devices.")
-        placed = packing.on_mesh(
-            layout, block, lambda at: pad_to(calls[at[0] :, at[1] :][: block[0], : block[1]], tuple(block))
-        )
-        return self._replace(_calls=placed, _layout=layout)
+        layout, view = packing.layout_of(sharding), self._view()
+        if not packing.fits_on_mesh(view, layout):
+            return self._replace(_calls=view, _layout=layout)
+        placed, has_missing = packing.on_mesh(view, layout)
+        return self._replace(_calls=placed, _has_missing=has_missing, _layout=layout)
 
     def __getitem__(self, key: Any) -> "Genotypes":
-        """A copy of some samples and variants, on the host. Covariates always come along."""
+        """Some samples and variants, with every covariate. Calls on disk, or very many, are not copied."""
         if isinstance(key, tuple) and len(key) != 2:
             raise IndexError("Index genotypes as G[rows] or G[rows, columns].")
         rows, columns = key if isinstance(key, tuple) else (key, slice(None))
-        old, calls = self._labels, self._on_host()
+        old = self._labels
         if getattr(columns, "dtype", None) == np.dtype(bool):
             columns = by_name("mask", columns, old.variants["id"], len(old.variants["id"]), "G")
         rows = locate(mask_by_id(old, rows), old.samples["iid"], "sample", old.samples["fid"])
@@ -175,16 +174,10 @@ class Genotypes(Calls):
             samples={name: values[rows] for name, values in old.samples.items()},
             gaps={name: gaps[rows] for name, gaps in old.gaps.items() if gaps[rows].any()},
         )
-        if self._coding == CALLS and np.array_equal(rows, np.arange(len(self))):
-            room = aligned_empty((len(columns), calls.shape[1]), np.uint8)
-            calls = np.take(calls, columns, 0, room, "clip")
-            bands = np.array_split(calls, 1 + calls.size // hardware().unpacked_calls)
-            has_missing = any(map(CALLS.any_missing, bands))
-            return self._replace(_calls=calls, _labels=labels, _has_missing=has_missing, _layout=None)
-        subset = from_bands(
-            labels, lambda band: self._coding.unpack(calls[columns[band]], len(self)).take(rows, axis=1)
-        )
-        return subset._replace(_covariates=np.asarray(self._covariates)[rows])
+        view, covariates = self._view().subset(rows, columns), np.asarray(self._covariates)[rows]
+        subset = self._replace(_calls=view, _covariates=covariates, _labels=labels)
+        is_light = not isinstance(self._calls, View) and fits_on_host(view.store.held + view.size)
+        return subset._loaded() if is_light else subset
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         dtype = dtype or (np.float64 if self._labels.covariates else self.dtype)
@@ -192,7 +185,7 @@ class Genotypes(Calls):
             raise ValueError("Genotypes expand only into a new array of floats, with NaN for a missing call.")
         remedy = "Pass the genotypes themselves, or expand a subset."
         require_memory(self.shape[0] * self.shape[1], dtype, f"Expanding {self}", remedy, host=True)
-        calls = self._coding.unpack(self._on_host(), len(self)).T
+        calls = self._coding.unpack(self._on_host()[:], len(self)).T
         expanded = np.concatenate([calls, self._covariates], axis=1, dtype=dtype)
         expanded[:, : calls.shape[1]][calls < 0] = np.nan
         for name, gaps in self._gaps.items():
@@ -205,22 +198,24 @@ class Genotypes(Calls):
         return f"Genotypes({len(self)} samples, {self.shape[1] - len(covariates)} variants{more})"
 
     def __getstate__(self) -> dict[str, Any]:
-        arrays = {"_calls": self._on_host(), "_covariates": np.asarray(self._covariates)}
+        own = self._loaded()
+        arrays = {"_calls": own._on_host(), "_covariates": np.asarray(self._covariates)}
         plain = {"_labels": vars(self._labels), "_layout": None, "_coding": self._coding == DOSAGES}
-        return self.__dict__ | arrays | plain
+        return own.__dict__ | arrays | plain
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         coding = DOSAGES if state.get("_coding") else CALLS
         self.__dict__ = state | {"_labels": Labels(**state["_labels"]), "_coding": coding}
 
     def tree_flatten(self) -> tuple[tuple[Any, Any], tuple[Any, ...]]:
-        return (self._calls, self._covariates), (self._labels, self._has_missing, self._coding, self._layout)
+        calls, view = (None, self._calls) if isinstance(self._calls, View) else (self._calls, None)
+        return (calls, self._covariates), (self._labels, self._has_missing, self._coding, self._layout, view)
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Any, ...], arrays: tuple[Any, Any]) -> Self:
         genotypes = object.__new__(cls)
-        genotypes._calls, genotypes._covariates = arrays
-        genotypes._labels, genotypes._has_missing, genotypes._coding, genotypes._layout = static
+        genotypes._labels, genotypes._has_missing, genotypes._coding, genotypes._layout, view = static
+        genotypes._calls, genotypes._covariates = arrays[0] if view is None else view, arrays[1]
         return genotypes
 
     def _place(self, dtype: Any, uses: Any | None, shape: tuple[int, int]) -> tuple[Design, Any]:
@@ -235,30 +230,36 @@ def make_labels(shape: tuple[int, int], variants: Any, samples: Any, autosomes: 
     return Labels(*tables, (), samples is not None, autosomes=autosomes)
 
 
-def from_bands(
-    labels: Labels, read: Callable[[slice], np.ndarray], sharding: NamedSharding | None = None
-) -> Genotypes:
-    """Genotypes of what `read` gives, as (variants, samples), for one band of variants after another."""
-    samples, layout = len(labels.samples["iid"]), None if sharding is None else packing.layout_of(sharding)
-    calls, has_missing, coding = packing.pack_bands(read, len(labels.variants["id"]), samples, layout)
+def from_view(labels: Labels, view: View, sharding: NamedSharding | None = None) -> Genotypes:
+    """Genotypes whose calls are in memory, or on the mesh, if they fit there."""
+    G = _assembled(labels, view, True, view.store.coding)
+    if sharding is not None:
+        return G.shard(sharding)
+    return G._loaded() if fits_on_host(view.size) else G
+
+
+def _assembled(labels: Labels, calls: Any, has_missing: bool, coding: Coding) -> Genotypes:
+    samples = len(labels.samples["iid"])
     if labels.autosomes is None:
-        count = count_autosomes(labels.variants["chromosome"], read, labels.samples.get("sex"))
+        chromosomes, sex = labels.variants["chromosome"], labels.samples.get("sex")
+        count = count_autosomes(chromosomes, lambda band: coding.unpack(calls[band], samples), sex)
         labels = dataclasses.replace(labels, autosomes=count)
-    return Genotypes.tree_unflatten((labels, has_missing, coding, layout), (calls, np.zeros((samples, 0))))
+    return Genotypes.tree_unflatten(
+        (labels, has_missing, coding, None, None), (calls, np.zeros((samples, 0)))
+    )
 
 
 def _checked(calls: np.ndarray, offset: int) -> np.ndarray:
     if calls.dtype == np.int8 and calls.max() <= 2:
         return calls
-    called = calls >= 0
-    if len(bad := np.argwhere(called & (calls != 0) & (calls != 1) & (calls != 2))):
+    if len(bad := np.argwhere((calls > 2) | ((calls < 0) & (calls != np.floor(calls))))):
         row, column = bad[0]
         raise ValueError(
-            f"calls holds {calls[row, column]} at row {row}, column {offset + column}. Pass 0, 1 or 2, and a "
-            "negative number for a missing call. Read dosages with read_plink, or fit them as an ordinary "
-            "array."
+            f"calls holds {calls[row, column]} at row {row}, column {offset + column}. Pass counts or "
+            "dosages from 0 to 2, and NaN or a negative whole number for a missing call. Fit centred or "
+            "scaled genotypes as an ordinary array."
         )
-    return np.where(called, calls, np.int8(-1)).astype(np.int8)
+    return np.where(calls >= 0, calls, np.int8(-1)).astype(np.float32 if calls.dtype.kind == "f" else np.int8)
 
 
 def _refuse_centred(calls: np.ndarray) -> None:

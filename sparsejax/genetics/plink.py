@@ -1,11 +1,10 @@
 """PLINK's binary files: .bed, .bim and .fam, or .pgen, .pvar and .psam."""
 
-import contextlib
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,20 +12,14 @@ from sparsejax.core.arguments import check_limit
 from sparsejax.core.lanes import take
 from sparsejax.data.tables import Table
 from sparsejax.genetics.bed import check_bed
-from sparsejax.genetics.genotypes import Genotypes, from_bands, make_labels
+from sparsejax.genetics.genotypes import Genotypes, from_view, make_labels
 from sparsejax.genetics.labels import Labels, locate, mask_by_id
+from sparsejax.genetics.plink_calls import FileSet, PlinkCalls
 from sparsejax.genetics.plink_tables import read_samples, read_variants
+from sparsejax.genetics.views import View
 
 FORMATS = ((".bed", ".bim", ".fam"), (".pgen", ".pvar", ".psam"))
 Prefix = str | os.PathLike[str]
-
-
-class FileSet(NamedTuple):
-    genotypes: Path
-    variant_file: Path
-    sample_file: Path
-    variants: Table
-    samples: Table
 
 
 def read_plink(
@@ -37,11 +30,11 @@ def read_plink(
     autosomes: int | None = None,
     sharding: Any = None,
 ) -> Genotypes:
-    """Read a PLINK 1 or 2 data set, a band of variants at a time, so that it is never expanded.
+    """Read a PLINK 1 or 2 data set. Calls that would take over half of the memory stay on disk.
 
     The counted allele is a .bim's first (A1), or a .pvar's ALT. Dosages are kept to within 1/254. Ids,
     chromosomes and alleles are kept as the text in the files. A variant with several ALT alleles has a column
-    for each. Those with a negative position are dropped, with a warning. This needs pgenlib: `pip install
+    for each. Those with a negative position are dropped, with a warning. A .pgen needs pgenlib: `pip install
     'sparsejax[plink]'`.
 
     Args:
@@ -54,11 +47,6 @@ def read_plink(
         sharding: as for `Genotypes.shard`. With several hosts each makes this call, and reads only the
             variants that its own devices hold.
     """
-    try:
-        import pgenlib
-    except ImportError as error:
-        raise ImportError("read_plink needs pgenlib: pip install 'sparsejax[plink]'.") from error
-
     check_limit("autosomes", autosomes, 1)
     prefixes = [prefix] if isinstance(prefix, str | os.PathLike) else list(prefix)
     if not prefixes:
@@ -74,23 +62,8 @@ def read_plink(
     if not len(rows) or not len(columns):
         raise ValueError(f"That leaves {len(rows)} samples and {len(columns)} variants. Keep one of each.")
     labels = make_labels((len(rows), len(columns)), take(table, columns), take(people, rows), autosomes)
-    starts = np.cumsum([0, *(len(files.variants["id"]) for files in sets)])
-    wanted, order = np.unique(rows, return_inverse=True)
-
-    with contextlib.ExitStack() as stack:
-        readers = [stack.enter_context(_open(pgenlib, files, wanted)) for files in sets]
-
-        def read(band: slice) -> np.ndarray:
-            records, alts, parts = table["record"][columns[band]], table["alt"][columns[band]], []
-            source = np.searchsorted(starts, records, "right") - 1
-            for run in np.split(np.arange(len(source)), np.flatnonzero(np.diff(source) | np.diff(alts)) + 1):
-                which, alt = source[run[0]], alts[run[0]]
-                own = records[run] - starts[which]
-                parts.append(_read(readers[which], sets[which], own, alt, len(wanted)))
-            values = parts[0] if len(parts) == 1 else np.concatenate(parts)
-            return values if np.array_equal(wanted, rows) else values.take(order, axis=1)
-
-        return from_bands(labels, read, sharding)
+    store = PlinkCalls(sets, table["record"][columns], table["alt"][columns])
+    return from_view(labels, View(store, np.arange(len(columns)), rows), sharding)
 
 
 def _read_tables(prefix: Path) -> FileSet:
@@ -154,35 +127,3 @@ def _columns(sets: list[FileSet], table: Table, wanted: Any) -> tuple[Table, np.
     if count := np.sum(table["position"][columns] < 0):
         warnings.warn(f"{count} variants in {where} have a negative position, and are dropped.", stacklevel=3)
     return table, columns[table["position"][columns] >= 0]
-
-
-def _open(pgenlib: Any, files: FileSet, samples: np.ndarray) -> Any:
-    alleles, count = files.variants["alleles"], len(files.samples["iid"])
-    options = {}
-    if alleles.max() > 2:
-        options["allele_idx_offsets"] = np.append(0, np.cumsum(alleles)).astype(np.uintp)
-    options |= {"sample_subset": samples.astype(np.uint32)} if len(samples) < count else {}
-    with _naming(files):
-        return pgenlib.PgenReader(os.fsencode(files.genotypes), count, len(alleles), **options)
-
-
-def _read(reader: Any, files: FileSet, variants: np.ndarray, alt: int, samples: int) -> np.ndarray:
-    """A variant with several ALT alleles has no dosages."""
-    calls = alt or files.genotypes.suffix.lower() == ".bed"
-    values = np.empty((len(variants), samples), np.int8 if calls else np.float32)
-    with _naming(files):
-        read = reader.read_list if calls else reader.read_dosages_list
-        read(variants.astype(np.uint32), values, allele_idx=max(alt, 1))
-    return values
-
-
-@contextlib.contextmanager
-def _naming(files: FileSet) -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        raise ValueError(
-            f"{files.genotypes} is truncated or damaged, or does not hold the {len(files.samples['iid']):,} "
-            f"samples in {files.sample_file} and the {len(files.variants['id']):,} variants in "
-            f"{files.variant_file}. The three files must come from one export. ({error})"
-        ) from None

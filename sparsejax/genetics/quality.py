@@ -1,27 +1,29 @@
 """Quality control of packed genotypes, as PLINK 2 counts it."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
 
 from sparsejax.core.designs.packed import CALLS, Coding
+from sparsejax.core.device.threads import in_threads
 from sparsejax.data.tables import Table
 from sparsejax.genetics.labels import Labels
+from sparsejax.genetics.views import bands_of
 
-BAND = 2**22  # Bytes that are counted at a time.
 HARD_CALL = 0.1  # The furthest that a dosage may be from a whole number, and count as that call.
 TIE = 1e-7  # In the logarithm of a chance.
 
 
-def variant_statistics(packed: np.ndarray, labels: Labels, coding: Coding) -> Table:
+def variant_statistics(packed: Any, labels: Labels, coding: Coding) -> Table:
     samples, chromosomes = len(labels.samples["iid"]), labels.chromosomes
     sex = np.asarray(labels.samples.get("sex", np.full(samples, np.nan)))
 
     def among(variants: np.ndarray, people: np.ndarray) -> np.ndarray:
         """The counts, with everyone else's calls made missing."""
         others = coding.pack(np.where(people, 0, -1)[None])
-        counts = count_calls(packed[variants] | others, samples, coding)
+        counts = count_calls(packed, samples, coding, np.flatnonzero(variants), others)
         counts[3] -= np.count_nonzero(~people)
         return counts
 
@@ -44,20 +46,31 @@ def variant_statistics(packed: np.ndarray, labels: Labels, coding: Coding) -> Ta
         return {"frequency": copies / alleles, "missing": missing / people, "hardy_weinberg_p": chance}
 
 
-def count_calls(packed: np.ndarray, samples: int, coding: Coding) -> np.ndarray:
-    """(5, variants) the calls of 0, 1 and 2, the missing ones, and the copies of the counted allele."""
+def count_calls(
+    packed: Any, samples: int, coding: Coding, only: Any = None, hidden: Any = None
+) -> np.ndarray:
+    """(5, variants) the calls of 0, 1 and 2, the missing ones, and the copies of the counted allele.
+
+    The bytes may be a view. They are of the variants at `only`, if given, with the bits of `hidden` set.
+    """
     count = _count_calls if coding == CALLS else functools.partial(_count_dosages, coding)
-    bands = np.array_split(packed, min(len(packed), 1 + packed.size // BAND))
-    return np.concatenate([count(band, samples) for band in bands], axis=1)
+
+    def of_band(band: slice) -> np.ndarray:
+        return count(packed[band] if only is None else packed[only[band]] | hidden, samples)
+
+    bands = [band for band in bands_of(packed) if only is None or band.start < len(only)]
+    return np.concatenate(in_threads(of_band, bands), axis=1)
 
 
 def _count_calls(packed: np.ndarray, samples: int) -> np.ndarray:
-    words = np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8))).view(np.uint64)
-    low, high = (bits & np.uint64(0x5555555555555555) for bits in (words, words >> 1))
-    odd, large, missing = (
-        np.bitwise_count(bits).sum(axis=1, dtype=np.float64) for bits in (low, high, low & high)
+    words = np.zeros((len(packed), -(-packed.shape[1] // 8)), np.uint64)
+    words.view(np.uint8)[:, : packed.shape[1]] = packed
+    high = (words >> 1) & np.uint64(0x5555555555555555)
+    every, large, missing = (
+        np.bitwise_count(bits).sum(axis=1, dtype=np.uint32).astype(float)
+        for bits in (words, high, words & high)
     )
-    one, two = odd - missing, large - missing
+    one, two = every - large - missing, large - missing
     return np.stack([samples - one - two - missing, one, two, missing, one + 2 * two])
 
 

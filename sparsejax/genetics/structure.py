@@ -10,6 +10,7 @@ import numpy as np
 from sparsejax.core.arguments import check_count
 from sparsejax.core.designs.packed import Coding
 from sparsejax.core.designs.placing import place
+from sparsejax.core.designs.stream import streaming
 from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.hardware import beside
@@ -40,7 +41,9 @@ def prune(G: Calls, r2: float, window: int, most_samples: float = np.inf) -> np.
     calls, samples, variants = G._on_host(), len(G), G._labels.variants
     if samples > most_samples:
         whole = samples // G._coding.per_byte
-        calls = calls.take(np.linspace(0, whole - 1, int(most_samples) // G._coding.per_byte).astype(int), 1)
+        chosen = np.linspace(0, whole - 1, int(most_samples) // G._coding.per_byte).astype(int)
+        rows = (G._coding.per_byte * chosen[:, None] + np.arange(G._coding.per_byte)).ravel()
+        calls = G._view().subset(rows, np.arange(len(calls))).load()[0]
         samples = int(most_samples)
     *_, missing, copies = count_calls(calls, samples, G._coding)
     means = copies / np.maximum(samples - missing, 1)
@@ -64,8 +67,9 @@ def principal_components(G: Calls, count: int, pruned: bool) -> tuple[np.ndarray
             f"variants, not {count}. Ask for fewer{', or pass prune=False' * pruned}."
         )
     G = G._without_covariates() if used.all() else G[:, used]._without_covariates()
-    design, origin = place(G, np.float32, np.ones(len(G), int), pad=True)
-    with beside(design):
+    with streaming():
+        design, origin = place(G, np.float32, np.ones(len(G), int), pad=True)
+    with beside(design), streaming():
         weights = pad_to(np.ones((1, len(G)), np.float32), design.shape[:1])
         problems = make_problems(design, 0 * weights, weights, np.zeros(0, np.int32), True)
         design, problem = design.with_common_mean(problems.mean), take(jax.device_get(problems), 0)
@@ -88,7 +92,7 @@ def principal_components(G: Calls, count: int, pruned: bool) -> tuple[np.ndarray
 
 
 def unit_columns(
-    calls: np.ndarray, means: np.ndarray, samples: int, coding: Coding, index: np.ndarray
+    calls: Any, means: np.ndarray, samples: int, coding: Coding, index: np.ndarray
 ) -> np.ndarray:
     """(variants, samples), centred and of unit length. Each variant has a table of what a byte holds."""
     codes = np.arange(coding.missing + 1)

@@ -31,6 +31,9 @@ from sparsejax.core.stages import Stages
 from sparsejax.engines.posterior.stepwise import InclusionOdds, correlations, eliminate, least_squares
 
 FEWEST, PER_EFFECT = 1024, 8
+FOLDS = 6  # Of a plain call, with the fit on all rows. Each holds its candidates.
+
+_of_columns = kernel()(Problem.of_columns)
 
 
 class Screened(NamedTuple):
@@ -148,8 +151,12 @@ def _choose(design: Design, problem: Problem, large: np.ndarray, offset: np.ndar
 
 def _narrow(batch: Batch, problem: Problem, candidates: np.ndarray) -> Batch:
     """A batch of one problem, on those columns alone."""
-    kept = np.searchsorted(candidates, problem.kept)
-    design, problems = _restrict(batch.design, problem, candidates, kept)
+    kept: Any = np.searchsorted(candidates, problem.kept)
+    if plan_for(batch.design, problems=FOLDS).keeps_packed:
+        problems = take(_of_columns(problem, candidates)._replace(kept=kept), None)
+        design = batch.design.resident(candidates).with_common_mean(problems.mean)
+    else:
+        design, problems = _restrict(batch.design, problem, candidates, kept)
     shape = batch.data.shape[0], len(candidates)
     data = dataclasses.replace(batch.data, shape=shape, design=design, kept=kept, names=None)
     return Batch(data, problems, batch.targets[:1], staged=batch.staged)
@@ -158,11 +165,6 @@ def _narrow(batch: Batch, problem: Problem, candidates: np.ndarray) -> Batch:
 @kernel()
 def _restrict(design: Design, problem: Problem, members: Array, kept: Array) -> tuple[Dense, Problem]:
     columns = design.columns(members, problem.mean)
-    narrow = problem._replace(
-        mean=jnp.zeros(len(members), design.dtype),
-        spread=problem.spread[members],
-        scale=norm(problem.project(problem.root_weight * columns)) * problem.free[members],
-        kept=kept,
-        loadings=problem.loadings[:, members],
-    )
+    scale = norm(problem.project(problem.root_weight * columns)) * problem.free[members]
+    narrow = problem.of_columns(members)._replace(mean=jnp.zeros_like(scale), scale=scale, kept=kept)
     return Dense(columns), take(narrow, None)

@@ -108,7 +108,7 @@ def garrote_path(
 class Garrote(MeanField):
     """The garrote as a solver."""
 
-    result = GarrotePath
+    result, streams = GarrotePath, True
 
     def points_held(self, plan: Plan) -> int:
         return 4 * FIELD_STAGE  # Two states for each point of a stage, and two fields of its result.

@@ -96,7 +96,7 @@ def forward_path(
 class SubsetSolver(Solver):
     """What the solvers of a `GreedyPath` have in common."""
 
-    matrix_free = True
+    matrix_free = streams = True
 
     def optimum(self, batch: Batch, grid: Any) -> Refit:
         return Refit(batch.problems)

@@ -142,7 +142,7 @@ def is_small(design: Design) -> bool:
 class ShrinkageSampler(MonteCarlo):
     """For the squared loss or the probit."""
 
-    disagreement = 0.02
+    disagreement, streams = 0.02, True
 
     gamma_offset: Any
     annotations: np.ndarray | None  # (D, A)

@@ -106,7 +106,7 @@ def susie(
 class Susie(Iterative):
     """SuSiE as a solver."""
 
-    sweeps = True
+    sweeps = streams = True
 
     effects: int
     noise_variance: Any

@@ -235,7 +235,7 @@ def _predict(design: Design, mean: Array, coef: Array, intercept: Array) -> Arra
         return lax.map(one, (coef, mean, used))
 
     large = design.entries >= hardware().wide_block_entries and design.shape[1] >= 16 * FEW_COLUMNS[-1]
-    if not (large and design.has_columns):
+    if not (large and design.has_columns) or design.is_streamed:  # That reads only the columns in use.
         return from_all() + intercept[..., None]
     used = (coef != 0).reshape(len(coef), -1, coef.shape[-1]).any(axis=1)
     ways: list[Any] = [*(functools.partial(from_few, count) for count in FEW_COLUMNS), from_all]

@@ -4,6 +4,8 @@ import abc
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -42,6 +44,11 @@ class Design(Pytree, abc.ABC):
     def is_sharded(self) -> bool:
         """Whether it, or any design that it holds, is split over a mesh."""
         return any(part.is_sharded for part in vars(self).values() if isinstance(part, Design))
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether a product reads it, or any design that it holds, from the host or from disk."""
+        return any(part.is_streamed for part in vars(self).values() if isinstance(part, Design))
 
     @property
     def has_bands(self) -> bool:
@@ -104,6 +111,10 @@ class Divisible(Design):
     @abc.abstractmethod
     def merge_moments(self, parts: Array) -> tuple[Array, Array]:
         """The moments, from the contributions (blocks, sums, D) of all rows."""
+
+    def subset(self, index: Array) -> "Divisible":
+        """The columns at `index` (K,), on the device. An index of D gives zeros."""
+        return jax.tree.map(lambda leaf: jnp.take(leaf, index, axis=0, fill_value=0), self)
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         return self.merge_moments(self.partial_moments(weights)[None])

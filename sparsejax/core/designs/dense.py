@@ -238,7 +238,7 @@ def dense_design(
     if isinstance(X, Array) or isinstance(anchors, Array):
         transposed, origin = _shift(X, anchors, np.dtype(dtype), shape)
         return Dense(transposed), origin
-    typical = np.zeros(X.shape[1]) if anchors is None else np.median(X[anchors].astype(np.float64), axis=0)
+    typical = typical_row(X, anchors)
     place = functools.partial(_from_host, X, typical, dtype, shape, absent, as_it_stands)
     design = (
         OnHost(X, typical, shape, np.dtype(dtype), functools.cache(place))
@@ -246,6 +246,10 @@ def dense_design(
         else place()
     )
     return design, pad_to(typical, shape[1:])
+
+
+def typical_row(X: np.ndarray, anchors: Any | None) -> np.ndarray:
+    return np.zeros(X.shape[1]) if anchors is None else np.median(X[anchors].astype(np.float64), axis=0)
 
 
 def _from_host(

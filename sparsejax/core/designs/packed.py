@@ -1,4 +1,4 @@
-"""Two bits a call or a byte a dosage, decoded a block of variants at a time inside every operation.
+"""Two bits a call or a byte a dosage, decoded a tile at a time inside every operation.
 
 A byte of calls holds four consecutive samples of one variant, the first in its lowest bits. The codes 0, 1
 and 2 are allele counts, and 3 is a missing call. Decoding into sample order is several times slower than
@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sparsejax.core.designs.base import Design, Divisible
+from sparsejax.core.designs.base import Divisible
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.linalg import divide, inner, matmul, root
 from sparsejax.core.pytree import static
@@ -91,37 +91,40 @@ class Packed(Divisible):
         return self.origin.dtype
 
     def multiply(self, coef: Array, mean: Array) -> Array:
-        def add(totals: Planes, start: Array, fresh: Array) -> Planes:
-            part = fresh * self._slice(coef, start, -1)
-            for factor, planes in self._terms(mean, start):
-                totals = [total + matmul(factor * part, x) for total, x in zip(totals, planes, strict=True)]
-            return totals
+        def write(products: Array, byte: Array, _: Array) -> Array:
+            def add(totals: Planes, start: Array, fresh: Array) -> Planes:
+                part = fresh * self._slice(coef, start, -1)
+                for factor, planes in self._terms(mean, start, byte):
+                    totals = [
+                        total + matmul(factor * part, x) for total, x in zip(totals, planes, strict=True)
+                    ]
+                return totals
 
-        zeros = jnp.zeros((*coef.shape[:-1], self.calls.shape[1]), self.dtype)
-        return _interleave(self._fold(add, [zeros] * self.coding.per_byte))
+            zeros = jnp.zeros((*coef.shape[:-1], self._band_size), self.dtype)
+            band = _interleave(_fold(add, [zeros] * self.coding.per_byte, self._block_size, self.shape[1]))
+            return lax.dynamic_update_slice_in_dim(products, band, self.coding.per_byte * byte, -1)
+
+        zeros = jnp.zeros((*coef.shape[:-1], self.shape[0]), self.dtype)
+        return _fold(write, zeros, self._band_size, self.calls.shape[1])
 
     def correlate(self, vectors: Array, mean: Array) -> Array:
-        parts = self._split(vectors)
+        def of_tile(start: Array, byte: Array, parts: Planes) -> Any:
+            return sum(factor * _inner(planes, parts) for factor, planes in self._terms(mean, start, byte))
 
-        def of_block(start: Array) -> Any:
-            return sum(factor * _inner(planes, parts) for factor, planes in self._terms(mean, start))
-
-        return self._map(of_block, vectors.shape[:-1])
+        return self._sum(of_tile, vectors, vectors.shape[:-1])
 
     def columns(self, index: Array, mean: Array) -> Array:
         codes = (self.calls[index].astype(jnp.int32)[..., None] >> self.coding.shifts) & self.coding.missing
         return self._values(lax.collapse(codes, codes.ndim - 2), self.origin[index], mean[index][..., None])
 
     def partial_moments(self, weights: Array) -> Array:
-        parts, total = self._split(weights), jnp.sum(weights)
-
-        def of_block(start: Array) -> Array:
-            values, missing = self._block(start)
-            everyone = jnp.full(self._block_size, total)
+        def of_tile(start: Array, byte: Array, parts: Planes) -> Array:
+            values, missing = self._tile(start, byte)
+            everyone = jnp.full(self._block_size, jnp.sum(jnp.stack(parts)))
             called = _inner([1 - x for x in missing], parts) if self.has_missing else everyone
             return jnp.stack([_inner(values, parts), _inner([x**2 for x in values], parts), called, everyone])
 
-        return self._map(of_block, (4,))
+        return self._sum(of_tile, weights, (4,))
 
     def merge_moments(self, parts: Array) -> tuple[Array, Array]:
         sums, squares, called, everyone = parts.sum(axis=0)
@@ -129,13 +132,17 @@ class Packed(Divisible):
         return mean, root(squares + (everyone - called) * mean**2)
 
     @property
-    def _block_size(self) -> int:
-        """On a CPU, a decoded plane of this many variants stays in the cache."""
-        rows, features = self.shape
-        return min(features, max(16, hardware().packed_block // rows))
+    def _band_size(self) -> int:
+        """In bytes. On a CPU, the lanes' vectors for so many samples stay in the cache."""
+        width = self.calls.shape[1]
+        return -(-width // max(1, round(width * self.coding.per_byte / hardware().packed_band)))
 
-    def _split(self, vectors: Array) -> Planes:
-        return [vectors[..., k :: self.coding.per_byte] for k in range(self.coding.per_byte)]
+    @property
+    def _block_size(self) -> int:
+        """So does a decoded plane of this many variants."""
+        return min(
+            self.shape[1], max(16, hardware().packed_block // (self.coding.per_byte * self._band_size))
+        )
 
     def _slice(self, array: Array, start: Array, axis: int = 0) -> Array:
         return lax.dynamic_slice_in_dim(array, start, self._block_size, axis)
@@ -145,40 +152,55 @@ class Packed(Divisible):
         values = (codes.astype(self.dtype) - self.coding.steps * origin[..., None]) / self.coding.steps
         return jnp.where(codes == self.coding.missing, fill, values) if self.has_missing else values
 
-    def _block(self, start: Array, fill: Any = 0) -> tuple[Planes, Planes]:
-        """The values, with `fill` for a missing call, and the indicator of those."""
-        calls, origin = self._slice(self.calls, start).astype(jnp.int32), self._slice(self.origin, start)
+    def _tile(self, start: Array, byte: Array, fill: Any = 0) -> tuple[Planes, Planes]:
+        """A block's values in a band, with `fill` for a missing call; and the indicator of those."""
+        calls = lax.dynamic_slice(self.calls, (start, byte), (self._block_size, self._band_size))
+        calls, origin = calls.astype(jnp.int32), self._slice(self.origin, start)
         planes = [(calls >> shift) & self.coding.missing for shift in self.coding.shifts.tolist()]
         missing = [(codes == self.coding.missing).astype(self.dtype) for codes in planes]
         return [self._values(codes, origin, fill) for codes in planes], missing
 
-    def _terms(self, mean: Array, start: Array) -> list[tuple[Any, Planes]]:
-        """A block with its missing calls filled in, as a sum of matrices with a factor for each variant."""
+    def _terms(self, mean: Array, start: Array, byte: Array) -> list[tuple[Any, Planes]]:
+        """A tile with its missing calls filled in, as a sum of matrices with a factor for each variant."""
         mean = self._slice(mean, start)
         if self.one_mean or not self.has_missing:
-            return [(1, self._block(start, mean[:, None])[0])]
-        return list(zip((1, mean), self._block(start), strict=True))
+            return [(1, self._tile(start, byte, mean[:, None])[0])]
+        return list(zip((1, mean), self._tile(start, byte), strict=True))
 
-    def _fold(self, step: Callable[[Any, Array, Array], Any], state: Any) -> Any:
-        """Pass `state` through `step(state, start, fresh)` for each block of variants.
+    def _sum(self, of_tile: Callable[..., Array], vectors: Array, leading: tuple[int, ...]) -> Array:
+        """(*leading, D) the sum over bands of `of_tile(start, byte, the planes of the vectors there)`."""
+        count, features = self.coding.per_byte, self.shape[1]
 
-        The last block overlaps the one before it, and `fresh` is false for the variants that it repeats.
-        """
-        size, features = self._block_size, self.shape[1]
+        def add(total: Array, byte: Array, fresh: Array) -> Array:
+            band = lax.dynamic_slice_in_dim(vectors, count * byte, count * self._band_size, -1)
+            parts = [jnp.where(fresh, band[..., k::count], 0) for k in range(count)]
 
-        # Reverse mode would otherwise keep every decoded block, which is the dense matrix.
-        @functools.partial(jax.checkpoint, prevent_cse=False)
-        def visit(block: Array, state: Any) -> Any:
-            start = jnp.minimum(block * size, features - size)
-            return step(state, start, start + jnp.arange(size) >= block * size)
+            def fill(out: Array, start: Array, _: Array) -> Array:
+                return lax.dynamic_update_slice_in_dim(
+                    out, jnp.moveaxis(of_tile(start, byte, parts), -1, 0), start, 0
+                )
 
-        return lax.fori_loop(0, -(-features // size), visit, state)
+            return total + _fold(fill, jnp.zeros_like(total), self._block_size, features)
 
-    def _map(self, function: Callable[[Array], Array], leading: tuple[int, ...]) -> Array:
-        def fill(out: Array, start: Array, _: Array) -> Array:
-            return lax.dynamic_update_slice_in_dim(out, jnp.moveaxis(function(start), -1, 0), start, 0)
+        zeros = jnp.zeros((features, *leading), self.dtype)
+        return jnp.moveaxis(_fold(add, zeros, self._band_size, self.calls.shape[1]), 0, -1)
 
-        return jnp.moveaxis(self._fold(fill, jnp.zeros((self.shape[1], *leading), self.dtype)), 0, -1)
+
+def _fold(step: Callable[[Any, Any, Any], Any], state: Any, size: int, length: int) -> Any:
+    """Pass `state` through `step(state, start, fresh)` for each piece of this `size`.
+
+    The last piece overlaps the one before it, and `fresh` is false for what it repeats.
+    """
+    if size == length:
+        return step(state, jnp.int32(0), np.True_)
+
+    # Reverse mode would otherwise keep every decoded tile, which is the dense matrix.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def visit(piece: Array, state: Any) -> Any:
+        start = jnp.minimum(piece * size, length - size).astype(jnp.int32)
+        return step(state, start, start + jnp.arange(size) >= piece * size)
+
+    return lax.fori_loop(0, -(-length // size), visit, state)
 
 
 def _interleave(planes: Planes) -> Array:
@@ -188,88 +210,3 @@ def _interleave(planes: Planes) -> Array:
 def _inner(block: Planes, vectors: Planes) -> Array:
     products = functools.reduce(jnp.add, map(inner, block, vectors))
     return jnp.moveaxis(products, 0, -1)
-
-
-class Cohort(Design):
-    """Calls, cut or padded to the design's shape, with any covariates after the last variant."""
-
-    kind, fills = "packed", True
-
-    calls: Design  # Zeros after the last variant.
-    covariates: Design | None
-    variants: Any  # Not static, so that cohorts of nearly the same shape share their programs.
-    samples: int = static()
-    features: int = static()
-    means: Array | None = None  # (P, D), all alike. If given, they replace the operations' `mean`.
-
-    def with_common_mean(self, means: Array) -> "Cohort":
-        """This halves the cost of missing calls."""
-
-        def tell(packed: Packed) -> Packed:
-            return packed._replace(one_mean=packed.has_missing)
-
-        calls = jax.tree.map(tell, self.calls, is_leaf=lambda node: isinstance(node, Packed))
-        unchanged = len({jax.tree.structure(calls), jax.tree.structure(self.calls)}) == 1
-        return self if unchanged else self._replace(calls=calls, means=means)
-
-    def brief_columns(self, index: Array, mean: Array) -> tuple[Design | None, Array]:
-        """They stay packed, since decoding into the order of the samples is several times slower."""
-        if not isinstance(calls := self.calls, Packed):
-            return None, mean[index]
-        own = jnp.minimum(index, calls.shape[1] - 1)
-        calls = calls._replace(calls=calls.calls[own], origin=calls.origin[own])
-        means = None if self.means is None else self.means[:1, index]
-        return Cohort(calls, None, len(index), self.samples, len(index), means), mean[index]
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.samples, self.features
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.calls.dtype
-
-    def multiply(self, coef: Array, mean: Array) -> Array:
-        product = self.calls.multiply(self._of_calls(coef), self._fill(mean))[..., : self.samples]
-        if self.covariates is None:
-            return product
-        return product + self.covariates.multiply(inner(coef, self._places(self.covariates.shape[1])), mean)
-
-    def correlate(self, vectors: Array, mean: Array) -> Array:
-        products = self.calls.correlate(_pad(vectors, self.calls.shape[0]), self._fill(mean))
-        of_covariates = None if self.covariates is None else self.covariates.correlate(vectors, mean)
-        return self._join(products, of_covariates)
-
-    def columns(self, index: Array, mean: Array) -> Array:
-        index = jnp.asarray(index)
-        calls = self.calls.columns(jnp.minimum(index, self.calls.shape[1] - 1), self._fill(mean))
-        if self.covariates is None:
-            return calls[..., : self.samples]
-        own = (index >= self.variants) & (index < self.variants + self.covariates.shape[1])
-        covariates = self.covariates.columns(jnp.maximum(index - self.variants, 0), mean)
-        return jnp.where(own[..., None], covariates, calls[..., : self.samples])
-
-    def moments(self, weights: Array) -> tuple[Array, Array]:
-        mean, magnitude = self.calls.moments(_pad(weights, self.calls.shape[0]))
-        more = (None, None) if self.covariates is None else self.covariates.moments(weights)
-        return self._join(mean, more[0]), self._join(magnitude, more[1])
-
-    def _fill(self, mean: Array) -> Array:
-        return self._of_calls(mean if self.means is None else self.means[0])
-
-    def _of_calls(self, values: Array) -> Array:
-        return _pad(values, self.calls.shape[1])
-
-    def _join(self, calls: Array, covariates: Array | None) -> Array:
-        calls = _pad(calls, self.features)
-        return calls if covariates is None else calls + matmul(covariates, self._places(covariates.shape[-1]))
-
-    def _places(self, count: int) -> Array:
-        """(C, D) one-hot. A dynamic slice would do, but its derivative is not well typed on a mesh."""
-        return (jnp.arange(self.features) == self.variants + jnp.arange(count)[:, None]).astype(self.dtype)
-
-
-def _pad(vectors: Array, length: int) -> Array:
-    """Cut or extend the last axis."""
-    vectors = vectors[..., :length]
-    return jnp.pad(vectors, [(0, 0)] * (vectors.ndim - 1) + [(0, length - vectors.shape[-1])])

@@ -1,5 +1,6 @@
 """From any kind of X that a caller may pass to its design on the device, and to predictions."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,14 +14,15 @@ from jax import Array
 from sparsejax.core.arguments import on_host
 from sparsejax.core.designs.base import Design, Source
 from sparsejax.core.designs.blocks import BlockDiagonal
-from sparsejax.core.designs.dense import HOST_BAND, OnHost, anchor_rows, dense_design
+from sparsejax.core.designs.dense import HOST_BAND, OnHost, anchor_rows, dense_design, typical_row
 from sparsejax.core.designs.identity import Identity
 from sparsejax.core.designs.operator import Operator
 from sparsejax.core.designs.sharded import layout_of, shard_dense
 from sparsejax.core.designs.sparse import sparse_design
+from sparsejax.core.designs.streamed import ArrayStream
 from sparsejax.core.device.buckets import SMALL, padded_shape, padded_side
-from sparsejax.core.device.compiling import kernel
-from sparsejax.core.device.memory import require_memory
+from sparsejax.core.device.compiling import kernel, tracing
+from sparsejax.core.device.memory import fits_on_device, require_memory
 from sparsejax.core.linalg import inner
 from sparsejax.data.tables import as_array, as_sparse, is_traced
 
@@ -58,6 +60,13 @@ def place(X: Any, dtype: Any, uses: Any | None, pad: bool = False, long: bool = 
         return sparse_design(X, dtype, np.ones(X.shape[0], int) if is_traced(uses) else uses, shape)
     anchors, layout = None if uses is None else anchor_rows(uses), layout_of(X)
     absent = np.flatnonzero(uses == 0) if isinstance(uses, np.ndarray) else ()
+    if isinstance(X, np.ndarray) and not (
+        fits_on_device(X.size * np.dtype(dtype).itemsize) or is_traced(anchors)
+    ):
+        origin = typical_row(X, anchors)
+        stream = ArrayStream(X, origin, dtype)
+        waiting = OnHost(X, origin, X.shape, np.dtype(dtype), functools.cache(stream.design))
+        return waiting if long and not tracing() else stream.design(), origin
     require_memory(
         math.prod(X.shape) / math.prod(layout.counts if layout else ()),
         dtype,

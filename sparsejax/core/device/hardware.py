@@ -51,6 +51,9 @@ class Hardware(NamedTuple):
     fast_float64: bool  # If not, estimators do what they can in float32.
     compiler_options: tuple[tuple[str, Any], ...]
     has_float64: bool = True  # If not, work that needs it goes to the host.
+    packed_band: int = 3072  # Samples of packed calls that are decoded together.
+    streamed_bytes: int = 2**24  # Of a block of an X that is not on the device.
+    share_for_x: float = 0.5  # Of the device's memory. A larger X is streamed.
     unpacked_calls: int = 2**23  # Genotypes that the host holds unpacked at a time.
     fewest_candidates: int = 4096  # Columns of a huge X that a lasso's stage is solved on.
     memory_bytes: float = math.inf  # What a fit may count on, if that is less than the machine has.
@@ -125,6 +128,9 @@ ACCELERATOR = Hardware(
     screened_entries=2**26,
     shares_memory=False,
     fast_float64=False,
+    packed_band=2**20,
+    streamed_bytes=2**28,
+    share_for_x=0.8,
     compiler_options=(
         ("xla_gpu_autotune_level", 0),  # The autotuner tries each product on a copy of its operands.
         ("xla_gpu_enable_triton_gemm", False),  # Its kernels need that tuning, and cuBLAS's do not.

@@ -47,6 +47,16 @@ def device_bytes() -> float:
     return min(own, hardware().memory_bytes) if own else host_bytes()
 
 
+def fits_on_device(count: float) -> bool:
+    """Whether an X of this many bytes leaves room for a fit."""
+    return count <= hardware().share_for_x * device_bytes()
+
+
+def fits_on_host(count: float) -> bool:
+    """The same, where the other half is left to the fit and to other programs."""
+    return count <= min(hardware().share_for_x, 0.5) * host_bytes()
+
+
 def held_bytes(arrays: Any) -> int:
     """What the arrays of a pytree take on one device."""
 
@@ -68,8 +78,8 @@ def require_memory(entries: float, dtype: DTypeLike, what: str, remedy: str, hos
     needed, limit = entries * np.dtype(dtype).itemsize, host_bytes() if host else device_bytes()
     if needed > limit:
         raise MemoryError(
-            f"{what} needs at least {_size(needed)}, and the {'machine' if host else 'device'} has "
-            f"{_size(limit)}. {remedy}"
+            f"{what} needs at least {as_size(needed)}, and the {'machine' if host else 'device'} has "
+            f"{as_size(limit)}. {remedy}"
         )
 
 
@@ -89,5 +99,5 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-def _size(count: float) -> str:
+def as_size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e8 else f"{count / 1e6:.2g} MB"

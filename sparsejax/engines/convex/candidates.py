@@ -102,8 +102,7 @@ def _correlate(design: Design, tasks: Task, residuals: Array) -> Array:
 
 @kernel()
 def _restrict(design: Design, tasks: Task, start: Array, members: Array) -> tuple[Design, Task, Array]:
-    by_feature = {name: getattr(tasks.problem, name) for name in ("mean", "spread", "scale", "loadings")}
-    problems = tasks.problem._replace(**{name: field[..., members] for name, field in by_feature.items()})
+    problems = tasks.problem.of_columns(members)
     penalties = jax.vmap(lambda penalty: penalty.restrict(members))(tasks.penalty)
     narrow = take(tasks.problem, 0).restrict(design, members, brief=True)[0]
     return narrow, tasks._replace(problem=problems, penalty=penalties), start[..., members]

@@ -78,17 +78,17 @@ class GradientRounds(ByGradients):
     def work(
         self, design: Design, tasks: Task, windows: Window, last: LastRound, capacity: int
     ) -> tuple[Answer, LastRound]:
-        members = _shared_members(windows) if self.resident else None
+        members = _shared_members(windows, self.resident) if self.resident else None
         resident = None if members is None else Resident(design.resident(members), members)
         return _work(design, tasks, windows, last, resident, self.steps, capacity, self.in_turns)
 
 
-def _shared_members(windows: Window) -> np.ndarray | None:
-    """What any problem uses or nearly should, padded with D; or None if that is a large part of X."""
+def _shared_members(windows: Window, most: int) -> np.ndarray | None:
+    """What any problem uses or nearly should, padded with D; or None if that is over the `most`."""
     wanted = ((np.asarray(wait(windows.score)) > NEARLY) | np.asarray(windows.used)).any(axis=0)
     members = np.flatnonzero(wanted).astype(np.int32)
     capacity = round_up(len(members), 1, SMALLEST_GRADIENT_SET)
-    return pad_to(members, (capacity,), len(wanted)) if 2 * capacity <= len(wanted) else None
+    return pad_to(members, (capacity,), len(wanted)) if capacity <= most else None
 
 
 @kernel(static=("problems", "capacity"))
@@ -112,7 +112,7 @@ def _work(
         coef, motion = _resume(task, window, last)
         if resident is not None:
             (own, members), buffers = resident, None
-            problem = task.problem._replace(scale=_at(task.problem.scale, members))
+            problem = task.problem.of_columns(members)
             columns = _products(own, problem, task.penalty.restrict(members))
         elif capacity < design.shape[1]:
             members = strongest(jnp.where(window.used, jnp.inf, window.score), capacity)

@@ -40,7 +40,7 @@ class Stage(NamedTuple):
 class ConvexSolver(Resumable, Iterative):
     """A subclass makes its `tasks` and its `result`."""
 
-    matrix_free = True
+    matrix_free = streams = True
 
     @abc.abstractmethod
     def tasks(self, batch: Batch) -> Task:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from sparsejax.core.arguments import check_choice
 from sparsejax.genetics import covariates, scoring
 from sparsejax.genetics.genotypes import Genotypes
 from sparsejax.genetics.matching import why_unmatched
@@ -13,6 +14,20 @@ from sparsejax.genetics.matching import why_unmatched
 
 class OnGenotypes:
     """What a model can do once it has been fitted on genotypes."""
+
+    def genetic_score(self: Any, G: Genotypes, *, absent: str = "error") -> pd.Series | pd.DataFrame:
+        """The variants' part of the linear predictor, by sample id. G needs no covariates.
+
+        It is the sum of each coefficient times its count, with no intercept. With many targets or classes it
+        is a frame, with a column for each. Variants are matched, and `absent` is read, as in `predict`.
+        """
+        check_is_fitted(self)
+        check_choice("absent", absent, ("error", "mean"))
+        scores = scoring.score(_genotypes(G), weights_of(self), absent == "mean")
+        index = None if G._ids is None else pd.Index(G._ids["iid"], name="iid")
+        if self.coef_.ndim == 1:
+            return pd.Series(scores[:, 0], index, name="genetic_score")
+        return pd.DataFrame(scores, index, self._row_labels()[1])
 
     def write_scores(self: Any, file: Any) -> None:
         """Write every variant's coefficient, for `plink2 --score file 1 2 header-read cols=+scoresums`.
@@ -35,9 +50,7 @@ class OnGenotypes:
         """
         check_is_fitted(self)
         weights = weights_of(self)
-        if not isinstance(G, Genotypes):
-            raise TypeError(f"G is a {type(G).__name__}. Pass sj.Genotypes, which name their variants.")
-        matches = scoring.match_cohort(G, weights)
+        matches = scoring.match_cohort(_genotypes(G), weights)
         return variant_frame(self, np.arange(len(matches.place))).assign(
             selected=_selected(self), match=matches.verdict, column=np.where(matches.found, matches.place, -1)
         )
@@ -96,6 +109,12 @@ def weights_of(model: Any) -> scoring.Weights:
     count, fields = len(model._variants["id"]), (model.coef_, model._fill, model._spread)
     coef, means, spread = (np.atleast_2d(field)[:, :count].astype(float) for field in fields)
     return scoring.Weights(model._variants, coef, means, spread, getattr(model, "_autosomes", None))
+
+
+def _genotypes(G: Any) -> Genotypes:
+    if not isinstance(G, Genotypes):
+        raise TypeError(f"G is a {type(G).__name__}. Pass sj.Genotypes, which name their variants.")
+    return G
 
 
 def _selected(model: Any) -> np.ndarray:

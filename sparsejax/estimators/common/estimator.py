@@ -13,6 +13,7 @@ import numpy as np
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
 from sparsejax.core.designs.operator import Operator
+from sparsejax.core.designs.stream import streaming
 from sparsejax.core.device.hardware import beside, in_float64
 from sparsejax.core.driver import Job
 from sparsejax.core.lanes import progress_span, take
@@ -110,6 +111,7 @@ class Estimator(LinearModel, abc.ABC):
         with (
             in_float64(dtype == np.float64),
             beside(dataset.X),
+            streaming(),
             reporting.progress_bar(label, self.progress),
         ):
             yield self._solver().adapt(self._to_device(dataset, dtype))

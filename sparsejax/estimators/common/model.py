@@ -64,8 +64,8 @@ class LinearModel(BaseEstimator):
 
         `standardized_coef` is the effect of one standard deviation of the feature. With many targets, a
         `target` column says whose row it is. For genotypes, each variant's place and alleles are given, and
-        `coef` is the effect of one more copy of its `counted_allele`. A level of a category is compared
-        with its `reference`.
+        `coef` is the effect of one more copy of its `counted_allele`. Any covariates follow the variants, and
+        `kind` says which a row is. A level of a category is compared with its `reference`.
         """
         check_is_fitted(self)
         coef = np.atleast_2d(self.coef_)
@@ -77,11 +77,14 @@ class LinearModel(BaseEstimator):
         columns |= {"inclusion": self.inclusion_} if hasattr(self, "inclusion_") else {}
         support = np.broadcast_to(self.support_, coef.shape)
         row, feature = np.nonzero(support)
-        order = np.lexsort((-np.abs(columns["standardized_coef"][support]), row))
+        variants = len(self._variants["id"]) if hasattr(self, "_variants") else coef.shape[1]
+        order = np.lexsort((-np.abs(columns["standardized_coef"][support]), feature >= variants, row))
         row, feature = row[order], feature[order]
         table = self._feature_table(row, feature).set_index("feature")
         if self._names is None:
             table.index = pd.Index([f"x{j}" for j in feature], name="feature")
+        if variants < coef.shape[1]:
+            table.insert(self.coef_.ndim - 1, "kind", np.where(feature < variants, "variant", "covariate"))
         if compared := getattr(self, "_compared_with", None):
             table["reference"] = [compared.get(name) for name in table.index]
         columns |= self._summary_columns()

@@ -1,0 +1,84 @@
+"""Genotypes that stay on disk: a whole analysis in little memory, and what streaming costs."""
+
+import functools
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import sparsejax as sj
+from benchmarks.cohort import make_traits, write_cohort
+from benchmarks.measure import Job, Settings, clock, in_new_process, in_turns, peak_megabytes, table
+
+BIOBANK, ALLOWED = (100_000, 300_000), 2e9
+MIDDLING = (10_000, 40_000)
+METHODS = ("Lasso", "VariationalGarrote", "GreedySubset", "SuSiE", "AdaptiveShrinkage")
+
+
+def run(settings: Settings) -> None:
+    parts = {"workstation": workstation, "overhead": overhead}
+    for part in settings.parts(parts):
+        with tempfile.TemporaryDirectory() as folder:
+            parts[part](Path(folder, "cohort"), settings.repeats)
+
+
+def workstation(prefix: Path, repeats: int) -> None:
+    """Each step once, in one new process, which starts with none of the file in the page cache."""
+    write_cohort(prefix, *BIOBANK)
+    with prefix.with_suffix(".bed").open("rb") as bed:
+        os.fsync(bed)
+        os.posix_fadvise(bed.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    with mock.patch.dict(os.environ, SPARSEJAX_TUNING=f"memory_bytes={ALLOWED}"):
+        rows = in_new_process(analyse, prefix)
+    title = f"{BIOBANK[0]:,} × {BIOBANK[1]:,} calls, allowed {ALLOWED / 1e9:.0f} GB, compiling included"
+    table(title, ["step", "s", "passes", "peak GB", "effects found"], rows)
+
+
+def analyse(prefix: Path) -> list[list[Any]]:
+    seconds, G = clock(functools.partial(sj.read_plink, prefix))
+    rows, store, variants = [["read", seconds, 0, peak_megabytes() / 1e3, ""]], G._calls.store, G.shape[1]
+
+    def step(name: str, job: Job) -> Any:
+        before = store.rows_read
+        peak_megabytes(reset=True)
+        seconds, result = clock(job)
+        rows.append([name, seconds, (store.rows_read - before) / variants, peak_megabytes() / 1e3, ""])
+        return result
+
+    quality = step("statistics", G.statistics)
+    G = G[
+        :, (quality["frequency"] > 0.01) & (quality["missing"] < 0.1) & (quality["hardy_weinberg_p"] > 1e-9)
+    ]
+    Y, (causal,) = make_traits(G, 1)
+    G = step("ten components", G.with_components)
+    for name in METHODS[:2]:
+        model = step(name, functools.partial(getattr(sj, name)().fit, G, Y[:, 0]))
+        rows[-1][-1] = f"{model.support_[causal].sum()} of {len(causal)}"
+        step("its score", functools.partial(model.genetic_score, G))
+    return rows
+
+
+def overhead(prefix: Path, repeats: int) -> None:
+    """Warm calls, with the file in the page cache."""
+    G = sj.read_plink(write_cohort(prefix, *MIDDLING))
+    y, rows = make_traits(G, 1)[0][:, 0], []
+    no_room = functools.partial(mock.patch.dict, os.environ, SPARSEJAX_TUNING="share_for_x=0.0")
+    with no_room():
+        on_disk = sj.read_plink(prefix)
+
+    def streamed(model: Any) -> float:
+        before = on_disk._calls.store.rows_read
+        with no_room():
+            model.fit(on_disk, y)
+        return (on_disk._calls.store.rows_read - before) / G.shape[1]
+
+    for name in METHODS:
+        model = getattr(sj, name)()
+        jobs: Any = {
+            "resident": functools.partial(model.fit, G, y),
+            "streamed": functools.partial(streamed, model),
+        }
+        resident, own = in_turns(jobs, repeats).values()
+        rows.append([name, resident.seconds, own.seconds, own.seconds / resident.seconds, own.result])
+    table(f"The plain call on {G}", ["estimator", "resident s", "streamed s", "ratio", "passes"], rows)
