@@ -87,7 +87,8 @@ class ByGradients(NamedTuple):
     steps: int  # In a round.
     buffered: bool  # Whether a working set's columns are held along with their transpose.
     in_turns: bool = False  # As for `ByGram`.
-    resident: int = 0  # The most columns in a working set that all problems share, in the form of X.
+    # The fewest and the most columns of a working set that all problems share, and that has the form of X.
+    resident: tuple[int, int] | None = None
 
 
 class ExactSteps(NamedTuple):
@@ -171,14 +172,18 @@ class Plan:
             rounds = self._by_gradients(False)
             if self._keeps_resident and self.penalty != "dense":
                 lanes = self.problems * max(self.outputs, 1)  # A lane costs nearly as much as a product.
-                rounds = rounds._replace(resident=features // 2, width=max(1, rounds.width // lanes))
+                rounds = rounds._replace(
+                    resident=(SMALLEST_GRADIENT_SET, features // 2), width=max(1, rounds.width // lanes)
+                )
             return ConvexPlan(rounds, None, exact)
         if self.keeps_packed and not is_cd:
             # Each round ends with a pass over X, so the window is wide. Four calls take a byte.
             most = min(features // 2, int(self.memory * RESIDENT_SHARE) // -(-rows // 4))
             width = SHORT_STAGE if self._folds_fill_a_pass or self.staged else self.device.window
             rounds = self._by_gradients(False)._replace(width=max(1, width // max(self.outputs, 1)))
-            return ConvexPlan(rounds._replace(resident=most * (self.penalty != "dense")), None)
+            return ConvexPlan(
+                rounds._replace(resident=None if self.penalty == "dense" else (NARROW, most)), None
+            )
         if self.outputs or gram_is_slow:
             return ConvexPlan(self._by_gradients(self.penalty != "dense"), None, exact)
         if not self.quadratic or has_large_supports:

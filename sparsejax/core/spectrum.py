@@ -9,7 +9,8 @@ from jax import Array
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, wait
-from sparsejax.core.problem import Problem
+from sparsejax.core.linalg import divide
+from sparsejax.core.problem import Problem, weigh
 
 LANES, MOST_LANES = 16, 64  # Vectors in a product. Sixteen cost about twice what one does.
 
@@ -19,7 +20,10 @@ Product = Callable[[np.ndarray], Any]  # A symmetric matrix times vectors (k, N)
 @kernel()
 def relate(design: Design, problem: Problem, vectors: Array) -> Array:
     """X Xᵀ times `vectors` (..., N), for the plain problem's X."""
-    return problem.multiply(design, problem.correlate(design, problem.project(vectors)))
+    if not design.is_streamed:  # Its scales are applied one at a time, which keeps more range.
+        return problem.multiply(design, problem.correlate(design, problem.project(vectors)))
+    weighted, factors = weigh(problem.root_weight, problem.project(vectors)), divide(1.0, problem.scale) ** 2
+    return problem.project(weigh(problem.root_weight, design.relate(weighted, factors, problem.mean)))
 
 
 def in_blocks(function: Callable[[np.ndarray], Any], rows: np.ndarray, size: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Adaptive shrinkage as scikit-learn estimators."""
 
 import copy
+import numbers
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -17,6 +18,7 @@ from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.uncertainty import WithSets, seed_words
 from sparsejax.estimators.susie import SuSiE
 from sparsejax.inference.predictive import pooled, pooling
+from sparsejax.inference.prevalence import for_population
 from sparsejax.inference.shrinkage import large_effects, placed_loci
 from sparsejax.losses.rowwise import Probit
 from sparsejax.solvers.shrinkage import ShrinkageSampler
@@ -116,6 +118,11 @@ class AdaptiveShrinkageClassifier(Classifier, ShrinkageOptions, Estimator):
     its noise, and `explained_` is a share of that liability. `predict_proba` allows for the posterior's
     spread.
 
+    Args:
+        prevalence: the share of `classes_[1]` in the population, if the study has more or fewer. With it,
+            `explained_`, its interval and the predictions are the population's. With None they are the
+            study's. The coefficients are the study's either way.
+
     >>> import sparsejax as sj
     >>> X, y, coef = sj.datasets.make_regression(300, 50, effects=3, seed=0)
     >>> bool((sj.AdaptiveShrinkageClassifier().fit(X, y > 0).support_ == (coef != 0)).all())
@@ -125,13 +132,21 @@ class AdaptiveShrinkageClassifier(Classifier, ShrinkageOptions, Estimator):
     _most_classes = 2
     _given = True  # Nothing is tuned.
     _loss = Probit()
+    _risk_line = 1.0, 0.0  # From the study's probits to the population's.
+
+    _: KW_ONLY
+    prevalence: float | None = None
 
     def decision_function(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
         """The probit of the probability of `classes_[1]`, for each row."""
         linear, variance = self._linear_predictor(X, absent, offset), self._variance(X)
-        return linear / np.sqrt(
-            1 + (pooled(variance, *self._pooling) if hasattr(self, "_pooling") else variance)
-        )
+        variance = pooled(variance, *self._pooling) if hasattr(self, "_pooling") else variance
+        return self._risk_line[0] * linear / np.sqrt(1 + variance) + self._risk_line[1]
+
+    def predict(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
+        """The likelier label of each row."""
+        is_case = self.decision_function(X, offset=offset, absent=absent) > 0
+        return self.classes_[is_case.astype(int)]
 
     def predict_proba(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
         """(rows, 2) probabilities, in the order of `classes_`."""
@@ -142,9 +157,17 @@ class AdaptiveShrinkageClassifier(Classifier, ShrinkageOptions, Estimator):
         return super().summary().drop(columns="log_odds_of")
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
-        return super()._describe(point, data) | {"_pooling": pooling(data.batch(), take(point, 0))}
+        batch = data.batch()
+        fitted = super()._describe(point, data) | {"_pooling": pooling(batch, take(point, 0))}
+        if self.prevalence is None:
+            return fitted
+        return fitted | for_population(batch, take(point, 0), np.exp(fitted["_pooling"][0]), self.prevalence)
 
     def _check_outcome(self, dataset: Dataset) -> None:
+        if not (
+            self.prevalence is None or (isinstance(self.prevalence, numbers.Real) and 0 < self.prevalence < 1)
+        ):
+            raise ValueError(f"prevalence is {self.prevalence!r}. Pass a share such as 0.02 for 2%, or None.")
         if dataset.offset is not None:
             raise ValueError("The probit takes no offset. Pass it as a kept column.")
         super()._check_outcome(dataset)

@@ -43,8 +43,8 @@ class Genotypes(Calls):
     `numpy.asarray(G)` expands the matrix, with NaN for a missing call.
 
     Args:
-        calls: (samples, variants), each 0, 1 or 2, or a dosage between them. A negative whole number, NaN
-            or a masked entry is missing.
+        calls: (samples, variants), each 0, 1 or 2, or a dosage between them. Anything negative, NaN or
+            masked is missing.
             A frame's labels serve as ids where no table is given.
         variants: a frame or dictionary with `id`, and any of `chromosome`, `position`, `counted_allele` and
             `other_allele`; or just the ids.
@@ -252,11 +252,12 @@ def _assembled(labels: Labels, calls: Any, has_missing: bool, coding: Coding) ->
 def _checked(calls: np.ndarray, offset: int) -> np.ndarray:
     if calls.dtype == np.int8 and calls.max() <= 2:
         return calls
-    if len(bad := np.argwhere((calls > 2) | ((calls < 0) & (calls != np.floor(calls))))):
+    fractions = calls > np.floor(calls)  # On both sides of 0, they show centred genotypes.
+    if len(bad := np.argwhere((calls > 2) | (fractions & (calls < 0) & (fractions & (calls > 0)).any()))):
         row, column = bad[0]
         raise ValueError(
             f"calls holds {calls[row, column]} at row {row}, column {offset + column}. Pass counts or "
-            "dosages from 0 to 2, and NaN or a negative whole number for a missing call. Fit centred or "
+            "dosages from 0 to 2, and NaN or -1 for a missing call. Fit centred or "
             "scaled genotypes as an ordinary array."
         )
     return np.where(calls >= 0, calls, np.int8(-1)).astype(np.float32 if calls.dtype.kind == "f" else np.int8)

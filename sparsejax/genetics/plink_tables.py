@@ -55,10 +55,13 @@ def read_samples(file: Path) -> Table:
 
 def _read_table(file: Path, columns: tuple[str, ...], headings: dict[str, str]) -> Table:
     """The columns as text. A header that starts with one of the `headings` replaces `columns`."""
-    rows, width = list[list[str]](), 0
+    cells, width = list[str](), 0
     for number, line in enumerate(read_text(file).split("\n"), 1):
         fields, comment = line.split(), line.startswith("#")
-        if comment and not rows and fields[0][1:] in headings:
+        if len(fields) == width == len(columns) and not comment and columns != FAM:
+            cells += fields  # Nearly every line ends here.
+            continue
+        if comment and not cells and fields[0][1:] in headings:
             columns = tuple(headings.get(name, f"#{name}") for name in [fields[0][1:], *fields[1:]])
             if absent := [x for x in ("IID", *PVAR) if x in headings and headings[x] not in columns]:
                 raise ValueError(f"The header of {file} lacks the columns {absent}. Export it again.")
@@ -70,7 +73,7 @@ def _read_table(file: Path, columns: tuple[str, ...], headings: dict[str, str]) 
         if columns != FAM and len(fields) > len(columns) == line.strip().count("\t") + 1:
             *fields, last = line.strip().split("\t")  # Text may hold spaces; a number or an allele may not.
             fields.append(last if headings == PSAM and last[0].isalpha() else last.split()[0])
-        if not rows and columns == BIM and len(fields) == len(BIM) - 1:
+        if not cells and columns == BIM and len(fields) == len(BIM) - 1:
             columns = BIM[:2] + BIM[3:]  # It has no centimorgans.
         # As in PLINK, further fields are ignored. But a .fam's are phenotypes, which everyone must have.
         width = width or max(len(columns), len(fields) * (columns == FAM))
@@ -84,10 +87,10 @@ def _read_table(file: Path, columns: tuple[str, ...], headings: dict[str, str]) 
                 f"Line {number} of {file} is a header, not a sample: {line[:80]!r}. It would give everyone "
                 "after it a neighbour's calls. Delete it: a .fam has none."
             )
-        rows.append(fields[: len(columns)])
-    if not rows:
+        cells += fields[: len(columns)]
+    if not cells:
         raise ValueError(f"{file} is empty. Copy or export the data set again.")
-    return dict(zip(columns, np.array(rows, object).T, strict=True))
+    return dict(zip(columns, np.array(cells, object).reshape(-1, len(columns)).T, strict=True))
 
 
 def _is_header(fields: list[str]) -> bool:

@@ -13,6 +13,7 @@ from sparsejax.genetics.labels import Labels
 from sparsejax.genetics.views import bands_of
 
 HARD_CALL = 0.1  # The furthest that a dosage may be from a whole number, and count as that call.
+TESTED_AT_ONCE = 2**14  # Variants, whose terms then stay in the cache.
 TIE = 1e-7  # In the logarithm of a chance.
 
 
@@ -30,7 +31,8 @@ def variant_statistics(packed: Any, labels: Labels, coding: Coding) -> Table:
     none, one, two, missing, copies = count_calls(packed, samples, coding)
     people, alleles = np.full(len(packed), samples), 2 * (samples - missing)
     chance, diploid = np.ones(len(packed)), ~np.isin(chromosomes, ("X", "Y", "MT"))
-    chance[diploid] = hardy_weinberg(none[diploid], one[diploid], two[diploid])
+    pieces = np.array_split(np.stack([none, one, two])[:, diploid], 1 + len(packed) // TESTED_AT_ONCE, axis=1)
+    chance[diploid] = np.concatenate(in_threads(lambda counts: hardy_weinberg(*counts), pieces))
     if (on := chromosomes == "X").any():
         males = among(on, sex == 1)
         copies[on] -= males[4] / 2

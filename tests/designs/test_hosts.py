@@ -17,7 +17,7 @@ from tests.genotypes.files import write_plink
 from tests.support import quick
 
 SETTINGS = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-FORMS = quick(["dense", "packed"], "dense")
+FORMS = quick(["dense", "packed", "streamed"], "dense")
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -178,3 +178,23 @@ def test_a_frame_of_calls_names_its_variants():
 def test_the_same_id_on_another_chromosome_is_another_variant(model):
     with pytest.raises(ValueError, match="another chromosome in X: 'rs0' at 1:10 is now 'rs0' at 7:10"):
         model.predict(cohort(VARIANTS.assign(chromosome=list("7122XX"))))
+
+
+def test_a_genetic_score_needs_no_covariates_and_the_summary_lists_them_apart():
+    generator = np.random.default_rng(0)
+    calls, age, ids = (
+        generator.integers(0, 3, (60, 8)),
+        generator.normal(50, 9, 60),
+        [f"s{i}" for i in range(60)],
+    )
+    G = sj.Genotypes(calls, samples=ids)
+    y = calls[:, 2] + age + generator.normal(0, 0.1, 60)
+    model = sj.GreedySubset(size=1).fit(G.with_covariates({"age": age}), y)
+    score = model.genetic_score(G[::-1, ::-1])
+    assert score.index.tolist() == ids[::-1]
+    np.testing.assert_allclose(score[ids], calls @ model.coef_[:8], atol=1e-5)
+    assert model.summary()["kind"].to_dict() == {"x2": "variant", "age": "covariate"}
+    assert model.summary().index.tolist() == ["x2", "age"]
+
+    both = sj.GreedySubset(size=1).fit(G, pd.DataFrame({"a": y - age, "b": age - y}, ids))
+    np.testing.assert_allclose(both.genetic_score(G)[["a", "b"]], calls @ both.coef_.T, atol=1e-5)

@@ -77,7 +77,7 @@ def test_pickling_and_sharding_keep_everything():
     ("action", "error", "message"),
     [
         (lambda: sj.Genotypes([[0, 3]]), ValueError, "holds 3 at row 0, column 1"),
-        (lambda: sj.Genotypes([[0.4]]), ValueError, "Read dosages with read_plink"),
+        (lambda: sj.Genotypes([[2.4]]), ValueError, "dosages from 0 to 2"),
         (lambda: sj.Genotypes([0, 1]), ValueError, r"shape \(2,\)"),
         (lambda: sj.Genotypes(CALLS, ["rs0"]), ValueError, "calls has 5 variants"),
         (lambda: sj.Genotypes(CALLS, samples={"name": PEOPLE}), ValueError, "no 'iid'"),
@@ -93,3 +93,12 @@ def test_pickling_and_sharding_keep_everything():
 def test_bad_input(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+def test_dosages_come_from_an_array_and_centred_ones_are_refused():
+    dosages = np.random.default_rng(0).uniform(0, 2, (9, 5))
+    dosages[0, 0], dosages[1, 1] = np.nan, -9
+    expected = np.where(dosages < 0, np.nan, dosages)
+    np.testing.assert_allclose(np.asarray(sj.Genotypes(dosages)), expected, atol=1 / 254)
+    with pytest.raises(ValueError, match="Fit centred or scaled genotypes as an ordinary array"):
+        sj.Genotypes(expected - 1)

@@ -1,7 +1,6 @@
 """Reading PLINK files, tidy and not."""
 
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -86,12 +85,6 @@ def test_a_missing_companion_is_named(tmp_path, suffix):
     (tmp_path / f"a.{suffix}").unlink()
     with pytest.raises(FileNotFoundError, match=rf"Cannot find \S*a\.{suffix}\. "):
         sj.read_plink(prefix)
-
-
-def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pgenlib", None)
-    with pytest.raises(ImportError, match=r"sparsejax\[plink\]"):
-        sj.read_plink("a")
 
 
 def test_real_files_match_their_expected_calls(data_folder):

@@ -3,6 +3,7 @@
 import pickle
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from scipy.special import gammaln
 import sparsejax as sj
 from sparsejax.genetics.quality import hardy_weinberg
 from tests.genotypes.files import write_plink
+from tests.support import retune
 
 pgenlib = pytest.importorskip("pgenlib")
 RNG = np.random.default_rng(0)
@@ -273,3 +275,23 @@ def test_each_alt_allele_has_a_column_and_a_sample_keeps_its_sid(tmp_path, plink
     assert_array_equal(sj.read_plink(tmp_path / "out", variants=["rs1"]), np.asarray(G)[:, :2])
     visits = pd.DataFrame({"IID": list("rpp"), "SID": [1, 2, 1], "age": [30, 20, 10]})
     assert_array_equal(np.asarray(G.with_covariates(visits))[:, -1], [10, 20, 30])
+
+
+def test_without_the_extra_the_error_says_what_to_install(study, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pgenlib", None)
+    with pytest.raises(ImportError, match=r"sparsejax\[plink\]"):
+        sj.read_plink(study)
+
+
+def test_files_of_calls_and_of_dosages_stay_on_disk_as_one_x(tmp_path, monkeypatch):
+    prefixes = [
+        write_pgen(tmp_path / "one", CALLS[:, :25]),
+        write_pgen(tmp_path / "two", DOSAGES[:, 25:], 25),
+    ]
+    resident = sj.read_plink(prefixes)
+    y = np.nan_to_num(np.asarray(resident)[:, [3, 30]]).sum(axis=1)
+    expected = sj.omp_path(resident, y, 2).coef
+    retune(monkeypatch, share_for_x=0.0, streamed_bytes=2000)
+    G = sj.read_plink(prefixes)
+    assert G.statistics().equals(resident.statistics())
+    np.testing.assert_allclose(sj.omp_path(G, y, 2).coef, expected, atol=1e-4)

@@ -84,6 +84,10 @@ class Design(Pytree, abc.ABC):
         """
         return None, mean[index]
 
+    def relate(self, vectors: Array, factors: Array, mean: Array) -> Array:
+        """X diag(`factors`) Xᵀ times (..., N). A streamed X is read once for both products."""
+        return self.multiply(factors * self.correlate(vectors, mean), mean)
+
     @abc.abstractmethod
     def multiply(self, coef: Array, mean: Array) -> Array:
         """X @ coef: (..., D) to (..., N)."""

@@ -70,6 +70,14 @@ class Cohort(Design):
         of_covariates = None if self.covariates is None else self.covariates.correlate(vectors, mean)
         return self._join(products, of_covariates)
 
+    def relate(self, vectors: Array, factors: Array, mean: Array) -> Array:
+        images = self._of_samples(
+            self.calls.relate(self._spread(vectors), self._of_calls(factors), self._fill(mean))
+        )
+        if self.covariates is None:
+            return images
+        return images + self.covariates.relate(vectors, inner(factors, self._one_hot), mean)
+
     def columns(self, index: Array, mean: Array) -> Array:
         index = jnp.asarray(index)
         calls = self._of_samples(

@@ -60,9 +60,8 @@ def place(X: Any, dtype: Any, uses: Any | None, pad: bool = False, long: bool = 
         return sparse_design(X, dtype, np.ones(X.shape[0], int) if is_traced(uses) else uses, shape)
     anchors, layout = None if uses is None else anchor_rows(uses), layout_of(X)
     absent = np.flatnonzero(uses == 0) if isinstance(uses, np.ndarray) else ()
-    if isinstance(X, np.ndarray) and not (
-        fits_on_device(X.size * np.dtype(dtype).itemsize) or is_traced(anchors)
-    ):
+    is_stored = isinstance(X, np.ndarray) and 0 not in X.strides  # A broadcast array may have any size.
+    if is_stored and not (fits_on_device(X.size * np.dtype(dtype).itemsize) or is_traced(anchors)):
         origin = typical_row(X, anchors)
         stream = ArrayStream(X, origin, dtype)
         waiting = OnHost(X, origin, X.shape, np.dtype(dtype), functools.cache(stream.design))

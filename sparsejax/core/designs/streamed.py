@@ -70,6 +70,15 @@ class Streamed(Divisible):
     def correlate(self, vectors: Array, mean: Array) -> Array:
         return self._by_column(lambda block, index: block.correlate(vectors, _at(mean, index)))
 
+    def relate(self, vectors: Array, factors: Array, mean: Array) -> Array:
+        def add(total: Array, blocks: tuple[Array, Array]) -> tuple[Array, None]:
+            return total + self.subset(*blocks).relate(
+                vectors, *(_at(x, blocks[0]) for x in (factors, mean))
+            ), None
+
+        blocks = _blocks(jnp.arange(len(factors)), len(factors), self._size)
+        return lax.scan(_forgetting(add), jnp.zeros_like(vectors), blocks)[0]
+
     def columns(self, index: Array, mean: Array) -> Array:
         flat = jnp.ravel(index).clip(max=len(self.places) - 1)
         columns = self.subset(flat).columns(jnp.arange(len(flat)), mean[flat])

@@ -18,7 +18,7 @@ from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.device.compiling import kernel, wait
 from sparsejax.core.lanes import over_problems
 from sparsejax.core.linalg import apply_rows, divide, fill_blocks, inner, matmul, strongest
-from sparsejax.core.plan import SMALLEST_GRADIENT_SET, ByGradients
+from sparsejax.core.plan import ByGradients
 from sparsejax.core.problem import Problem
 from sparsejax.engines.convex.stopping import squared_gap
 from sparsejax.engines.convex.task import Task
@@ -78,16 +78,16 @@ class GradientRounds(ByGradients):
     def work(
         self, design: Design, tasks: Task, windows: Window, last: LastRound, capacity: int
     ) -> tuple[Answer, LastRound]:
-        members = _shared_members(windows, self.resident) if self.resident else None
+        members = _shared_members(windows, *self.resident) if self.resident else None
         resident = None if members is None else Resident(design.resident(members), members)
         return _work(design, tasks, windows, last, resident, self.steps, capacity, self.in_turns)
 
 
-def _shared_members(windows: Window, most: int) -> np.ndarray | None:
+def _shared_members(windows: Window, fewest: int, most: int) -> np.ndarray | None:
     """What any problem uses or nearly should, padded with D; or None if that is over the `most`."""
     wanted = ((np.asarray(wait(windows.score)) > NEARLY) | np.asarray(windows.used)).any(axis=0)
     members = np.flatnonzero(wanted).astype(np.int32)
-    capacity = round_up(len(members), 1, SMALLEST_GRADIENT_SET)
+    capacity = round_up(len(members), 1, fewest)
     return pad_to(members, (capacity,), len(wanted)) if capacity <= most else None
 
 

@@ -14,8 +14,9 @@ from scipy.special import logsumexp
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem, plain_columns
-from sparsejax.core.spectrum import LANES, in_blocks
+from sparsejax.core.spectrum import LANES, MOST_LANES, in_blocks
 from sparsejax.kernels.subset import least_remaining
 
 POOL = 128  # Candidates that share one pass over X.
@@ -134,7 +135,8 @@ def columns_per_call(design: Design) -> int:
 
 def correlations(design: Design, problem: Problem, vectors: np.ndarray) -> np.ndarray:
     """(k, D) every column's product with each of the `vectors` (k, N)."""
-    return in_blocks(lambda part: _correlate(design, problem, part), vectors.astype(design.dtype), LANES)
+    lanes = MOST_LANES if len(vectors) > LANES and plan_for(design).screens else LANES
+    return in_blocks(lambda part: _correlate(design, problem, part), vectors.astype(design.dtype), lanes)
 
 
 def least_squares(design: Design, problem: Problem, members: np.ndarray) -> SubsetFit:
