@@ -19,6 +19,7 @@ from benchmarks.accelerator.costs import costs
 from benchmarks.accelerator.counting import accelerator_settings, count
 from benchmarks.accelerator.h100 import h100
 from benchmarks.measure import Settings, table
+from benchmarks.shapes import draw
 
 LARGE = workloads.GAUSSIAN["large"][:2]
 COUNTED = {"paths": (2000, 20_000), "methods": (320, 3200)}  # `large` would take a CPU an hour.
@@ -58,6 +59,13 @@ METHODS: dict[str, Callable[..., Any]] = {
     "OMP": sj.omp_path,
     "spike and slab": sj.spike_slab_path,
 }
+ON_SHAPES: list[tuple[str, str, Callable[..., Any], str]] = [
+    ("long", "lasso", sj.lasso_path, "numbers"),
+    ("long", "logistic lasso", functools.partial(sj.lasso_path, loss="logistic"), "classes"),
+    ("text", "lasso", sj.lasso_path, "numbers"),
+    ("text", "ridge", sj.ridge_path, "numbers"),
+    ("spectra", "lasso", sj.lasso_path, "numbers"),
+]
 
 
 def _shrinkage(X: Any, y: Any) -> Any:
@@ -76,6 +84,7 @@ def run(settings: Settings) -> None:
         answers=_answers,
         shrinkage=lambda _: _counts({"10 draws": _shrinkage}, COUNTED["paths"]),
         methods=lambda _: _counts(METHODS, COUNTED["methods"]),
+        shapes=_shapes,
     )
 
 
@@ -87,8 +96,25 @@ def problem(rows: int, features: int) -> tuple[jax.Array, np.ndarray]:
 
 def _counts(methods: dict[str, Callable[..., Any]], shape: tuple[int, int]) -> None:
     with jax.default_device("cpu"):
-        (X, y), rows = problem(*shape), []
+        X, y = problem(*shape)
         runs = {name: count(functools.partial(fit, X, y), X.size) for name, fit in methods.items()}
+    _report(f"Counts for an H100, at {shape[0]:,} × {shape[1]:,}", runs)
+
+
+def _shapes(settings: Settings) -> None:
+    """The routes that the shape of X chooses."""
+    runs = {}
+    for shape, name, path, outcome in ON_SHAPES:
+        X, y = (sample := draw(shape, settings.seeds[0])).X.astype(np.float32), sample.outcome(outcome)
+        with jax.default_device("cpu"):
+            X = jax.device_put(X) if isinstance(X, np.ndarray) else X
+            title = f"{name}; {shape}, {X.shape[0]:,} × {X.shape[1]:,}"
+            runs[title] = count(functools.partial(path, X, y), X.size)
+    _report("Counts for an H100, by the shape of X", runs)
+
+
+def _report(title: str, runs: dict[str, Any]) -> None:
+    rows = []
     for name, counted in runs.items():
         launches, syncs, reordered, scratch = costs(counted, h100())
         idle = "-" if counted.idle_share is None else f"{counted.idle_share:.0%}"
@@ -112,7 +138,7 @@ def _counts(methods: dict[str, Callable[..., Any]], shape: tuple[int, int]) -> N
         "work on finished lanes",
         "scratch (MB)",
     ]
-    table(f"Counts for an H100, at {shape[0]:,} × {shape[1]:,}", header, rows)
+    table(title, header, rows)
 
 
 def _answers(settings: Settings) -> None:

@@ -67,6 +67,8 @@ def kernel_costs(kernel: Kernel, device: Any) -> Costs:
                 continue
             # A loop's test comes before its body, and a false branch before the true one.
             first, *rest = re.findall(r"%([\w.\-]+)", line.partition("), ")[2].split(", metadata")[0])
+            if "true_computation=" in line:  # A branch on a flag lists them the other way round.
+                first, rest = rest[0], [first]
             if operation == "call":
                 visit(first, times)
             elif known := re.search(r'"known_trip_count":\{"n":"(\d+)"', line):
