@@ -43,6 +43,8 @@ peers: $(VENV)/installed
 	.peers/viprs/bin/pip install --quiet viprs
 	$(PYTHON) -m venv .peers/knockpy
 	.peers/knockpy/bin/pip install --quiet knockpy
+	$(PYTHON) -m venv .peers/glum
+	.peers/glum/bin/pip install --quiet glum
 	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-glmnet r-susier r-bglr
 
 # PINS="jax==0.10.0 pandas==2.2.*" chooses versions.

@@ -27,6 +27,7 @@ SUITES = (
     "fine_mapping",
     "genome",
     "outcomes",
+    "amounts",
     "penalties",
     "polygenic",
     "fused_lasso",

@@ -71,7 +71,7 @@ def _beside_peers(loss: str, settings: Settings, follow_up: bool = False) -> Non
     y = np.column_stack(list(outcome.values()))
     for peer, name in itertools.product(["glmnet"] if follow_up else PEERS, TOLERANCES):
         if PEERS[peer][0].exists():
-            timings[f"{peer}, {name}"] = _peer(*PEERS[peer], X, y, alphas, loss, TOLERANCES[name])
+            timings[f"{peer}, {name}"] = run_peer(*PEERS[peer], X, y, alphas, loss, TOLERANCES[name])
 
     def gap(alpha: float, coef: np.ndarray, intercept: np.ndarray) -> float:
         """The Frank-Wolfe gap in the ball of the answer's own size, over the empty model's loss."""
@@ -122,7 +122,7 @@ def _with_options(loss: str, size: int, bounded: bool) -> list[Any]:
 
     arrays = {"offset": offset, "factors": prices} | ({"upper": 0.1 + 0 * prices} if bounded else {})
     y, family = np.column_stack(list(outcome.values())), {"logistic": "binomial"}.get(loss, loss)
-    theirs, found = _peer(*PEERS["adelie"], X, y, alphas, family, TOLERANCES["default"], **arrays)
+    theirs, found = run_peer(*PEERS["adelie"], X, y, alphas, family, TOLERANCES["default"], **arrays)
     if found is None:
         return [seconds, theirs, "stopped"]
     ours = np.asarray(path.coef), np.asarray(path.intercept)
@@ -144,7 +144,7 @@ def _terms(
     return -np.mean(event * np.diag(chances)), (event - event @ np.exp(chances))[None]
 
 
-def _peer(
+def run_peer(
     program: Path,
     worker: str,
     X: np.ndarray,

@@ -19,6 +19,8 @@ from sparsejax.genetics.plink import read_plink
 from sparsejax.genetics.summary_statistics import SummaryStatistics
 from sparsejax.losses.cox import Cox
 from sparsejax.losses.huber import Huber
+from sparsejax.losses.negative_binomial import NegativeBinomial
+from sparsejax.losses.tweedie import Tweedie
 from sparsejax.penalties.concave import ConcavePenalty
 
 if TYPE_CHECKING:
@@ -79,6 +81,7 @@ __all__ = [
     "LogisticLasso",
     "Loss",
     "MultiTaskLasso",
+    "NegativeBinomial",
     "Operator",
     "Path",
     "PoissonLasso",
@@ -89,6 +92,7 @@ __all__ = [
     "Status",
     "SuSiE",
     "SummaryStatistics",
+    "Tweedie",
     "VariationalGarrote",
     "bridge_path",
     "constrained_lasso_path",

@@ -8,21 +8,28 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from sparsejax.core.loss import Outcome
-from sparsejax.losses import LOSSES, Huber
+from sparsejax.losses import LOSSES, Huber, NegativeBinomial, Tweedie
 
 SHARES = np.array([0.1, 0.2, 0.3, 0.4])
 OUTCOMES = dict.fromkeys(
-    ["squared", "logistic", "poisson", "huber"], Outcome(np.array([0, 1, 0.3, 1]), None, None)
+    ["squared", "logistic", "poisson", "huber", "negative_binomial", "tweedie"],
+    Outcome(np.array([0, 1, 0.3, 1]), None, None),
 ) | {
+    "gamma": Outcome(np.array([0.1, 1, 0.3, 5]), None, None),
     "multinomial": Outcome(np.array([[1, 0, 0.2, 0], [0, 1, 0.5, 0], [0, 0, 0.3, 1]]), None, None),
     "multitask": Outcome(np.array([[1, 0, 0.2, 0], [0, -1, 5, 0]]), None, None),
     "cox": Outcome(np.array([2.0, 1, 2, 3]), None, np.array([1.0, 1, 1, 0])),
 }
+EVERY_LOSS = LOSSES | {
+    "huber": Huber(0.8),
+    "negative_binomial": NegativeBinomial(2.0),
+    "tweedie": Tweedie(1.3),
+}
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", EVERY_LOSS)
 def test_the_parts_of_a_loss_agree(x64, name):
-    loss, outcome = Huber(0.8) if name == "huber" else LOSSES[name], OUTCOMES[name]
+    loss, outcome = EVERY_LOSS[name], OUTCOMES[name]
     shares, linear = SHARES, np.sin(np.arange(outcome.y.size)).reshape(outcome.y.shape) * 2
     y = loss.bind(jax.device_put(outcome), jnp.asarray(shares))
 

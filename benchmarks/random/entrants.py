@@ -51,6 +51,8 @@ ENTRANTS = {
     "AdaptiveShrinkageClassifier": Entrant(lambda _: sj.AdaptiveShrinkageClassifier(), "classes"),
     "LogisticLasso": Entrant(lambda _: sj.LogisticLasso(), "classes", "lasso"),
     "PoissonLasso": Entrant(lambda _: sj.PoissonLasso(), "counts"),
+    "Lasso, negative binomial": Entrant(lambda _: sj.Lasso(loss="negative_binomial"), "counts"),
+    "Lasso, Tweedie": Entrant(lambda _: sj.Lasso(loss=sj.Tweedie(1.5)), "counts"),
     "CoxLasso": Entrant(lambda _: sj.CoxLasso(), "survival"),
 }
 

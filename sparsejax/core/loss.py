@@ -39,7 +39,8 @@ class Loss(Pytree, abc.ABC):
     0.8
     """
 
-    observes: ClassVar[str] = "numbers"  # Or "proportions", "counts", "classes" or "times".
+    # Or "proportions", "counts", "amounts" (of 0 or more), "positive amounts", "classes" or "times".
+    observes: ClassVar[str] = "numbers"
     # Whether its start, its steps and its dual are written for it. If not, `losses.measured` finds them.
     is_built_in: ClassVar[bool] = False
     quadratic: ClassVar[bool] = False  # Whether it is (y − η)² / 2, so that one Gram matrix serves a path.
@@ -47,7 +48,7 @@ class Loss(Pytree, abc.ABC):
     additive: ClassVar[bool] = False  # Whether it depends on y − η alone, so that η has the units of y.
     separable: ClassVar[bool] = True  # Whether each η has a term of its own.
     has_straight_parts: ClassVar[bool] = False  # Whether the curvature may be 0. See `step_curvature`.
-    # Whether `value` is half a deviance under the canonical link, with y as it was observed.
+    # Whether `value` is half a deviance of y as it was observed, whose `dual` is at most Pearson's χ².
     is_exponential_family: ClassVar[bool] = False
     scores_rows_alone: ClassVar[bool] = True  # Whether `held_out` ignores the rows that were `seen`.
     has_outputs: ClassVar[bool] = False  # Whether each row has K values of η: (..., K, N).
@@ -59,6 +60,11 @@ class Loss(Pytree, abc.ABC):
     def can_separate(self) -> bool:
         """Whether it falls for ever along a direction that puts every row in order."""
         return self.observes in ("proportions", "classes", "times")
+
+    @property
+    def degree(self) -> float | None:
+        """If y has a unit and η is a logarithm: multiplying y and its mean by c multiplies it by c^degree."""
+        return None
 
     @abc.abstractmethod
     def value(self, y: Any, linear: Array) -> Array:
@@ -143,9 +149,10 @@ class Loss(Pytree, abc.ABC):
     def deviance(self, error: np.ndarray, count: np.ndarray) -> np.ndarray:
         """Minus twice the log-likelihood of `count` rows with this mean `error`, up to a constant.
 
-        Numbers have a dispersion that is estimated, and other outcomes one of 1.
+        Numbers and amounts have a dispersion that is estimated, and other outcomes one of 1.
         """
-        return count * np.log(error) if self.observes == "numbers" else 2 * count * error
+        has_unit = self.observes == "numbers" or self.degree is not None
+        return count * np.log(error) if has_unit else 2 * count * error
 
 
 def weighted_moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

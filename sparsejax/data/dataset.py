@@ -172,7 +172,7 @@ def observe(X: Any, y: Any, sample_weight: Any, joint: bool, **more: Any) -> Dat
 def _read_rows(given: Dataset, outcome: outcomes.Reader, rows: int) -> tuple[Dataset, dict[str, Any]]:
     """Any strata become places in `strata_`, and any entry the number of `_times` that it is not before."""
     y, weights, fitted = outcome.read(given.y, rows, given.weights)
-    offset = values.check_offset(given.offset, _any_by_row(weights), outcome is outcomes.COUNTS)
+    offset = values.check_offset(given.offset, _any_by_row(weights), outcome.exposures)
     dataset = given._replace(y=y, weights=weights, offset=offset)
     if dataset.strata is not None:
         strata, labels = follow_up.read_strata(dataset.strata, len(dataset.y), dataset.counted)
@@ -276,9 +276,10 @@ def _check_arrays(dataset: Dataset, kind: str) -> None:
     elif kind == "proportions":
         remedy = "The logistic loss takes 0, 1 or a proportion."
         values.require("y", y, lambda y: ((y >= 0) & (y <= 1)) | (weights == 0), remedy)
-    elif kind in ("counts", "classes"):
+    elif kind == "classes":
         outcomes.COUNTS.read(y, len(y), weights)
-    if kind == "counts":
+    elif kind in outcomes.NOT_NEGATIVE:
+        outcomes.NOT_NEGATIVE[kind].read(y, len(y), weights)
         values.check_offset(dataset.offset, rows, exposures=True)
     if np.shape(dataset.event) == rows.shape:
         outcomes.require_events("event", dataset.event, rows)

@@ -1,5 +1,6 @@
 """Each kind of y, as numbers with their weights and the fitted attributes that describe it."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ class Reader(NamedTuple):
     loss: str  # The name of the one that goes with it.
     joint: bool  # Whether its columns are one observation, and not separate targets.
     decode: Callable[[Any], Any] = lambda dataset: dataset  # To the y, and any event, that a loss takes.
+    exposures: bool = False  # Whether η is the logarithm of a mean, and an offset that of an exposure.
 
 
 def _numbers(y: Any, rows: int, sample_weight: Any) -> Target:
@@ -30,11 +32,18 @@ def _numbers(y: Any, rows: int, sample_weight: Any) -> Target:
     return target, weights, {"_target_names": column_names(y)}
 
 
-def _counts(y: Any, rows: int, sample_weight: Any) -> Target:
-    counts, weights, fitted = _numbers(y, rows, sample_weight)
-    remedy = "A count cannot be negative. Correct or drop that row."
-    values.require("y", counts, lambda y: (y >= 0) | (weights == 0), remedy)
-    return counts, weights, fitted
+def _not_negative(what: str, y: Any, rows: int, sample_weight: Any) -> Target:
+    target, weights, fitted = _numbers(y, rows, sample_weight)
+    remedy = f"{what} cannot be negative. Correct or drop that row."
+    values.require("y", target, lambda y: (y >= 0) | (weights == 0), remedy, fitted["_target_names"])
+    return target, weights, fitted
+
+
+def _positive(y: Any, rows: int, sample_weight: Any) -> Target:
+    target, weights, fitted = _not_negative("An amount", y, rows, sample_weight)
+    remedy = "The Gamma loss needs a y above 0. Pass loss=sj.Tweedie(1.5), which allows 0, or drop that row."
+    values.require("y", target, lambda y: (y > 0) | (weights == 0), remedy, fitted["_target_names"])
+    return target, weights, fitted
 
 
 def _classes(y: Any, rows: int, sample_weight: Any) -> Target:
@@ -82,7 +91,14 @@ def _indicators(dataset: Any) -> Any:
     return dataset._replace(y=np.eye(count)[dataset.y.astype(int)]) if count > 2 else dataset
 
 
-NUMBERS, COUNTS = Reader(_numbers, "squared", joint=False), Reader(_counts, "poisson", joint=False)
+NUMBERS = Reader(_numbers, "squared", joint=False)
+COUNTS = Reader(functools.partial(_not_negative, "A count"), "poisson", joint=False, exposures=True)
+# By what a loss with a logarithmic link `observes`.
+NOT_NEGATIVE = {
+    "counts": COUNTS,
+    "amounts": COUNTS._replace(read=functools.partial(_not_negative, "An amount")),
+    "positive amounts": COUNTS._replace(read=_positive),
+}
 CLASSES = Reader(_classes, "logistic", True, _indicators)
 SURVIVAL = Reader(
     _survival, "cox", True, lambda dataset: dataset._replace(y=np.abs(dataset.y), event=dataset.y > 0)

@@ -8,11 +8,15 @@ import numpy as np
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
 from sparsejax.core.loss import Loss
+from sparsejax.data import outcomes
 from sparsejax.estimators.common.model import Regressor, options
 from sparsejax.estimators.common.penalized import LassoOptions
 from sparsejax.estimators.common.tuned import TunedEstimator
-from sparsejax.losses import as_loss
-from sparsejax.losses.huber import Huber
+from sparsejax.losses import LOSSES, as_loss
+from sparsejax.losses.pilot import Learnt
+from sparsejax.losses.rowwise import LogLink
+
+NAMED_LOSSES = ("squared", "huber", "gamma", "poisson", "negative_binomial")
 
 
 @options
@@ -20,10 +24,13 @@ class Lasso(Regressor, LassoOptions, TunedEstimator):
     """The lasso or the elastic net. With `alpha` given, it gives scikit-learn's `ElasticNet`.
 
     Args:
-        loss: "squared", "huber" to resist outliers in y, or a `Loss` such as a `Huber`.
+        loss: "squared"; "huber" to resist outliers in y; "gamma" for positive amounts; "poisson" for
+            counts, or "negative_binomial" if they vary more than that allows; or a `Loss`, such as a
+            `Tweedie` for amounts that may be 0.
 
     Attributes:
         threshold_: under Huber's loss, the residual past which a row counts as an outlier.
+        dispersion_: under the negative binomial loss, a count of mean μ has the variance μ + this × μ².
 
     >>> import sparsejax as sj
     >>> model = sj.Lasso(alpha=0.5).fit([[0], [2], [4], [6]], [1, 5, 9, 13])
@@ -39,8 +46,13 @@ class Lasso(Regressor, LassoOptions, TunedEstimator):
     @property
     def _loss(self) -> Loss:
         if not isinstance(self.loss, Loss):
-            check_choice("loss", self.loss, ("squared", "huber"))
+            check_choice("loss", self.loss, NAMED_LOSSES)
         return as_loss(self.loss)
+
+    @property
+    def _outcome(self) -> outcomes.Reader:  # type: ignore[override]
+        loss = LOSSES.get(self.loss) if isinstance(self.loss, str) else self.loss  # A fit checks the name.
+        return outcomes.NOT_NEGATIVE[loss.observes] if isinstance(loss, LogLink) else outcomes.NUMBERS
 
     def predict(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
         if not hasattr(self, "_predicts_y") and type(self._loss).mean is Loss.mean:  # Stored by 0.3.0.
@@ -48,5 +60,6 @@ class Lasso(Regressor, LassoOptions, TunedEstimator):
         return super().predict(X, offset=offset, absent=absent)
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
-        robust = {"threshold_": data.loss.threshold} if isinstance(data.loss, Huber) else {}
-        return super()._describe(point, data) | robust | {"_predicts_y": True}
+        loss = data.loss
+        learnt = {f"{loss.parameter}_": getattr(loss, loss.parameter)} if isinstance(loss, Learnt) else {}
+        return super()._describe(point, data) | learnt | {"_predicts_y": True}

@@ -8,12 +8,16 @@ from sparsejax.losses.cox import Cox
 from sparsejax.losses.huber import Huber
 from sparsejax.losses.multinomial import Multinomial
 from sparsejax.losses.multitask import MultiTask
+from sparsejax.losses.negative_binomial import NegativeBinomial
 from sparsejax.losses.rowwise import Logistic, Poisson, Squared
+from sparsejax.losses.tweedie import Tweedie
 
 LOSSES: dict[str, Loss] = {
     "squared": Squared(),
     "logistic": Logistic(),
     "poisson": Poisson(),
+    "negative_binomial": NegativeBinomial(),
+    "gamma": Tweedie(2),
     "multinomial": Multinomial(),
     "cox": Cox(),
     "huber": Huber(),

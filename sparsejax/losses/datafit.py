@@ -74,6 +74,12 @@ class Likelihood(Pytree):
     def of(cls, loss: Loss, problem: Problem, outcome: Outcome) -> tuple[Self, Array]:
         """Also whether the problem is valid with this outcome. Rows of weight 0 may hold anything."""
         outcome, valid = usable_outcome(loss, problem, outcome)
+        if loss.degree is not None:  # Fit y over its mean, so that no step or tolerance depends on its unit.
+            mean = lax.stop_gradient(inner(outcome.y, problem.root_weight**2))
+            mean = jnp.where(mean > 0, mean, 1)
+            y = loss.bind(outcome._replace(y=outcome.y / mean), problem.root_weight**2)
+            offset = (jnp.zeros_like(y) if outcome.offset is None else outcome.offset) - jnp.log(mean)
+            return cls(loss, y, offset, stiffness=mean**loss.degree), valid
         y = loss.bind(outcome, problem.root_weight**2)
         if not loss.additive:
             return cls(loss, y, outcome.offset), valid
@@ -115,8 +121,8 @@ class Likelihood(Pytree):
         """Its mean over the rows, at the model that has only an intercept. An additive loss's counts as 1."""
         if self.loss.additive:
             return jnp.ones_like(problem.samples)
-        shares = problem.root_weight**2
-        return inner(self.curvature(self.loss.null(self.y, shares)), shares).mean()
+        shares, stiffness = problem.root_weight**2, 1 if self.stiffness is None else self.stiffness
+        return stiffness * inner(self.curvature(self.loss.null(self.y, shares)), shares).mean()
 
     def response(self, problem: Problem, linear: Array, shift: Array) -> Array:
         """How far the residual falls, to first order, when the linear predictor moves by `shift`."""
@@ -143,8 +149,10 @@ class Likelihood(Pytree):
 
     def null_residual(self, problem: Problem, intercepts: Array) -> Array:
         residual = problem.project(self.residual(problem, self.linear(problem, 0.0, intercepts)))
-        plain = self.loss.separable and not self.loss.has_outputs and self.offset is None
-        return jnp.where(plain and jnp.all(problem.target == 0), 0, residual)
+        if not self.loss.separable or self.loss.has_outputs:
+            return residual
+        is_level = self.offset is None or jnp.ptp(self.offset) == 0
+        return jnp.where(is_level & jnp.all(problem.target == 0), 0, residual)
 
     def with_intercepts(self, problem: Problem, intercepts: Array) -> Problem:
         """The problem whose `restore` gives the unpenalised coefficients of these `intercepts`."""

@@ -1,4 +1,4 @@
-"""Huber's loss, and the robust summaries that go with it."""
+"""Huber's loss, and the threshold that a preliminary fit gives it."""
 
 from typing import Any, NamedTuple, Self
 
@@ -6,10 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from sparsejax.core.loss import Loss, Outcome, weighted_moments
+from sparsejax.core.loss import Outcome, weighted_moments
+from sparsejax.core.problem import Problem
+from sparsejax.losses.pilot import Learnt
+from sparsejax.losses.threshold import EFFICIENT, less_kept, middle, robust_scale, without_excess_ties
 
-EFFICIENT = 1.345  # Standard deviations: the threshold that loses 5% of the efficiency on Gaussian noise.
-MIDDLE_OF_NORMAL = 0.6769  # `middle` of |z|.
+LEVEL = 0.75  # Of the α that keeps pure noise out under the squared loss. Huber's gradients are 0.84 of its.
+LEAST_NOISE = 1e-3  # Of the spread of y. As the threshold vanishes, so does the curvature that steps rely on.
 REACH = 10  # Robust standard deviations of y.
 SCORED = 3  # Those of the residuals, past which all held-out errors count alike.
 EXACT = 1e-3  # Of the threshold. Smaller errors count alike too, so that a path on data with no noise ends.
@@ -23,7 +26,7 @@ class Observed(NamedTuple):
     reach: Array
 
 
-class Huber(Loss):
+class Huber(Learnt):
     """r² / 2 for a residual r within the threshold δ, and δ |r| − δ² / 2 beyond it. Pass it as `loss=`.
 
     Args:
@@ -41,11 +44,9 @@ class Huber(Loss):
     additive = True
     has_straight_parts = True
     error_name = "robust squared error"
+    parameter = "threshold"
 
     threshold: Any = None
-
-    def of_target(self, target: Any) -> Self:
-        return self._replace(threshold=self.threshold[target]) if np.ndim(self.threshold) else self
 
     def admits(self, y: Any) -> Any:
         return (abs(y) < np.inf) & (self.threshold > 0) & (self.threshold < np.inf)
@@ -95,23 +96,24 @@ class Huber(Loss):
         pull = np.minimum(size, self.threshold)
         return weighted_moments(pull * (2 * size - pull), scored)
 
+    def first_guess(self, problem: Problem, outcome: Outcome) -> tuple[Self, tuple[Array, Array]]:
+        """From y's spread about its unpenalised columns. That spread and the rows' shares in it are kept."""
+        y, has_intercept = outcome.y, problem.mixing[0, 0] != 0
+        shares = without_excess_ties(y, problem.root_weight**2)
+        y = less_kept(problem, y, shares) if len(problem.kept) else y - has_intercept * middle(y, shares)
+        spread = robust_scale(y, shares)
+        spread = jnp.where(spread > 0, spread, 1)
+        return self._replace(threshold=EFFICIENT * spread), (shares, spread)
+
+    def next_guess(self, problem: Problem, outcome: Outcome, linear: Array, used: Array, kept: Any) -> Self:
+        shares, spread = kept
+        noise = robust_scale(outcome.y - linear, shares) / jnp.sqrt(1 - used)
+        return self._replace(threshold=EFFICIENT * jnp.maximum(noise, LEAST_NOISE * spread))
+
+    def gradient_spread(self, problem: Problem, outcome: Outcome) -> Array:
+        return LEVEL * self.threshold / EFFICIENT
+
     def _counted(self, y: Observed, linear: Array) -> Array:
         """The residual within its reach, with the derivatives of the whole."""
         residual = y.y - linear
         return lax.stop_gradient(residual.clip(-y.reach, y.reach)) + (residual - lax.stop_gradient(residual))
-
-
-def middle(values: Any, shares: Any, xp: Any = jnp) -> Any:
-    """The mean of the middle fifth, over the last axis. Unlike the median it is continuous in the `shares`.
-
-    >>> round(float(middle(np.array([1000.0, 2, 1, 4]), np.full(4, 0.25), np)), 2)
-    3.0
-    """
-    order = xp.argsort(values)
-    weights = xp.diff(xp.cumsum(shares[order], axis=-1).clip(0.4, 0.6), prepend=0.4)
-    return xp.sum(weights * xp.take_along_axis(values, order, axis=-1), axis=-1) / 0.2
-
-
-def robust_scale(residual: Any, shares: Any, xp: Any = jnp) -> Any:
-    """The standard deviation, if the residuals are Gaussian with mean 0."""
-    return middle(xp.abs(residual), shares, xp) / MIDDLE_OF_NORMAL

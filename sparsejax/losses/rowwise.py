@@ -40,26 +40,26 @@ class Logistic(Loss):
         return (y >= 0) & (y <= 1)
 
     def value(self, y: Array, linear: Array) -> Array:
-        return jnp.log1p(_lesser_odds(linear)) + jnp.where(linear > 0, 1 - y, -y) * linear
+        return jnp.log1p(lesser_odds(linear)) + jnp.where(linear > 0, 1 - y, -y) * linear
 
     def gradient(self, y: Array, linear: Array) -> Array:
-        lesser = _lesser_probability(linear)
+        lesser = lesser_probability(linear)
         return jnp.where(linear > 0, 1 - y - lesser, lesser - y)
 
     def increase(self, y: Array, linear: Array, shift: Array) -> Array:
         away = jnp.where(linear > 0, -shift, shift)  # From the likelier class.
-        growth = _lesser_probability(linear) * jnp.expm1(away)
+        growth = lesser_probability(linear) * jnp.expm1(away)
         return jnp.log1p(growth) + jnp.where(linear > 0, 1 - y, -y) * shift
 
     def curvature(self, y: Array, linear: Array) -> Array:
-        lesser = _lesser_probability(linear)
+        lesser = lesser_probability(linear)
         return lesser * (1 - lesser)
 
     def dual(self, y: Array, linear: Array, residual: Array, scale: Array) -> Array:
         """The divergence of the dual point's probabilities from the model's."""
         case, control = jnp.clip(y - scale * residual, 0, 1), jnp.clip(1 - y + scale * residual, 0, 1)
         entropy = jax.scipy.special.xlogy(case, case) + jax.scipy.special.xlogy(control, control)
-        return entropy + jnp.log1p(_lesser_odds(linear)) + jnp.where(linear > 0, control, -case) * linear
+        return entropy + jnp.log1p(lesser_odds(linear)) + jnp.where(linear > 0, control, -case) * linear
 
     def link(self, mean: Array) -> Array:
         return jax.scipy.special.logit(jnp.clip(mean, epsilon(mean), 1 - epsilon(mean)))
@@ -71,14 +71,14 @@ class Logistic(Loss):
         return np.log1p(np.exp(-np.abs(linear))) + ((linear > 0) - y) * linear
 
 
-def _lesser_odds(linear: Array) -> Array:
+def lesser_odds(linear: Array) -> Array:
     """e^−|η|, from which all of the logistic's terms follow. The derivative of `abs` would be wrong at 0."""
     return jnp.exp(jnp.where(linear > 0, -linear, linear))
 
 
-def _lesser_probability(linear: Array) -> Array:
+def lesser_probability(linear: Array) -> Array:
     """It keeps its digits where the other class's rounds to 1."""
-    return _lesser_odds(linear) / (1 + _lesser_odds(linear))
+    return lesser_odds(linear) / (1 + lesser_odds(linear))
 
 
 class Probit(Loss):
@@ -90,17 +90,28 @@ class Probit(Loss):
         return -jax.scipy.special.log_ndtr((2 * y - 1) * linear)
 
 
-class Poisson(Loss):
-    """y is a count, and η the logarithm of its mean."""
+class LogLink(Loss):
+    """Half a deviance, for a y of at least 0 whose mean is e^η."""
 
     is_built_in = True
     is_exponential_family = True
-    observes = "counts"
     error_name = "half deviance"
-    ratio_name = "rate_ratio"
 
     def admits(self, y: Any) -> Any:
         return (y >= 0) & (y < np.inf)
+
+    def link(self, mean: Array) -> Array:
+        return jnp.log(jnp.maximum(mean, epsilon(mean) ** 2))
+
+    def mean(self, linear: np.ndarray) -> np.ndarray:
+        return np.exp(linear)
+
+
+class Poisson(LogLink):
+    """y is a count, and η the logarithm of its mean."""
+
+    observes = "counts"
+    ratio_name = "rate_ratio"
 
     def value(self, y: Array, linear: Array) -> Array:
         # In terms of the ratio of the mean to y, so that a large count does not cancel every digit.
@@ -115,12 +126,6 @@ class Poisson(Loss):
 
     def dual(self, y: Array, linear: Array, residual: Array, scale: Array) -> Array:
         return self.value(jnp.maximum(y - scale * residual, 0), linear)
-
-    def link(self, mean: Array) -> Array:
-        return jnp.log(jnp.maximum(mean, epsilon(mean) ** 2))
-
-    def mean(self, linear: np.ndarray) -> np.ndarray:
-        return np.exp(linear)
 
     def error(self, y: np.ndarray, linear: np.ndarray) -> np.ndarray:
         linear = np.clip(linear, -1e30, 100)  # Far worse than any model, and with a finite square.

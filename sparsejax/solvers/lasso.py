@@ -29,9 +29,8 @@ from sparsejax.engines.convex.solver import ConvexSolver, default_alphas, limits
 from sparsejax.engines.convex.task import Limits, Task, make_task
 from sparsejax.engines.convex.window import Record
 from sparsejax.engines.preparing import prepare
-from sparsejax.losses.huber import Huber
 from sparsejax.losses.measured import datafit_of, require_finite_start
-from sparsejax.losses.threshold import with_threshold
+from sparsejax.losses.pilot import Learnt, with_parameter
 from sparsejax.penalties.concave import ConcavePenalty, as_shape
 from sparsejax.penalties.options import PenaltyArrays, PenaltyOptions, make_penalty
 
@@ -101,7 +100,8 @@ def lasso_path(
         standardize: whether to penalise each β_j times its column's standard deviation. The result is in
             the caller's units either way.
         loss: "squared", or a mean negative log-likelihood in place of RSS / 2N. For "logistic", y is 0 or 1,
-            or a proportion. For "poisson" it is a count. For "cox" it is a time, and there is no intercept.
+            or a proportion. For "poisson" and "negative_binomial" it is a count, for "gamma" a positive
+            amount, and for a `Tweedie` an amount that may be 0. For "cox" it is a time, with no intercept.
             For "multinomial" it is (N, K) indicators or counts, and |β_j| is the 2-norm over the K classes.
             "multitask" is likewise the RSS of K targets that share a support. "huber", or a `Huber` with a
             threshold of your own, resists outliers in y.
@@ -160,15 +160,15 @@ class LassoSolver(ConvexSolver):
         self.penalty.check(data, self.method)
         data = self._with_unpenalized(data)
         require_finite_start(data)
-        if not isinstance(data.loss, Huber):
+        if not isinstance(data.loss, Learnt):
             return data
         options = PenaltyOptions(standardize=True, shape=as_shape("mcp", None))
         if self.penalty.penalty_factor is not None:  # Of the factors, only those that exclude apply.
             factor = data.per_feature("penalty_factor", self.penalty.penalty_factor, 1)
             where = jnp.where if is_traced(factor) else np.where
             options = options._replace(penalty_factor=where(factor == np.inf, np.inf, 1.0))
-        return with_threshold(
-            data, lambda alphas, init: LassoSolver(alphas, None, init, self.tol, self.max_steps, options)
+        return with_parameter(
+            data, lambda last: LassoSolver(last.alphas, None, last, self.tol, self.max_steps, options)
         )
 
     def _with_unpenalized(self, data: Data) -> Data:

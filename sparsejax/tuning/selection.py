@@ -183,7 +183,7 @@ def _criterion(rule: str, fits: Fits, data: Data) -> np.ndarray:
     if fits.path._background is not None and isinstance(fits.path, GreedyPath):
         error = np.asarray(fits.path.rss) / fits.weight[:, :1]
         null_loss = error.max(axis=1, keepdims=True)
-    if data.loss.has_straight_parts or not data.loss.is_built_in:  # The squared error may be of any size.
+    if not data.loss.reads_moments:  # The squared error says nothing of the size of another loss.
         null_loss = error[:, :1]
     return criterion(
         rule,

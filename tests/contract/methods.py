@@ -53,9 +53,9 @@ def _logistic(X, y, *grid, **options):
     return sj.lasso_path(X, shares, *grid, loss="logistic", **options)
 
 
-def _counts(X, y, *grid, **options):
+def _counts(X, y, *grid, loss="poisson", **options):
     offset = np.linspace(-0.3, 0.3, len(y))
-    return sj.lasso_path(X, y**2 / 20, *grid, loss="poisson", offset=offset, **options)
+    return sj.lasso_path(X, y**2 / 20, *grid, loss=loss, offset=offset, **options)
 
 
 def _times(X, y, *grid, **options):
@@ -117,10 +117,15 @@ PATHS = {
     ),
     "huber": _call(functools.partial(sj.lasso_path, loss="huber"), lambda levels: [levels / 10]),
     "logistic garrote": _call(_cases, lambda levels: [-levels], functools.partial(_offsets, price=1.25)),
+    "tweedie": _call(functools.partial(_counts, loss=sj.Tweedie(1.5)), lambda levels: [levels / 5]),
+    "negative binomial": _call(
+        functools.partial(_counts, loss="negative_binomial"), lambda levels: [levels / 5]
+    ),
 }
 # By default one method for each of the three kernels is tested, and `make thorough` tests the rest.
 EVERY_METHOD = quick(PATHS, "lasso", "garrote", "sbr")
-LIKELIHOODS = ("logistic", "poisson", "cox", "logistic garrote")
+WITH_OFFSETS = ("poisson", "tweedie", "negative binomial")
+LIKELIHOODS = ("logistic", *WITH_OFFSETS, "cox", "logistic garrote")
 DIRECT = ("ridge", "signal", "omp", "forward", "sbr")
 
 
@@ -147,10 +152,13 @@ ESTIMATORS = {
     "shrinkage": sj.AdaptiveShrinkage(),
     "probit": sj.AdaptiveShrinkageClassifier(),
     "multitask": sj.MultiTaskLasso(0.1, standardize=True, tol=1e-5),
+    "gamma": sj.Lasso(0.05, loss="gamma", standardize=True, tol=1e-5),
+    "negative binomial": sj.Lasso(0.1, loss="negative_binomial", standardize=True, tol=1e-5),
 }
 SAMPLERS = ("sampler", "horseshoe", "shrinkage", "probit")
 CLASSIFIERS = ("logistic", "multinomial", "logistic garrote", "probit")
-OTHER_LOSSES = (*CLASSIFIERS, "poisson", "cox", "multitask")
+LOG_LINKS = ("poisson", "gamma", "negative binomial")
+OTHER_LOSSES = (*CLASSIFIERS, *LOG_LINKS, "cox", "multitask")
 EVERY_ESTIMATOR = quick(ESTIMATORS, "lasso", "garrote", "greedy", "ridge", "logistic", "susie")
 
 
@@ -163,7 +171,9 @@ def outcome(name, y):
         return np.c_[y, 1 - 2 * y]
     if name == "cox":
         return np.rec.fromarrays([np.floor(7 * y) % 5 > 0, 20 - y], names="event,time")
-    return {"poisson": np.exp(y / 3).round(), "multinomial": 10 + np.digitize(y, [-1, 1])}.get(name, y > 0)
+    if name in LOG_LINKS:
+        return np.exp(y / 3) if name == "gamma" else np.exp(y / 3).round()
+    return 10 + np.digitize(y, [-1, 1]) if name == "multinomial" else y > 0
 
 
 def exact(name):
@@ -174,7 +184,7 @@ def exact(name):
             1e-3
             if tol > 1e-12
             else 1e-5
-            if name in ("logistic", "fused", "poisson", "cox", "huber")
+            if name in ("logistic", "fused", *WITH_OFFSETS, "cox", "huber")
             else 1e-6
         )
     return functools.partial(PATHS[name], **{} if name in DIRECT else {"tol": tol})

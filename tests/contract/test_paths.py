@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sparsejax as sj
-from tests.contract.methods import EVERY_METHOD, LIKELIHOODS, PATHS, exact, inputs, wide_inputs
+from tests.contract.methods import EVERY_METHOD, LIKELIHOODS, PATHS, WITH_OFFSETS, exact, inputs, wide_inputs
 from tests.designs.kinds import sharding
 
 KINDS = ["packed by both", "sparse", "dense by samples", "packed", "dense by features"]
@@ -25,6 +25,8 @@ QUICK = [
 ONLY = {
     "signal": ["small"],
     "poisson": ["small", "sparse"],
+    "tweedie": ["sparse"],
+    "negative binomial": ["packed"],
     "cox": ["small", "packed by both"],
     "bounded": ["small"],
     "mcp": ["small"],
@@ -89,7 +91,7 @@ def test_each_target_is_its_own_fit_on_a_dense_x(case):
 def test_a_weight_is_a_count_of_rows(case):
     if case.name == "signal":
         pytest.skip("A signal's rows are its features")
-    if case.name in ("poisson", "cox"):
+    if case.name in (*WITH_OFFSETS, "cox"):
         pytest.skip("Its offset or events go by position here. `tests.outcomes` repeats them too")
     X, y, weights, rows = case.given["X"], case.y.copy(), case.weights.copy(), np.arange(len(case.y))
     weights[:2], y[1], rows[1] = [[2], [0]], np.nan, 0

@@ -138,7 +138,7 @@ def test_scoring():
     ("model", "y", "message"),
     [
         (sj.PoissonLasso(), COUNTS - 1, "A count cannot be negative"),
-        (sj.PoissonLasso(), 0 * COUNTS, "Every count of y is 0"),
+        (sj.PoissonLasso(), 0 * COUNTS, "Every count or amount of y is 0"),
         (sj.CoxLasso(), SURVIVAL.assign(event=False), "no events"),
         (sj.CoxLasso(), SURVIVAL.assign(event=LABELS), r"y\['event'\] holds 2"),
         (sj.CoxLasso(), TIME, "an event and a time"),

@@ -58,7 +58,7 @@ def unbounded_columns(batch: Batch) -> np.ndarray:
     found = np.zeros((len(batch.targets), batch.data.shape[1]), bool)
     problems = jax.device_get(batch.problems)
     for row, (first, last) in enumerate(
-        np.asarray(_kept_hessians(batch.problems, batch.data.loss, batch.outcome), float)
+        np.asarray(_kept_hessians(batch.problems, batch.targets, batch.data.loss, batch.outcome), float)
     ):
         values, vectors = np.linalg.eigh(first)
         informative = values > 1e-4 * values[-1]
@@ -104,9 +104,9 @@ def _rank_and_trace(
 
 
 @kernel()
-@functools.partial(jax.vmap, in_axes=(0, None, Outcome(0)))
-def _kept_hessians(problem: Problem, loss: Loss, outcome: Outcome) -> Array:
+@functools.partial(jax.vmap, in_axes=(0, 0, None, Outcome(0)))
+def _kept_hessians(problem: Problem, target: Array, loss: Loss, outcome: Outcome) -> Array:
     """In the unpenalised coefficients: before they are fitted, and after."""
-    datafit, problem = datafit_of(loss, problem, outcome)
+    datafit, problem = datafit_of(loss.of_target(target), problem, outcome)
     intercepts = jnp.stack([datafit.first_intercepts(problem), datafit.null(problem)[0]])
     return jax.vmap(datafit.intercept_hessian, (None, 0))(problem, datafit.linear(problem, 0.0, intercepts))

@@ -1,13 +1,11 @@
 """A fitted linear model: how it is stored, what it predicts, and its summary."""
 
 import dataclasses
-import functools
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.metrics import d2_tweedie_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -22,6 +20,7 @@ from sparsejax.data.levels import encode
 from sparsejax.data.tables import Checked, as_pandas, column_names, index_of, is_frame
 from sparsejax.estimators.common import cohorts
 from sparsejax.estimators.common.manual import explained
+from sparsejax.estimators.common.scoring import default_metric
 from sparsejax.genetics.genotypes import Genotypes
 from sparsejax.losses import LOSSES
 
@@ -146,10 +145,11 @@ class LinearModel(BaseEstimator):
 
     def _linear_predictor(self, X: Any, absent: str = "error", offset: Any = None) -> np.ndarray:
         check_is_fitted(self)
-        linear, exposures = self._product(X, absent) + self.intercept_, self._outcome is outcomes.COUNTS
+        linear, exposures = self._product(X, absent) + self.intercept_, self._outcome.exposures
         if offset is None and self._has_offset:
+            counts = self._outcome is outcomes.COUNTS
             raise ValueError(
-                f"The model was fitted with an offset. Pass offset{' for counts' * exposures}, or offset=0 "
+                f"The model was fitted with an offset. Pass offset{' for counts' * counts}, or offset=0 "
                 f"{'for rates' if exposures else 'to leave it out'}. In a scikit-learn search, call "
                 "sklearn.set_config(enable_metadata_routing=True) and use "
                 "model.set_fit_request(offset=True).set_score_request(offset=True)."
@@ -194,12 +194,13 @@ class Regressor(cohorts.OnGenotypes, RegressorMixin):
         return self._loss.mean(self._linear_predictor(X, absent, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """R² on these rows, or for counts the share of the deviance explained; averaged over targets."""
+        """R² on these rows, or for counts and amounts the share of the deviance explained.
+
+        With many targets it is their mean.
+        """
         dataset, _ = self._scored(X, y, sample_weight, offset)
         predictions = self.predict(dataset.X, offset=dataset.offset)
-        counts = self._outcome is outcomes.COUNTS
-        metric = functools.partial(d2_tweedie_score, power=1) if counts else r2_score
-        arrays = dataset.y, predictions, dataset.weights
+        metric, arrays = default_metric(self._loss), (dataset.y, predictions, dataset.weights)
         columns = (np.reshape(array, (len(predictions), -1)).T for array in arrays)
         scores = [
             metric(y[w > 0], fit[w > 0], sample_weight=w[w > 0]) for y, fit, w in zip(*columns, strict=True)
@@ -209,6 +210,7 @@ class Regressor(cohorts.OnGenotypes, RegressorMixin):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self._outcome.exposures
         return tags
 
 

@@ -74,6 +74,21 @@ class LassoOptions(Iterating, BaseEstimator):
             )
         return draft, dataset, described | {"_copies": copies}
 
+    def _check_outcome(self, dataset: Dataset) -> None:
+        if not self._outcome.exposures:
+            return
+        fewest = np.min(np.count_nonzero((dataset.y > 0) & (dataset.weights > 0), axis=0))
+        if not fewest:
+            raise ValueError(
+                "Every count or amount of y is 0, so its mean has no finite logarithm. Pass rows that have "
+                "some events."
+            )
+        if fewest == 1 and self.alpha is None:
+            raise ValueError(
+                "One row of y has every event, and whatever sets that row apart would be selected. Pass "
+                "more rows, or give alpha."
+            )
+
     @property
     def _ratios(self) -> np.ndarray:
         """The values of `l1_ratio`. The sparsest is first, and so wins a tie."""

@@ -1,14 +1,17 @@
-"""A scikit-learn scorer for cross-validation, on predictions that the batch has already made."""
+"""scikit-learn's scores: an estimator's own, and a scorer for the predictions that folds have made."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.metrics import get_scorer
+from sklearn.metrics import d2_tweedie_score, get_scorer, r2_score
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.lanes import take
-from sparsejax.core.loss import Outcome
+from sparsejax.core.loss import Loss, Outcome
+from sparsejax.losses.rowwise import LogLink
 from sparsejax.tuning.cross_validation import Scorer
 
 
@@ -34,6 +37,16 @@ class _Classification(ClassifierMixin, BaseEstimator):
 
     def predict(self, linear: np.ndarray) -> np.ndarray:
         return self.classes_[self.predict_proba(linear).argmax(axis=1)]
+
+
+def default_metric(loss: Loss) -> Callable[..., float]:
+    """What a regressor's `score` measures.
+
+    All counts get the Poisson deviance, so that models which learnt different dispersions can be compared.
+    """
+    if isinstance(loss, LogLink):
+        return functools.partial(d2_tweedie_score, power=getattr(loss, "power", 1))
+    return r2_score
 
 
 def make_scorer(model: Any, scoring: Any) -> Scorer:
