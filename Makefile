@@ -45,6 +45,8 @@ peers: $(VENV)/installed
 	.peers/knockpy/bin/pip install --quiet knockpy
 	$(PYTHON) -m venv .peers/glum
 	.peers/glum/bin/pip install --quiet glum
+	$(PYTHON) -m venv .peers/hidimstat
+	.peers/hidimstat/bin/pip install --quiet hidimstat
 	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-glmnet r-susier r-bglr
 
 # PINS="jax==0.10.0 pandas==2.2.*" chooses versions.

@@ -28,6 +28,7 @@ SUITES = (
     "genome",
     "outcomes",
     "amounts",
+    "debiased",
     "penalties",
     "polygenic",
     "fused_lasso",

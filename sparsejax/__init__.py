@@ -26,6 +26,7 @@ from sparsejax.penalties.concave import ConcavePenalty
 if TYPE_CHECKING:
     from sparsejax import plot
     from sparsejax.estimators.cox import CoxLasso
+    from sparsejax.estimators.debiased import DebiasedLasso
     from sparsejax.estimators.fused_lasso import FusedLasso
     from sparsejax.estimators.garrote import LogisticGarrote, VariationalGarrote
     from sparsejax.estimators.greedy import GreedySubset
@@ -68,6 +69,7 @@ __all__ = [
     "ConcavePenalty",
     "Cox",
     "CoxLasso",
+    "DebiasedLasso",
     "FusedLasso",
     "Genotypes",
     "GreedySubset",
@@ -120,6 +122,7 @@ __all__ = [
 # Each method is loaded on first use, so that a path function does not pay for scikit-learn and pandas.
 _LAZY = {
     "CoxLasso": "estimators.cox",
+    "DebiasedLasso": "estimators.debiased",
     "FusedLasso": "estimators.fused_lasso",
     "LogisticGarrote": "estimators.garrote",
     "VariationalGarrote": "estimators.garrote",

@@ -154,6 +154,7 @@ ESTIMATORS = {
     "multitask": sj.MultiTaskLasso(0.1, standardize=True, tol=1e-5),
     "gamma": sj.Lasso(0.05, loss="gamma", standardize=True, tol=1e-5),
     "negative binomial": sj.Lasso(0.1, loss="negative_binomial", standardize=True, tol=1e-5),
+    "debiased": sj.DebiasedLasso(alpha=0.1),
 }
 SAMPLERS = ("sampler", "horseshoe", "shrinkage", "probit")
 CLASSIFIERS = ("logistic", "multinomial", "logistic garrote", "probit")
