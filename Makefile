@@ -46,7 +46,7 @@ peers: $(VENV)/installed
 	$(PYTHON) -m venv .peers/glum
 	.peers/glum/bin/pip install --quiet glum
 	$(PYTHON) -m venv .peers/hidimstat
-	.peers/hidimstat/bin/pip install --quiet hidimstat
+	.peers/hidimstat/bin/pip install --quiet hidimstat packaging
 	micromamba create --yes --quiet --prefix $(CURDIR)/.peers/r --channel conda-forge r-glmnet r-susier r-bglr
 
 # PINS="jax==0.10.0 pandas==2.2.*" chooses versions.

@@ -28,6 +28,7 @@ SUITES = (
     "genome",
     "outcomes",
     "amounts",
+    "quantile",
     "debiased",
     "penalties",
     "polygenic",

@@ -20,6 +20,7 @@ from sparsejax.genetics.summary_statistics import SummaryStatistics
 from sparsejax.losses.cox import Cox
 from sparsejax.losses.huber import Huber
 from sparsejax.losses.negative_binomial import NegativeBinomial
+from sparsejax.losses.quantile import Quantile
 from sparsejax.losses.tweedie import Tweedie
 from sparsejax.penalties.concave import ConcavePenalty
 
@@ -87,6 +88,7 @@ __all__ = [
     "Operator",
     "Path",
     "PoissonLasso",
+    "Quantile",
     "Ridge",
     "SelectSupport",
     "SpikeSlab",

@@ -40,6 +40,7 @@ ENTRANTS = {
     "SpikeSlab": Entrant(lambda _: sj.SpikeSlab(), every=2),
     "Lasso, MCP": Entrant(lambda _: sj.Lasso(penalty="mcp"), every=5),
     "Lasso, Huber": Entrant(lambda _: sj.Lasso(loss="huber"), yardstick="lasso", every=10),
+    "Lasso, median": Entrant(lambda _: sj.Lasso(loss=sj.Quantile(0.5)), yardstick="lasso", every=10),
     "GroupLasso": Entrant(lambda p: sj.GroupLasso(np.arange(len(p.coef)) // 3), every=10),
     "MultiTaskLasso": Entrant(lambda _: sj.MultiTaskLasso(), yardstick="lasso", every=10),
     "FusedLasso": Entrant(lambda _: sj.FusedLasso(), every=10, most_entries=2e5),

@@ -48,6 +48,7 @@ class Loss(Pytree, abc.ABC):
     additive: ClassVar[bool] = False  # Whether it depends on y − η alone, so that η has the units of y.
     separable: ClassVar[bool] = True  # Whether each η has a term of its own.
     has_straight_parts: ClassVar[bool] = False  # Whether the curvature may be 0. See `step_curvature`.
+    has_kink: ClassVar[bool] = False  # Whether its slope jumps, so that Newton's method cannot fit it.
     # Whether `value` is half a deviance of y as it was observed, whose `dual` is at most Pearson's χ².
     is_exponential_family: ClassVar[bool] = False
     scores_rows_alone: ClassVar[bool] = True  # Whether `held_out` ignores the rows that were `seen`.

@@ -26,7 +26,7 @@ class Lasso(Regressor, LassoOptions, TunedEstimator):
     Args:
         loss: "squared"; "huber" to resist outliers in y; "gamma" for positive amounts; "poisson" for
             counts, or "negative_binomial" if they vary more than that allows; or a `Loss`, such as a
-            `Tweedie` for amounts that may be 0.
+            `Tweedie` for amounts that may be 0, or a `Quantile`.
 
     Attributes:
         threshold_: under Huber's loss, the residual past which a row counts as an outlier.

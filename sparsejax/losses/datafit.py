@@ -29,6 +29,7 @@ class LeastSquares(Pytree):
     quadratic = True
     can_separate = False
     has_straight_parts = False
+    has_kink = False
     stiffness = None
 
     def linear(self, problem: Problem, fitted: Any, intercepts: Any = None) -> Array:
@@ -94,6 +95,10 @@ class Likelihood(Pytree):
     @property
     def has_straight_parts(self) -> bool:
         return self.loss.has_straight_parts
+
+    @property
+    def has_kink(self) -> bool:
+        return self.loss.has_kink
 
     def linear(self, problem: Problem, fitted: Any, intercepts: Any = None) -> Array:
         linear = shift_of(problem, fitted, intercepts)

@@ -9,7 +9,7 @@ from jax import Array, lax
 from sparsejax.core.loss import Outcome, weighted_moments
 from sparsejax.core.problem import Problem
 from sparsejax.losses.pilot import Learnt
-from sparsejax.losses.threshold import EFFICIENT, less_kept, middle, robust_scale, without_excess_ties
+from sparsejax.losses.threshold import EFFICIENT, middle, robust_scale, spread_about_kept
 
 LEVEL = 0.75  # Of the α that keeps pure noise out under the squared loss. Huber's gradients are 0.84 of its.
 LEAST_NOISE = 1e-3  # Of the spread of y. As the threshold vanishes, so does the curvature that steps rely on.
@@ -98,11 +98,7 @@ class Huber(Learnt):
 
     def first_guess(self, problem: Problem, outcome: Outcome) -> tuple[Self, tuple[Array, Array]]:
         """From y's spread about its unpenalised columns. That spread and the rows' shares in it are kept."""
-        y, has_intercept = outcome.y, problem.mixing[0, 0] != 0
-        shares = without_excess_ties(y, problem.root_weight**2)
-        y = less_kept(problem, y, shares) if len(problem.kept) else y - has_intercept * middle(y, shares)
-        spread = robust_scale(y, shares)
-        spread = jnp.where(spread > 0, spread, 1)
+        spread, shares, _ = spread_about_kept(problem, outcome.y)
         return self._replace(threshold=EFFICIENT * spread), (shares, spread)
 
     def next_guess(self, problem: Problem, outcome: Outcome, linear: Array, used: Array, kept: Any) -> Self:

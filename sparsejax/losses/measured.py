@@ -29,6 +29,7 @@ from sparsejax.losses.datafit import (
     usable_outcome,
     weighted_step,
 )
+from sparsejax.losses.quantile import QuantileFit
 
 # In units. So that an outlier cannot loosen `tol`, the objective and its gap look only this far from η.
 REACH = 10.0
@@ -208,7 +209,7 @@ def datafit_of(loss: Loss, problem: Problem, outcome: Outcome) -> tuple[Datafit,
     """The datafit, and the problem with its coefficients in the datafit's units."""
     if loss.quadratic:
         return LeastSquares(), problem
-    kind = MeasuredLikelihood if _is_measured(loss) else Likelihood
+    kind: Any = QuantileFit if loss.has_kink else MeasuredLikelihood if _is_measured(loss) else Likelihood
     datafit, valid = kind.of(loss, problem, outcome)
     return datafit, problem._replace(valid=valid, target_scale=jnp.ones_like(problem.samples) * datafit._unit)
 

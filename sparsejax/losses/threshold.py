@@ -1,4 +1,4 @@
-"""The robust centre and spread that Huber's threshold comes from.
+"""The robust centre and spread that Huber's threshold, and the unit of a quantile fit, come from.
 
 Where most of y is one value, a robust fit passes through all those rows. Their residuals are then 0, and say
 nothing of the noise. So in each spread, the rows that share the commonest value of y count for less.
@@ -35,7 +35,15 @@ def robust_scale(residual: Any, shares: Any, xp: Any = jnp) -> Any:
     return middle(xp.abs(residual), shares, xp) / MIDDLE_OF_NORMAL
 
 
-def without_excess_ties(y: Array, shares: Array) -> Array:
+def spread_about_kept(problem: Problem, y: Array) -> tuple[Array, Array, Array]:
+    """y's spread about the unpenalised columns, or 1; the rows' shares in it; and the residuals."""
+    shares, has_intercept = _without_excess_ties(y, problem.root_weight**2), problem.mixing[0, 0] != 0
+    y = _less_kept(problem, y, shares) if len(problem.kept) else y - has_intercept * middle(y, shares)
+    spread = robust_scale(y, shares)
+    return jnp.where(spread > 0, spread, 1), shares, y
+
+
+def _without_excess_ties(y: Array, shares: Array) -> Array:
     """Shares that sum to 1, in which the commonest value of y has no more than the next, or `FEW_TIES`."""
     values, ordered = lax.sort((lax.stop_gradient(y), shares), num_keys=1)
     run = jnp.cumsum(jnp.diff(values, prepend=values[0]) != 0)
@@ -47,7 +55,7 @@ def without_excess_ties(y: Array, shares: Array) -> Array:
     return shares / shares.sum()
 
 
-def less_kept(problem: Problem, y: Array, shares: Array) -> Array:
+def _less_kept(problem: Problem, y: Array, shares: Array) -> Array:
     """The residuals of a Huber fit of the unpenalised columns, by reweighted least squares."""
 
     def residual(pull: Array) -> Array:

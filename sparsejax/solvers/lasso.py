@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from sparsejax.core.arguments import Matrix, check_choice
+from sparsejax.core.arguments import Matrix, check_choice, shaped
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
@@ -31,6 +31,7 @@ from sparsejax.engines.convex.window import Record
 from sparsejax.engines.preparing import prepare
 from sparsejax.losses.measured import datafit_of, require_finite_start
 from sparsejax.losses.pilot import Learnt, with_parameter
+from sparsejax.losses.quantile import Quantile
 from sparsejax.penalties.concave import ConcavePenalty, as_shape
 from sparsejax.penalties.options import PenaltyArrays, PenaltyOptions, make_penalty
 
@@ -104,7 +105,7 @@ def lasso_path(
             amount, and for a `Tweedie` an amount that may be 0. For "cox" it is a time, with no intercept.
             For "multinomial" it is (N, K) indicators or counts, and |β_j| is the 2-norm over the K classes.
             "multitask" is likewise the RSS of K targets that share a support. "huber", or a `Huber` with a
-            threshold of your own, resists outliers in y.
+            threshold of your own, resists outliers in y. A `Quantile` fits that quantile of y.
         solver: "cd" (coordinate descent), "proximal" (matrix products only) or "auto".
         sample_weight: (N,) or (N, T) frequency weights. Where a weight is 0, y may be NaN.
         keep: indices of columns that are always in the model and never penalised.
@@ -158,6 +159,8 @@ class LassoSolver(ConvexSolver):
         if data.loss.has_outputs and not data.outputs:
             raise ValueError("y has one axis, but this loss fits several outputs. Pass (samples, outputs).")
         self.penalty.check(data, self.method)
+        if isinstance(data.loss, Quantile):
+            self._check_quantile(data.loss, data.design)
         data = self._with_unpenalized(data)
         require_finite_start(data)
         if not isinstance(data.loss, Learnt):
@@ -170,6 +173,27 @@ class LassoSolver(ConvexSolver):
         return with_parameter(
             data, lambda last: LassoSolver(last.alphas, None, last, self.tol, self.max_steps, options)
         )
+
+    def _check_quantile(self, loss: Quantile, design: Design) -> None:
+        share = shaped("quantile", loss.quantile, design.dtype, ())
+        if not is_traced(share) and not 0 < share < 1:
+            raise ValueError(f"quantile is {loss.quantile}. Pass a number between 0 and 1, such as 0.9.")
+        if self.penalty.shape is not None:
+            raise ValueError(
+                "A concave penalty is scaled by a curvature, and a quantile has none. Drop penalty."
+            )
+        if self.method == "cd":
+            raise ValueError("Coordinate descent stalls at the quantile loss's kink. Drop solver.")
+        if not design.has_columns:
+            raise ValueError("The quantile loss reads columns, and the operator is too large. Pass a matrix.")
+
+    def optimum(self, batch: Batch, grid: Any) -> Any:
+        if batch.data.loss.has_kink:
+            raise TypeError(
+                "A quantile fit jumps as its penalty or its weights change, and has no derivatives. Pass its "
+                "inputs through jax.lax.stop_gradient, or use loss='huber' or an expectile."
+            )
+        return super().optimum(batch, grid)
 
     def _with_unpenalized(self, data: Data) -> Data:
         """Unpenalised columns are counted among the kept ones."""
@@ -206,6 +230,8 @@ class LassoSolver(ConvexSolver):
                 return with_exact_steps(steps, rounds, design, tasks, start, state)
             return rounds(design, tasks, start), None
 
+        if tasks.datafit.has_kink:  # Exact steps and the bound on other columns both need a gradient.
+            return solve_path(batch.design, tasks, start, plan_of(batch.design, tasks, start)), None
         if capacities := plan_of(batch.design, tasks, start).candidates:
             return on_candidates(
                 capacities, lambda *given: solve(*given)[0], batch.design, tasks, start, state

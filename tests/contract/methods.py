@@ -121,10 +121,14 @@ PATHS = {
     "negative binomial": _call(
         functools.partial(_counts, loss="negative_binomial"), lambda levels: [levels / 5]
     ),
+    "quantile": _call(functools.partial(sj.lasso_path, loss=sj.Quantile(0.7)), lambda levels: [levels / 10]),
 }
 # By default one method for each of the three kernels is tested, and `make thorough` tests the rest.
 EVERY_METHOD = quick(PATHS, "lasso", "garrote", "sbr")
-WITH_OFFSETS = ("poisson", "tweedie", "negative binomial")
+# These take the same routes as "poisson", so the costliest tests of a route leave them out.
+LIKE_POISSON = ("tweedie", "negative binomial")
+DIFFERENTIABLE = [name for name in PATHS if name != "quantile"]
+WITH_OFFSETS = ("poisson", *LIKE_POISSON)
 LIKELIHOODS = ("logistic", *WITH_OFFSETS, "cox", "logistic garrote")
 DIRECT = ("ridge", "signal", "omp", "forward", "sbr")
 
@@ -154,6 +158,7 @@ ESTIMATORS = {
     "multitask": sj.MultiTaskLasso(0.1, standardize=True, tol=1e-5),
     "gamma": sj.Lasso(0.05, loss="gamma", standardize=True, tol=1e-5),
     "negative binomial": sj.Lasso(0.1, loss="negative_binomial", standardize=True, tol=1e-5),
+    "quantile": sj.Lasso(0.05, loss=sj.Quantile(0.7), standardize=True, tol=1e-5),
     "debiased": sj.DebiasedLasso(alpha=0.1),
 }
 SAMPLERS = ("sampler", "horseshoe", "shrinkage", "probit")
@@ -185,7 +190,7 @@ def exact(name):
             1e-3
             if tol > 1e-12
             else 1e-5
-            if name in ("logistic", "fused", *WITH_OFFSETS, "cox", "huber")
+            if name in ("logistic", "fused", *WITH_OFFSETS, "cox", "huber", "quantile")
             else 1e-6
         )
     return functools.partial(PATHS[name], **{} if name in DIRECT else {"tol": tol})

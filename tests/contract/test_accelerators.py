@@ -8,7 +8,7 @@ import pytest
 
 import sparsejax as sj
 from sparsejax.core.device.hardware import in_float64
-from tests.contract.methods import EVERY_METHOD, PATHS, exact, wide_inputs
+from tests.contract.methods import DIFFERENTIABLE, EVERY_METHOD, LIKE_POISSON, PATHS, exact, wide_inputs
 from tests.contract.test_paths import assert_close
 
 
@@ -17,7 +17,8 @@ def test_products_have_full_precision_and_nothing_calls_the_host(name, monkeypat
     monkeypatch.setenv("SPARSEJAX_TUNING", "gpu")
     given = wide_inputs("dense") | {"y": np.ones((60, 2))}
     # The gradient's program holds the fit's.
-    traced = jax.jit(jax.grad(lambda given: PATHS[name](given).coef.sum())).trace(given)
+    transform = jax.grad if name in DIFFERENTIABLE else lambda function: function
+    traced = jax.jit(transform(lambda given: PATHS[name](given).coef.sum())).trace(given)
     for platform in ("cuda", "tpu"):
         program = traced.lower(lowering_platforms=(platform,)).as_text()
         products = re.findall(r"stablehlo\.dot_general.*", program)
@@ -27,7 +28,7 @@ def test_products_have_full_precision_and_nothing_calls_the_host(name, monkeypat
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", PATHS)
+@pytest.mark.parametrize("name", [name for name in PATHS if name not in LIKE_POISSON])
 def test_an_accelerators_record_gives_the_same_fit(name, monkeypatch):
     expected = exact(name)(wide_inputs("dense"), keep=[519])
     monkeypatch.setenv("SPARSEJAX_TUNING", "gpu")

@@ -20,7 +20,11 @@ LOSSES = {
     "logistic": (sj.LogisticLasso, outcome("logistic", Y), 0.07),
     "multinomial": (sj.LogisticLasso, outcome("multinomial", Y), 0.09),
     "poisson": (sj.PoissonLasso, outcome("poisson", Y), 0.15),
-    "negative_binomial": (functools.partial(sj.Lasso, loss="negative_binomial"), outcome("poisson", Y), 0.15),
+    "negative_binomial": (
+        functools.partial(sj.Lasso, loss=sj.NegativeBinomial(0.1)),
+        outcome("poisson", Y),
+        0.15,
+    ),
     "gamma": (functools.partial(sj.Lasso, loss="gamma"), outcome("gamma", Y), 0.1),
     "cox": (sj.CoxLasso, outcome("cox", Y), 0.12),
 }

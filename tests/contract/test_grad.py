@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sparsejax as sj
-from tests.contract.methods import EVERY_METHOD, answers, exact, inputs
-from tests.support import H, Y, a, b, c
+from tests.contract.methods import DIFFERENTIABLE, answers, exact, inputs
+from tests.support import H, Y, a, b, c, quick
 
 
 def random_like(tree, rng):
@@ -40,7 +40,7 @@ def check_derivatives(function, given, step=1e-4, tolerance=2e-3):
     return gradient
 
 
-@pytest.mark.parametrize("name", EVERY_METHOD)
+@pytest.mark.parametrize("name", quick(DIFFERENTIABLE, "lasso", "garrote", "sbr"))
 def test_every_field_in_every_input(x64, name):
     given, path = inputs(), exact(name)
     found = path(given)

@@ -7,7 +7,7 @@ import pytest
 
 import sparsejax as sj
 from sparsejax.core.lanes import once
-from tests.contract.methods import DIRECT, EVERY_METHOD, PATHS, assert_same, exact, inputs
+from tests.contract.methods import DIRECT, EVERY_METHOD, LIKE_POISSON, PATHS, assert_same, exact, inputs
 from tests.support import H, Y, compilations, quick
 
 
@@ -25,7 +25,11 @@ def test_an_exported_program_serves_new_values_and_nothing_compiles_again(x64, n
     assert_same(found, expected)
 
 
-@pytest.mark.parametrize("name", quick([name for name in PATHS if name not in DIRECT], "lasso", "garrote"))
+# A quantile fit spends its steps on the dual point, which a result does not hold.
+RESUMABLE = [name for name in PATHS if name not in (*DIRECT, *LIKE_POISSON, "quantile")]
+
+
+@pytest.mark.parametrize("name", quick(RESUMABLE, "lasso", "garrote"))
 def test_warm_starts_save_steps_inside_a_scan(x64, name):
     given = inputs()
 

@@ -27,6 +27,7 @@ ONLY = {
     "poisson": ["small", "sparse"],
     "tweedie": ["sparse"],
     "negative binomial": ["packed"],
+    "quantile": ["sparse"],
     "cox": ["small", "packed by both"],
     "bounded": ["small"],
     "mcp": ["small"],

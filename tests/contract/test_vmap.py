@@ -7,7 +7,17 @@ import numpy as np
 import pytest
 
 import sparsejax as sj
-from tests.contract.methods import EVERY_METHOD, FEATURES, PATHS, ROWS, answers, assert_same, exact, inputs
+from tests.contract.methods import (
+    DIFFERENTIABLE,
+    EVERY_METHOD,
+    FEATURES,
+    LIKE_POISSON,
+    ROWS,
+    answers,
+    assert_same,
+    exact,
+    inputs,
+)
 from tests.designs.kinds import convert, random_calls
 from tests.support import quick
 
@@ -49,7 +59,7 @@ def test_a_nan_lane_adds_nothing_to_a_shared_gradient(x64, name):
     ("name", "kind"),
     list(
         zip(
-            [name for name in PATHS if name != "signal"],
+            [name for name in DIFFERENTIABLE if name not in ("signal", *LIKE_POISSON)],
             itertools.cycle(["packed by both", "sparse"]),
             strict=False,
         )

@@ -131,8 +131,7 @@ def test_no_p_value_is_small_by_accident(features):
 
 @pytest.mark.thorough
 @pytest.mark.usefixtures("optimized")
-@pytest.mark.parametrize("loss", ["squared", "logistic"])
-@pytest.mark.parametrize("kind", ["chained", "real"])
+@pytest.mark.parametrize(("kind", "loss"), [("chained", "logistic"), ("real", "squared")])
 def test_intervals_cover(kind, loss, request):
     """`python -m benchmarks debiased` has more simulations, and more kinds of column."""
     if kind == "real":

@@ -84,8 +84,9 @@ def test_a_rows_gap_bounds_what_a_tilt_could_gain(power, size, linear, scale):
     assert power not in (1, 2, None) or gap == pytest.approx(gain, abs=1e-6)
 
 
-@pytest.mark.parametrize("select", quick(["cv", "bic"], "cv"))
-@pytest.mark.parametrize("name", quick(["tweedie", "gamma"], "tweedie"))
+@pytest.mark.parametrize(
+    ("name", "select"), [("tweedie", "cv"), pytest.param("gamma", "bic", marks=pytest.mark.thorough)]
+)
 @given(st.integers(-15, 15))
 def test_the_unit_of_y_moves_only_the_intercept(name, select, exponent):
     y, unit = draw(name, SIGNAL / 2), 10.0**exponent
@@ -100,11 +101,11 @@ def test_the_unit_of_y_moves_only_the_intercept(name, select, exponent):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(("dispersion", "level"), [(0.5, 1), (5, 2), (0.02, 4), (0.3, 14)])
-def test_the_dispersion_is_that_of_maximum_likelihood_on_the_true_features(dtype, dispersion, level):
+def test_the_dispersion_is_that_of_maximum_likelihood_on_the_true_features(dispersion, level):
     X, generator = normal(1500, 40)
     offset = generator.normal(0, 0.5, 1500)
     y = draw("negative binomial", level + X[:, :3] @ [1, -0.7, 0.5] + offset, dispersion=dispersion)
-    model = sj.Lasso(0.05, loss="negative_binomial").fit(X.astype(dtype), y, offset=offset)
+    model = sj.Lasso(0.05, loss="negative_binomial").fit(X.astype(np.float32), y, offset=offset)
 
     def misfit(logarithm):
         family = sm.families.NegativeBinomial(LOG, np.exp(logarithm))

@@ -105,7 +105,7 @@ def _work(
     def work(task: Task, window: Window, working: WorkingSet, dual: Array) -> tuple[Answer, Group]:
         before, slot = working.members, working_set.slots_of(working, design.shape[1])
         if working.columns is not None:
-            working, slot = _admit(design, task, window, working, slot)
+            working, slot = admit(design, task, window, working, slot)
         start = _iterate(window, working.members, dual, working.members == before)
         target, budget = _goals(design, task, window, working, method == "admm")
         columns = working.columns
@@ -163,7 +163,7 @@ def _iterate(window: Window, members: Array, dual: Array, known: Array) -> Itera
     return Iterate(coef, gradient, dual, window.certificate.loss)
 
 
-def _admit(
+def admit(
     design: Design, task: Task, window: Window, working: WorkingSet, slot: Array
 ) -> tuple[WorkingSet, Array]:
     """Swap in blocks until every feature in use has a slot. Violators get up to `SWAPS_PER_ROUND` swaps."""

@@ -20,7 +20,8 @@ from sparsejax.engines.convex.bands import certify_by_bands
 from sparsejax.engines.convex.gradient_rounds import GradientRounds
 from sparsejax.engines.convex.gram_rounds import GramRounds
 from sparsejax.engines.convex.quasi_newton import QuasiNewtonRounds
-from sparsejax.engines.convex.stopping import certify, certify_by_gram
+from sparsejax.engines.convex.splitting_rounds import SplittingRounds
+from sparsejax.engines.convex.stopping import certify, certify_at_kink, certify_by_gram
 from sparsejax.engines.convex.support import help_slow_lanes
 from sparsejax.engines.convex.task import Task
 from sparsejax.engines.convex.window import Answer, Record, Window, open_window, record_round, slide
@@ -28,7 +29,7 @@ from sparsejax.engines.convex.window import Answer, Record, Window, open_window,
 TRIAL_STEPS = 300  # Bounds the work that is lost if gradient steps do not converge.
 MANY_LANES = 8  # From this many, a product with a block of genotypes costs more than decoding the block.
 
-Rounds = Any  # `GramRounds`, `GradientRounds` or `QuasiNewtonRounds`.
+Rounds = Any  # `GramRounds`, `GradientRounds`, `QuasiNewtonRounds` or `SplittingRounds`.
 Solve = Callable[[Design, Task, Any], Record]  # The last is a start.
 
 
@@ -91,6 +92,8 @@ def plan_path(design: Design, tasks: Task, start: Array | None, **options: Any) 
 def solve_path(design: Design, tasks: Task, start: Array | None, plan: Plan | None = None) -> Record:
     """`follow`, with the rounds that the `plan` names. By default it is made from the arguments."""
     plan = plan or plan_path(design, tasks, start)
+    if tasks.datafit.has_kink:
+        return follow(plan, design, tasks, start, SplittingRounds.of(plan))
     solve = functools.partial(_solve, plan)
     return (_merging_vmap(solve, plan) if plan.convex.merges_vmap else solve)(design, tasks, start)
 
@@ -149,6 +152,8 @@ def _check(
     ) -> tuple[Window, Record]:
         if how == "bands":
             certificate = certify_by_bands(design, task, window.alpha, answer.coef, answer.intercepts)
+        elif task.datafit.has_kink:
+            certificate = certify_at_kink(design, task, window.alpha, answer)
         elif gram is None:
             own = design.with_common_mean(task.problem.mean[None]) if how == "in turns" else design
             certificate = certify(own, task, window.alpha, *answer[:3])

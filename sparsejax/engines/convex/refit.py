@@ -28,6 +28,11 @@ FLAT = 1e-5  # Of the curvature that a likelihood has before its kept columns ar
 
 def refit(batch: Batch, support: np.ndarray, start: Any = None) -> Path:
     """The fit on each `support` (P, L, D), from coefficients `start` or from 0, as a solver would give it."""
+    if batch.data.loss.has_kink:
+        raise ValueError(
+            "relax and StabilitySelection refit by Newton's method, which the quantile loss does not allow. "
+            "Drop them, or fit the selected columns again with alpha=0."
+        )
     support = penalized(batch, support)
     members = _indices(support.any(axis=1))
     own = np.take_along_axis(pad_to(support, (support.shape[-1] + 1,)), members[:, None], axis=-1)

@@ -36,7 +36,7 @@ def help_slow_lanes(
 
     First-order steps are slow where a likelihood weighs rows very unevenly, as when classes separate.
     """
-    if tasks.datafit.quadratic or not design.has_columns:
+    if tasks.datafit.quadratic or tasks.datafit.has_kink or not design.has_columns:
         return answers
     if columns is not None:
         any_slow = jnp.any(windows.age >= SLOW)

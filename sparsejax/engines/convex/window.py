@@ -24,6 +24,7 @@ class Answer(NamedTuple):
     fitted: Any  # (W, *outputs, N) X @ coef; or None if the steps did not need it.
     intercepts: Array  # (1 + kept, *outputs, W)
     steps: Array
+    residual: Any = None  # (W, N) the dual point, if the loss has a kink and so does not determine it.
 
 
 class Window(NamedTuple):

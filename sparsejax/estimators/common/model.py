@@ -194,7 +194,7 @@ class Regressor(cohorts.OnGenotypes, RegressorMixin):
         return self._loss.mean(self._linear_predictor(X, absent, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """R² on these rows, or for counts and amounts the share of the deviance explained.
+        """R² on these rows, or for counts, amounts and quantiles the share of the loss that is explained.
 
         With many targets it is their mean.
         """

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.metrics import d2_tweedie_score, get_scorer, r2_score
+from sklearn.metrics import d2_pinball_score, d2_tweedie_score, get_scorer, r2_score
 
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.lanes import take
 from sparsejax.core.loss import Loss, Outcome
+from sparsejax.losses.quantile import Quantile
 from sparsejax.losses.rowwise import LogLink
 from sparsejax.tuning.cross_validation import Scorer
 
@@ -46,6 +47,8 @@ def default_metric(loss: Loss) -> Callable[..., float]:
     """
     if isinstance(loss, LogLink):
         return functools.partial(d2_tweedie_score, power=getattr(loss, "power", 1))
+    if isinstance(loss, Quantile):
+        return functools.partial(d2_pinball_score, alpha=float(loss.quantile))
     return r2_score
 
 
