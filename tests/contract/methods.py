@@ -157,14 +157,12 @@ ESTIMATORS = {
     "probit": sj.AdaptiveShrinkageClassifier(),
     "multitask": sj.MultiTaskLasso(0.1, standardize=True, tol=1e-5),
     "gamma": sj.Lasso(0.05, loss="gamma", standardize=True, tol=1e-5),
-    "negative binomial": sj.Lasso(0.1, loss="negative_binomial", standardize=True, tol=1e-5),
     "quantile": sj.Lasso(0.05, loss=sj.Quantile(0.7), standardize=True, tol=1e-5),
     "debiased": sj.DebiasedLasso(alpha=0.1),
 }
 SAMPLERS = ("sampler", "horseshoe", "shrinkage", "probit")
 CLASSIFIERS = ("logistic", "multinomial", "logistic garrote", "probit")
-LOG_LINKS = ("poisson", "gamma", "negative binomial")
-OTHER_LOSSES = (*CLASSIFIERS, *LOG_LINKS, "cox", "multitask")
+OTHER_LOSSES = (*CLASSIFIERS, "poisson", "gamma", "cox", "multitask")
 EVERY_ESTIMATOR = quick(ESTIMATORS, "lasso", "garrote", "greedy", "ridge", "logistic", "susie")
 
 
@@ -177,7 +175,7 @@ def outcome(name, y):
         return np.c_[y, 1 - 2 * y]
     if name == "cox":
         return np.rec.fromarrays([np.floor(7 * y) % 5 > 0, 20 - y], names="event,time")
-    if name in LOG_LINKS:
+    if name in ("poisson", "gamma"):
         return np.exp(y / 3) if name == "gamma" else np.exp(y / 3).round()
     return 10 + np.digitize(y, [-1, 1]) if name == "multinomial" else y > 0
 

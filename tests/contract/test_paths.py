@@ -25,7 +25,7 @@ QUICK = [
 ONLY = {
     "signal": ["small"],
     "poisson": ["small", "sparse"],
-    "tweedie": ["sparse"],
+    "tweedie": ["small"],
     "negative binomial": ["packed"],
     "quantile": ["sparse"],
     "cox": ["small", "packed by both"],

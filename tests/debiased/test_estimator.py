@@ -88,7 +88,6 @@ def test_a_twin_has_a_wide_interval_and_a_duplicate_an_infinite_one(features):
     assert (model.p_values_[[3, 7, 9]] == 1).all() and np.isfinite(model.coef_).all()
 
 
-@pytest.mark.thorough
 def test_kept_levels_are_compared_with_their_reference():
     site = np.resize(list("abcdef"), 60)
     frame = pd.DataFrame(X).add_prefix("x").assign(site=site)

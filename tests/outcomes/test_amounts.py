@@ -13,7 +13,7 @@ from sklearn.metrics import d2_tweedie_score
 
 import sparsejax as sj
 from tests.outcomes.reference import OFFSET, SIGNAL, X
-from tests.support import normal, quick
+from tests.support import normal
 
 LOG = sm.families.links.Log()
 LOSSES = {
@@ -48,8 +48,16 @@ def test_the_unpenalised_fit_is_that_of_statsmodels(name):
     assert_allclose(ratios.sort_index(), np.exp(peer.params[1:]), rtol=1e-4)
 
 
-@pytest.mark.parametrize("shape", quick([(120, 10), (4000, 12), (60, 700)], (120, 10)), ids=str)
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        *((name, (120, 10)) for name in LOSSES),
+        pytest.param("gamma", (4000, 12), marks=pytest.mark.thorough),
+        pytest.param("negative binomial", (4000, 12), marks=pytest.mark.thorough),
+        pytest.param("tweedie", (60, 700), marks=pytest.mark.thorough),
+    ],
+    ids=str,
+)
 def test_a_path_is_optimal_and_its_gap_is_a_bound(x64, name, shape):
     X, _ = normal(*shape)
     (loss, family), y = LOSSES[name], draw(name, X[:, :3] @ [1, -0.5, 0.5])

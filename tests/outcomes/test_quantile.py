@@ -47,7 +47,6 @@ def test_the_gap_bounds_the_excess_over_the_linear_program(kind, seed):
     assert np.all(excesses(X, y, quantile, path, weights) <= np.asarray(path.gap) + 1e-7)
 
 
-@pytest.mark.thorough
 def test_a_default_path_on_wide_data_in_float32():
     X, generator = normal(80, 600)
     y = 2 * X[:, 0] - X[:, 1] + generator.normal(size=80)
@@ -82,7 +81,6 @@ def test_moving_an_outlier_further_out_changes_nothing():
     assert_allclose(far.coef_, near.coef_, atol=0.01)
 
 
-@pytest.mark.thorough
 def test_groups_bounds_and_a_ridge_term_reach_their_minima(x64):
     """No small move within the bounds lowers the objective."""
     loss, groups = sj.Quantile(0.3), np.arange(10) // 2
