@@ -18,7 +18,7 @@ from benchmarks.lasso_peers import ADELIE, WORKERS
 from benchmarks.measure import Settings, clock, table
 
 HIDIMSTAT = ADELIE.parents[2] / "hidimstat/bin/python"
-PATIENCE = 240  # Seconds, after which the peer is stopped.
+PATIENCE = 330  # Seconds, after which the peer is stopped.
 MOST_SIMULATIONS = 200
 ROWS, FEATURES = 240, 400
 EFFECTS = np.array([1, -1, 0.6, -0.6, 0.3])  # For a standard deviation of a column, beside noise of 1.
