@@ -231,7 +231,7 @@ class LassoSolver(ConvexSolver):
             return rounds(design, tasks, start), None
 
         if tasks.datafit.has_kink:  # Exact steps and the bound on other columns both need a gradient.
-            return solve_path(batch.design, tasks, start, plan_of(batch.design, tasks, start)), None
+            return super().run(batch, tasks, start, state)
         if capacities := plan_of(batch.design, tasks, start).candidates:
             return on_candidates(
                 capacities, lambda *given: solve(*given)[0], batch.design, tasks, start, state
