@@ -19,11 +19,15 @@ from sparsejax.genetics.plink import read_plink
 from sparsejax.genetics.summary_statistics import SummaryStatistics
 from sparsejax.losses.cox import Cox
 from sparsejax.losses.huber import Huber
+from sparsejax.losses.negative_binomial import NegativeBinomial
+from sparsejax.losses.quantile import Quantile
+from sparsejax.losses.tweedie import Tweedie
 from sparsejax.penalties.concave import ConcavePenalty
 
 if TYPE_CHECKING:
     from sparsejax import plot
     from sparsejax.estimators.cox import CoxLasso
+    from sparsejax.estimators.debiased import DebiasedLasso
     from sparsejax.estimators.fused_lasso import FusedLasso
     from sparsejax.estimators.garrote import LogisticGarrote, VariationalGarrote
     from sparsejax.estimators.greedy import GreedySubset
@@ -66,6 +70,7 @@ __all__ = [
     "ConcavePenalty",
     "Cox",
     "CoxLasso",
+    "DebiasedLasso",
     "FusedLasso",
     "Genotypes",
     "GreedySubset",
@@ -79,9 +84,11 @@ __all__ = [
     "LogisticLasso",
     "Loss",
     "MultiTaskLasso",
+    "NegativeBinomial",
     "Operator",
     "Path",
     "PoissonLasso",
+    "Quantile",
     "Ridge",
     "SelectSupport",
     "SpikeSlab",
@@ -89,6 +96,7 @@ __all__ = [
     "Status",
     "SuSiE",
     "SummaryStatistics",
+    "Tweedie",
     "VariationalGarrote",
     "bridge_path",
     "constrained_lasso_path",
@@ -116,6 +124,7 @@ __all__ = [
 # Each method is loaded on first use, so that a path function does not pay for scikit-learn and pandas.
 _LAZY = {
     "CoxLasso": "estimators.cox",
+    "DebiasedLasso": "estimators.debiased",
     "FusedLasso": "estimators.fused_lasso",
     "LogisticGarrote": "estimators.garrote",
     "VariationalGarrote": "estimators.garrote",
