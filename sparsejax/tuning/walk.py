@@ -17,6 +17,8 @@ from sparsejax.tuning.cross_validation import Fits, Splits, fit_and_score, predi
 from sparsejax.tuning.leftover import leaves_signal
 from sparsejax.tuning.selection import Selection, goes_on
 
+STREAMED_FOLDS = 11  # Ten folds and all rows go together whatever the memory, if each pass reads the disk.
+
 
 def fit_targets(jobs: Sequence[Job], data: Data, selection: Selection, strict: bool) -> Fits | None:
     """Fit each target on all rows and on each fold. If `strict`, give up once the dtype lacks digits.
@@ -31,7 +33,8 @@ def fit_targets(jobs: Sequence[Job], data: Data, selection: Selection, strict: b
         plan = plan_for(data.design, problems=len(splits.train), staged=selection.staged)
         points = solver.points_held(plan) if selection.staged else USUAL_POINTS if selection.rule else 1
         room = problems_per_chunk(data.full if data.full and splits.full else data, points)
-        if selection.staged and len(splits.train) <= 2 * room:  # One target's folds should share each pass.
+        # One target's folds should share each pass.
+        if selection.staged and len(splits.train) <= max(2 * room, STREAMED_FOLDS * plan.streamed):
             room = max(room, len(splits.train))
         for chunk, wanted in chunks(len(targets), room // len(splits.train)):
             with progress_span(done / len(data.y), (done + wanted) / len(data.y)):
@@ -83,7 +86,10 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
 
     lengths, going, start = np.zeros(len(targets), int), np.ones(len(targets), bool), 0
     done, past_best, search = 0.0, False, SubsetSearch()
-    for end in stages.ends:
+    # Where every product is costly, the points after the best cost more than all before it. So go singly.
+    is_wary = stages.are_penalties and plan_for(data.design, problems=len(splits.train)).keeps_packed
+    while start < stages.ends[-1]:
+        end = start + 1 if past_best and is_wary else next(end for end in stages.ends if end > start)
         # A target that has stopped keeps its place in the batch, at the value that costs least.
         grid = np.where(going[:, None], stages.values[:, start:end], stages.values[:, :1])
         with progress_span(done, done := done + (1 - done) * stages.next_share(end - start, past_best)):

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.device.compiling import end_rehearsal, kernel
+from sparsejax.core.device.compiling import end_rehearsal, kernel, wait
 from sparsejax.core.lanes import take
 from sparsejax.engines.convex.path import Solve
 from sparsejax.engines.convex.task import Task
@@ -34,15 +34,31 @@ class Anchors(NamedTuple):
 
     def bounds(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The size (P, L, D) of each column's product with `residuals` (P, L, N), and its error (P, L, 1)."""
-        blends = residuals @ np.linalg.pinv(self.residuals.astype(float), rcond=1e-3)
-        errors = np.linalg.norm(residuals - blends @ self.residuals, axis=-1, keepdims=True)
-        return np.abs(blends.astype(residuals.dtype) @ self.products), errors.astype(residuals.dtype)
+        blends, errors = _blends(self.residuals, residuals)
+        return np.abs(blends @ self.products), errors
 
-    def extended(self, design: Design, tasks: Task, residuals: np.ndarray) -> "Anchors":
-        """With the middle and the last of `residuals`, by one pass over X."""
-        new = residuals[:, [(residuals.shape[1] - 1) // 2, -1]]
-        added = Anchors(new, np.asarray(_correlate(design, tasks, new)))
-        return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, -ANCHORS:], self, added)
+    def after_pass(
+        self, design: Design, tasks: Task, residuals: np.ndarray, tolerable: Any
+    ) -> tuple["Anchors", tuple[np.ndarray, Any]]:
+        """With the middle and the last of `residuals` too, and their `bounds`.
+
+        If those would have errors above what is `tolerable`, the pass finds every product exactly.
+        """
+        chosen = np.s_[:, [(residuals.shape[1] - 1) // 2, -1]]
+        kept = np.hstack([self.residuals, residuals[chosen]])[:, -ANCHORS:]
+        is_exact = residuals.shape[1] == 1 or (_blends(kept, residuals)[1] > tolerable).any()
+        products = np.asarray(wait(_correlate(design, tasks, residuals if is_exact else residuals[chosen])))
+        anchors = Anchors(
+            kept, np.hstack([self.products, products[chosen] if is_exact else products])[:, -ANCHORS:]
+        )
+        return anchors, (np.abs(products), 0) if is_exact else anchors.bounds(residuals)
+
+
+def _blends(anchors: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(P, L, A) the blends that are nearest to the `residuals`, and the lengths (P, L, 1) of what is left."""
+    blends = residuals @ np.linalg.pinv(anchors.astype(float), rcond=1e-3)
+    errors = np.linalg.norm(residuals - blends @ anchors, axis=-1, keepdims=True)
+    return blends.astype(residuals.dtype), errors.astype(residuals.dtype)
 
 
 class Screen(NamedTuple):
@@ -71,13 +87,13 @@ def on_candidates(
         narrow, own, first = _restrict(design, tasks, start, members)
         record = solve(narrow, own, first)
         residuals = np.asarray(_residuals(narrow, own, record))
-        for is_anchored in (False, True):
-            sizes, errors = anchors.bounds(residuals)
-            doubtful = (sizes + errors > limits).any(axis=(0, 1))
-            doubtful[members] = False
-            if not doubtful.any():
-                return _widen(record, members, design.shape[1]), Screen(anchors, sizes[:, -1])
-            anchors = anchors if is_anchored else anchors.extended(design, tasks, residuals)
+        sizes, errors = anchors.bounds(residuals)
+        is_outside = ~np.isin(np.arange(design.shape[1]), members)
+        if ((sizes + errors > limits) & is_outside).any():
+            tolerable = (1 - NEARLY) * limits.min(axis=-1, keepdims=True)
+            anchors, (sizes, errors) = anchors.after_pass(design, tasks, residuals, tolerable)
+        if not (doubtful := (sizes + errors > limits).any(axis=(0, 1)) & is_outside).any():
+            return _widen(record, members, design.shape[1]), Screen(anchors, sizes[:, -1])
         priority[doubtful] = np.inf
     return solve(design, tasks, start), Screen(anchors, None)
 
@@ -85,8 +101,8 @@ def on_candidates(
 def _first_screen(design: Design, tasks: Task) -> Screen:
     residuals = np.asarray(_null_residuals(tasks))
     none = Anchors(residuals[:, :0], np.zeros((len(residuals), 0, design.shape[1]), design.dtype))
-    anchors = none.extended(design, tasks, residuals)
-    return Screen(anchors, np.abs(anchors.products[:, -1]))
+    anchors, (sizes, _) = none.after_pass(design, tasks, residuals, 0)
+    return Screen(anchors, sizes[:, -1])
 
 
 @kernel()

@@ -78,17 +78,24 @@ class GradientRounds(ByGradients):
     def work(
         self, design: Design, tasks: Task, windows: Window, last: LastRound, capacity: int
     ) -> tuple[Answer, LastRound]:
-        members = _shared_members(windows, *self.resident) if self.resident else None
+        members = _shared_members(windows, *self.resident, design.is_streamed) if self.resident else None
         resident = None if members is None else Resident(design.resident(members), members)
         return _work(design, tasks, windows, last, resident, self.steps, capacity, self.in_turns)
 
 
-def _shared_members(windows: Window, fewest: int, most: int) -> np.ndarray | None:
-    """What any problem uses or nearly should, padded with D; or None if that is over the `most`."""
-    wanted = ((np.asarray(wait(windows.score)) > NEARLY) | np.asarray(windows.used)).any(axis=0)
-    members = np.flatnonzero(wanted).astype(np.int32)
-    capacity = round_up(len(members), 1, fewest)
-    return pad_to(members, (capacity,), len(wanted)) if capacity <= most else None
+def _shared_members(windows: Window, fewest: int, most: int, is_streamed: bool) -> np.ndarray | None:
+    """What any problem uses or nearly should, padded with D; or None if that is over the `most`.
+
+    Steps on all of a streamed X are the last resort. Before that, the worst violators take turns.
+    """
+    used = np.asarray(wait(windows.used)).any(axis=0)
+    priority = np.where(used, np.inf, np.nan_to_num(windows.score).max(axis=0))
+    members = np.flatnonzero(priority > NEARLY)
+    if (capacity := round_up(len(members), 1, fewest)) > most:
+        if not (is_streamed and used.sum() < 0.9 * most):
+            return None
+        members, capacity = np.sort(members[np.argsort(-priority[members], kind="stable")[:most]]), most
+    return pad_to(members.astype(np.int32), (capacity,), len(priority))
 
 
 @kernel(static=("problems", "capacity"))

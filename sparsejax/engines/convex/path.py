@@ -66,7 +66,9 @@ def _follow(
     """Also what the rounds carried at the end, which an `earlier` stage may hand on."""
     # Problems that impute missing genotypes by different means need twice the arithmetic if they are checked
     # together. With many lanes, it is cheaper to decode X again for each problem.
-    imputes = plan.in_turns and design.with_common_mean(tasks.problem.mean) is not design
+    imputes = (
+        plan.in_turns and not plan.streamed and design.with_common_mean(tasks.problem.mean) is not design
+    )
     in_turns = plan.is_ruled_by_rows or (imputes and min(rounds.width, plan.points) >= MANY_LANES)
     by_bands = isinstance(rounds, QuasiNewtonRounds) and tasks.datafit.loss.is_exponential_family
 
