@@ -47,6 +47,11 @@ def everything():
         "multitask": (sj.MultiTaskLasso(0.3), X, np.c_[y, y**2]),
         "poisson": (sj.PoissonLasso(0.3), X, (y**2 / 20).round()),
         "cox": (sj.CoxLasso(0.1), X, np.rec.fromarrays([y > 2, y**2], names="event,time")),
+        "tweedie": (sj.Lasso(0.1, loss=sj.Tweedie(1.5)), X, y**2),
+        "negative binomial": (sj.Lasso(0.1, loss="negative_binomial"), X, (y**2 / 20).round()),
+        "quantile": (sj.Lasso(0.05, loss=sj.Quantile(0.75)), X, y),
+        "debiased": (sj.DebiasedLasso(), X, y),
+        "prevalence": (sj.AdaptiveShrinkageClassifier(prevalence=0.3), X, y > y.mean()),
         "categories": (sj.Ridge(1.0), records, y),
         "components": (
             sj.Ridge(1.0),
