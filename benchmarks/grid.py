@@ -30,7 +30,7 @@ ESTIMATORS: dict[str, tuple[Callable[[int], Any], str]] = {
     name: (functools.partial(lambda name, _: getattr(sj, name)(), name), outcome)
     for outcome, names in {
         "numbers": "Lasso Ridge VariationalGarrote AdaptiveShrinkage GreedySubset SuSiE SpikeSlab "
-        "FusedLasso Horseshoe",
+        "FusedLasso Horseshoe DebiasedLasso",
         "classes": "LogisticLasso",
         "two classes": "LogisticGarrote AdaptiveShrinkageClassifier",
         "counts": "PoissonLasso",
@@ -40,11 +40,15 @@ ESTIMATORS: dict[str, tuple[Callable[[int], Any], str]] = {
     for name in names.split()
 } | {
     "GroupLasso": (lambda features: sj.GroupLasso(np.arange(features) // 5), "numbers"),
+    "Lasso, negative binomial": (lambda _: sj.Lasso(loss="negative_binomial"), "counts"),
+    "Lasso, Tweedie": (lambda _: sj.Lasso(loss=sj.Tweedie(1.5)), "counts"),
+    "Lasso, quantile": (lambda _: sj.Lasso(loss=sj.Quantile(0.9)), "numbers"),
     "SpikeSlab, sampled": (lambda _: sj.SpikeSlab("sample"), "numbers"),
     "StabilitySelection": (lambda _: sj.StabilitySelection(sj.Lasso()), "numbers"),
     "Knockoffs": (lambda _: sj.Knockoffs(sj.Lasso()), "numbers"),
 }
-MANY_FITS = ("Horseshoe", "SpikeSlab, sampled", "StabilitySelection", "Knockoffs")  # They have no target.
+# These have no target.
+MANY_FITS = ("Horseshoe", "SpikeSlab, sampled", "StabilitySelection", "Knockoffs", "DebiasedLasso")
 
 PATHS: dict[str, Callable[..., Any]] = {
     name: getattr(sj, name)

@@ -201,6 +201,14 @@ class Plan:
         return ConvexPlan(trial, self._by_gram(shared), exact, merges)
 
     @property
+    def splitting(self) -> ByGram:
+        """For a loss with a kink. Its steps are so many that a working set pays wherever rows are few."""
+        rounds, (rows, features) = self._by_gram(False), self.shape
+        if not rounds.whole or self.traced or 2 * max(rows, NARROW) > features:
+            return rounds
+        return rounds._replace(capacities=tuple(ladder(NARROW, rounds.capacities[0])), whole=False)
+
+    @property
     def _exact_steps(self) -> ExactSteps | None:
         if self.traced or self.method != "auto" or self.kind == "operator" or self.penalty == "dense":
             return None

@@ -110,7 +110,7 @@ def solve_path(design: Design, tasks: Task, start: Array | None, plan: Plan | No
     """`follow`, with the rounds that the `plan` names. By default it is made from the arguments."""
     plan = plan or plan_path(design, tasks, start)
     if tasks.datafit.has_kink:
-        return follow(plan, design, tasks, start, SplittingRounds.of(plan))
+        return follow(plan, design, tasks, start, SplittingRounds(*plan.splitting))
     solve = functools.partial(_solve, plan)
     return (_merging_vmap(solve, plan) if plan.convex.merges_vmap else solve)(design, tasks, start)
 

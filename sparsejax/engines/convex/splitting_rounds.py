@@ -10,8 +10,7 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import over_problems, take
 from sparsejax.core.linalg import epsilon, inner, matmul
-from sparsejax.core.plan import ByGram, Plan
-from sparsejax.core.working_set import ladder
+from sparsejax.core.plan import ByGram
 from sparsejax.engines.convex import working_set
 from sparsejax.engines.convex.gram_rounds import LONG_ROUND, admit
 from sparsejax.engines.convex.task import Task
@@ -22,7 +21,6 @@ from sparsejax.kernels.splitting import RETURN, USUAL_STEP, Program, Split, spli
 
 SHORTEST_ROUND = 30  # Steps.
 ROUND_SHARE = 5  # A longer round has one step for so many that its slowest point has taken.
-SMALLEST_SET = 128  # Features.
 LEAST_SHIFT = 1000  # In rounding errors of the Gram matrix. Its shifted inverse must keep some digits.
 
 
@@ -34,14 +32,6 @@ class Lanes(NamedTuple):
 
 class SplittingRounds(ByGram):
     """The methods that `path.follow` calls. The state between rounds is each problem's `Lanes`."""
-
-    @classmethod
-    def of(cls, plan: Plan) -> "SplittingRounds":
-        """So many steps are taken that a working set pays wherever few rows bound the support."""
-        rounds, (rows, features) = cls(*plan._by_gram(False)), plan.shape
-        if not rounds.whole or plan.traced or 2 * max(rows, SMALLEST_SET) > features:
-            return rounds
-        return rounds._replace(capacities=tuple(ladder(SMALLEST_SET, rounds.capacities[0])), whole=False)
 
     def spare(self, capacity: int) -> int:
         return working_set.swap_size(capacity)
