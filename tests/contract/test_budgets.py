@@ -71,6 +71,6 @@ def test_float64_input_is_fitted_in_float32_where_that_meets_tol(accelerator):
 
 
 def test_a_fit_that_has_no_room_beside_x_is_refused(monkeypatch):
-    retune(monkeypatch, memory_bytes=50_000)
+    retune(monkeypatch, memory_bytes=52_000)  # With any less, X would be streamed.
     with pytest.raises(MemoryError, match=r"Holding X and 1 × 100 models .* Pass a shorter grid"):
         sj.lasso_path(np.eye(200, 32, dtype=np.float32), np.arange(200.0))

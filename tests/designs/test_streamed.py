@@ -3,7 +3,6 @@
 import os
 import pickle
 import signal
-import threading
 import time
 
 import jax
@@ -162,13 +161,15 @@ def test_a_file_that_changes_under_a_fit_is_named(tmp_path, no_room, monkeypatch
         sj.GreedySubset().fit(G, TRAIT)
 
 
-def test_ctrl_c_ends_a_pass_and_the_next_fit_is_right(prefix, no_room, monkeypatch):
+def test_ctrl_c_ends_a_pass_and_the_next_fit_is_right(prefix, no_room, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     no_room()
     G, read, blocks = sj.read_plink(prefix), PlinkCalls.read, []
     expected = sj.omp_path(G, TRAIT, 3).coef
 
     def slowly(store, index):
-        blocks.append(threading.current_thread())
+        blocks.append(index)
         if len(blocks) == 12:
             os.kill(os.getpid(), signal.SIGINT)
         time.sleep(0.1 * (len(blocks) >= 12))
