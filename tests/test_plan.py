@@ -65,7 +65,7 @@ def test_a_long_x_becomes_its_moments_if_that_shortens_it_and_costs_less_than_th
 def test_only_a_direct_call_on_a_cpu_cuts_a_working_set_out_of_a_sparse_x():
     cases = [{}, {"traced": True}, {"device": ACCELERATOR}]
     plans = [plan(8000, 50_000, "sparse", entries=400_000, **case) for case in cases]
-    assert [each.convex.gradients.resident for each in plans] == [True, False, False]
+    assert [each.convex.gradients.resident for each in plans] == [(1024, 25_000), None, None]
 
 
 def test_a_trace_has_few_sizes_and_no_steps_that_need_values():
@@ -113,3 +113,13 @@ def test_it_is_made_from_a_design_and_knows_of_a_trace():
 def test_only_the_plan_asks_about_the_device_or_the_trace(layer):
     files = [file for file in (PACKAGE / layer).rglob("*.py") if file.name != "preparing.py"]
     assert [file.name for file in files if re.search(r"\b(hardware|tracing)\(", file.read_text())] == []
+
+
+def test_the_working_columns_of_genotypes_stay_packed_if_rows_are_many_or_memory_is_short():
+    cases = [(10_000, {}), (100_000, {}), (10_000, {"memory": 1e8}), (100_000, {"traced": True})]
+    assert [plan(rows, 50_000, "packed", **more).keeps_packed for rows, more in cases] == [
+        False,
+        True,
+        True,
+        False,
+    ]

@@ -20,14 +20,13 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.designs.dense import Dense, OnHost
 from sparsejax.core.designs.placing import HostColumns, gather_columns
 from sparsejax.core.device.buckets import padded_side
-from sparsejax.core.device.compiling import kernel, rehearsing, tracing, wait
+from sparsejax.core.device.compiling import kernel, tracing, wait
 from sparsejax.core.device.threads import in_threads
 from sparsejax.core.lanes import once, take
 from sparsejax.core.linalg import factorize, matmul
 from sparsejax.core.plan import is_long, plan_for
 from sparsejax.core.spectrum import LANES, in_blocks
 from sparsejax.data.tables import is_traced
-from sparsejax.losses.rowwise import Squared
 
 THINNING = 64  # One row in this many gives each column's order of magnitude.
 
@@ -71,17 +70,6 @@ def shortened(data: Data, masks: np.ndarray | None = None, sweeps: bool = False)
         masks = np.tile(masks[:, [cell[0] for cell in cells]].repeat(rows, axis=1), len(groups))  # type: ignore[index]
         masks = _padded(masks, -1, padding)
     return dataclasses.replace(data, design=design, y=y, weights=weights, repeats=None, full=data), masks
-
-
-def as_least_squares(batch: Batch) -> Batch:
-    """The same problems under the squared loss, on their moments if X is long and nothing is traced."""
-    data = dataclasses.replace(batch.data, loss=Squared())
-    if not (data.full or is_traced(batch.problems) or rehearsing()):
-        masks = np.asarray(batch.row_weights) if np.ndim(batch.row_weights) else None
-        short, masks = shortened(data, masks)
-        if short is not data:
-            return short.batch(batch.targets, 1 if masks is None else masks)
-    return dataclasses.replace(batch, data=data)
 
 
 class RealRows(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_expit
 
 from sparsejax.core.batch import Batch, Data
-from sparsejax.core.moments import as_least_squares, shortened
+from sparsejax.core.moments import shortened
 from sparsejax.core.problem import Problem
 from sparsejax.core.status import Status
 from sparsejax.engines.posterior.credible_sets import Ranking, pure_sets, rank
@@ -24,7 +24,7 @@ from sparsejax.inference.conditional import (
 )
 from sparsejax.inference.robust import believed_falls, believed_on_rows
 from sparsejax.inference.two_classes import LogisticModels
-from sparsejax.losses.working import Working, working_problem
+from sparsejax.losses.working import Working, as_least_squares, working_problem
 
 FAVOURED = 20  # A fit's own selection stands for an effect, unless another is this many times as probable.
 ROUNDS = 3  # Of searching for two classes, each about the last one's fit.

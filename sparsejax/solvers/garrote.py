@@ -18,13 +18,13 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
 from sparsejax.core.linalg import epsilon
-from sparsejax.core.moments import as_least_squares
 from sparsejax.core.plan import FIELD_STAGE, Plan, plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
 from sparsejax.core.stages import Stages, rising
 from sparsejax.engines.mean_field.solver import MeanField, densest_gamma, make_model
 from sparsejax.engines.preparing import prepare
+from sparsejax.losses.working import as_least_squares
 
 GRID_POINTS = 50
 HIGHEST = 3.0  # Every switch is then on, and the fit is least squares.

@@ -88,7 +88,7 @@ MODELS = {
 
 
 @pytest.mark.filterwarnings("ignore:The chains disagree")
-@pytest.mark.parametrize("name", quick(MODELS, "greedy"))
+@pytest.mark.parametrize("name", quick(MODELS))
 def test_a_streamed_fit_is_the_resident_one(prefix, no_room, name):
     make, y = MODELS[name]
     resident = make().fit(G := sj.read_plink(prefix).with_covariates({"age": AGE}), y)
@@ -123,6 +123,7 @@ def test_packed_working_columns_reach_the_minimum_over_all_of_x_in_few_passes(
     assert slopes.max() < 1.01 and slopes[np.asarray(path.support)].min() > 0.99
 
 
+@pytest.mark.thorough
 def test_jit_takes_genotypes_that_are_on_disk(prefix, no_room):
     expected = sj.omp_path(sj.read_plink(prefix), TRAIT, 3).coef
     no_room()

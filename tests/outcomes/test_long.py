@@ -7,6 +7,7 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, xlogy
+from sklearn import linear_model
 
 import sparsejax as sj
 from tests.outcomes.reference import residual
@@ -79,3 +80,15 @@ def test_classes_that_separate_and_a_far_first_penalty_converge():
     path = sj.lasso_path(X, 1.0 * (X[:, 0] > 1), [1e-4, 1e-5], loss="logistic")
     assert path.converged.all()
     assert ((X @ path.coef[1] + path.intercept[1] > 0) == (X[:, 0] > 1)).mean() > 0.998
+
+
+@pytest.mark.thorough
+def test_a_logistic_garrote_on_a_long_x_ends_at_the_best_fit_of_the_true_features():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(6000, 12))
+    y = generator.random(6000) < 1 / (1 + np.exp(1 - X[:, [1, 4, 9]] @ [2, -1, 0.5]))
+    model = sj.LogisticGarrote().fit(X, y)
+    expected = linear_model.LogisticRegression(C=1e6, tol=1e-10).fit(X[:, [1, 4, 9]], y)
+    assert np.flatnonzero(model.support_).tolist() == [1, 4, 9]
+    np.testing.assert_allclose(model.coef_[[1, 4, 9]], expected.coef_[0], atol=0.005)
+    np.testing.assert_allclose(model.intercept_, expected.intercept_[0], atol=0.005)

@@ -54,7 +54,7 @@ def test_the_fewer_rows_have_the_same_fit_and_errors_and_keep_rare_carriers(x64,
     np.testing.assert_allclose(np.sqrt(np.diag(own_covariance)), errors, rtol=0.01)
 
 
-@pytest.mark.parametrize("call", quick(["estimator", "path"], "estimator"))
+@pytest.mark.parametrize("call", quick(["estimator", "path"]))
 def test_the_posterior_mean_is_the_best_fit(call):
     X, y, _ = cases(1, 0.0)
     X = X[:, :5]

@@ -18,7 +18,6 @@ from sparsejax.core.device.compiling import kernel, rehearsing
 from sparsejax.core.lanes import put, select, take
 from sparsejax.core.linalg import divide, inner
 from sparsejax.core.loss import Loss, Outcome
-from sparsejax.core.moments import as_least_squares
 from sparsejax.core.plan import Plan, plan_for
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import at_floor, finish
@@ -31,6 +30,7 @@ from sparsejax.engines.mean_field.optimum import FixedPoint, from_result, scalar
 from sparsejax.engines.mean_field.starts import Starts, find_starts, with_masked_effects
 from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.losses.datafit import Likelihood
+from sparsejax.losses.working import as_least_squares
 
 RESTARTS = 2
 RESTART_TOL = 0.05
