@@ -15,7 +15,7 @@ from sparsejax.core.stages import Stages, whole
 from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.tuning.cross_validation import Fits, Splits, fit_and_score, predict, splits_of
 from sparsejax.tuning.leftover import leaves_signal
-from sparsejax.tuning.selection import Selection, goes_on
+from sparsejax.tuning.selection import CROWD, Selection, goes_on
 
 STREAMED_FOLDS = 11  # Ten folds and all rows go together whatever the memory, if each pass reads the disk.
 
@@ -86,10 +86,12 @@ def _walk(job: Job, data: Data, splits: Splits, room: int, selection: Selection,
 
     lengths, going, start = np.zeros(len(targets), int), np.ones(len(targets), bool), 0
     done, past_best, search = 0.0, False, SubsetSearch()
-    # Where every product is costly, the points after the best cost more than all before it. So go singly.
+    # Where every product is costly, a crowd of features after the best point costs more than all before it.
+    # So go a point at a time once one has begun to enter.
     is_wary = stages.are_penalties and plan_for(data.design, problems=len(splits.train)).keeps_packed
     while start < stages.ends[-1]:
-        end = start + 1 if past_best and is_wary else next(end for end in stages.ends if end > start)
+        goes_singly = past_best and is_wary and sizes[-1].max() >= CROWD
+        end = start + 1 if goes_singly else next(end for end in stages.ends if end > start)
         # A target that has stopped keeps its place in the batch, at the value that costs least.
         grid = np.where(going[:, None], stages.values[:, start:end], stages.values[:, :1])
         with progress_span(done, done := done + (1 - done) * stages.next_share(end - start, past_best)):
