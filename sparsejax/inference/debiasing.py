@@ -14,14 +14,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
 from scipy.special import expit, stdtr
 from scipy.stats import false_discovery_control
 
 from sparsejax.core.batch import Data
 from sparsejax.core.designs.base import Design
+from sparsejax.core.designs.placing import multiply
 from sparsejax.core.device.buckets import pad_to
-from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import progress_span
 from sparsejax.core.problem import Problem
 from sparsejax.inference.noise import Rows, after_lasso, after_least_squares
@@ -121,11 +120,6 @@ def _stretch(data: Data, target: int, linear: np.ndarray, left: float) -> float:
 
 def _linear(data: Data, target: int, coef: np.ndarray, intercept: float) -> np.ndarray:
     batch, offset = data.batch(np.array([target])), data.observed.offset
-    product = _multiply(batch.design, coef.astype(data.design.dtype), batch.first.mean)
+    product = multiply(batch.design, coef.astype(data.design.dtype), batch.first.mean)
     linear = np.asarray(product, float) + intercept + (0 if offset is None else offset)
     return np.where(data.weights[target] > 0, linear, 0)
-
-
-@kernel()
-def _multiply(design: Design, coef: Array, mean: Array) -> Array:
-    return design.multiply(coef, mean)
