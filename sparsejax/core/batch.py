@@ -12,6 +12,7 @@ import numpy as np
 from sparsejax.core.arguments import cast, shaped
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to
+from sparsejax.core.device.compiling import rehearsing, tracing
 from sparsejax.core.device.memory import held_bytes, require_memory
 from sparsejax.core.loss import Loss, Outcome
 from sparsejax.core.problem import Problem, make_problems
@@ -70,6 +71,18 @@ class Data:
     def batch(self, targets: np.ndarray | None = None, row_weights: Any = 1) -> "Batch":
         """One problem for each entry of `targets` (P,), its weights multiplied by `row_weights` (P, N)."""
         targets = np.arange(len(self.y)) if targets is None else targets
+        if not self.design.is_streamed or np.ndim(row_weights) or tracing() or rehearsing():
+            return self._batch(targets, row_weights)
+        if (key := (*targets.tolist(), row_weights)) not in self._batches:
+            self._batches[key] = self._batch(targets, row_weights)
+        return self._batches[key]
+
+    @functools.cached_property
+    def _batches(self) -> dict[tuple[Any, ...], "Batch"]:
+        """Those on all rows of a streamed X, where making one again would take two passes."""
+        return {}
+
+    def _batch(self, targets: np.ndarray, row_weights: Any) -> "Batch":
         weights = cast(self.weights[targets] * row_weights, self.design.dtype)
         same_rows = len(weights) == 1 or (not is_traced(weights) and bool((weights == weights[0]).all()))
         # Compute the columns' statistics once. With 16 problems or fewer, that does not repay compiling.
@@ -77,7 +90,7 @@ class Data:
             weights = weights[0]
         data = dataclasses.replace(self, design=self.design.laid_out())
         y = np.zeros((len(targets), self.y.shape[-1]), self.design.dtype) if self.outputs else self.y[targets]
-        problems = make_problems(data.design, y, weights, self.kept, self.fit_intercept)
+        problems = make_problems(data.design, y, weights, self.kept, fit_intercept=self.fit_intercept)
         return Batch(data, problems, targets, row_weights, same_rows=same_rows)
 
     def by_feature(self, name: str, value: Any) -> Any:

@@ -60,6 +60,9 @@ SMALLEST_START, LARGEST_START = 128, 800  # Slots of the subset search. Descent 
 
 KINSHIP_PRODUCTS = 8000  # Lanes times passes that a background takes, if nothing is decomposed.
 
+FEWEST_FOR_EFFECTS = 512  # Columns in a round of SuSiE. Their Gram matrix then takes less than a pass.
+SHARED_LANES = 64  # Vectors that one of several jobs may bring to a pass.
+
 # Samplers.
 GROUPED_ROWS = 150  # For each column. A probit has some fifty groups of rows, and each needs D.
 SPARSE_BLOCK = 64  # Features. On a CPU, a larger block's Gram matrix costs more than its sparse columns.
@@ -146,6 +149,7 @@ class Plan:
     has_bands: bool = False  # Whether X can be read a band of rows at a time.
     streamed: bool = False  # Whether a pass reads X from the host or from disk.
     memory: float = dataclasses.field(default=2.0**40, repr=False)  # The device's, in bytes.
+    entry_bytes: float = dataclasses.field(default=4, repr=False)
     problems: int = 1
     points: int = 1
     same_rows: bool = False  # Whether all problems have the same weights.
@@ -177,8 +181,8 @@ class Plan:
                 )
             return ConvexPlan(rounds, None, exact)
         if self.keeps_packed and not is_cd:
-            # Each round ends with a pass over X, so the window is wide. Four calls take a byte.
-            most = min(features // 2, int(self.memory * RESIDENT_SHARE) // -(-rows // 4))
+            # Each round ends with a pass over X, so the window is wide.
+            most = min(features // 2, self.resident_columns)
             width = SHORT_STAGE if self._folds_fill_a_pass or self.staged else self.device.window
             rounds = self._by_gradients(False)._replace(width=max(1, width // max(self.outputs, 1)))
             return ConvexPlan(
@@ -227,10 +231,7 @@ class Plan:
         if not (is_plain and self.staged and self._folds_fill_a_pass):
             return ()
         sizes = (self.device.fewest_candidates * 4**power for power in range(3))
-        most = (
-            self.memory * RESIDENT_SHARE / (self.shape[0] / 4 if self.kind == "packed" else 4 * self.shape[0])
-        )
-        return tuple(size for size in sizes if 4 * size <= self.shape[1] and size <= most)
+        return tuple(size for size in sizes if size <= min(self.shape[1] // 4, self.resident_columns))
 
     @property
     def stage(self) -> int:
@@ -343,6 +344,24 @@ class Plan:
         return SearchPlan(
             self.device.search_lanes, self.device.lookahead_moves * is_wide, self.device.lookahead_pool
         )
+
+    def resident_for_effects(self, count: int) -> int:
+        """The columns that SuSiE sweeps over between two passes; 0 if it sweeps over all of X."""
+        size = round_up(max(FEWEST_FOR_EFFECTS, 2 * count), 2)
+        pays = self.streamed or (
+            self.product_cost >= self.device.cached_entries and 8 * size <= self.shape[1]
+        )
+        return min(size, self.shape[1]) if pays and self.kind != "operator" and not self.traced else 0
+
+    @property
+    def jobs_at_once(self) -> int:
+        """Targets or folds that share their passes over X, where each would otherwise be fitted alone."""
+        return max(1, int(self.memory / 2 / (4 * SHARED_LANES * sum(self.shape)))) if self.streamed else 1
+
+    @property
+    def resident_columns(self) -> int:
+        """The most that may be held in the form of X, beside X."""
+        return int(self.memory * RESIDENT_SHARE / (self.shape[0] * self.entry_bytes))
 
     @property
     def sampler_capacities(self) -> tuple[int, ...]:
@@ -476,5 +495,6 @@ def plan_for(design: Design, *inputs: Any, **fields: Any) -> Plan:
         design.has_bands,
         design.is_streamed,
         min(device_bytes(), Plan.memory),
+        design.entry_bytes,
         **fields,
     )

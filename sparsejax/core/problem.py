@@ -17,6 +17,7 @@ from sparsejax.core.designs.dense import Dense, RowMajor
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.lanes import over_problems
 from sparsejax.core.linalg import divide, epsilon, inner, matmul, norm, orthonormalize, root, strongest
+from sparsejax.core.passes import shared
 
 # Thresholds on what projecting leaves of a vector, in machine epsilons of its length before. Less than the
 # first is rounding error, and less than the second has too few digits to be trusted.
@@ -132,11 +133,13 @@ def plain_columns(design: Design, problem: Problem, index: Array) -> Array:
     return problem.columns(design, index)
 
 
+@shared
 @kernel()
 def plain_product(design: Design, problem: Problem, coef: Array) -> Array:
     return problem.multiply(design, coef)
 
 
+@shared
 @kernel()
 def gram_rows(design: Design, problem: Problem, index: Array) -> Array:
     """Those rows of the plain problem's XᵀX. An index of D or more gives zeros."""
@@ -155,6 +158,7 @@ def weigh(root_weight: Array, vectors: Array) -> Array:
     return root_weight * jnp.where(root_weight > 0, vectors, 0)
 
 
+@shared
 @kernel(static=("fit_intercept",))
 def make_problems(design: Design, y: Array, weights: Array, kept: Array, fit_intercept: bool) -> Problem:
     """P problems, from `y` (P, N) and `weights` (P, N) or (N,). An index of D in `kept` is padding."""
@@ -297,6 +301,7 @@ def support_limit(design: Design, problem: Problem) -> Array:
     return jnp.where((free > exact) | saturated, limit, jnp.inf)
 
 
+@shared
 @kernel()
 def support_limits(design: Design, problems: Problem) -> Array:
     return jax.vmap(support_limit, (None, 0))(design, problems)

@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from sparsejax.core.designs.packed import CALLS
+from sparsejax.core.device.memory import fits_on_host
 
 HEADER = b"\x6c\x1b\x01"  # Two magic bytes, and the mark of a file that is ordered by variant.
 HETEROZYGOUS, FIRST_ALLELE, SECOND_ALLELE = 0b10, 0b00, 0b11
 ENOUGH_VARIANTS = 100  # For one code throughout to be no accident.
-MOST_CHECKED = 4096  # Variants. Each takes a read from the disk.
+MOST_CHECKED = 4096  # Variants of a file that stays on disk, where each takes a read of its own.
 
 
 def check_bed(bed: Path, bim: Path, fam: Path, shape: tuple[int, int]) -> None:
@@ -36,7 +37,7 @@ def check_bed(bed: Path, bim: Path, fam: Path, shape: tuple[int, int]) -> None:
 
 def _check_padding(calls: np.ndarray, samples: int, bed: Path, fam: Path) -> None:
     """A .bed does not count its samples. Up to three too few or too many show only in the last bytes."""
-    calls = calls[:: 1 + len(calls) // MOST_CHECKED]
+    calls = calls if fits_on_host(calls.size) else calls[:: 1 + len(calls) // MOST_CHECKED]
     codes = np.asarray(calls[:, -1:]) >> CALLS.shifts & 3
     last = (samples - 1) % CALLS.per_byte
     padding = codes[:, last + 1 :]

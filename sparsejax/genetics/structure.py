@@ -71,7 +71,7 @@ def principal_components(G: Calls, count: int, pruned: bool) -> tuple[np.ndarray
         design, origin = place(G, np.float32, np.ones(len(G), int), pad=True)
     with beside(design), streaming():
         weights = pad_to(np.ones((1, len(G)), np.float32), design.shape[:1])
-        problems = make_problems(design, 0 * weights, weights, np.zeros(0, np.int32), True)
+        problems = make_problems(design, 0 * weights, weights, np.zeros(0, np.int32), fit_intercept=True)
         design, problem = design.with_common_mean(problems.mean), take(jax.device_get(problems), 0)
         means = problem.mean + np.asarray(origin)
         scale = (np.sqrt(np.maximum(means * (1 - means / 2), 0)) * problem.free).astype(np.float32)

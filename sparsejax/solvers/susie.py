@@ -13,13 +13,17 @@ from jax.typing import ArrayLike
 
 from sparsejax.core.arguments import Matrix, check_count
 from sparsejax.core.batch import Batch
-from sparsejax.core.device.compiling import kernel
-from sparsejax.core.driver import fit_path
+from sparsejax.core.designs.base import Design
+from sparsejax.core.device.compiling import end_rehearsal, kernel
+from sparsejax.core.driver import concatenate, fit_path
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import divide, epsilon, root
+from sparsejax.core.passes import in_step
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem, with_offset
 from sparsejax.core.result import Path, at_floor, finish, result
 from sparsejax.core.solver import Iterative
+from sparsejax.engines.posterior.resident_effects import solve_on_resident
 from sparsejax.engines.posterior.single_effects import (
     BestEffects,
     Fit,
@@ -44,7 +48,7 @@ class SusiePath(Path):
         noise_variance: (1,), in the units of y squared.
         elbo: (1,), a lower bound on the log evidence.
         change: (1,), what was compared with `tol`.
-        steps: (1,) sweeps over the effects.
+        steps: (1,) sweeps over the effects; for a large X, rounds of them on a few columns.
     """
 
     _measure, _attributes = "change", ("steps", "inclusion", "noise_variance", "prior_variance")
@@ -133,14 +137,27 @@ class Susie(Iterative):
         """From each effect's coefficients (P, effects, D), or if that is None from nothing."""
         batch.require_room(2 * self.effects)
         models = self.optimum(batch, None).model
-        fits = solve_effects(
-            batch.design, models, start, int(self.effects), self.tol, self.max_steps, self.jointly
-        )
+        fits = self._fits(batch.design, models, start)
         path = _finish(models.problem, fits, self.max_size)
         if self.may_double(batch) and uses_all(models, fits):
             start = None if start is None else np.concatenate([start, 0 * start], axis=1)
             return dataclasses.replace(self, effects=2 * self.effects).solve_from(batch, start)
         return path
+
+    def _fits(self, design: Design, models: SumOfEffects, start: Any) -> Fit:
+        count, options = int(self.effects), (self.tol, self.max_steps, self.jointly)
+        plan = plan_for(design, models, start, options)
+        if not (size := plan.resident_for_effects(count)):
+            return solve_effects(design, models, start, count, *options)
+        end_rehearsal()
+        models, shape = jax.device_get(models), (len(models.known_noise), count, design.shape[1])
+        starts = np.zeros(shape, design.dtype) if start is None else np.asarray(start)
+
+        def solve(at: int) -> Fit:
+            fit = solve_on_resident(design, jax.device_put(take(models, at)), starts[at], size, *options)
+            return take(jax.device_get(fit), None)
+
+        return concatenate(in_step(solve, range(len(starts)), plan.jobs_at_once))
 
     def may_double(self, batch: Batch) -> bool:
         return self.grows and 2 * self.effects <= min(2 * batch.data.shape[1], batch.data.shape[0])

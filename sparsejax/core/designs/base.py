@@ -41,6 +41,12 @@ class Design(Pytree, abc.ABC):
         return self.shape[0] * self.shape[1]
 
     @property
+    def entry_bytes(self) -> float:
+        """What an entry takes in memory."""
+        parts = [part.entry_bytes for part in vars(self).values() if isinstance(part, Design)]
+        return min(parts, default=self.dtype.itemsize)
+
+    @property
     def is_sharded(self) -> bool:
         """Whether it, or any design that it holds, is split over a mesh."""
         return any(part.is_sharded for part in vars(self).values() if isinstance(part, Design))

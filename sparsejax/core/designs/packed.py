@@ -90,6 +90,10 @@ class Packed(Divisible):
     def dtype(self) -> np.dtype:
         return self.origin.dtype
 
+    @property
+    def entry_bytes(self) -> float:
+        return 1 / self.coding.per_byte
+
     def multiply(self, coef: Array, mean: Array) -> Array:
         def write(products: Array, byte: Array, _: Array) -> Array:
             def add(totals: Planes, start: Array, fresh: Array) -> Planes:

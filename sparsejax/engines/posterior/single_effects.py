@@ -29,6 +29,7 @@ from sparsejax.core.status import RUNNING, Status
 SWEEPS_PER_BLOCK = 8
 NEWTON_STEPS = 6
 LANES = 64
+NEVER = -1e30  # A log probability.
 
 
 class SumOfEffects(NamedTuple):
@@ -37,7 +38,14 @@ class SumOfEffects(NamedTuple):
     problem: Problem
     known_noise: Array
     known_prior: Array
-    log_share: Array  # (D,) the prior probability of each position.
+    log_share: Array  # (D,) the prior probability of each position; or (E, D), if each effect has its own.
+
+    def of_effect(self, which: Array) -> "SumOfEffects":
+        if self.log_share.ndim == 1:
+            return self
+        own = self.log_share[which]
+        problem = self.problem._replace(scale=self.problem.scale * (own > NEVER / 2))
+        return self._replace(problem=problem, log_share=own)
 
     def noise_for(self, error: Array) -> Array:
         """σ² for an expected squared error. The floor is for noise-free data, where that is all rounding."""
@@ -61,7 +69,7 @@ class Effect(NamedTuple):
 class Fit(NamedTuple):
     effects: Effect  # (E,)
     fitted: Array  # (E, N) X times each effect's coefficients,
-    response: Array  # (E, D) and Xᵀ times that.
+    response: Any  # (E, D) and Xᵀ times that, if sweeps are made over X.
     noise: Array
     change: Array
     steps: Array
@@ -106,6 +114,11 @@ def best_prior(model: SumOfEffects, estimate: Array, noise: Array) -> Array:
     average = jnp.sum(jnp.exp((1 - noise_share) * below / 2) * shares)
     log_factor = (jnp.log(noise_share) + (1 - noise_share) * top) / 2 + jnp.log(average)
     return jnp.where(log_factor > 1e-5, sampling * (1 - noise_share) / noise_share, 0)
+
+
+def best_effect(model: SumOfEffects, estimate: Array, noise: Array) -> Effect:
+    prior = jnp.where(model.known_prior > 0, model.known_prior, best_prior(model, estimate, noise))
+    return single_effect(model, estimate, prior, noise)
 
 
 def expected_error(problem: Problem, effects: Effect, fitted: Array) -> Array:
@@ -214,24 +227,27 @@ def _sweep(design: Design, model: SumOfEffects, covariance: Array, old: Fit) -> 
     def refit(which: Array, state: tuple[Array, tuple[Effect, Array, Array]]) -> Any:
         gradient, parts = state
         estimate = gradient + parts[2][which]
-        prior = jnp.where(model.known_prior > 0, model.known_prior, best_prior(model, estimate, old.noise))
-        effect = single_effect(model, estimate, prior, old.noise)
+        effect = best_effect(model.of_effect(which), estimate, old.noise)
 
         def products() -> tuple[Array, Array]:
             # Subnormal numbers would make these products several times slower.
-            possible = effect.probability > epsilon(prior) ** 3
+            possible = effect.probability > epsilon(estimate) ** 3
             fitted = problem.multiply(design, jnp.where(possible, effect.coef, 0))
             return fitted, problem.correlate(design, problem.project(fitted))
 
         absent = jnp.zeros_like(problem.target), jnp.zeros_like(estimate)
-        fitted, response = once(prior > 0, products, absent)
+        fitted, response = once(effect.prior > 0, products, absent)
         return estimate - response, put(parts, which, (effect, fitted, response))
 
     start = covariance - old.response.sum(axis=0), (old.effects, old.fitted, old.response)
     effects, fitted, response = lax.fori_loop(0, len(old.fitted), refit, start)[1]
     noise = model.noise_for(expected_error(problem, effects, fitted))
+    change = largest_change(problem, old, effects, noise)
+    return Fit(effects, fitted, response, noise, change, old.steps + 1, old.status)
 
-    # The largest change in α, in a coefficient measured in standard errors, or in ln σ², beyond rounding.
+
+def largest_change(problem: Problem, old: Fit, effects: Effect, noise: Array) -> Array:
+    """In α, in a coefficient measured in standard errors, or in ln σ², beyond rounding."""
     error, rounding = jnp.sqrt(noise / problem.samples), 8 * epsilon(noise)
     largest = 1 + jnp.abs(effects.mean).max()
     present = (effects.prior + old.effects.prior > 0)[:, None]
@@ -240,12 +256,11 @@ def _sweep(design: Design, model: SumOfEffects, covariance: Array, old: Fit) -> 
     slack = odds_rounding * effects.probability * (1 - effects.probability)
     shifted = jnp.abs(effects.coef - old.effects.coef) - slack * jnp.abs(effects.mean) - rounding * largest
     of_noise = (jnp.abs(noise - old.noise) - rounding) / noise
-    change = jnp.maximum(jnp.maximum(moved - slack, shifted / error).max(), of_noise)
-    return Fit(effects, fitted, response, noise, jnp.maximum(change, 0), old.steps + 1, old.status)
+    return jnp.maximum(jnp.maximum(moved - slack, shifted / error).max(initial=0), of_noise)
 
 
 def log_softmax(problem: Problem, scores: Array) -> Array:
-    return jax.nn.log_softmax(jnp.where(problem.free, scores, -1e30))
+    return jax.nn.log_softmax(jnp.where(problem.free, scores, NEVER))
 
 
 def describe_effects(problem: Problem, effects: Effect, fitted: Array, noise: Array) -> dict[str, Array]:
