@@ -20,6 +20,8 @@ from sparsejax.core.device.hardware import beside, hardware
 from sparsejax.core.device.memory import chunk_entries
 from sparsejax.core.lanes import chunks, progress_span, take
 from sparsejax.core.moments import shortened
+from sparsejax.core.passes import in_step
+from sparsejax.core.plan import plan_for
 from sparsejax.core.solver import Solver
 from sparsejax.core.status import Status, mark_imprecise
 from sparsejax.core.tracing import fit_traced, with_origins
@@ -158,14 +160,15 @@ def fit_path(solver: Solver, data: Data, at_once: int | None = None) -> Any:
         return run.batch.with_columns(wait(jax.device_put(path if data.target_shape else take(path, 0))))
 
 
-def one_at_a_time(solve: Callable[[int], Any], count: int) -> Any:
+def for_each_target(function: Callable[[int], Any], data: Data) -> list[Any]:
+    """For work that is done target by target. They share their passes over a streamed X."""
+    return in_step(function, range(len(data.y)), plan_for(data.design).jobs_at_once)
+
+
+def one_at_a_time(solve: Callable[[int], Any], count: int, at_once: int = 1) -> Any:
     """For a method whose shapes depend on the data: the results of `solve(problem)`, joined."""
     end_rehearsal()
-    parts = []
-    for problem in range(count):
-        with progress_span(problem / count, (problem + 1) / count):
-            parts.append(jax.device_get(solve(problem)))
-    return concatenate(parts)
+    return concatenate(in_step(lambda problem: jax.device_get(solve(problem)), range(count), at_once))
 
 
 def concatenate(parts: list[Any]) -> Any:

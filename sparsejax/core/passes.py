@@ -52,12 +52,14 @@ def shared(function: Callable[..., Result]) -> Callable[..., Result]:
     return call
 
 
-def in_step(function: Callable[[Any], Result], items: Sequence[Any], at_once: int) -> list[Result]:
-    """`map`, with its progress reported. Each `at_once` items in turn share their passes."""
-    results = list[Result]()
+def in_step(
+    function: Callable[[Any], Result], items: Sequence[Any], at_once: int, sizes: Any = None
+) -> list[Result]:
+    """`map`, where each `at_once` items in turn share their passes. Progress goes by their `sizes`."""
+    results, ends = list[Result](), np.cumsum([0, *(sizes or [1] * len(items))])
     for first in range(0, len(items), at_once):
         jobs = [functools.partial(function, item) for item in items[first : first + at_once]]
-        with progress_span(first / len(items), (first + len(jobs)) / len(items)):
+        with progress_span(*ends[[first, first + len(jobs)]] / ends[-1]):
             results += _run_together(jobs) if len(jobs) > 1 else [jobs[0]()]
             report(1)
     return results
@@ -135,12 +137,13 @@ def _answer(requests: list[Request]) -> list[Any]:
     """The results of calls of one kind. An argument that they have in common, as X is, gets no lanes."""
     function, arguments, static = requests[0]
 
-    def common(first: Any, *others: Any) -> Any:
+    def in_common(first: Any, *others: Any) -> Any:
         return first if all(other is first or np.array_equal(other, first) for other in others) else None
 
-    each = [request.arguments for request in requests]
-    same = jax.tree.map(common, *each)
-    own = _merged(lambda leaf, *lanes: np.stack(lanes) if leaf is None else None, same, *each)
+    def as_lanes(*values: Any) -> Any:
+        return np.stack(values) if in_common(*values) is None else None
+
+    same, own = (jax.tree.map(part, *(each.arguments for each in requests)) for part in (in_common, as_lanes))
     if not jax.tree.leaves(own):
         return [wait(shared(function)(*arguments, **dict(static)))] * len(requests)
     results = jax.device_get(wait(_in_lanes(same, own, function=function, static=static)))
@@ -151,9 +154,7 @@ def _answer(requests: list[Request]) -> list[Any]:
 @kernel(static=("function", "static"))
 def _in_lanes(same: Any, own: Any, function: Callable[..., Any], static: Any) -> Any:
     def lane(own: Any) -> Any:
-        return function(*_merged(lambda a, b: b if a is None else a, same, own), **dict(static))
+        arguments = jax.tree.map(lambda a, b: b if a is None else a, same, own, is_leaf=lambda a: a is None)
+        return function(*arguments, **dict(static))
 
     return jax.vmap(lane)(own)
-
-
-_merged = functools.partial(jax.tree.map, is_leaf=lambda node: node is None)

@@ -58,6 +58,7 @@ FIELD_STAGE = 5  # Points that an estimator fits at a time. The next five may co
 SMALLEST_FIELD_SET, LARGEST_FIELD_SET = 512, 4096  # Features in a slow lane's working set.
 SMALLEST_START, LARGEST_START = 128, 800  # Slots of the subset search. Descent can add further features.
 
+LARGEST_MATRIX = 2**28  # Entries, of a kinship or of its eigenvectors.
 KINSHIP_PRODUCTS = 8000  # Lanes times passes that a background takes, if nothing is decomposed.
 
 FEWEST_FOR_EFFECTS = 512  # Columns in a round of SuSiE. Their Gram matrix then takes less than a pass.
@@ -236,7 +237,13 @@ class Plan:
     @property
     def stage(self) -> int:
         """Points of a default grid that an estimator fits before it looks at the held-out loss again."""
-        return SHORT_STAGE if self._keeps_resident or self._folds_fill_a_pass else STAGE
+        return SHORT_STAGE if self._keeps_resident or self._folds_fill_a_pass or self._is_block else STAGE
+
+    @property
+    def _is_block(self) -> bool:
+        """Whether a working set's long columns cost a CPU more than passes do, so that it is kept small."""
+        rows, features = self.shape
+        return self.in_turns and self.is_large and self.problems > 2 and WHOLE < features <= rows
 
     @property
     def _folds_fill_a_pass(self) -> bool:
@@ -402,6 +409,11 @@ class Plan:
         return int(min(self.device.largest_kinship, cheaper))
 
     @property
+    def largest_gram(self) -> float:
+        """The entries of a kinship that is held as a matrix, to spare products with X."""
+        return min(self.entries, LARGEST_MATRIX, self.memory * RESIDENT_SHARE / 4)
+
+    @property
     def product_cost(self) -> int:
         """The entries of a dense X whose products would take as long."""
         if self.kind != "sparse":
@@ -442,7 +454,7 @@ class Plan:
         # The stages of a default grid use few features, and hand their working set on. So on a small X it
         # repays compiling to start with a small one.
         begins_small = self.staged and self.in_turns and features > 3 * NARROW // 2
-        begins_small &= not (shared or self.is_large or self._takes_quasi_newton)
+        begins_small &= not (shared or self._takes_quasi_newton) and (self._is_block or not self.is_large)
         whole = shared or (features <= WHOLE and not begins_small)
         apart = self.in_turns and features > WHOLE and not (self.traced or whole)
         if whole:
@@ -459,7 +471,8 @@ class Plan:
             )
         method = "admm" if self.method != "cd" else "cyclic" if self.device.scalar_loops else "parallel"
         in_turns = self.in_turns and whole and capacities[0] > TINY_GRAM
-        width = SHORT_STAGE if self._folds_fill_a_pass else self.device.window
+        is_short = self._folds_fill_a_pass or (self._is_block and self.staged)
+        width = SHORT_STAGE if is_short else self.device.window
         if self._takes_quasi_newton:
             width = max(self.device.window // 4, self.device.window // 2 // self.problems)
         elif self.is_ruled_by_rows:

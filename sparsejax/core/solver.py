@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -25,6 +25,8 @@ class Solver(abc.ABC):
     takes_turns: ClassVar[bool] = False  # Whether a CPU does better to loop over a stack of X than to `vmap`.
     sweeps: ClassVar[bool] = False  # Whether it makes hundreds of passes over X, each with few vectors.
     streams: ClassVar[bool] = False  # Whether it makes few enough passes for an X that is not on the device.
+    # Whether its passes are `shared`, and all come before it takes much memory.
+    shares_passes: ClassVar[bool] = False
     denser: ClassVar[int] = -1  # 1 if larger values on its grid give denser models.
     matrix_free: ClassVar[bool] = False  # Whether it reads few columns of X, and so serves a large operator.
 
@@ -39,12 +41,14 @@ class Solver(abc.ABC):
         """
         return self.solve(batch, grid), None
 
-    def resume_each(self, batches: Iterable[Batch], grid: np.ndarray, state: Any) -> tuple[list[Any], Any]:
+    def resume_each(
+        self, batch_at: Callable[[int], Batch], grid: np.ndarray, state: Any
+    ) -> tuple[list[Any], Any]:
         """`resume`, for problems that each have a design of their own. The results are in NumPy."""
         results = []
-        for at, batch in enumerate(batches):
+        for at in range(len(grid)):
             with progress_span(at / len(grid), (at + 1) / len(grid)):
-                results.append(self.resume(batch, grid[at, None], state and state[at]))
+                results.append(self.resume(batch_at(at), grid[at, None], state and state[at]))
         return [jax.device_get(path) for path, _ in results], [own for _, own in results]
 
     def grid(self, batch: Batch) -> Any:

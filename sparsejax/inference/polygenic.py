@@ -1,7 +1,6 @@
 """Any squared-error solver, on a background of small effects. It needs concrete arrays."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -10,8 +9,9 @@ import numpy as np
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Batch, Data
 from sparsejax.core.device.compiling import end_rehearsal
-from sparsejax.core.driver import Job, jobs_of, one_at_a_time
-from sparsejax.core.lanes import progress_span, report
+from sparsejax.core.driver import Job, for_each_target, jobs_of, one_at_a_time
+from sparsejax.core.lanes import progress_span
+from sparsejax.core.plan import plan_for
 from sparsejax.core.result import Path
 from sparsejax.core.solver import Resumable, Wrapper
 from sparsejax.engines.background.whitening import add_background
@@ -30,7 +30,8 @@ class Polygenic(Resumable, Wrapper):
     def resume(self, batch: Batch, grid: Any, state: Any) -> tuple[Path, Any]:
         end_rehearsal()
 
-        def beside(rows: np.ndarray) -> Batch:
+        def beside(position: int) -> Batch:
+            rows = batch.row_weights[position]
             own = (
                 self.backgrounds.whitened(self.beside, rows)
                 if self.beside
@@ -44,10 +45,13 @@ class Polygenic(Resumable, Wrapper):
             shares = np.full_like(intercept, self.beside.share if self.beside else 0)
             return dataclasses.replace(paths[position], coef=coef, intercept=intercept, _background=shares)
 
+        at_once = plan_for(batch.design).jobs_at_once
+        if self.beside:
+            self.backgrounds.whitened(self.beside)  # Each fold's is found from this one.
         with progress_span(0, 0.8):
-            paths, state = self.inner.resume_each(map(beside, batch.row_weights), np.asarray(grid), state)
+            paths, state = self.inner.resume_each(beside, np.asarray(grid), state)
         with progress_span(0.8, 1):
-            return one_at_a_time(with_background, len(grid)), state
+            return one_at_a_time(with_background, len(grid), at_once), state
 
 
 def backgrounds_of(
@@ -66,16 +70,17 @@ def backgrounds_of(
 
 def each_background(
     backgrounds: Backgrounds, rival: Rival | None = None
-) -> Iterator[tuple[Screening | None, Background | None]]:
+) -> list[tuple[Screening | None, Background | None]]:
     """For each target, the cheap test unless a background is always wanted; and any of all the features."""
-    count = len(backgrounds.data.y)
-    for target in range(count):
-        screening, background = None if backgrounds.always else backgrounds.screen(target), None
-        if screening is None or screening.suggests_background:
-            with progress_span((target + 0.3) / count, (target + 1) / count):
-                background = backgrounds.of_all_features(target, rival)
-        report((target + 1) / count)
-        yield screening, background
+
+    def of_target(target: int) -> tuple[Screening | None, Background | None]:
+        screening = None if backgrounds.always else backgrounds.screen(target)
+        if screening is not None and not screening.suggests_background:
+            return screening, None
+        with progress_span(0.3, 1):
+            return screening, backgrounds.of_all_features(target, rival)
+
+    return for_each_target(of_target, backgrounds.data)
 
 
 def background_jobs(solver: Any, data: Data, backgrounds: Backgrounds | None) -> list[Job]:

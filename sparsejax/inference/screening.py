@@ -7,7 +7,7 @@ hold nothing but a few clear effects and noise.
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +23,7 @@ from sparsejax.core.device.compiling import end_rehearsal, kernel
 from sparsejax.core.driver import concatenate
 from sparsejax.core.lanes import progress_span, take
 from sparsejax.core.linalg import norm
+from sparsejax.core.passes import in_step
 from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path
@@ -50,10 +51,11 @@ class Screened(NamedTuple):
 class OnCandidates(Resumable, Wrapper):
     """A `MeanField` solver on one target. Each fold has its own candidates, and other effects are 0."""
 
+    shares_passes = True
+
     large: np.ndarray  # The features that are known to have an effect.
-    coarse: bool = (
-        False  # Whether every other γ will do, as beside a background, where the loss is nearly flat.
-    )
+    # Whether every other γ will do, as beside a background, where the loss is nearly flat.
+    coarse: bool = False
 
     def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
         return self.inner.stages(grid[:, 1::2] if self.coarse else grid, batch)
@@ -61,15 +63,20 @@ class OnCandidates(Resumable, Wrapper):
     def resume(self, batch: Batch, grid: Any, state: list[Screened] | None) -> tuple[Path, list[Screened]]:
         end_rehearsal()
         problems = jax.device_get(batch.problems)
-        folds = (dataclasses.replace(batch, problems=take(problems, [at])) for at in range(len(grid)))
-        paths, state = self.resume_each(folds, np.asarray(grid), state)
+
+        def fold(at: int) -> Batch:
+            return dataclasses.replace(batch, problems=take(problems, [at]))
+
+        paths, state = self.resume_each(fold, np.asarray(grid), state)
         return concatenate(paths), state
 
     def resume_each(
-        self, batches: Iterable[Batch], grid: np.ndarray, state: list[Screened] | None
+        self, batch_at: Callable[[int], Batch], grid: np.ndarray, state: list[Screened] | None
     ) -> tuple[list[Path], list[Screened]]:
         if state is None:
-            state = list(map(self._screened, batches))
+            at_once = plan_for(batch_at(0).design).jobs_at_once
+            with progress_span(0, 0):
+                state = in_step(lambda at: self._screened(batch_at(at)), range(len(grid)), at_once)
             if (
                 self.inner.gamma_offset is None
                 and plan_for(state[0].batch.design, problems=len(state)).stacks_folds

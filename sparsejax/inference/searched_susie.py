@@ -5,6 +5,7 @@ many share the signal that the first few pass for noise.
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,11 +16,13 @@ from sparsejax.core.batch import Batch
 from sparsejax.core.device.compiling import end_rehearsal
 from sparsejax.core.driver import concatenate
 from sparsejax.core.lanes import progress_span, take
+from sparsejax.core.passes import in_step
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.solver import Wrapper
 from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.engines.posterior.stepwise import InclusionOdds, SubsetFit, eliminate, least_squares
-from sparsejax.solvers.susie import SusiePath
+from sparsejax.solvers.susie import Susie, SusiePath
 
 FIRST_SWEEPS = 40
 
@@ -36,7 +39,7 @@ class SearchedSusie(Wrapper):
         # From nothing, effects on correlated columns may take hundreds of sweeps to settle.
         brief = dataclasses.replace(self.inner, max_steps=min(self.inner.max_steps, FIRST_SWEEPS))
         with progress_span(0, 0.6):
-            first = jax.device_get(brief.solve(batch, grid))
+            first = jax.device_get(self._first_fit(brief, batch))
         end_rehearsal()
         problems, count = jax.device_get(batch.problems), len(batch.targets)
         starts = [self._starts(batch, take(problems, at), take(first, (at, 0))) for at in range(count)]
@@ -44,7 +47,7 @@ class SearchedSusie(Wrapper):
         for position, subsets in enumerate(zip(*starts, strict=True)):
             if any(subsets):
                 with progress_span(0.6 + 0.15 * position, 0.75 + 0.15 * position):
-                    best = _better(batch, best, self._from_subsets(batch, subsets))
+                    best = _better(batch, best, _from_subsets(self.inner, batch, subsets))
         if (best.steps == brief.max_steps).any() and brief.max_steps < self.inner.max_steps:
             solver = dataclasses.replace(self.inner, effects=best.prior_variance.shape[-1], jointly=True)
             with progress_span(0.9, 1):
@@ -53,15 +56,27 @@ class SearchedSusie(Wrapper):
                 )
         return best
 
-    def _from_subsets(self, batch: Batch, subsets: tuple[Subset, ...]) -> SusiePath:
-        solver = dataclasses.replace(self.inner, jointly=True)
-        while solver.effects <= max(map(len, subsets)) and solver.may_double(batch):
-            solver = dataclasses.replace(solver, effects=2 * solver.effects)
-        start = np.zeros((len(subsets), solver.effects, batch.design.shape[1]), batch.design.dtype)
-        for own, subset in zip(start, subsets, strict=True):
-            for effect, (feature, coef) in zip(own, subset, strict=False):
-                effect[feature] = coef
-        return solver.solve_from(batch, start)
+    def _first_fit(self, solver: Susie, batch: Batch) -> SusiePath:
+        """On a large X, a search counts the effects in far fewer passes than doubling their number does."""
+        plan = plan_for(batch.design)
+        if not (solver.grows and plan.resident_for_effects(solver.effects)):
+            return solver.solve(batch, None)
+        end_rehearsal()
+        offset = batch.data.per_feature("gamma_offset", solver.gamma_offset, 0)
+
+        def search(problem: Problem) -> Subset:
+            if not problem.valid or not problem.target_scale:
+                return []
+            evidence = InclusionOdds.of(problem, offset)
+            return _subset(problem, self.search.best(batch.design, problem, evidence, np.zeros(0, int)))
+
+        problems = jax.device_get(batch.problems)
+        with progress_span(0, 0.3):
+            subsets = in_step(
+                lambda at: search(take(problems, at)), range(len(batch.targets)), plan.jobs_at_once
+            )
+        with progress_span(0.3, 1):
+            return _from_subsets(solver, batch, subsets)
 
     def _starts(self, batch: Batch, problem: Problem, fit: SusiePath) -> tuple[Subset, Subset]:
         """The most probable subset, and a wider one. Each is empty if it adds nothing to SuSiE's own."""
@@ -81,6 +96,17 @@ class SearchedSusie(Wrapper):
         wider = self.search.widened(design, problem, evidence, best)
         is_wider = len(wider.members) > max(len(best.members), len(own.members))
         return _subset(problem, best) if is_better else [], _subset(problem, wider) if is_wider else []
+
+
+def _from_subsets(solver: Susie, batch: Batch, subsets: Sequence[Subset]) -> SusiePath:
+    solver = dataclasses.replace(solver, jointly=True)
+    while solver.effects <= max(map(len, subsets)) and solver.may_double(batch):
+        solver = dataclasses.replace(solver, effects=2 * solver.effects)
+    start = np.zeros((len(subsets), solver.effects, batch.design.shape[1]), batch.design.dtype)
+    for own, subset in zip(start, subsets, strict=True):
+        for effect, (feature, coef) in zip(own, subset, strict=False):
+            effect[feature] = coef
+    return solver.solve_from(batch, start)
 
 
 def _subset(problem: Problem, fit: SubsetFit) -> Subset:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparsejax.core.batch import Data, each_problem
-from sparsejax.core.driver import Job, jobs_of
-from sparsejax.core.lanes import report
+from sparsejax.core.driver import Job, for_each_target, jobs_of
 from sparsejax.core.solver import Solver
 from sparsejax.engines.posterior.credible_sets import leads, rank
 from sparsejax.engines.posterior.masking import SubsetSearch
@@ -31,17 +30,13 @@ class SusieCall:
 
     def jobs(self) -> list[Job]:
         # An earlier result holds the small effects too, and so is no start for the large ones.
-        cold, count = (
-            SearchedSusie(dataclasses.replace(self.solver, init=None), self.search),
-            len(self.data.y),
-        )
-        solvers: list[Solver] = [cold if self.solver.init is None else self.solver] * count
-        for target in range(count):
-            if self.backgrounds is not None:
-                self.beside[target], background = self.backgrounds.beside_effects(target)
+        cold = SearchedSusie(dataclasses.replace(self.solver, init=None), self.search)
+        solvers: list[Solver] = [cold if self.solver.init is None else self.solver] * len(self.data.y)
+        if self.backgrounds is not None:
+            for target, found in enumerate(for_each_target(self.backgrounds.beside_effects, self.data)):
+                self.beside[target], background = found
                 if background is not None:
                     solvers[target] = Polygenic(cold, self.backgrounds, self.beside[target], background)
-            report((target + 1) / count)
         return jobs_of(solvers)
 
     def effects(self, points: Any) -> dict[str, Any]:

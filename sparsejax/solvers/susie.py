@@ -15,10 +15,9 @@ from sparsejax.core.arguments import Matrix, check_count
 from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import end_rehearsal, kernel
-from sparsejax.core.driver import concatenate, fit_path
+from sparsejax.core.driver import fit_path, one_at_a_time
 from sparsejax.core.lanes import take
 from sparsejax.core.linalg import divide, epsilon, root
-from sparsejax.core.passes import in_step
 from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem, with_offset
 from sparsejax.core.result import Path, at_floor, finish, result
@@ -157,7 +156,7 @@ class Susie(Iterative):
             fit = solve_on_resident(design, jax.device_put(take(models, at)), starts[at], size, *options)
             return take(jax.device_get(fit), None)
 
-        return concatenate(in_step(solve, range(len(starts)), plan.jobs_at_once))
+        return one_at_a_time(solve, len(starts), plan.jobs_at_once)
 
     def may_double(self, batch: Batch) -> bool:
         return self.grows and 2 * self.effects <= min(2 * batch.data.shape[1], batch.data.shape[0])

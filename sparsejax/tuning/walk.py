@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from sparsejax.core.batch import Data
 from sparsejax.core.device.memory import require_memory
 from sparsejax.core.driver import Job, Run, concatenate, problems_per_chunk, runs
 from sparsejax.core.lanes import chunks, progress_span, take
+from sparsejax.core.passes import in_step
 from sparsejax.core.plan import plan_for
 from sparsejax.core.solver import USUAL_POINTS
 from sparsejax.core.stages import Stages, whole
@@ -25,7 +27,7 @@ def fit_targets(jobs: Sequence[Job], data: Data, selection: Selection, strict: b
 
     A target whose path ends before another's repeats its last point.
     """
-    splits, parts, done = splits_of(data, selection.folds), [], 0
+    splits, walks = splits_of(data, selection.folds), list[tuple[Job, int, int]]()
     # A `scoring` reads single rows, and so does the standard error of a single split.
     if data.full and selection.full_folds and (selection.scorer or len(splits.train) == 2):
         splits = splits._replace(full=splits_of(data.full, selection.full_folds))
@@ -37,12 +39,24 @@ def fit_targets(jobs: Sequence[Job], data: Data, selection: Selection, strict: b
         if selection.staged and len(splits.train) <= max(2 * room, STREAMED_FOLDS * plan.streamed):
             room = max(room, len(splits.train))
         for chunk, wanted in chunks(len(targets), room // len(splits.train)):
-            with progress_span(done / len(data.y), (done + wanted) / len(data.y)):
-                fits = _walk(Job(solver, targets[chunk]), data, splits, room, selection, strict)
-            if fits is None:
-                return None
-            parts.append(take(fits, np.s_[:wanted]))
-            done += wanted
+            walks.append((Job(solver, targets[chunk]), wanted, room))
+    has_digits = True
+
+    def walk(own: tuple[Job, int, int]) -> Fits | None:
+        nonlocal has_digits
+        job, wanted, room = own
+        fits = _walk(job, data, splits, room, selection, strict) if has_digits else None
+        has_digits &= fits is not None
+        return fits and take(fits, np.s_[:wanted])
+
+    parts, done = list[Any](), 0
+    for shares, at_once in (True, plan_for(data.design).jobs_at_once), (False, 1):
+        alike = [own for own in walks if own[0].solver.shares_passes == shares]
+        sizes = [wanted for _, wanted, _ in alike]
+        with progress_span(done / len(data.y), (done := done + sum(sizes)) / len(data.y)):
+            parts += in_step(walk, alike, at_once, sizes)
+    if not has_digits:
+        return None
     longest = np.arange(max(part.grid.shape[1] for part in parts))
     parts = [part.at_points(np.minimum(longest, part.grid.shape[1] - 1)[None]) for part in parts]
     if any(part.path._background is not None for part in parts):

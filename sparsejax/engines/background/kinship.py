@@ -12,11 +12,11 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import pad_to, padded_side
 from sparsejax.core.device.compiling import kernel, wait
 from sparsejax.core.linalg import apply_rows, divide, epsilon, factorize, inner, matmul, root
-from sparsejax.core.plan import plan_for
+from sparsejax.core.passes import shared
+from sparsejax.core.plan import LARGEST_MATRIX, plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.spectrum import leading_eigenpairs, relate
 
-LARGEST_MATRIX = 2**28  # Entries, of K or of its eigenvectors.
 RANK, LANCZOS_STEPS = 64, 4
 COLUMNS_PER_BLOCK = 2048
 
@@ -27,6 +27,7 @@ class Kinship(NamedTuple):
     design: Design
     base: Problem  # Of all the rows that count. Columns that are not free have no small effect.
     gram: Array | None = None  # (N, N) its X Xᵀ, where that makes products cheaper.
+    resident: tuple[Design, Any] | None = None  # Of a streamed X, the columns that are free and their places.
 
     def size(self, problem: Problem) -> Array:
         """N/D."""
@@ -40,9 +41,12 @@ class Kinship(NamedTuple):
         """The problem's K times `vectors` (..., N)."""
         weights = divide(problem.root_weight, self.base.root_weight)
         vectors = weights * problem.project(vectors)
-        images = (
-            relate(self.design, self.base, vectors) if self.gram is None else apply_rows(self.gram, vectors)
-        )
+        if self.gram is not None:
+            images = apply_rows(self.gram, vectors)
+        elif self.resident is not None:
+            images = relate(self.resident[0], self.base.of_columns(self.resident[1]), vectors)
+        else:
+            images = relate(self.design, self.base, vectors)
         return self.size(problem) * problem.project(weights * images)
 
 
@@ -54,19 +58,33 @@ class Spectrum(NamedTuple):
     whole: bool
 
 
-kinship_times = kernel()(Kinship.times)
+kinship_times = shared(kernel()(Kinship.times))
 
 
-def with_gram(kinship: Kinship) -> Kinship:
-    """The same for many products. X Xᵀ is formed once, unless it is larger than X or too large to hold."""
-    rows, features = kinship.design.shape
-    if _is_tall(kinship.design) or (
-        rows > plan_for(kinship.design).largest_kinship
-        and rows**2 > min(kinship.design.entries, LARGEST_MATRIX)
-    ):
+def for_many_products(kinship: Kinship) -> Kinship:
+    """The same, or nearly. X Xᵀ is formed once, unless it is larger than X or too large to hold."""
+    (rows, features), plan = kinship.design.shape, plan_for(kinship.design)
+    if _is_tall(kinship.design):
         return kinship
+    if rows > plan.largest_kinship and rows**2 > plan.largest_gram:
+        return (
+            _thinned(kinship, plan.resident_columns) if plan.streamed and plan.kind == "packed" else kinship
+        )
     gram = np.zeros((rows, rows), kinship.design.dtype)
     return kinship._replace(gram=_with_columns(kinship, gram, np.arange(features), 1))
+
+
+def _thinned(kinship: Kinship, most: int) -> Kinship:
+    """From evenly spaced variants that stay in memory, since each of hundreds of products would be a pass.
+
+    Linkage lets them carry most of their neighbours' small effects.
+    """
+    free = np.flatnonzero(kinship.base.scale)
+    members = free[np.linspace(0, len(free) - 1, min(most, len(free))).round().astype(int)].astype(np.int32)
+    base = kinship.base._replace(
+        scale=kinship.base.scale * np.isin(np.arange(kinship.design.shape[1]), members)
+    )
+    return Kinship(kinship.design, base, None, (kinship.design.resident(members), members))
 
 
 def without_features(kinship: Kinship, features: np.ndarray) -> Kinship:
@@ -74,7 +92,7 @@ def without_features(kinship: Kinship, features: np.ndarray) -> Kinship:
     scale: Any = np.array(kinship.base.scale)
     scale[features] = 0
     gram = None if kinship.gram is None else _with_columns(kinship, np.array(kinship.gram), features, -1)
-    return Kinship(kinship.design, kinship.base._replace(scale=scale), gram)
+    return kinship._replace(base=kinship.base._replace(scale=scale), gram=gram)
 
 
 def _with_columns(kinship: Kinship, gram: Any, index: np.ndarray, sign: int) -> Array:

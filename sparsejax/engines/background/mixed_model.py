@@ -12,7 +12,13 @@ from sparsejax.core.batch import Batch, Data
 from sparsejax.core.lanes import take
 from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
-from sparsejax.engines.background.kinship import Kinship, Spectrum, spectrum_of, with_gram, without_features
+from sparsejax.engines.background.kinship import (
+    Kinship,
+    Spectrum,
+    for_many_products,
+    spectrum_of,
+    without_features,
+)
 from sparsejax.engines.background.likelihood import RestrictedLikelihood, by_eigenvalues, by_quadrature
 from sparsejax.engines.background.whitening import white_lengths, white_problem, whiten
 from sparsejax.engines.posterior.stepwise import SubsetFit
@@ -95,4 +101,4 @@ class MixedModel:
 
     @functools.cached_property
     def _kinship(self) -> Kinship:
-        return with_gram(self._by_products)
+        return for_many_products(self._by_products)

@@ -10,6 +10,7 @@ from jax import Array, lax
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.linalg import apply_rows, divide, matmul, norm
+from sparsejax.core.passes import shared
 from sparsejax.core.problem import Problem
 from sparsejax.core.spectrum import LANES, in_blocks, lanczos, random_signs
 from sparsejax.engines.background.kinship import Kinship, Spectrum
@@ -160,6 +161,7 @@ def white_problem(white: Whitened, lengths: Array) -> Problem:
     )
 
 
+@shared
 @kernel()
 def add_background(white: Whitened, coef: Array) -> tuple[Array, Array]:
     """From the large effects (..., D) to all effects and the intercepts, in the caller's units.
@@ -190,6 +192,7 @@ def _series(whitener: Whitener) -> Series:
 _remainder = kernel()(Whitener.remainder)
 
 
+@shared
 @kernel()
 def _association(white: Whitened) -> Array:
     problem, whitener = white.problem, white.whitener

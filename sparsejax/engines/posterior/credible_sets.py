@@ -3,7 +3,6 @@
 A `Ranking` holds enough to cut the set at any coverage, and to judge its purity, without X.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +15,7 @@ from sparsejax.core.device.buckets import pad_to
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.linalg import inner
 from sparsejax.core.problem import Problem
+from sparsejax.engines.posterior.stepwise import columns_per_call
 
 MOST_MEMBERS = 10_000
 BATCH = 128  # Members past these first ones are compared with them alone.
@@ -28,7 +28,12 @@ Ranking = dict[str, np.ndarray]
 
 def rank(design: Design, problem: Problem, probability: np.ndarray) -> Ranking:
     """The ranking of an effect whose position has this `probability` (D,)."""
-    return rank_by(functools.partial(_correlations, design, problem), probability)
+
+    def correlations(index: np.ndarray, others: np.ndarray) -> Array:
+        size = next((size for size in (columns_per_call(design), BATCH) if size >= len(others)), BATCH)
+        return _correlations(design, problem, pad_to(index, (size,)), pad_to(others, (size,)))
+
+    return rank_by(correlations, probability)
 
 
 def rank_by(correlations: Callable[[np.ndarray, np.ndarray], Any], probability: np.ndarray) -> Ranking:
@@ -41,11 +46,11 @@ def rank_by(correlations: Callable[[np.ndarray, np.ndarray], Any], probability: 
     members = likely[np.argsort(-probability[likely], kind="stable")[:MOST_MEMBERS]]
     covered = np.cumsum(probability[members], dtype=float)
     members = members[: 1 + np.count_nonzero(covered < probability.sum(dtype=float) - NEGLIGIBLE)]
-    purity, first = np.ones(len(members), np.float32), pad_to(members[:BATCH], (BATCH,))
+    purity, first = np.ones(len(members), np.float32), members[:BATCH]
     for start in range(0, len(members) * (len(members) > 1), BATCH):
         batch = members[start : start + BATCH]
-        correlation = np.abs(correlations(pad_to(batch, (BATCH,)), first))[: len(batch)]
-        earlier = np.arange(BATCH) < start + np.arange(len(batch))[:, None]
+        correlation = np.abs(correlations(batch, first))[: len(batch), : len(first)]
+        earlier = np.arange(len(first)) < start + np.arange(len(batch))[:, None]
         purity[start : start + BATCH] = correlation.min(axis=1, where=earlier, initial=1)
         if purity.min() < UNRELATED:
             break

@@ -79,7 +79,7 @@ def _begin(design: Design, model: SumOfEffects, start: Array) -> Fit:
     fitted = problem.multiply(design, coef)
     noise = model.noise_for(jnp.sum((problem.target - fitted.sum(axis=0)) ** 2))
     status = jnp.where(problem.valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
-    effects = Effect((coef != 0).astype(coef.dtype), coef, zeros, zeros, zeros)
+    effects = Effect((coef != 0).astype(coef.dtype), coef, zeros, jnp.sum(coef**2, axis=1), zeros)
     return Fit(effects, fitted, None, noise, 0 * noise, jnp.int32(0), status)
 
 
@@ -96,15 +96,18 @@ def _choose(model: SumOfEffects, fit: Fit, estimates: Array, size: int) -> Round
     """Half of the columns are where the effects may be, and half are what the residual points to."""
     problem, gradient, estimates = model.problem, estimates[0], estimates[1:]
     sampling = fit.noise / problem.samples
-    effects = jax.lax.map(lambda estimate: best_effect(model, estimate, fit.noise), estimates)
-    likely = strongest(jnp.maximum(effects.probability, fit.effects.probability).max(axis=0), size // 2)
+    prior = jnp.where(fit.effects.prior > 0, fit.effects.prior, best_effect(model, gradient, fit.noise).prior)
+    gains = (prior / (prior + sampling))[:, None] * estimates**2 / sampling / 2
+    scores = jnp.where(problem.free, model.log_share + gains, NEVER)
+    likely = jnp.exp(
+        jnp.max(scores - scores.max(axis=1, keepdims=True) + NEVER * (prior == 0)[:, None], axis=0)
+    )
+    likely = strongest(jnp.maximum(likely, fit.effects.probability.max(axis=0)), size // 2)
     odds = jnp.where(problem.free, model.log_share + gradient**2 / sampling / 2, NEVER)
     members = jnp.sort(strongest(odds.at[likely].set(jnp.inf), size))
 
     outside = problem.free.at[members].set(False)
-    shrinkage = (effects.prior / (effects.prior + sampling))[:, None]
-    gains = shrinkage * estimates**2 / sampling / 2
-    log_spread = jax.nn.log_softmax(jnp.where(outside, model.log_share + gains, NEVER))
+    log_spread = jax.nn.log_softmax(jnp.where(outside, scores, NEVER))
     spread = jnp.exp(log_spread)
     spread *= outside & (spread > epsilon(spread) ** 3)  # Subnormal numbers would slow the product.
     divergence = jnp.sum(spread * (log_spread - model.log_share), axis=1)

@@ -14,6 +14,7 @@ from scipy.special import logsumexp
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
+from sparsejax.core.passes import shared
 from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem, plain_columns
 from sparsejax.core.spectrum import LANES, MOST_LANES, in_blocks
@@ -135,7 +136,9 @@ def columns_per_call(design: Design) -> int:
 
 def correlations(design: Design, problem: Problem, vectors: np.ndarray) -> np.ndarray:
     """(k, D) every column's product with each of the `vectors` (k, N)."""
-    lanes = MOST_LANES if len(vectors) > LANES and plan_for(design).screens else LANES
+    plan = plan_for(design)
+    sizes = (LANES // 4, LANES, MOST_LANES) if plan.screens or plan.streamed else (LANES,)
+    lanes = next((size for size in sizes if size >= len(vectors)), sizes[-1])
     return in_blocks(lambda part: _correlate(design, problem, part), vectors.astype(design.dtype), lanes)
 
 
@@ -235,6 +238,7 @@ def _fit(members: np.ndarray, columns: np.ndarray, target: Any, spanned: float) 
     return SubsetFit(members, basis.T, factor, explained, target - basis @ explained)
 
 
+@shared
 @kernel()
 def _correlate(design: Design, problem: Problem, vectors: Array) -> Array:
     return problem.correlate(design, problem.project(vectors))
