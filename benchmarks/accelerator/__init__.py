@@ -18,6 +18,7 @@ from benchmarks.accelerator.answers import optimised_for
 from benchmarks.accelerator.costs import costs
 from benchmarks.accelerator.counting import accelerator_settings, count
 from benchmarks.accelerator.h100 import h100
+from benchmarks.accelerator.traffic import bytes_moved
 from benchmarks.measure import Settings, table
 from benchmarks.shapes import draw
 
@@ -85,6 +86,7 @@ def run(settings: Settings) -> None:
         shrinkage=lambda _: _counts({"10 draws": _shrinkage}, COUNTED["paths"]),
         methods=lambda _: _counts(METHODS, COUNTED["methods"]),
         shapes=_shapes,
+        bytes=lambda _: bytes_moved(),
     )
 
 

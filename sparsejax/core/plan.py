@@ -58,7 +58,6 @@ FIELD_STAGE = 5  # Points that an estimator fits at a time. The next five may co
 SMALLEST_FIELD_SET, LARGEST_FIELD_SET = 512, 4096  # Features in a slow lane's working set.
 SMALLEST_START, LARGEST_START = 128, 800  # Slots of the subset search. Descent can add further features.
 
-LARGEST_MATRIX = 2**28  # Entries, of a kinship or of its eigenvectors.
 KINSHIP_PRODUCTS = 8000  # Lanes times passes that a background takes, if nothing is decomposed.
 
 FEWEST_FOR_EFFECTS = 512  # Columns in a round of SuSiE. Their Gram matrix then takes less than a pass.
@@ -411,7 +410,7 @@ class Plan:
     @property
     def largest_gram(self) -> float:
         """The entries of a kinship that is held as a matrix, to spare products with X."""
-        return min(self.entries, LARGEST_MATRIX, self.memory * RESIDENT_SHARE / 4)
+        return min(self.entries, self.device.kinship_entries, self.memory * RESIDENT_SHARE / 4)
 
     @property
     def product_cost(self) -> int:

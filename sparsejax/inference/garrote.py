@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from sparsejax.core.batch import Data, each_problem
-from sparsejax.core.driver import Job, jobs_of
+from sparsejax.core.batch import Data
+from sparsejax.core.driver import Job, for_each_target, jobs_of
 from sparsejax.core.lanes import take
 from sparsejax.core.plan import plan_for
 from sparsejax.core.solver import Solver
 from sparsejax.engines.posterior.masking import SubsetSearch
 from sparsejax.inference.background import Background, Backgrounds, Screening
-from sparsejax.inference.effects import EffectFinder, effect_attributes
+from sparsejax.inference.effects import EffectFinder, Effects, effect_attributes
 from sparsejax.inference.polygenic import Polygenic, each_background
 from sparsejax.inference.screening import OnCandidates
 from sparsejax.solvers.garrote import Garrote
@@ -45,7 +45,9 @@ def garrote_jobs(solver: Garrote, data: Data, backgrounds: Backgrounds | None) -
             return solver
         return OnCandidates(for_few, screening.clear) if may_screen else for_few
 
-    return jobs_of([solver_for(*found) for found in each_background(backgrounds, solver.selections)])
+    # A sparse fit on all columns would take a hundred passes. With so many rows, stepwise regression will do.
+    rival = None if plan.streamed and plan.screens else solver.selections
+    return jobs_of([solver_for(*found) for found in each_background(backgrounds, rival)])
 
 
 def garrote_effects(
@@ -58,11 +60,13 @@ def garrote_effects(
 ) -> dict[str, Any]:
     """Step 4, at each target's chosen point. If γ `is_given`, only what it selects is listed."""
     finder = EffectFinder(data, data.per_feature("gamma_offset", solver.gamma_offset, 0), search, backgrounds)
-    effects = []
-    for target, batch, _ in each_problem(data):
+
+    def of_target(target: int) -> Effects:
         point = take(points, target)
         noise = None if solver.noise_variance is None else point.noise_variance
         options: dict[str, Any] = {"has_background": bool(point._background), "only_selected": is_given}
-        effects.append(finder.find(batch, point, noise_variance=noise, **options))
+        return finder.find(data.batch(np.array([target])), point, noise_variance=noise, **options)
+
+    effects = for_each_target(of_target, data)
     shares = np.array([own.background_share for own in effects], points.coef.dtype)
     return effect_attributes(effects, data, solver.max_size) | {"background_share_": shares}

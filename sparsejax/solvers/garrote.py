@@ -18,6 +18,7 @@ from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
 from sparsejax.core.linalg import epsilon
+from sparsejax.core.passes import shared
 from sparsejax.core.plan import FIELD_STAGE, Plan, plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
@@ -131,6 +132,7 @@ class Garrote(MeanField):
         return np.flatnonzero(path.support[0, 0] & batch.first.free & path.converged[0, 0])
 
 
+@shared
 @kernel()
 @functools.partial(jax.vmap, in_axes=(None, 0, None, 0))
 def _default_gammas(design: Design, problem: Problem, offset: Array, noise_variance: Array | None) -> Array:

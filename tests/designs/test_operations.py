@@ -11,10 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparsejax as sj
+from sparsejax.core.designs.integers import integer_inner
 from sparsejax.core.designs.packed import CALLS, Packed
 from sparsejax.core.designs.placing import place
 from sparsejax.core.device.hardware import CPU, hardware
 from tests.designs.kinds import SPLITS, convert, impute, random_calls, sharding
+from tests.support import retune
 
 SHARDED = [*(f"dense by {split}" for split in SPLITS), "packed by samples", "packed by features"]
 
@@ -31,7 +33,11 @@ def operate(design, weights, coef, vectors, index):
     return jax.vmap(one)(weights, coef, vectors)
 
 
-def check_operations(X, matrix_under, dtype=np.float32):
+# A trace reads the tuning, so another tuning needs another function.
+in_integers = jax.jit(lambda *given: operate.__wrapped__(*given))
+
+
+def check_operations(X, matrix_under, dtype=np.float32, operate=operate):
     """`matrix_under(weights)` is the plain matrix that X should stand for."""
     (rows, features), generator = X.shape, np.random.default_rng(1)
     weights = generator.integers(0, 3, (2, rows)) + (np.arange(rows) == 0)
@@ -73,6 +79,27 @@ def test_sharded(kind):
 def test_packed(seed, missing):
     calls, dates = random_calls(21, 10, seed, missing), 2e7 + np.arange(21)
     check_operations(convert("packed", calls, dates), with_training_means(calls, dates))
+
+
+@given(st.integers(0, 2**32), st.sampled_from([0, 0.02, 0.95]))
+def test_packed_with_an_accelerators_integer_products(seed, missing):
+    calls = random_calls(45, 70, seed, missing)
+    with pytest.MonkeyPatch.context() as patch:
+        retune(patch, integer_products=True, packed_block=128, packed_band=16)
+        check_operations(sj.Genotypes(calls), with_training_means(calls), operate=in_integers)
+
+
+def test_integer_products_keep_the_digits_of_every_lane_and_have_derivatives():
+    generator = np.random.default_rng(0)
+    matrix = generator.integers(-2, 3, (9, 500)).astype(np.int8)
+    vectors = generator.normal(size=(6, 500)) * np.array([[1e-30], [1], [1e30], [0], [1], [1]])
+    vectors[4, 7], vectors[5, 7] = np.nan, np.inf
+    vectors = vectors.astype(np.float32)
+    found, expected = integer_inner(matrix, vectors), matrix @ vectors[:4].T.astype(float)
+    assert (np.abs(found[:, :4] - expected) <= 2e-7 * np.abs(expected).max(axis=0)).all()
+    assert np.isnan(found[:, 4:]).all()
+    gradient = jax.grad(lambda vector: integer_inner(matrix, vector).sum())(vectors[1])
+    np.testing.assert_array_equal(gradient, matrix.sum(axis=0))
 
 
 def test_packed_in_several_blocks_of_which_the_last_overlaps(x64):

@@ -17,6 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Divisible
+from sparsejax.core.designs.integers import integer_inner
 from sparsejax.core.device.hardware import hardware
 from sparsejax.core.linalg import divide, inner, matmul, root
 from sparsejax.core.pytree import static
@@ -100,7 +101,7 @@ class Packed(Divisible):
                 part = fresh * self._slice(coef, start, -1)
                 for factor, planes in self._terms(mean, start, byte):
                     totals = [
-                        total + matmul(factor * part, x) for total, x in zip(totals, planes, strict=True)
+                        total + _times(factor * part, x) for total, x in zip(totals, planes, strict=True)
                     ]
                 return totals
 
@@ -136,6 +137,11 @@ class Packed(Divisible):
         return mean, root(squares + (everyone - called) * mean**2)
 
     @property
+    def _in_integers(self) -> bool:
+        """Whether tiles are decoded to a byte a call. Calls less their origin are whole numbers."""
+        return hardware().integer_products and self.coding == CALLS and self.dtype == np.float32
+
+    @property
     def _band_size(self) -> int:
         """In bytes. On a CPU, the lanes' vectors for so many samples stay in the cache."""
         width = self.calls.shape[1]
@@ -144,9 +150,9 @@ class Packed(Divisible):
     @property
     def _block_size(self) -> int:
         """So does a decoded plane of this many variants."""
-        return min(
-            self.shape[1], max(16, hardware().packed_block // (self.coding.per_byte * self._band_size))
-        )
+        size = hardware().packed_block // (self.coding.per_byte * self._band_size)
+        # cuBLAS wants sides of bytes that are multiples of 4, and padding them would take a copy.
+        return min(self.shape[1], max(16, 4 * size if self._in_integers else size))
 
     def _slice(self, array: Array, start: Array, axis: int = 0) -> Array:
         return lax.dynamic_slice_in_dim(array, start, self._block_size, axis)
@@ -161,13 +167,14 @@ class Packed(Divisible):
         calls = lax.dynamic_slice(self.calls, (start, byte), (self._block_size, self._band_size))
         calls, origin = calls.astype(jnp.int32), self._slice(self.origin, start)
         planes = [(calls >> shift) & self.coding.missing for shift in self.coding.shifts.tolist()]
-        missing = [(codes == self.coding.missing).astype(self.dtype) for codes in planes]
-        return [self._values(codes, origin, fill) for codes in planes], missing
+        dtype = np.dtype(np.int8) if self._in_integers else self.dtype
+        missing = [(codes == self.coding.missing).astype(dtype) for codes in planes]
+        return [self._values(codes, origin, fill).astype(dtype) for codes in planes], missing
 
     def _terms(self, mean: Array, start: Array, byte: Array) -> list[tuple[Any, Planes]]:
         """A tile with its missing calls filled in, as a sum of matrices with a factor for each variant."""
         mean = self._slice(mean, start)
-        if self.one_mean or not self.has_missing:
+        if (self.one_mean and not self._in_integers) or not self.has_missing:
             return [(1, self._tile(start, byte, mean[:, None])[0])]
         return list(zip((1, mean), self._tile(start, byte), strict=True))
 
@@ -212,5 +219,11 @@ def _interleave(planes: Planes) -> Array:
 
 
 def _inner(block: Planes, vectors: Planes) -> Array:
-    products = functools.reduce(jnp.add, map(inner, block, vectors))
+    products = functools.reduce(
+        jnp.add, map(integer_inner if block[0].dtype == np.int8 else inner, block, vectors)
+    )
     return jnp.moveaxis(products, 0, -1)
+
+
+def _times(coef: Array, plane: Array) -> Array:
+    return _inner([plane.T], [coef]) if plane.dtype == np.int8 else matmul(coef, plane)

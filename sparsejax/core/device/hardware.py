@@ -52,9 +52,11 @@ class Hardware(NamedTuple):
     compiler_options: tuple[tuple[str, Any], ...]
     has_float64: bool = True  # If not, work that needs it goes to the host.
     packed_band: int = 3072  # Samples of packed calls that are decoded together.
+    integer_products: bool = False  # Whether those are decoded to bytes, and not to floats.
     streamed_bytes: int = 2**24  # Of a block of an X that is not on the device.
     share_for_x: float = 0.5  # Of the device's memory. A larger X is streamed.
     unpacked_calls: int = 2**23  # Genotypes that the host holds unpacked at a time.
+    kinship_entries: int = 2**28  # Of the largest kinship, or its eigenvectors, that is held as a matrix.
     fewest_candidates: int = 4096  # Columns of a huge X that a lasso's stage is solved on.
     memory_bytes: float = math.inf  # What a fit may count on, if that is less than the machine has.
     cache_bytes: float = 5e8  # Of compiled programs on disk.
@@ -129,6 +131,7 @@ ACCELERATOR = Hardware(
     shares_memory=False,
     fast_float64=False,
     packed_band=2**20,
+    integer_products=True,
     streamed_bytes=2**28,
     share_for_x=0.8,
     compiler_options=(

@@ -13,7 +13,7 @@ from sparsejax.core.device.buckets import pad_to, padded_side
 from sparsejax.core.device.compiling import kernel, wait
 from sparsejax.core.linalg import apply_rows, divide, epsilon, factorize, inner, matmul, root
 from sparsejax.core.passes import shared
-from sparsejax.core.plan import LARGEST_MATRIX, plan_for
+from sparsejax.core.plan import plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.spectrum import leading_eigenpairs, relate
 
@@ -121,9 +121,11 @@ def spectrum_of(kinship: Kinship, problem: Problem) -> Spectrum:
 
 
 def _is_tall(design: Design) -> bool:
-    rows, features = design.shape
+    (rows, features), plan = design.shape, plan_for(design)
     return (
-        features < rows and features <= plan_for(design).largest_kinship and rows * features <= LARGEST_MATRIX
+        features < rows
+        and features <= plan.largest_kinship
+        and rows * features <= plan.device.kinship_entries
     )
 
 
