@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.buckets import round_up
 from sparsejax.core.device.hardware import Hardware, hardware
-from sparsejax.core.device.memory import device_bytes
+from sparsejax.core.device.memory import device_bytes, streamed_block
 from sparsejax.core.working_set import ladder, largest_support
 from sparsejax.data.tables import is_traced
 
@@ -130,6 +130,7 @@ class ShrinkagePlan(NamedTuple):
     collapse: str  # When the spike is integrated out: "always", "if slow" or "never".
     block: int  # Features that are otherwise drawn together.
     genome_blocks: int  # Blocks of a genome that are visited side by side.
+    groups: int = 0  # Of blocks. A streamed X is read a group at a time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -391,9 +392,10 @@ class Plan:
         # A block's Gram matrix should be small beside its columns, and those should fit in the cache.
         room = min(rows, max(128, rows // 4), device.packed_block // rows)
         room = min(room, SPARSE_BLOCK) if self.kind == "sparse" and self.in_turns else room
-        return ShrinkagePlan(
-            collapse, min(device.gibbs_block, max(32, room // 16 * 16)), device.blocks_at_once
-        )
+        block = min(device.gibbs_block, max(32, room // 16 * 16))
+        size = self.entries * (4 if self.kind == "other" else self.entry_bytes)  # Shards are sent decoded.
+        groups = min(math.ceil(2 * size / streamed_block(device, self.memory)), math.ceil(features / block))
+        return ShrinkagePlan(collapse, block, device.blocks_at_once, groups * self.streamed)
 
     @property
     def groups_rows(self) -> bool:

@@ -104,16 +104,18 @@ class Problem(NamedTuple):
             **{name: jnp.take(getattr(self, name), members, -1, fill_value=0) for name in names}
         )
 
-    def restrict(self, design: Design, members: Array, brief: bool = False) -> tuple[Design, "Problem"]:
+    def restrict(
+        self, design: Design, members: Array, brief: bool = False, following: Array | None = None
+    ) -> tuple[Design, "Problem"]:
         """A design of some columns, and enough of its problem to multiply by it. Index D is padding.
 
         Set `brief` if it will serve only a product or two. The columns are then not decoded or transposed,
-        and kept ones may be wrong.
+        and kept ones may be wrong. The members of the `following` call may be read meanwhile.
         """
         index = jnp.minimum(members, design.shape[1] - 1)
         narrow = self._replace(scale=jnp.take(self.scale, members, fill_value=0))
         if brief:
-            columns, mean = design.brief_columns(index, self.mean)
+            columns, mean = design.brief_columns(index, self.mean, following)
             return columns or Dense(design.columns(index, self.mean)), narrow._replace(mean=mean)
         return RowMajor(design.columns(index, self.mean).T), narrow
 

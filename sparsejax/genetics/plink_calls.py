@@ -88,10 +88,12 @@ def _runs(breaks: np.ndarray, count: int) -> list[slice]:
 def _read_bed(path: Path, records: np.ndarray, samples: int, calls: np.ndarray) -> None:
     """A .bed's codes for 0, 1, 2 and missing are 11, 10, 00 and 01."""
     # Not a memory map, which would end the process if the file shrank.
+    width, memory = calls.shape[1], calls.reshape(-1).data
+    offsets = (len(HEADER) + records.astype(np.int64) * width).tolist()
     with path.open("rb") as file:
         for run in _runs(np.diff(records) != 1, len(records)):
-            file.seek(len(HEADER) + int(records[run.start]) * calls.shape[1])
-            file.readinto(calls[run].data)
+            file.seek(offsets[run.start])
+            file.readinto(memory[run.start * width : run.stop * width])
     flat = calls.reshape(-1)
     for part in np.split(flat, range(2**17, flat.size, 2**17)):  # Each stays in the cache.
         words = part if part.size % 8 else part.view(np.uint64)

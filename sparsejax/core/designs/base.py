@@ -83,10 +83,12 @@ class Design(Pytree, abc.ABC):
         """
         raise NotImplementedError
 
-    def brief_columns(self, index: Array, mean: Array) -> tuple["Design | None", Array]:
+    def brief_columns(
+        self, index: Array, mean: Array, following: Any = None
+    ) -> tuple["Design | None", Array]:
         """A design of the columns at `index` (B,) and its `mean`, if one is quicker than `columns`.
 
-        It need not be right for columns that are always kept.
+        It need not be right for columns that are always kept. Those `following` may be read meanwhile.
         """
         return None, mean[index]
 
@@ -122,8 +124,11 @@ class Divisible(Design):
     def merge_moments(self, parts: Array) -> tuple[Array, Array]:
         """The moments, from the contributions (blocks, sums, D) of all rows."""
 
-    def subset(self, index: Array) -> "Divisible":
-        """The columns at `index` (K,), on the device. An index of D gives zeros."""
+    def subset(self, index: Array, following: Array | None = None) -> "Divisible":
+        """The columns at `index` (K,), on the device. An index of D gives zeros.
+
+        If they are streamed, those `following` are read while these are in use.
+        """
         return jax.tree.map(lambda leaf: jnp.take(leaf, index, axis=0, fill_value=0), self)
 
     def moments(self, weights: Array) -> tuple[Array, Array]:

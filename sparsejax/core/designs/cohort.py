@@ -43,13 +43,13 @@ class Cohort(Design):
         return self if unchanged else self._replace(calls=calls, means=means)
 
     def resident(self, members: Any) -> "Cohort":
-        return _resident(self, members)
+        return _resident(self, members, None)
 
-    def brief_columns(self, index: Array, mean: Array) -> tuple[Design | None, Array]:
+    def brief_columns(self, index: Array, mean: Array, following: Any = None) -> tuple[Design | None, Array]:
         """They stay packed, since decoding into the order of the samples is several times slower."""
         if not isinstance(self.calls, Divisible):
             return None, mean[index]
-        return _resident(self._replace(covariates=None), index), mean[index]
+        return _resident(self._replace(covariates=None), index, following), mean[index]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -125,11 +125,11 @@ class Cohort(Design):
 
 
 @kernel()
-def _resident(cohort: Cohort, members: Array) -> Cohort:
+def _resident(cohort: Cohort, members: Array, following: Array | None) -> Cohort:
     assert isinstance(cohort.calls, Divisible)
     found = members == cohort.places[:, None]
     return cohort._replace(
-        calls=cohort.calls.subset(members),
+        calls=cohort.calls.subset(members, following),
         places=jnp.where(found.any(axis=1), found.argmax(axis=1), -1).astype(jnp.int32),
         features=len(members),
         means=None if cohort.means is None else jnp.take(cohort.means[:1], members, axis=1, fill_value=0),

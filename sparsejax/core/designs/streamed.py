@@ -16,7 +16,7 @@ from sparsejax.core.designs.base import Design, Divisible
 from sparsejax.core.designs.dense import Dense, RowMajor
 from sparsejax.core.designs.stream import Stamp, Stream
 from sparsejax.core.device.hardware import hardware
-from sparsejax.core.device.memory import device_bytes
+from sparsejax.core.device.memory import device_bytes, streamed_block
 from sparsejax.core.lanes import in_any_lane
 from sparsejax.core.linalg import map_blocks
 from sparsejax.core.pytree import static
@@ -47,7 +47,6 @@ class Streamed(Divisible):
         return self.template.dtype
 
     def subset(self, index: Array, following: Array | None = None) -> Divisible:
-        """The columns at `index` (K,), on the device. An index of D gives zeros."""
         (empty, *rest), structure = jax.tree.flatten(self.template)
         places, ahead = (
             jnp.take(self.places, at, fill_value=-1)
@@ -225,8 +224,8 @@ def _fetch(
 
 
 def _block_size(count: int, bytes_each: int) -> int:
-    """That of the fewest equal blocks. A few are held at once, on each side."""
-    most = max(1, int(min(hardware().streamed_bytes, device_bytes() / 32)) // bytes_each)
+    """That of the fewest equal blocks."""
+    most = max(1, streamed_block(hardware(), device_bytes()) // bytes_each)
     return -(-count // -(-count // most))
 
 

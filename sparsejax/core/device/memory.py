@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
-from sparsejax.core.device.hardware import device, hardware
+from sparsejax.core.device.hardware import Hardware, device, hardware
 
 LONGEST_GRID = 100_000  # Points. The time of a path grows faster than its length.
 
@@ -55,6 +55,11 @@ def fits_on_device(count: float) -> bool:
 def fits_on_host(count: float) -> bool:
     """The same, where the other half is left to the fit and to other programs."""
     return count <= min(hardware().share_for_x, 0.5) * host_bytes()
+
+
+def streamed_block(record: Hardware, memory: float) -> int:
+    """The bytes of a streamed X that are read together. A few such blocks are held at once, on each side."""
+    return int(min(record.streamed_bytes, memory / 32))
 
 
 def held_bytes(arrays: Any) -> int:

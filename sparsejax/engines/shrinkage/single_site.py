@@ -21,6 +21,8 @@ from sparsejax.kernels.gibbs import Draw, Mixture, sweep_block
 
 ENTRIES_PER_CALL = 2**28  # Of X, whose Gram matrices are found before Ctrl-C is heard.
 
+Fits = tuple[Array, Array]  # What a sweep carries from block to block.
+
 
 class Block(NamedTuple):
     """What a sweep reads of B features, for C chains."""
@@ -119,13 +121,21 @@ def _by_block(grams: Any, design: Design, model: Model, prior: Prior, chain: Cha
         new = solve(mixture, block.gram, block.coef, products + block.coef, uniform, normal, model.running)
         return _outcome(prior, chain, mixture, new, split, free)
 
-    def visit(fits: tuple[Array, Array], block: Block) -> tuple[tuple[Array, Array], tuple]:
+    def visit(design: Design, problem: Problem, fits: Fits, block: Block) -> tuple[Fits, tuple]:
         (residual, background), (columns, narrow) = fits, problem.restrict(design, block.members, brief=True)
         coef, small, *_ = outcome = draw(block, narrow.correlate(columns, residual), narrow.free)
         moved = narrow.multiply(columns, jnp.stack([coef - block.coef, small - block.small]))
         return (residual - moved[0], background + moved[1]), outcome
 
-    def visit_sparse(fits: tuple[Array, Array], block: Block) -> tuple[tuple[Array, Array], tuple]:
+    def visit_group(fits: Fits, group: tuple[Block, Array]) -> tuple[Fits, tuple]:
+        """Of a streamed X, many blocks are read at once. In the file, their features lie side by side."""
+        (blocks, following), last = group, design.shape[1] - 1
+        members = blocks.members.T.ravel()
+        held = problem.restrict(design, members, True, following.T.ravel().clip(max=last))
+        places = jnp.arange(len(members), dtype=jnp.int32).reshape(layout.size, -1).T
+        return lax.scan(functools.partial(visit, *held), fits, blocks._replace(members=places))
+
+    def visit_sparse(fits: Fits, block: Block) -> tuple[Fits, tuple]:
         """Centring would touch every row. So the residual is a table of rows, and a part in the basis."""
         assert isinstance(design, SparseBlocks)
         (table, in_basis), (inverse_scale, loadings) = fits, _standardizing(problem, block.members)
@@ -138,8 +148,13 @@ def _by_block(grams: Any, design: Design, model: Model, prior: Prior, chain: Cha
     offsets = None if model.offset is None else layout.to_blocks(model.offset)
     numbers = jnp.arange(layout.blocks, dtype=jnp.int32)
     blocks = Block(numbers, layout.members(design), grams, offsets, chain.coef, chain.small, randoms)
+    if groups := plan_for(design).shrinkage.groups:
+        blocks = jax.tree.map(lambda field: field.reshape(groups, -1, *field.shape[1:]), blocks)
+        each = blocks, jnp.roll(blocks.members, -1, axis=0)
+        fits, outcome = lax.scan(visit_group, (chain.residual, chain.background), each)
+        return fits, jax.tree.map(lambda field: lax.collapse(field, 0, 2), outcome)
     if not isinstance(design, SparseBlocks):
-        return lax.scan(visit, (chain.residual, chain.background), blocks)
+        return lax.scan(functools.partial(visit, design, problem), (chain.residual, chain.background), blocks)
     start = weigh(problem.root_weight, chain.residual).T, jnp.zeros_like(chain.intercepts)
     coef, small, *_ = outcome = lax.scan(visit_sparse, start, blocks)[1]
     moved, background = problem.multiply(

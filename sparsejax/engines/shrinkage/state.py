@@ -63,9 +63,9 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, collapsed: bool) -> "Layout":
-        features = design.shape[1]
-        size = min(COLLAPSED_BLOCK if collapsed else plan_for(design).shrinkage.block, features)
-        return cls(-(-features // size), size, collapsed)
+        features, plan = design.shape[1], plan_for(design).shrinkage
+        size, groups = min(COLLAPSED_BLOCK if collapsed else plan.block, features), plan.groups or 1
+        return cls(-(-features // (size * groups)) * groups, size, collapsed)
 
     def to_blocks(self, values: Array, filling: float = 0) -> Array:
         """From (..., D) to (blocks, ..., B)."""
