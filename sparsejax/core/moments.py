@@ -108,18 +108,20 @@ class RealRows(NamedTuple):
 def _alike(rows: np.ndarray, most: int) -> list[Any]:
     """The positions of each kind of row; or nothing, if there are more than `most` kinds."""
     keys = np.einsum("kn,n->k", rows, np.random.default_rng(0).random(rows.shape[1]))
-    left, kinds = np.arange(len(keys)), list[Any]()
-    while len(left) and len(kinds) < min(most, 1024):
-        same = keys == keys[0]
-        kinds.append(left[same])
-        left, keys = left[~same], keys[~same]
-    return [] if len(left) else kinds
+    left, kinds = np.ones(len(keys), bool), list[Any]()
+    while left.any() and len(kinds) < min(most, 1024):
+        kinds.append(np.flatnonzero(keys == keys[left.argmax()]))
+        left[kinds[-1]] = False
+    return [] if left.any() else kinds
 
 
 def _block(data: Data, targets: np.ndarray, cell: Any, count: int) -> tuple[Any, Any, Any]:
     """`count` rows that stand for those of a `cell`: X (D, count), y (T, *outputs, count) and the weights."""
     weights, y, features = data.weights[targets[0]], data.y[targets], data.shape[1]
-    if not isinstance(cell, slice):
+    design = data.design
+    if isinstance(design, OnHost) and not isinstance(cell, slice):
+        design, weights, y = design._replace(rows=cell), weights[cell], y[..., cell]
+    elif not isinstance(cell, slice):
         weights = weights * (np.bincount(cell, minlength=len(weights)) > 0)
     xp = _namespace((weights, y, data.design))
     total = weights.sum(dtype=float if xp is np else None)
@@ -128,7 +130,7 @@ def _block(data: Data, targets: np.ndarray, cell: Any, count: int) -> tuple[Any,
     outcomes = xp.where((weights > 0) & ~is_bad[:, None], outcomes, 0)
     # Where no row has any weight, the first one stands in, and the block gets no weight either.
     shares = xp.where(total > 0, weights / xp.where(total > 0, total, 1), xp.arange(len(weights)) == 0)
-    mean, factor = _moments(data.design, xp.concatenate([xp.sqrt(shares)[None], outcomes]), features)
+    mean, factor = _moments(design, xp.concatenate([xp.sqrt(shares)[None], outcomes]), features)
 
     # Q is all but the first column of the reflection that takes (1, 0, …, 0) to a constant vector.
     sums = factor.sum(axis=0)

@@ -72,12 +72,8 @@ class Solver(abc.ABC):
         return data
 
     def require_columns(self, data: Data) -> None:
-        if data.design.is_streamed and not self.streams:
-            raise MemoryError(
-                f"This method needs X on the device, and {data.shape[0]:,} × {data.shape[1]:,} values do not "
-                f"fit in its {as_size(device_bytes())}. Pass fewer columns, or shard X over more devices. "
-                "The lasso family, greedy search, SuSiE, the garrotes and adaptive shrinkage take any size."
-            )
+        if not self.streams:
+            require_resident(data)
         if not (self.matrix_free or data.design.has_columns):
             raise ValueError(
                 "This method reads the columns of X, and the operator is too large to write out. Use the "
@@ -103,6 +99,15 @@ class Solver(abc.ABC):
     def variants(self) -> int:
         """How many models it has at each tuning value. They are neighbours on its grid."""
         return 1
+
+
+def require_resident(data: Data) -> None:
+    if data.design.is_streamed:
+        raise MemoryError(
+            f"This method needs X on the device, and {data.shape[0]:,} × {data.shape[1]:,} values do not fit "
+            f"in its {as_size(device_bytes())}. Pass fewer columns, or shard X over more devices. The lasso "
+            "family, greedy search, SuSiE, the garrotes and adaptive shrinkage take any size."
+        )
 
 
 class Resumable(Solver):

@@ -1,5 +1,6 @@
 """The debiased lasso as a scikit-learn estimator."""
 
+import math
 import numbers
 from dataclasses import KW_ONLY
 from typing import Any, Self
@@ -13,8 +14,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sparsejax.core.arguments import check_choice
+from sparsejax.core.device.memory import fits_on_device
 from sparsejax.core.lanes import progress_span, take
 from sparsejax.core.loss import Loss
+from sparsejax.core.solver import require_resident
 from sparsejax.data.summary import Summary
 from sparsejax.data.tables import records_as_frame
 from sparsejax.estimators.common.model import LinearModel, options
@@ -81,9 +84,13 @@ class DebiasedLasso(WithIntervals, LinearModel):
         """
         X = records_as_frame(X)
         method, dataset, fitted = self._draft(X, y, sample_weight, groups=groups, offset=offset)
+        dtype = method._dtypes(dataset.X)[-1]
+        if not fits_on_device(math.prod(dataset.X.shape) * dtype.itemsize):  # Refuse it before the lasso.
+            with method._placed(dataset, dtype, type(self).__name__) as data:
+                require_resident(data)
         lasso = self._lasso().fit(X, y, sample_weight, groups, offset=offset)
         points, found = zip(np.atleast_2d(lasso.coef_), np.atleast_1d(lasso.intercept_), strict=True), []
-        with method._placed(dataset, method._dtypes(dataset.X)[-1], type(self).__name__) as data:
+        with method._placed(dataset, dtype, type(self).__name__) as data:
             if not data.design.has_columns:
                 raise ValueError(
                     "Each column of X is read, and the operator is too large for that. Use Lasso."

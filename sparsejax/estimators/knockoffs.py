@@ -46,8 +46,8 @@ class Knockoffs(Selector, BaseEstimator):
     entries with its copies.
 
     Args:
-        estimator: any estimator of this package but `FusedLasso` and the selectors. Its options apply. Its
-            `keep` columns are adjusted for and not tested. It is not changed.
+        estimator: any estimator of this package but `FusedLasso`, `DebiasedLasso` and the selectors. Its
+            options apply. Its `keep` columns are adjusted for and not tested. It is not changed.
         fdr: the false discovery rate.
         random_state: seeds the copies.
         copies: how many each feature gets, up to 1,000. Nothing is selected unless at least
@@ -172,7 +172,10 @@ class Knockoffs(Selector, BaseEstimator):
 
     def _check_options(self, groups: Any) -> None:
         if not isinstance(self.estimator, Estimator):
-            raise TypeError(f"estimator is {self.estimator!r}. Pass one such as sj.Lasso() or sj.CoxLasso().")
+            raise TypeError(
+                f"estimator is {self.estimator!r}, and knockoffs need a sparse fit of this package. Pass one "
+                "such as sj.Lasso() or sj.CoxLasso()."
+            )
         if isinstance(self.estimator, FusedLasso):
             raise TypeError(
                 "FusedLasso ties each column to the next, and copies have no such order. Use Lasso."

@@ -143,11 +143,6 @@ class AdaptiveShrinkageClassifier(Classifier, ShrinkageOptions, Estimator):
         variance = pooled(variance, *self._pooling) if hasattr(self, "_pooling") else variance
         return self._risk_line[0] * linear / np.sqrt(1 + variance) + self._risk_line[1]
 
-    def predict(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
-        """The likelier label of each row."""
-        is_case = self.decision_function(X, offset=offset, absent=absent) > 0
-        return self.classes_[is_case.astype(int)]
-
     def predict_proba(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
         """(rows, 2) probabilities, in the order of `classes_`."""
         return ndtr(np.outer(self.decision_function(X, offset=offset, absent=absent), [-1, 1]))

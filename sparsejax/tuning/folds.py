@@ -37,12 +37,14 @@ def make_folds(cv: Any, dataset: Dataset, random_state: Any, stratify: bool) -> 
         # With more folds than any class has rows, as in leave-one-out, there is nothing to balance.
         stratify = stratify and np.unique(y, return_counts=True)[1].max() >= int(cv)
         splitter = _shuffled(int(cv), len(rows), groups, random_state, stratify)
-    else:
-        single = isinstance(cv, tuple | list) and len(cv) == 2 and np.isscalar(next(iter(cv[0]), 0))
-        splitter = check_cv([cv] if single else cv)
+        test = np.zeros((int(cv), len(present)), np.float32)
+        for own, (_, held_out) in zip(test, splitter.split(rows[:, None], y, groups), strict=True):
+            own[rows[held_out]] = 1
+        return Folds(present - test, test)
 
+    single = isinstance(cv, tuple | list) and len(cv) == 2 and np.isscalar(next(iter(cv[0]), 0))
     counts = []
-    for split in splitter.split(rows[:, None], y, groups):
+    for split in check_cv([cv] if single else cv).split(rows[:, None], y, groups):
         try:
             counts.append([np.bincount(rows[np.asarray(part)], minlength=len(present)) for part in split])
         except IndexError as error:

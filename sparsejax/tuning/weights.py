@@ -37,7 +37,7 @@ def relative(weights: np.ndarray) -> np.ndarray:
 
 
 def _whole(values: np.ndarray) -> bool:
-    return np.allclose(values, values.round(), rtol=1e-6, atol=0)
+    return np.array_equal(values, values.round()) or np.allclose(values, values.round(), rtol=1e-6, atol=0)
 
 
 def _give_events(rates: np.ndarray, weights: np.ndarray) -> bool:

@@ -140,7 +140,7 @@ def test_pruning_and_components_stream(prefix, no_room):
     np.testing.assert_allclose(G.principal_components(2), components, atol=5e-3)
 
 
-@pytest.mark.parametrize("model", [sj.Ridge(), sj.SpikeSlab(), sj.Horseshoe()], ids=str)
+@pytest.mark.parametrize("model", [sj.Ridge(), sj.SpikeSlab(), sj.Horseshoe(), sj.DebiasedLasso()], ids=str)
 def test_a_method_that_cannot_stream_says_so(prefix, no_room, model):
     no_room()
     with pytest.raises(MemoryError, match=r"203 × 700 values do not fit .* Pass fewer columns"):

@@ -149,6 +149,7 @@ class OnHost(Design):
     padded: tuple[int, int] = static()
     precision: Any = static()
     place: Callable[[], Design] = static()
+    rows: Any = None  # If given, `sum_over_rows` takes vectors for these rows alone.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -167,9 +168,9 @@ class OnHost(Design):
         origin = self.origin.astype(np.promote_types(self.matrix.dtype, self.dtype))
 
         def of_band(index: Any) -> np.ndarray:
-            index = slice(index[0], index[-1] + 1) if index[-1] - index[0] < len(index) else index
-            band = (self.matrix[index] - origin).astype(self.dtype, copy=False)
-            return np.asarray(term(vectors[:, index], band, *more), float)
+            own = index if self.rows is None else self.rows[index]
+            band = (self.matrix[_as_run(own)] - origin).astype(self.dtype, copy=False)
+            return np.asarray(term(vectors[:, _as_run(index)], band, *more), float)
 
         return sum(map(of_band, np.split(rows, range(size, len(rows), size))))
 
@@ -184,6 +185,11 @@ class OnHost(Design):
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         return self.laid_out().moments(weights)
+
+
+def _as_run(index: np.ndarray) -> Any:
+    """A rising index as a slice, if it is one."""
+    return slice(index[0], index[-1] + 1) if index[-1] - index[0] < len(index) else index
 
 
 def _moments(transposed: Array, weights: Array) -> tuple[Array, Array]:

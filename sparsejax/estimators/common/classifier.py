@@ -46,7 +46,7 @@ class Classifier(OnGenotypes, ClassifierMixin):
 
     def predict(self, X: Any, *, offset: Any = None, absent: str = "error") -> np.ndarray:
         """The likeliest label of each row. `absent` is as for a regressor."""
-        linear = self._linear_predictor(X, absent, offset)
+        linear = self.decision_function(X, offset=offset, absent=absent)
         return self.classes_[linear.argmax(axis=1) if linear.ndim == 2 else (linear > 0).astype(int)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
