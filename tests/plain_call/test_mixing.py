@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import log_ndtr, ndtri
 
 import sparsejax as sj
+from benchmarks.shapes import draw
 from tests.support import normal, retune
 
 pytestmark = pytest.mark.usefixtures("optimized")
@@ -64,3 +65,9 @@ def test_a_table_of_large_counts_gives_its_relative_risk():
         [[1], [1], [0], [0]], [1, 0, 1, 0], [30, 1e5 - 30, 300, 1e7 - 300]
     )
     assert model.predict_proba([[1], [0]])[:, 1] == pytest.approx([3e-4, 3e-5], rel=0.1)
+
+
+@pytest.mark.thorough
+def test_chains_on_spectra_agree_closely():
+    sample = draw("spectra", 3)
+    assert sj.AdaptiveShrinkage().fit(sample.X, sample.outcome("numbers")).disagreement_ <= 1e-3

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import log_ndtr, softmax
+from scipy.stats import multivariate_normal
 
 import sparsejax as sj
+from sparsejax.engines.shrinkage.wide_effects import draw_wide_effects
 from sparsejax.kernels.gibbs import Mixture, sweep_block
 from tests.designs.kinds import convert, random_calls
 from tests.support import retune
@@ -170,3 +172,30 @@ def test_jit_and_vmap_and_a_nan_harms_no_other_lane(loss):
     assert_array_equal(paths.support[0, 0], coef != 0)
     with pytest.raises(TypeError, match="A sampler has no derivatives"):
         jax.grad(lambda y: sj.sample_shrinkage(KEY, X, y).coef.sum())(y)
+
+
+def test_wide_effects_visit_near_duplicate_columns_as_often_as_their_evidence_says(x64):
+    generator, variances = np.random.default_rng(3), np.array([0, 0.5, 4])
+    columns = np.repeat(generator.normal(size=(2, 7)), 3, axis=0) + 0.1 * generator.normal(size=(6, 7))
+    target, offset = 2 * columns[0] - columns[4], np.array([0, 1, 0, -1, 0, -np.inf])
+    scores = np.full((6, 6), -np.inf)  # By the places of the wider effect and of the narrower.
+    for pair in itertools.permutations(range(6), 2):
+        covariance = np.eye(7) / 9 + (columns[pair, :].T * variances[:0:-1]) @ columns[pair, :]
+        scores[pair] = multivariate_normal(cov=covariance).logpdf(target) + offset[list(pair)].sum()
+
+    def step(state, key):
+        fixed = jax.device_put((columns, variances, np.full((chains, 7), 9.0)))
+        return draw_wide_effects(
+            key, *fixed, *state, np.tile(offset, (1, chains, 1)), jax.numpy.array(True)
+        ), None
+
+    chains = 4000
+    component = np.tile(np.int8([0, 0, 2, 1, 0, 0]), (1, chains, 1))
+    start = np.tile(target, (chains, 1)), np.zeros(component.shape), component
+    left, large, component = jax.lax.scan(step, start, jax.random.split(KEY, 12))[0]
+    visits = np.histogram2d(*(np.argmax(component[0] == k, axis=1) for k in (2, 1)), [range(7)] * 2)[0]
+    expected = softmax(scores)
+    assert_allclose(left, target - large[0] @ columns, atol=1e-9)
+    assert not np.asarray(large)[component == 0].any()
+    # The two effects cannot change places with each other, so compare them where they began.
+    assert_allclose(visits[:3] / visits[:3].sum(), expected[:3] / expected[:3].sum(), atol=0.03)

@@ -34,6 +34,9 @@ FEWEST_DRAWS, ENOUGH_DRAWS, MOST_DRAWS = 80, 4000, 20_000  # For each chain.
 AGREEMENT, TOLERABLE = 1e-3, 0.015
 DRIFT = 10.0  # Chains drift if their common trend has this many times the variance that chance would give it.
 SLOW_MIXING = 1000  # If chains would need more draws than this, the collapsed sampler is faster.
+STUCK = (
+    500  # If they would need more than this, collapsed chains let their large effects jump between columns.
+)
 KEPT_DRAWS, KEPT_SHARES = 8, 500  # Draws stored for each chain: of all effects, and of the explained share.
 
 
@@ -74,6 +77,7 @@ class Chains(NamedTuple):
     fewest: Array  # and the fewest that will do.
     disagreement: Array  # The Monte Carlo variance of a prediction, over the noise variance.
     mixes_slowly: Array  # Whether the chains have not mixed, or would need over SLOW_MIXING draws.
+    may_move: Array  # Whether they have ever looked stuck.
     progress: Array  # The sweeps made, as a share of the estimated number needed.
     finished: Array
 
@@ -157,6 +161,7 @@ def _init(design: Design, models: Model, starts: Array | None, count: int, layou
             fewest=jnp.int32(FEWEST_DRAWS),
             disagreement=0 * one,
             mixes_slowly=jnp.bool_(False),
+            may_move=jnp.bool_(False),
             progress=empty * one,
             finished=empty,
         )
@@ -201,11 +206,13 @@ def _epoch(
     common = take(prepared, 0)
 
     def one(model: Model, old: Chains, own: Any = common) -> Chains:
-        model = model._replace(running=~old.finished)
+        model = model._replace(running=~old.finished, may_move=old.may_move)
         new = lax.fori_loop(
             0, EPOCH, lambda i, new: _sweep(jax.random.fold_in(key, i), design, model, own, draws, new), old
         )
-        return select(old.finished, old, _end_epoch(design, model, draws, old, new))
+        return select(
+            old.finished, old, _end_epoch(design, model, draws, old, new, isinstance(own, collapsed.Rotated))
+        )
 
     each = models, chains, *[prepared] * (len(jax.tree.leaves(prepared)[0]) > 1)
     if width == len(chains.epochs):
@@ -248,7 +255,9 @@ def _sweep(key: Array, design: Design, model: Model, prepared: Any, draws: Array
     )
 
 
-def _end_epoch(design: Design, model: Model, draws: Array, old: Chains, new: Chains) -> Chains:
+def _end_epoch(
+    design: Design, model: Model, draws: Array, old: Chains, new: Chains, is_collapsed: bool
+) -> Chains:
     """One pass over X clears the residual's rounding errors, and finds each chain's predictions."""
     chain, count, unit = new.chain, new.counted, unit_of(model, new.chain)
     coef = from_blocks(jnp.stack([chain.coef, chain.small, new.sums.expected.coef], axis=1), design)
@@ -266,6 +275,8 @@ def _end_epoch(design: Design, model: Model, draws: Array, old: Chains, new: Cha
     needed = jnp.clip(count * excess, old.fewest, jnp.maximum(ENOUGH_DRAWS, old.fewest))
     needed = jnp.where(draws > 0, draws, jnp.clip(count * disagreement / TOLERABLE, needed, MOST_DRAWS))
     again = (count >= needed) & (drift > AGREEMENT) & (draws == 0) & (2 * count <= MOST_DRAWS)
+    is_stuck = is_collapsed & ~old.may_move & (count >= FEWEST_DRAWS) & (count * excess > STUCK)
+    fewest, again = jnp.where(again, 2 * count, old.fewest), again | (is_stuck & (draws == 0))
     finished = (count >= needed) & ~again
 
     settling = old.epochs + WARM_UP < old.first
@@ -285,7 +296,8 @@ def _end_epoch(design: Design, model: Model, draws: Array, old: Chains, new: Cha
         draw_intercepts=kept[1],
         epochs=old.epochs + 1,
         first=jnp.where(again, old.epochs + 1 + WARM_UP, old.first + falling),
-        fewest=jnp.where(again, 2 * count, old.fewest),
+        fewest=fewest,
+        may_move=old.may_move | is_stuck,
         disagreement=jnp.maximum(disagreement, drift),
         mixes_slowly=(count >= FEWEST_DRAWS) & (draws == 0) & ((needed > SLOW_MIXING) | (unmixed > 1)),
         progress=jnp.where(finished, 1, done).astype(disagreement.dtype),

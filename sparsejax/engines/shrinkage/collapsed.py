@@ -10,7 +10,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel
@@ -23,14 +22,13 @@ from sparsejax.core.linalg import (
     map_blocks,
     matmul,
     root,
-    strongest,
 )
 from sparsejax.core.problem import Problem
 from sparsejax.engines.shrinkage.prior import Prior, draw_factor, noise_floor
 from sparsejax.engines.shrinkage.state import Chain, Expected, Layout, Model, from_blocks
+from sparsejax.engines.shrinkage.wide_effects import draw_wide_effects
 from sparsejax.kernels.gibbs import sweep_block
 
-JOINTLY = 48  # Effects in the slabs that are also drawn together.
 COLUMNS_PER_BLOCK = 128
 WIDEST_SPACING = 4.0  # Of ln τ². Columns that nearly cancel give it a second mode, far above the first.
 
@@ -111,7 +109,11 @@ def draw_effects(
     expected = Expected(
         expected.coef + spike, expected.large + spike * prior.visible(chain.parameters)[0], expected.inclusion
     )
-    left, large = _draw_jointly(keys[2], columns, prior.variances[component], precision, left, large)
+    offsets = 0 * free if model.offset is None else layout.to_blocks(jnp.atleast_2d(model.offset))
+    offsets = jnp.where(free, offsets, -jnp.inf).astype(large.dtype) + 0 * large
+    left, large, component = draw_wide_effects(
+        keys[2], columns, prior.variances, precision, left, large, component, offsets, model.may_move
+    )
 
     # A draw from the prior, moved by the posterior's mean given what it leaves (Matheron's rule).
     first, second = jax.random.split(keys[3])
@@ -181,35 +183,3 @@ def _draw_slabs(
     large = jnp.where(chain.component > 0, chain.coef - chain.small, 0)
     left, (large, component, expected) = lax.scan(visit, left, (columns, offsets, large, *randoms))
     return left, large, component, expected
-
-
-def _draw_jointly(
-    key: Array, columns: Array, variances: Array, precision: Array, left: Array, large: Array
-) -> tuple[Array, Array]:
-    """`left` and `large` anew, with the effects of the wider slabs drawn together.
-
-    That is a ridge fit to data with noise added. QR keeps the digits that the normal equations would lose.
-    """
-    blocks, count, _ = large.shape
-
-    def of_chain(
-        key: Array, variances: Array, weights: Array, left: Array, large: Array
-    ) -> tuple[Array, Array]:
-        first, second = jax.random.split(key)
-        priority = variances * 1e3 ** jax.random.uniform(first, variances.shape, left.dtype)
-        chosen = strongest(priority, min(JOINTLY, len(large)))
-        spread, own = jnp.sqrt(variances[chosen]), columns[chosen]
-        table = jnp.concatenate(
-            [spread[:, None] * own * weights, jnp.eye(len(chosen), dtype=left.dtype)], axis=1
-        )
-        target = jnp.concatenate([weights * left, -divide(large[chosen], spread)])
-        target += jax.random.normal(second, target.shape, left.dtype)
-        factor = factorize(jnp.linalg.qr, jnp.vstack([table, target]).T, mode="r")[: len(chosen)]
-        step = spread * factorize(solve_triangular, factor[:, :-1], factor[:, -1])
-        return left - matmul(step, own), large.at[chosen].add(step)
-
-    variances, large = (lax.collapse(field.swapaxes(0, 1), 1) for field in (variances, large))
-    left, large = jax.vmap(of_chain)(
-        jax.random.split(key, count), variances, jnp.sqrt(precision), left, large
-    )
-    return left, large.reshape(count, blocks, -1).swapaxes(0, 1)

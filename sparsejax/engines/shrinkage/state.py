@@ -23,6 +23,9 @@ class Model(NamedTuple):
     cases: Array | None  # (N,) true or false, for two classes.
     annotations: Annotations | None
     running: Any = None  # If it is false the draws are discarded, so a block need not iterate.
+    may_move: Any = (
+        None  # Whether large effects also jump between columns, which doubles the cost of a sweep.
+    )
 
 
 class Chain(NamedTuple):
