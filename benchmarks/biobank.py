@@ -2,22 +2,34 @@
 
 import functools
 import os
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
+
 import sparsejax as sj
 from benchmarks.cohort import make_traits, write_cohort
 from benchmarks.measure import Job, Settings, clock, in_new_process, in_turns, peak_megabytes, table
+from sparsejax.core.designs.placing import product
+from sparsejax.core.plan import Plan
 
 BIOBANK, ALLOWED = (100_000, 300_000), 2e9
-MIDDLING = (10_000, 40_000)
+MIDDLING, POLYGENIC, STUDY = (8000, 30_000), (34_000, 36_000), (10_000, 500_000)
 METHODS = ("Lasso", "VariationalGarrote", "GreedySubset", "SuSiE", "AdaptiveShrinkage")
 
 
 def run(settings: Settings) -> None:
-    parts = {"workstation": workstation, "overhead": overhead}
+    parts = {
+        "workstation": workstation,
+        "overhead": overhead,
+        "passes": passes,
+        "support": support,
+        "plink": plink,
+    }
     for part in settings.parts(parts):
         with tempfile.TemporaryDirectory() as folder:
             parts[part](Path(folder, "cohort"), settings.repeats)
@@ -82,3 +94,71 @@ def overhead(prefix: Path, repeats: int) -> None:
         resident, own = in_turns(jobs, repeats).values()
         rows.append([name, resident.seconds, own.seconds, own.seconds / resident.seconds, own.result])
     table(f"The plain call on {G}", ["estimator", "resident s", "streamed s", "ratio", "passes"], rows)
+
+
+def passes(prefix: Path, repeats: int) -> None:
+    """With a covariate. For the background, limits are lowered so that it takes the route of a biobank."""
+
+    def counted(name: str, G: Any, y: np.ndarray) -> list[Any]:
+        before = G._calls.store.rows_read
+        model = getattr(sj, name)().fit(G.with_covariates({"age": np.arange(len(G)) % 50}), y)
+        return [
+            name,
+            str(G),
+            y.size // len(y),
+            (G._calls.store.rows_read - before) / G.shape[1],
+            np.max(model.background_share_),
+        ]
+
+    with mock.patch.dict(os.environ, SPARSEJAX_TUNING="share_for_x=0.0"):
+        G = sj.read_plink(write_cohort(prefix, 6000, 60_000))
+        Y = make_traits(G, 8)[0]
+        rows = [counted(name, G, y) for name in ("VariationalGarrote", "SuSiE") for y in (Y[:, 0], Y)]
+    with (
+        mock.patch.dict(os.environ, SPARSEJAX_TUNING="share_for_x=0.0,largest_kinship=0,kinship_entries=0"),
+        mock.patch.object(Plan, "resident_columns", 5000),
+    ):
+        G = sj.read_plink(write_cohort(prefix, 3000, 40_000))
+        y = make_traits(G, 1)[0][:, 0]
+        rows.append(counted("VariationalGarrote", G, y + y.std() * _small_effects(G)))
+    table("Passes over X", ["estimator", "X", "traits", "passes", "background's share"], rows)
+
+
+def support(prefix: Path, repeats: int) -> None:
+    """A lasso far along its path, on a trait with an effect at every variant."""
+    G = sj.read_plink(write_cohort(prefix, *POLYGENIC))
+    y, peak = _small_effects(G) + np.random.default_rng(2).normal(size=len(G)), peak_megabytes(reset=True)
+    seconds, path = clock(functools.partial(sj.lasso_path, G, y, 0.0015, standardize=True))
+    row = [int(path.support.sum()), float(path.gap[0]), int(path.steps[0]), seconds, peak_megabytes() - peak]
+    table(f"One lasso on {G}", ["support", "gap", "steps", "s", "peak MB beside X"], [row])
+
+
+def plink(prefix: Path, repeats: int) -> None:
+    """With the file in the page cache. PLINK's time includes reading it."""
+    G = sj.read_plink(write_cohort(prefix, *STUDY))
+    command: Any = [
+        "plink2",
+        "--bfile",
+        prefix,
+        "--freq",
+        "--missing",
+        "--hardy",
+        "--silent",
+        "--out",
+        prefix,
+    ]
+    jobs: Any = {"read_plink": functools.partial(sj.read_plink, prefix), "statistics": G.statistics}
+    if shutil.which("plink2"):
+        jobs["plink2"] = functools.partial(subprocess.check_call, command)
+    table(
+        f"Quality control of {G}",
+        ["job", "s"],
+        [[name, own.seconds] for name, own in in_turns(jobs, repeats).items()],
+    )
+
+
+def _small_effects(G: Any) -> np.ndarray:
+    """Their sum, standardised."""
+    effects = np.random.default_rng(3).normal(size=(1, G.shape[1])).astype(np.float32)
+    total = product(G, effects, 2 * G.statistics()["frequency"].to_numpy(np.float32))[0]
+    return (total - total.mean()) / total.std()

@@ -11,7 +11,7 @@ import numpy as np
 
 def main(file: Path, tol: float) -> None:
     job, threads = np.load(file), os.cpu_count()
-    store = adelie.io.snp_unphased(str(file.with_suffix(".snpdat")))
+    store = adelie.io.snp_unphased(str(file.with_suffix(".snpdat")), read_mode="mmap")
     if not file.with_suffix(".snpdat").exists():
         store.write(np.asfortranarray(job["calls"]), impute_method="mean", n_threads=threads)
     store.read()

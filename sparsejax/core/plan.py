@@ -336,7 +336,8 @@ class Plan:
         capacities = (largest,) if self.traced else (0, *ladder(SMALLEST_FIELD_SET, largest))
         starts = tuple(ladder(SMALLEST_START, min(LARGEST_START, *self.shape)))
         return MeanFieldPlan(
-            starts=starts[:1] if self.traced else starts,
+            # A longer search on dense copies of sparse columns costs more than the descent that it saves.
+            starts=starts[:1] if self.traced or self._keeps_resident else starts,
             width=min(width, self.problems * self.points),
             narrows=not (self.has_cheap_steps or self.traced),
             capacities=capacities if most_lanes else (0,),

@@ -16,9 +16,10 @@ from sparsejax.core.designs.identity import Identity
 from sparsejax.core.device.compiling import kernel
 from sparsejax.core.device.memory import chunk_entries
 from sparsejax.core.driver import fit_path
+from sparsejax.core.plan import SHORT_STAGE, plan_for
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, finish, result
-from sparsejax.core.solver import Iterative
+from sparsejax.core.solver import Iterative, Resumable
 from sparsejax.core.stages import Stages, falling
 from sparsejax.data.tables import as_array, is_traced
 from sparsejax.engines.convex.solver import holds_zero, limits_of
@@ -114,7 +115,7 @@ def prepare_signal(y: Any, sample_weight: Any, keep: Any, dtype: Any = None) -> 
 
 
 @dataclasses.dataclass(frozen=True)
-class Fused(Iterative):
+class Fused(Resumable, Iterative):
     """The fused lasso as a solver."""
 
     l1_weight: Any
@@ -127,18 +128,22 @@ class Fused(Iterative):
         return _default_alphas(engine.set_up(batch, self._l1_weight(batch)).alpha_max, depth)
 
     def stages(self, grid: np.ndarray, batch: Batch) -> Stages:
-        return falling(grid, GRID_POINTS)  # A homotopy would have to start again at each stage.
+        """A homotopy would have to start again at each stage, and a signal's points are found directly."""
+        is_whole = isinstance(batch.design, Identity) or plan_for(batch.design).homotopy
+        return falling(grid, GRID_POINTS if is_whole else SHORT_STAGE)
 
-    def solve(self, batch: Batch, grid: Any) -> FusedLassoPath:
+    def resume(self, batch: Batch, grid: Any, state: Any) -> tuple[FusedLassoPath, Any]:
+        """The `state` is the last point of the stage before."""
         l1_weight = self._l1_weight(batch)
-        start = None if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
+        start = state if self.init is None else batch.from_init(self.init, "coef", grid.shape[1])
         if isinstance(batch.design, Identity):
             solved = signal.solve(batch, signal.set_up(batch, l1_weight), grid, self.tol)
         else:
             limits = limits_of(batch, self.tol / MARGIN, self.max_steps, None)
             may_hold_zero = is_traced(self.given_grid) or holds_zero(self.given_grid)
             solved = regression.solve(batch, l1_weight, grid, start, limits, may_hold_zero)
-        return _finish(*solved, grid, self.max_size)
+        path = _finish(*solved, grid, self.max_size)
+        return path, np.asarray(path.coef)[:, -1:] if batch.staged and grid.shape[1] == SHORT_STAGE else None
 
     def optimum(self, batch: Batch, grid: Any) -> Runs:
         return make_runs(batch.problems, self._l1_weight(batch))

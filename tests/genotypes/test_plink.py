@@ -125,6 +125,14 @@ def test_a_line_too_many_in_the_fam_is_refused(tmp_path):
         sj.read_plink(write_plink(tmp_path / "a", random_calls(7, 100), fam=fam))
 
 
+def test_one_call_in_the_padding_of_many_variants_is_seen(tmp_path):
+    calls = np.r_[random_calls(7, 9000), np.full((1, 9000), 2)]
+    calls[7, 4001] = 1
+    fam = "".join(f"f s{i} 0 0 1 -9\n" for i in range(7))
+    with pytest.raises(ValueError, match="more than the 7 samples"):
+        sj.read_plink(write_plink(tmp_path / "a", calls, fam=fam))
+
+
 def test_variants_with_a_negative_position_are_dropped(tmp_path):
     prefix = write_plink(tmp_path / "a", CALLS[:, :3], "1 a 0 1 A G\n1 b 0 -2 A G\n1 c 0 0 A G")
     with pytest.warns(UserWarning, match="1 variants .* negative position"):
