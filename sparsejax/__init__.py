@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from sparsejax.estimators.cox import CoxLasso
     from sparsejax.estimators.debiased import DebiasedLasso
     from sparsejax.estimators.fused_lasso import FusedLasso
-    from sparsejax.estimators.garrote import LogisticGarrote, VariationalGarrote
+    from sparsejax.estimators.garrote import LogisticGarrote, MultiTaskGarrote, VariationalGarrote
     from sparsejax.estimators.greedy import GreedySubset
     from sparsejax.estimators.group_lasso import GroupLasso
     from sparsejax.estimators.horseshoe import Horseshoe
@@ -83,6 +83,7 @@ __all__ = [
     "LogisticGarrote",
     "LogisticLasso",
     "Loss",
+    "MultiTaskGarrote",
     "MultiTaskLasso",
     "NegativeBinomial",
     "Operator",
@@ -134,6 +135,7 @@ _LAZY = {
     "Knockoffs": "estimators.knockoffs",
     "Lasso": "estimators.lasso",
     "LogisticLasso": "estimators.logistic",
+    "MultiTaskGarrote": "estimators.garrote",
     "MultiTaskLasso": "estimators.multitask",
     "PoissonLasso": "estimators.poisson",
     "Ridge": "estimators.ridge",

@@ -157,6 +157,12 @@ class Batch:
         value = shaped(name, self.data.by_target(name, value), self.design.dtype, (), self.data.target_shape)
         return value.reshape(-1)[self.targets % value.size]
 
+    def per_output(self, name: str, value: Any) -> Any:
+        """An option that is a scalar or has a value for each of the targets that are fitted as one: (P, T)."""
+        value = by_name(name, value, self.data.target_names, self.data.outputs[0], "y")
+        value = shaped(name, value, self.design.dtype, (), self.data.outputs)
+        return value * np.ones((len(self.targets), *self.data.outputs), self.design.dtype)
+
     def per_point(self, name: str, value: Any) -> Any:
         """A grid that is a scalar, (L,) or (T, L): (P, L)."""
         value = as_array(name, self.data.by_target(name, value) if is_frame(value) else value)
@@ -168,10 +174,10 @@ class Batch:
     def from_init(
         self, init: Any, field: str, points: int, per_feature: bool = True, inner: tuple[int, ...] = ()
     ) -> Any:
-        """A field of an earlier result, as (P, L, *inner, D) or (P, L), with no gradient."""
+        """A field of an earlier result, as (P, L, *inner, D) or (P, L, *inner), with no gradient."""
         if not hasattr(init, field):
             raise TypeError(f"init has no {field}. Pass an earlier result of the same path function.")
-        shape = (points, *inner, self.data.shape[1]) if per_feature else (points,)
+        shape = (points, *inner, self.data.shape[1]) if per_feature else (points, *inner)
         whole = self.data.target_shape + shape
         value = shaped(f"init.{field}", getattr(init, field), self.design.dtype, whole)
         value = _constant(value).reshape(-1, *shape)[self.targets]

@@ -53,6 +53,7 @@ class Loss(Pytree, abc.ABC):
     is_exponential_family: ClassVar[bool] = False
     scores_rows_alone: ClassVar[bool] = True  # Whether `held_out` ignores the rows that were `seen`.
     has_outputs: ClassVar[bool] = False  # Whether each row has K values of η: (..., K, N).
+    takes_gaps: ClassVar[bool] = False  # Whether an output's y may be NaN, for a cell that is missing.
     has_intercept: ClassVar[bool] = True  # False if a common shift of η changes nothing.
     error_name: ClassVar[str] = "loss"
     ratio_name: ClassVar[str | None] = None  # What the exponential of a coefficient is called.

@@ -113,12 +113,15 @@ def finish(
     status: Array,
     max_size: int | None,
     inclusion: Array | None = None,
+    each_output: Problem | None = None,
+    /,
     **more: Array,
 ) -> dict[str, Array]:
     """The fields of one problem's result, from the plain problem's coefficients (L, *outputs, D).
 
     The support is where `coef` is not 0, or where an `inclusion` is above 1/2. A point with more than
     `max_size` features is cut down to its largest. An invalid one is all zeros, in `more` (L,) too.
+    Outputs that have rows of their own are restored by the problems in `each_output`.
     """
     chex.assert_shape(coef, (len(status), ..., len(problem.scale)))
     valid, outputs = status != Status.INVALID_INPUT, tuple(range(1, coef.ndim - 1))
@@ -130,7 +133,10 @@ def finish(
         stays = ~over[:, None] | (jnp.argsort(jnp.argsort(-size * selected)) < max_size)
         coef = coef * jnp.expand_dims(stays, outputs)
         inclusion = None if inclusion is None else inclusion * stays
-    coef, intercept = problem.restore(coef)
+    if each_output is None:
+        coef, intercept = problem.restore(coef)
+    else:
+        coef, intercept = jax.vmap(Problem.restore, (0, 1), 1)(each_output, coef)
     if inclusion is not None:
         more["inclusion"] = inclusion.at[:, problem.kept].set(1)
     fields = {"coef": coef, "intercept": intercept} | more

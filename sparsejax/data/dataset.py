@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from sparsejax.data import codes, follow_up, outcomes, tables, values
+from sparsejax.data import codes, follow_up, gaps, outcomes, tables, values
 from sparsejax.data.columns import in_target_order
 from sparsejax.data.levels import categories, describe_levels, encode
 from sparsejax.data.rows import People, match_rows
@@ -116,7 +116,7 @@ def read_arrays(
     kind, joint = loss.observes, loss.has_outputs
     if isinstance(X, Summary):
         return _summarised(X, y, kind == "numbers" and not joint, sample_weight, *observed.values())
-    given = observe(X, y, sample_weight, joint, **observed)
+    given = observe(X, y, sample_weight, joint and not loss.takes_gaps, **observed)
     X, y, weights = as_pandas(X), given.y, given.weights
     _refuse_categories(X, "a path function takes numbers")
     X = tables.as_sparse(X)
@@ -130,6 +130,8 @@ def read_arrays(
         if shares and weights.ndim and weights.dtype.kind == "f":
             weights = codes.as_counts(weights)
     dataset = given._replace(X=X, y=y, weights=weights)
+    if loss.takes_gaps:
+        return _with_gaps(dataset, check)
     if given.strata is not None or given.entry is not None:
         dataset = _with_follow_up_arrays(dataset, kind, in_days, check)
     if is_traced((y, weights, given.event)) or not _shapes_agree(dataset):
@@ -161,11 +163,11 @@ def observe(X: Any, y: Any, sample_weight: Any, joint: bool, **more: Any) -> Dat
     if weights is not None and not is_traced(weights) and np.shape(weights)[:1] == X.shape[:1]:
         weighted = _any_by_row(np.asarray(as_array("sample_weight", weights)))
         used &= weighted | absent.get("sample_weight", False)
-    gaps = X._left_out(used)
+    left_out = X._left_out(used)
     for name, lacking in absent.items():
-        if (lacking := lacking & used.any(axis=0) & ~gaps).any():
+        if (lacking := lacking & used.any(axis=0) & ~left_out).any():
             raise ValueError(f"{name} has no row for {X._who(lacking)}. Add them, or drop them from y.")
-    missing = (missing | gaps).T
+    missing = (missing | left_out).T
     return dataset._replace(weights=_without(missing, weights)) if missing.any() else dataset
 
 
@@ -183,6 +185,15 @@ def _read_rows(given: Dataset, outcome: outcomes.Reader, rows: int) -> tuple[Dat
         follow_up.require_entry_first(entry, exits, dataset.counted)
         dataset = dataset._replace(entry=np.searchsorted(fitted["_times"], entry, "right"))
     return dataset, fitted
+
+
+def _with_gaps(dataset: Dataset, check: bool) -> Dataset:
+    y, weights = dataset.y, dataset.weights
+    if check and not is_traced((y, weights)) and _shapes_agree(dataset):
+        weights = gaps.read_cells(np.asarray(y), len(y), weights)[1]
+        codes.refuse_missing_code(y, weights)
+    y, weights = gaps.as_gaps(y, weights)
+    return dataset._replace(y=y, weights=weights)
 
 
 def _with_follow_up_arrays(dataset: Dataset, kind: str, in_days: bool, check: bool) -> Dataset:

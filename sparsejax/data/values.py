@@ -23,7 +23,7 @@ def check_matrix(X: Any) -> Any:
         return _check_sparse(X, names)
     if isinstance(X, jax.Array) and X.ndim == 2 and X.size and X.dtype.kind != "c":
         return _check_on_device(X)
-    X = _numbers("X", X, ensure_2d=True)
+    X = read_numbers("X", X, ensure_2d=True)
     with np.errstate(over="ignore", invalid="ignore"):
         if X.dtype.kind == "f" and not np.isfinite(X.sum()):  # One pass and no copy, when all is well.
             require("X", X, np.isfinite, _IMPUTE, names)
@@ -63,7 +63,7 @@ def check_weights(sample_weight: Any, y: np.ndarray) -> np.ndarray:
     if sample_weight is None:
         return np.ones(y.shape)
     weights = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
-    weights = _numbers("sample_weight", weights).astype(np.float64)
+    weights = read_numbers("sample_weight", weights).astype(np.float64)
     if weights.shape not in (y.shape, y.shape[:1]):
         raise ValueError(
             f"sample_weight has shape {weights.shape} but y has shape {y.shape}. "
@@ -78,7 +78,7 @@ def check_weights(sample_weight: Any, y: np.ndarray) -> np.ndarray:
 def check_target(y: Any, rows: int, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
     """y in float64, and its weights in the same shape."""
     names = column_names(y)
-    y = one_for_each_row("y", _numbers("y", y).astype(np.float64), rows, 2)
+    y = one_for_each_row("y", read_numbers("y", y).astype(np.float64), rows, 2)
     weights = check_weights(sample_weight, y)
     remedy = "Drop that row, or give it a sample_weight of 0."
     if y.ndim == 2:
@@ -91,7 +91,7 @@ def check_offset(offset: Any, counted: np.ndarray, exposures: bool) -> np.ndarra
     """(N,) or (N, K), from that or from one value for all rows. It may be the logarithms of `exposures`."""
     if offset is None:
         return None
-    offset = _numbers("offset", np.full(len(counted), offset) if np.isscalar(offset) else offset)
+    offset = read_numbers("offset", np.full(len(counted), offset) if np.isscalar(offset) else offset)
     offset = one_for_each_row("offset", offset.astype(np.float64), len(counted), 1 if exposures else 2)
     remedy = "Drop that row: an exposure must be positive." if exposures else "Drop that row."
     require("offset", offset, lambda offset: (np.isfinite(offset).T | ~counted).T, remedy)
@@ -133,7 +133,7 @@ def _bad_entry(name: str, entry: Any, index: Any, names: np.ndarray | None, reme
     return ValueError(f"{name} holds {'NaN' if np.isnan(entry) else entry}{_place(index, names)}. {remedy}")
 
 
-def _numbers(name: str, table: Any, ensure_2d: bool = False) -> np.ndarray:
+def read_numbers(name: str, table: Any, ensure_2d: bool = False) -> np.ndarray:
     if getattr(table, "shape", ())[:1] == (0,) or (isinstance(table, list) and not table):
         raise ValueError(f"{name} has no rows. Pass at least one; a filter may have removed them all.")
     try:

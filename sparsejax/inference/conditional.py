@@ -108,6 +108,14 @@ def member_odds(fit: SubsetFit, evidence: InclusionOdds, check: Check | None = N
     return evidence.log_odds(fit.members, max(len(falls) - 1, 0), fit.rss + falls, fit.rss)
 
 
+def located(own: np.ndarray, beside: np.ndarray) -> tuple[np.ndarray, float]:
+    """Where an effect is and its log-odds of existing, from the log-odds in its place and `beside` it."""
+    # Odds that a feature has even beside this selection belong to what the fit passed over.
+    shares = np.exp(own - own.max()) - np.exp(np.minimum(own, beside) - own.max())
+    total = max(shares.sum(), 1e-300)
+    return shares / total, float(own.max() + np.log(total))
+
+
 class _Odds:
     """Every feature's log-odds of joining a least-squares fit, from one pass over X."""
 
@@ -137,11 +145,7 @@ class _Odds:
 
     def location(self, position: int) -> tuple[np.ndarray, float]:
         """(D,) where that member's effect is, if it exists; and the log-odds that it does."""
-        own = self.in_place_of(position)[0]
-        # Odds that a feature has even beside this selection belong to what the fit passed over.
-        shares = np.exp(own - own.max()) - np.exp(np.minimum(own, self.beside) - own.max())
-        total = max(shares.sum(), 1e-300)
-        return shares / total, float(own.max() + np.log(total))
+        return located(self.in_place_of(position)[0], self.beside)
 
     def support_of_stand_ins(self) -> np.ndarray:
         """(k,) how much its look-alikes add to the log-odds of each member that needs them."""

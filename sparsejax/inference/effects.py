@@ -83,7 +83,7 @@ class EffectFinder:
         """
         problem, features = batch.first, self.data.shape[1]
         if not problem.valid or point.status == Status.INVALID_INPUT:
-            return self._describe(batch, [], np.zeros(0, int))
+            return self.describe(batch, [], np.zeros(0, int))
         selected = np.flatnonzero((point.inclusion > 0.5) & problem.free[:features])
         sizes = np.abs(point.coef * problem.scale[:features])[selected]
         selected = candidates = selected[np.argsort(-sizes, kind="stable")]
@@ -108,7 +108,7 @@ class EffectFinder:
         locations = effects_of(
             judged.batch.design, judged.batch.first, evidence, candidates, check, judged.held
         )
-        effects = self._describe(batch, list(locations), selected, only_selected)
+        effects = self.describe(batch, list(locations), selected, only_selected)
         return effects._replace(background_share=judged.background_share)
 
     def checked(self, judged: Judged, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -184,9 +184,10 @@ class EffectFinder:
         repeats = self.data.observations(judged.batch.targets[0])
         return functools.partial(believed_falls, judged.batch.design, problem, repeats)
 
-    def _describe(
+    def describe(
         self, batch: Batch, locations: list[Location], selected: np.ndarray, only_selected: bool = False
     ) -> Effects:
+        """From where each effect may be. With `only_selected`, those far from any `selected` are not listed."""
         problem, features = batch.first, self.data.shape[1]
         absent, existence, sets = np.ones(len(problem.scale)), np.zeros(len(problem.scale)), []
         for member, probability in locations:

@@ -4,6 +4,8 @@
 2. Screen: where that is safe, keep only the columns that might have a large effect.
 3. Solve: `tuning.walk` takes each job along the grid of γ, and cross-validation chooses a point.
 4. Infer: judge each effect that the point selects, and find the features that could stand in for it.
+
+Switches that groups or targets share have only the last two steps.
 """
 
 import dataclasses
@@ -21,6 +23,7 @@ from sparsejax.inference.background import Background, Backgrounds, Screening
 from sparsejax.inference.effects import EffectFinder, effect_attributes
 from sparsejax.inference.polygenic import Polygenic, each_background
 from sparsejax.inference.screening import OnCandidates
+from sparsejax.inference.shared_effects import shared_effects
 from sparsejax.solvers.garrote import Garrote
 
 MANY_FEATURES = 8192  # Among fewer, candidate columns would save little.
@@ -57,6 +60,8 @@ def garrote_effects(
     is_given: bool,
 ) -> dict[str, Any]:
     """Step 4, at each target's chosen point. If γ `is_given`, only what it selects is listed."""
+    if solver.leaders is not None or data.outputs:
+        return _of_shared_switches(solver, data, points, is_given)
     finder = EffectFinder(data, data.per_feature("gamma_offset", solver.gamma_offset, 0), search, backgrounds)
     effects = []
     for target, batch, _ in each_problem(data):
@@ -66,3 +71,19 @@ def garrote_effects(
         effects.append(finder.find(batch, point, noise_variance=noise, **options))
     shares = np.array([own.background_share for own in effects], points.coef.dtype)
     return effect_attributes(effects, data, solver.max_size) | {"background_share_": shares}
+
+
+def _of_shared_switches(solver: Garrote, data: Data, points: Any, is_given: bool) -> dict[str, Any]:
+    options = solver.leaders, data.per_feature("gamma_offset", solver.gamma_offset, 0)
+    known = solver.noise_variance is not None
+    effects = [
+        shared_effects(batch, take(points, target), *options, known, only_selected=is_given)
+        for target, batch, _ in each_problem(data)
+    ]
+    fitted = effect_attributes(effects, data, solver.max_size)
+    if solver.leaders is not None:
+        for support, own in zip(fitted["support_"], effects, strict=True):
+            # A group that `max_size` cuts short goes as a whole.
+            is_cut = np.isin(solver.leaders, solver.leaders[(own.existence > 0.5) & ~support])
+            support[np.setdiff1d(np.flatnonzero(is_cut), data.kept)] = False
+    return fitted

@@ -11,7 +11,7 @@ Two things can make it far larger:
 The evidence that is believed is the least of the three.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ TAIL_ALLOWANCE = (
 CERTAIN = 200  # An effect whose squared z score is surely above this needs no closer look.
 BINS, NODES = 48, 64
 TILTS = np.linspace(0, 1, 17)[1:]  # In units of the tilt that is best for normal errors.
+
+Addition = tuple[np.ndarray, float, bool]  # a, aᵀy, and whether the fit already has it.
 
 
 class Histogram(NamedTuple):
@@ -55,16 +57,23 @@ def believed_falls(
 
     Each is judged beside the fit's other members. `repeats` (N,) is the number of observations in each row.
     """
+    return falls_along(problem, repeats, fit, _additions(design, problem, fit, features))
+
+
+def falls_along(
+    problem: Problem, repeats: np.ndarray, fit: SubsetFit, additions: Iterable[Addition]
+) -> np.ndarray:
+    """The same for any directions."""
     rows = np.asarray(problem.root_weight) > 0
     leverage = (np.sum(fit.basis**2, axis=0) + np.sum(np.asarray(problem.basis, float) ** 2, axis=0))[rows]
-    residual, repeats, falls = fit.residual[rows], repeats[rows], np.zeros(len(features))
-    for at, (added, along, is_member) in enumerate(_additions(design, problem, fit, features)):
+    residual, repeats, falls = fit.residual[rows], repeats[rows], []
+    for added, along, is_member in additions:
         added = added[rows]
         if is_member:
-            falls[at] = _believed(added, along, residual, leverage, repeats)
+            falls.append(_believed(added, along, residual, leverage, repeats))
         else:
-            falls[at] = _believed(added, along, residual - along * added, leverage + added**2, repeats)
-    return falls
+            falls.append(_believed(added, along, residual - along * added, leverage + added**2, repeats))
+    return np.array(falls, float)
 
 
 def believed_on_rows(judged: Batch, plain: Batch, fit: SubsetFit, features: np.ndarray) -> np.ndarray:
@@ -74,9 +83,17 @@ def believed_on_rows(judged: Batch, plain: Batch, fit: SubsetFit, features: np.n
     """
     if not len(features):
         return np.zeros(0)
+    own = least_squares(plain.design, plain.first, fit.members)
+    shares = shares_on_rows(plain, own, features, _additions(plain.design, plain.first, own, features))
+    return shares * [along**2 for _, along, _ in _additions(judged.design, judged.first, fit, features)]
+
+
+def shares_on_rows(
+    plain: Batch, own: SubsetFit, features: np.ndarray, additions: Iterable[Addition]
+) -> np.ndarray:
+    """Those shares, for directions that the members of its `own` fit and the `features` span."""
     problem, full, (target,) = plain.first, plain.data.full, plain.targets
     assert full is not None
-    own = least_squares(plain.design, problem, fit.members)
     rows = RealRows.of(plain, np.concatenate([problem.kept, own.members, features]))
     bands = rows.bands(np.vstack([own.residual, own.basis, problem.basis]))
     residual, leverage = np.hstack([(band[0], np.einsum("kn,kn->n", band[1:], band[1:])) for band in bands])
@@ -85,21 +102,20 @@ def believed_on_rows(judged: Batch, plain: Batch, fit: SubsetFit, features: np.n
     squares = residual**2 / repeats
     largest = 2 * np.max(squares / (1 - leverage / repeats).clip(1e-12) ** 2)
 
-    shares = np.ones(len(features))
-    for at, (added, along, is_member) in enumerate(_additions(plain.design, problem, own, features)):
+    shares = []
+    for added, along, is_member in additions:
         if is_member and along**2 > CERTAIN * largest > 0:
-            shares[at] = min(1, own.rss / repeats.sum() / largest)
+            shares.append(min(1, own.rss / repeats.sum() / largest))
         elif along:
             (added,) = np.hstack(list(rows.bands(added[None])))
             with_it = (residual, leverage) if is_member else (residual - along * added, leverage + added**2)
-            shares[at] = _believed(added, along, *with_it, repeats) / along**2
-    return shares * [along**2 for _, along, _ in _additions(judged.design, judged.first, fit, features)]
+            shares.append(_believed(added, along, *with_it, repeats) / along**2)
+        else:
+            shares.append(1)
+    return np.array(shares, float)
 
 
-def _additions(
-    design: Design, problem: Problem, fit: SubsetFit, features: np.ndarray
-) -> Iterator[tuple[np.ndarray, float, bool]]:
-    """For each feature: a, aᵀy, and whether it is a member."""
+def _additions(design: Design, problem: Problem, fit: SubsetFit, features: np.ndarray) -> Iterator[Addition]:
     members, directions = fit.members.tolist(), fit.novel_directions()
     columns = iter(columns_of(design, problem, features[~np.isin(features, members)]))
     for feature in features:

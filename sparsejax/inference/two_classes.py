@@ -66,6 +66,13 @@ class LogisticModels:
                 )
         return np.maximum(ratios, 0) / self._design_effect
 
+    def joint_log_ratio(self, members: np.ndarray, features: np.ndarray) -> float:
+        """How much the `features` together raise the log-likelihood, beside the `members`."""
+        columns, count = self._columns(np.append(members, features)), len(self._unpenalized) + len(members)
+        without = self._newton(columns[:count], np.zeros(count))
+        gain = without.loss - self._newton(columns, np.pad(without.coef, (0, len(features)))).loss
+        return max(gain, 0) / self._design_effect
+
     def most_probable(self, candidates: np.ndarray, evidence: InclusionOdds) -> np.ndarray:
         """Those that are left once the improbable ones are dropped, the worse half of them at a time."""
         while len(candidates):

@@ -13,6 +13,9 @@ Equation (1) always holds here, so the unknowns are w and σ². The other two ho
     F = (N/2) (E/σ² + ln 2πσ²) − Σ γ m − Σ entropy(m)
 
 is stationary, E being the right side of (3). Never dividing by m is what keeps float32 finite.
+
+Effects that share a switch (`core.switches`) change only equation (1), in which N w² / 2σ² is then summed over
+them. A group's columns are made orthonormal, and each target has its own r and σ², so that (2) and (3) stand.
 """
 
 from collections.abc import Callable
@@ -25,11 +28,12 @@ from jax import Array
 
 from sparsejax.core.linalg import epsilon
 from sparsejax.core.problem import Problem
+from sparsejax.core.switches import Switches
 
 
 class State(NamedTuple):
-    effect: Array  # (D,) w.
-    noise: Array  # σ².
+    effect: Array  # (D,) w; or (D, T) for T targets,
+    noise: Array  # and σ², which is then (T,).
 
 
 class Fit(NamedTuple):
@@ -49,9 +53,10 @@ class Evaluation(NamedTuple):
     free_energy: Array
 
 
-def log_odds(problem: Problem, prior: Array, state: State) -> Array:
-    """(D,) the log-odds that each switch is on, by equation (1)."""
-    return prior + state.effect**2 * (problem.samples / (2 * state.noise))
+def log_odds(problem: Problem, prior: Array, state: State, switches: Switches | None = None) -> Array:
+    """(D,) the log-odds that each switch is on, by equation (1); or (D, 1) for several targets."""
+    evidence = state.effect**2 * (problem.samples / (2 * state.noise))
+    return prior + (evidence if switches is None else switches.pooled(evidence))
 
 
 def misfit(problem: Problem, expected_rss: Array, noise: Array) -> Array:
@@ -59,20 +64,30 @@ def misfit(problem: Problem, expected_rss: Array, noise: Array) -> Array:
     return problem.samples / 2 * (expected_rss / noise + jnp.log(2 * jnp.pi * noise))
 
 
-def evaluate(fit_of: Callable[[Array], Fit], problem: Problem, prior: Array, state: State) -> Evaluation:
+def evaluate(
+    fit_of: Callable[[Array], Fit],
+    problem: Problem,
+    prior: Array,
+    state: State,
+    switches: Switches | None = None,
+) -> Evaluation:
     """Evaluate the three equations, and F, at `state`. `prior` (D,) is γ."""
-    chex.assert_equal_shape([state.effect, prior, problem.scale])
-    effect, odds = state.effect, log_odds(problem, prior, state)
+    chex.assert_shape(state.effect, problem.scale.shape[::-1])
+    effect, odds = state.effect, log_odds(problem, prior, state, switches)
+    free = problem.free if switches is None else switches.free
 
     # `smaller` is min(m, 1 − m), which keeps its digits where m rounds to 1.
-    smaller = jax.nn.sigmoid(-jnp.abs(odds)) * problem.free
-    inclusion = jnp.where(odds > 0, 1 - smaller, smaller) * problem.free
+    smaller = jax.nn.sigmoid(-jnp.abs(odds)) * free
+    inclusion = jnp.where(odds > 0, 1 - smaller, smaller) * free
     switch_variance = smaller * (1 - smaller)
     entropy = smaller * jnp.abs(odds) - jnp.log1p(-smaller)  # −m ln m − (1 − m) ln(1 − m)
 
     # Subnormal numbers would make the products with X several times slower.
     fit = fit_of(jnp.where(inclusion > epsilon(effect) ** 3, inclusion * effect, 0))
     update = fit.correlation - (1 - inclusion) * effect  # Xᵀr + m w − w
-    expected_rss = fit.rss + jnp.sum(switch_variance * effect**2)
-    free_energy = misfit(problem, expected_rss, state.noise) - jnp.sum(prior * inclusion + entropy)
+    expected_rss = fit.rss + jnp.sum(switch_variance * effect**2, axis=0)
+    of_data, of_switches = misfit(problem, expected_rss, state.noise), prior * inclusion + entropy
+    if switches is not None:
+        of_data, of_switches = jnp.sum(of_data), switches.share * of_switches
+    free_energy = of_data - jnp.sum(of_switches)
     return Evaluation(fit, inclusion, switch_variance, update, expected_rss, free_energy)

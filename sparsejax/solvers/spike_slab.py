@@ -17,7 +17,8 @@ from sparsejax.core.device.compiling import kernel
 from sparsejax.core.driver import fit_path
 from sparsejax.core.problem import Problem
 from sparsejax.core.result import Path, result
-from sparsejax.engines.mean_field.solver import MeanField, SlabOption
+from sparsejax.engines.mean_field.options import SlabOption
+from sparsejax.engines.mean_field.solver import MeanField
 from sparsejax.engines.preparing import prepare
 
 GRID_POINTS = 20

@@ -23,7 +23,7 @@ class Descent(NamedTuple):
     """L-BFGS with non-monotone backtracking (Zhang and Hager, 2004). Each new pair replaces the oldest."""
 
     point: Point
-    moves: Array  # (MEMORY, D) changes in w.
+    moves: Array  # (MEMORY, D) changes in w, laid flat if there are several targets.
     responses: Array  # (MEMORY, D) the fall in `update` that each move caused.
     ages: Array  # (MEMORY,) from 0, for the newest pair.
     gain: Array  # The scale of the initial inverse Hessian: the step length in directions outside the pairs.
@@ -34,7 +34,7 @@ class Descent(NamedTuple):
 def energy_rounding(model: Model, point: Point) -> Array:
     """How far rounding alone may move the free energy."""
     size = model.problem.samples * (1 + jnp.sqrt(point.error) / point.variances.noise)
-    size += jnp.abs(point.free_energy)
+    size = (size.sum() if model.has_targets else size) + jnp.abs(point.free_energy)
     return 4 * epsilon(size) * size
 
 
@@ -42,15 +42,17 @@ def begin_descent(model: Model, effect: Array, variances: Variances, gain: Array
     """A descent whose first step only evaluates its start."""
     zero, one = jnp.zeros_like(effect), jnp.ones_like(gain)
     fitted = jnp.zeros_like(model.problem.target)
-    point = Point(effect, variances, variances, variances, fitted, zero, zero, one, one, jnp.inf * one)
-    no_pairs = jnp.zeros((MEMORY, len(effect)), effect.dtype)
+    error = jnp.ones_like(variances.noise)
+    point = Point(effect, variances, variances, variances, fitted, zero, zero, error, one, jnp.inf * one)
+    point = point if model.switches is None else point._replace(coupling=zero, size=one)
+    no_pairs = jnp.zeros((MEMORY, effect.size), effect.dtype)
     return Descent(point, no_pairs, no_pairs, jnp.arange(MEMORY), gain, one, point.free_energy)
 
 
 def descend(design: Design, model: Model, descent: Descent) -> Descent:
     """Try one step. Keep it if the free energy is below its ceiling, and otherwise shorten the next."""
     old = descent.point
-    move = descent.damping * _direction(descent)
+    move = descent.damping * _direction(model, descent)
 
     def damped(value: Array, wanted: Array, slope: Array) -> Array:
         # A variance also changes m, so its update can raise the free energy while w is far from converged.
@@ -64,17 +66,17 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
 
     # Where the energy is concave, use the curvature's absolute value, so that L-BFGS still descends.
     response = jnp.where(jnp.isfinite(old.free_energy), old.update - new.update, 0)
-    slope, length = jnp.sum(new.metric * move * response), jnp.sum(new.metric * move**2)
-    curvature = divide(slope, length)
+    slope = jnp.sum(_weighed(model, new, move) * response)
+    curvature = divide(slope, _squared_length(model, new, move))
     response += jnp.maximum(jnp.abs(curvature) - curvature, 0) * move
-    gain = divide(jnp.abs(slope), jnp.sum(new.metric * response**2))
+    gain = divide(jnp.abs(slope), _squared_length(model, new, response))
     ceiling = descent.ceiling + FORGETTING * (new.free_energy - descent.ceiling)
     fell = new.free_energy <= descent.ceiling + energy_rounding(model, old)
     replaced = (fell & (descent.ages == MEMORY - 1))[:, None]
     return Descent(
         point=select(fell, new, old),
-        moves=jnp.where(replaced, move, descent.moves),
-        responses=jnp.where(replaced, response, descent.responses),
+        moves=jnp.where(replaced, move.ravel(), descent.moves),
+        responses=jnp.where(replaced, response.ravel(), descent.responses),
         ages=(descent.ages + fell) % MEMORY,
         gain=jnp.where(fell & (gain > 0), jnp.clip(gain, 1e-3, 1), descent.gain),
         damping=jnp.where(fell, 1, descent.damping / 4),
@@ -82,19 +84,38 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
     )
 
 
-def _direction(descent: Descent) -> Array:
+def _weighed(model: Model, point: Point, vector: Array) -> Array:
+    """The metric times a vector of effects."""
+    if model.switches is None:
+        return point.metric * vector
+    return point.metric * vector + point.coupling * model.switches.pooled(point.coupling * vector)
+
+
+def _squared_length(model: Model, point: Point, vector: Array) -> Array:
+    own = jnp.sum(point.metric * vector**2)
+    return (
+        own if model.switches is None else own + jnp.sum(model.switches.total(point.coupling * vector) ** 2)
+    )
+
+
+def _direction(model: Model, descent: Descent) -> Array:
     """The two-loop recursion, with inner products in the current metric.
 
     Each loop is a triangular system in the pairs' weights (Byrd, Nocedal and Schnabel, 1994).
     """
-    moves, responses, metric = descent.moves, descent.responses, descent.point.metric
-    products, ages = inner(metric * moves, responses), descent.ages
+    moves, responses, update = descent.moves, descent.responses, descent.point.update.ravel()
+
+    def weighed(vector: Array) -> Array:
+        return _weighed(model, descent.point, vector.reshape(descent.point.update.shape)).ravel()
+
+    products, ages = inner(jax.vmap(weighed)(moves), responses), descent.ages
     inverses = divide(1.0, jnp.maximum(jnp.diagonal(products), 0))
     solver = _invert_unit_triangle(inverses[:, None] * products * (ages[:, None] > ages)) * inverses
-    shares = jnp.sum(solver * inner(moves, metric * descent.point.update), axis=1)
-    plain = descent.gain * (descent.point.update - matmul(shares, responses))
-    wanted = jnp.diagonal(products) * shares - inner(responses, metric * plain)
-    return plain + matmul(jnp.sum(solver * wanted[:, None], axis=0), moves)
+    shares = jnp.sum(solver * inner(moves, weighed(update)), axis=1)
+    plain = descent.gain * (update - matmul(shares, responses))
+    wanted = jnp.diagonal(products) * shares - inner(responses, weighed(plain))
+    direction = plain + matmul(jnp.sum(solver * wanted[:, None], axis=0), moves)
+    return direction.reshape(descent.point.update.shape)
 
 
 def _invert_unit_triangle(below: Array) -> Array:

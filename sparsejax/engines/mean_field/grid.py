@@ -76,7 +76,7 @@ class _Pool(NamedTuple):
 
 def waiting_lanes(effect: Array, variances: Variances, valid: Array) -> Lanes:
     """Lanes that have yet to take a step. Those that are not `valid` never will."""
-    one, never = jnp.ones_like(variances.noise), jnp.full_like(variances.noise, jnp.inf)
+    one, never = (jnp.full(valid.shape, value, effect.dtype) for value in (1, jnp.inf))
     status = jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
     return Lanes(effect, variances, one, never, jnp.zeros_like(one), never, jnp.zeros_like(status), status)
 
@@ -84,6 +84,7 @@ def waiting_lanes(effect: Array, variances: Variances, valid: Array) -> Lanes:
 def solve_grid(plan: MeanFieldPlan, design: Design, grid: Grid, lanes: Lanes, adopts: np.ndarray) -> Lanes:
     """Take the running lanes to fixed points. Only those marked in `adopts` (L,) take on others' states."""
     narrows = plan.narrows
+    capacities = plan.capacities if grid.models.switches is None else (0,)  # A working set is of columns.
 
     def advance(capacity: int, pool: _Pool) -> _Pool:
         count = block_width(pool.finished, plan.width) if narrows else plan.width
@@ -93,7 +94,7 @@ def solve_grid(plan: MeanFieldPlan, design: Design, grid: Grid, lanes: Lanes, ad
             _advance(design, grid, pool, narrows, 1, 0)
         return _advance(design, grid, pool, narrows, count, capacity * (count <= plan.most_lanes))
 
-    return grow(advance, _init(lanes, adopts), plan.capacities, lambda _: 0).best
+    return grow(advance, _init(lanes, adopts), capacities, lambda _: 0).best
 
 
 @kernel(donate=("lanes",))
@@ -134,7 +135,8 @@ def _run_block(
         status = jnp.where(steps >= grid.max_steps, Status.MAX_STEPS, RUNNING)
         converged = (change <= grid.tol[index]) | (steps >= grid.enough_steps[index[1]])
         status = jnp.where(converged, Status.CONVERGED, status)
-        status = jnp.where(point.mass > mass_limit, Status.TOO_DENSE, status).astype(jnp.int32)
+        size = point.mass if point.size is None else point.size
+        status = jnp.where(size > mass_limit, Status.TOO_DENSE, status).astype(jnp.int32)
         gain = descent.gain * descent.damping
         stepped = Lanes(
             point.effect, point.variances, gain, point.free_energy, point.mass, change, steps, status

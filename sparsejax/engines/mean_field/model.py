@@ -6,6 +6,8 @@ slab's width is then one more unknown.
 
 With a `likelihood`, its loss takes the place of ‖r‖² / 2σ² and its gradient that of r / σ², and σ² is held at
 one over its mean curvature (docs/garrote.md derives this).
+
+With `switches`, effects share their m. For several targets the `problem` and the noise have an axis for them.
 """
 
 import functools
@@ -16,9 +18,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.linalg import divide, epsilon, inner, matmul
+from sparsejax.core.linalg import divide, epsilon, inner, matmul, root
 from sparsejax.core.problem import Problem
 from sparsejax.core.slab import Slab
+from sparsejax.core.switches import Switches
 from sparsejax.kernels import garrote
 from sparsejax.losses.datafit import EFFECT_SCALE, Likelihood
 
@@ -41,6 +44,32 @@ class Model(NamedTuple):
     slab: Slab | None
     error_elsewhere: Array | None = None  # What features left out of a working set add to the error.
     likelihood: Likelihood | None = None
+    switches: Switches | None = None  # If they are shared. They do not go with a slab.
+
+    @property
+    def has_targets(self) -> bool:
+        return self.switches is not None and self.switches.has_targets
+
+    @property
+    def valid(self) -> Array:
+        return self.problem.valid.all(axis=-1) if self.has_targets else self.problem.valid
+
+    def multiply(self, design: Design, coef: Array) -> Array:
+        """X(m w), where m w is `coef`: (N,), or (T, N)."""
+        if self.switches is None:
+            return self.problem.multiply(design, coef)
+        multiply = self.switches.each_target(Problem.multiply, (0, None, 1))
+        return multiply(self.problem, design, self.switches.to_columns(coef))
+
+    def correlate(self, design: Design, residual: Array) -> Array:
+        """Xᵀr, in the shape of the effects."""
+
+        def of_target(problem: Problem, residual: Array) -> Array:
+            return problem.correlate(design, problem.project(residual))
+
+        if self.switches is None:
+            return of_target(self.problem, residual)
+        return self.switches.on_bases(self.switches.each_target(of_target, 0, 1)(self.problem, residual))
 
     def fit(self, design: Design, coef: Array, last: Array | None = None) -> garrote.Fit:
         """The residual's part in the equations, where m w is `coef`.
@@ -48,9 +77,10 @@ class Model(NamedTuple):
         A likelihood's `fitted` includes its intercepts, so that the `last` one is a start for the next.
         """
         problem, datafit, noise = self.problem, self.likelihood, self.known_noise
-        fitted = problem.multiply(design, coef)
+        fitted = self.multiply(design, coef)
         if datafit is None:
-            residual, rss, shrinkage = problem.target - fitted, jnp.sum((problem.target - fitted) ** 2), 0.0
+            residual, shrinkage = problem.target - fitted, 0.0
+            rss = jnp.sum(residual**2, axis=-1)
         else:
             own = problem.target_scale * fitted
             if last is None:
@@ -64,7 +94,7 @@ class Model(NamedTuple):
             residual = noise * (problem.target_scale * datafit.residual(problem, linear))
             shrinkage = coef * (noise * problem.target_scale**2 / (EFFECT_SCALE**2 * problem.samples))
             rss = 2 * noise * datafit.value(problem, linear) + jnp.sum(shrinkage * coef)
-        correlation = problem.correlate(design, problem.project(residual)) - shrinkage
+        correlation = self.correlate(design, residual) - shrinkage
         elsewhere = 0 if self.error_elsewhere is None else self.error_elsewhere
         return garrote.Fit(fitted, correlation, rss + elsewhere)
 
@@ -73,13 +103,17 @@ class Model(NamedTuple):
         problem, loss = self.problem, self.likelihood
         if loss is None:
             return problem
-        fitted = problem.target_scale * problem.multiply(design, coef)
+        fitted = problem.target_scale * self.multiply(design, coef)
         return loss.with_intercepts(problem, loss.best_intercepts(problem, fitted))
 
     def inclusion(self, effect: Array, variances: Variances) -> Array:
         state = garrote.State(effect * self.squared_length(variances) ** 0.5, variances.noise)
-        log_odds = garrote.log_odds(self.problem, self.net_prior(variances), state)
-        return jax.nn.sigmoid(log_odds) * self.problem.free
+        log_odds = garrote.log_odds(self.problem, self.net_prior(variances), state, self.switches)
+        return jax.nn.sigmoid(log_odds) * (self.switches or self.problem).free
+
+    def on_columns(self, coef: Array) -> Array:
+        """From m w to the plain problem's coefficients, as a result has them: (D,), or (T, D)."""
+        return coef if self.switches is None else self.switches.to_columns(coef).T
 
     def ridge(self, variances: Variances) -> Array | float:
         """(D,) λ, or 0 with no slab."""
@@ -92,7 +126,7 @@ class Model(NamedTuple):
     def net_prior(self, variances: Variances) -> Array:
         """The prior log-odds, less the Occam penalty for the slab's width."""
         if self.slab is None:
-            return self.prior
+            return self.prior[:, None] if self.has_targets else self.prior
         return self.prior - jnp.log1p(divide(1.0, self.slab.ridge / variances.width)) / 2
 
     def variances_for(self, error: Array, inclusion: Array, effect: Array, now: Variances) -> Variances:
@@ -130,6 +164,9 @@ class Point(NamedTuple):
     error: Array  # The expected squared error, ‖r‖² + Σ m (1 − m + λ) w².
     mass: Array  # Σ m.
     free_energy: Array
+    # With shared switches, the metric also has a term c cᵀ for each, and Σ m over columns is not the `mass`.
+    coupling: Any = None
+    size: Any = None
 
 
 def evaluate(design: Design, model: Model, effect: Array, variances: Variances, last: Any = None) -> Point:
@@ -145,26 +182,36 @@ def evaluate(design: Design, model: Model, effect: Array, variances: Variances, 
 
     state = garrote.State(length * effect, noise)
     fit = fit_of if model.slab is None else with_ridge
-    step = garrote.evaluate(fit, problem, model.net_prior(variances), state)
+    step = garrote.evaluate(fit, problem, model.net_prior(variances), state, model.switches)
     # The variances act on the energy directly, and through m while w is off its fixed point.
     variance = step.switch_variance * state.effect**2
     pull = precision * state.effect * step.update
-    width_slope = None
+    pull, width_slope = pull if model.switches is None else model.switches.pooled(pull), None
     if model.slab is not None:
         direct, squares = 1 / squared, precision * ridge * effect**2
         slopes = step.inclusion * (direct - squares) + step.switch_variance * pull * (direct + squares)
         width_slope = jnp.sum(slopes) / 2
-    return Point(
+    noise_slope = precision / 2 * (noise - step.expected_rss + jnp.sum(variance * pull, axis=0))
+    point = Point(
         effect=effect,
         variances=variances,
         wanted=model.variances_for(step.expected_rss, step.inclusion, effect, variances),
-        slopes=Variances(precision / 2 * (noise - step.expected_rss + jnp.sum(variance * pull)), width_slope),
+        slopes=Variances(noise_slope, width_slope),
         fitted=step.fit.fitted,
         update=step.update / length,
         metric=squared * (step.inclusion + variance * precision),
         error=step.expected_rss,
         mass=jnp.sum(step.inclusion),
         free_energy=step.free_energy,
+    )
+    if model.switches is None:
+        return point
+    # Each effect now moves the others' m. And each target's precision no longer cancels, since they differ.
+    return point._replace(
+        metric=precision * step.inclusion,
+        coupling=precision * effect * root(step.switch_variance),
+        mass=jnp.sum(model.switches.share * step.inclusion),
+        size=jnp.sum(model.switches.novel * step.inclusion),
     )
 
 
@@ -183,5 +230,5 @@ def undamped_change(model: Model, point: Point) -> Array:
     if drift.width is not None:  # The width of an empty slab does not matter.
         drift = drift._replace(noise=jnp.maximum(drift.noise, drift.width * jnp.minimum(point.mass, 1)))
     change = jnp.max(jnp.maximum(jnp.abs(inclusion), standard_errors))
-    change = jnp.maximum(change, drift.noise - rounding / jnp.sqrt(wanted.noise))
+    change = jnp.maximum(change, jnp.max(drift.noise - rounding / jnp.sqrt(wanted.noise)))
     return jnp.where(jnp.isfinite(point.free_energy), change, jnp.inf)

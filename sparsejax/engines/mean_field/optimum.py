@@ -9,6 +9,7 @@ from jax import Array
 from sparsejax.core.derivatives import Optimum
 from sparsejax.core.designs.base import Design
 from sparsejax.core.linalg import divide, epsilon, root
+from sparsejax.core.problem import Problem
 from sparsejax.engines.mean_field.model import Model, Variances, evaluate
 
 
@@ -20,7 +21,11 @@ def from_result(
     def usable(variance: Array) -> Array:
         return jnp.where(jnp.isfinite(variance) & (variance > 0), variance, 1)
 
-    effect = model.problem.standardize(divide(coef, inclusion))
+    if (switches := model.switches) is None:
+        effect = model.problem.standardize(divide(coef, inclusion))
+    else:  # Of one point. A column whose m is 0 has no coefficient either.
+        standardize = switches.each_target(Problem.standardize, 0, 1)
+        effect = switches.from_columns(standardize(model.problem, divide(coef, inclusion)))
     noise = usable(divide(root(noise_variance), model.problem.target_scale) ** 2)
     width = None
     if model.slab is not None and slab_variance is not None:
@@ -32,7 +37,8 @@ def scalar_fields(model: Model, variances: Variances, free_energy: Array) -> dic
     """One point's variances and bound, in the caller's units."""
     problem = model.problem
     if model.likelihood is None:
-        free_energy += problem.samples * jnp.log(problem.target_unit)
+        units = problem.samples * jnp.log(problem.target_unit)
+        free_energy += units.sum() if model.has_targets else units
     else:
         free_energy -= problem.samples / 2 * jnp.log(2 * jnp.pi * variances.noise)
     fields = {"noise_variance": variances.noise * problem.target_scale**2}
@@ -56,7 +62,13 @@ class FixedPoint(Optimum):
         switches = point.inclusion * live
         effect, variances = from_result(model, point.coef, switches, point.noise_variance, slab_variance)
         state, samples = evaluate(design, model, effect, variances), model.problem.samples
-        curvature = live * state.metric * (samples / variances.noise)
+        if model.switches is None:
+            curvature = live * state.metric * (samples / variances.noise)
+        else:
+            is_unknown = (
+                model.problem.free if model.switches.bases is None else model.switches.bases.novel
+            ).T
+            curvature = (live * (is_unknown * (state.metric + state.coupling**2)).T).T.ravel()
 
         # A variance that was given, or is at its floor, is no unknown. It then ignores a smaller value.
         learnt = model.noise_for(0.99 * variances.noise) < 0.995 * variances.noise
@@ -64,9 +76,11 @@ class FixedPoint(Optimum):
         if model.slab is not None and variances.width is not None:
             learnt = model.slab.width_for(0.99 * variances.width) < 0.995 * variances.width
             values, curvatures = [*values, variances.width], [*curvatures, learnt * state.mass / 2]
-        of_logs = jnp.stack(curvatures)
-        logs = jnp.log(jnp.stack(values)) - (of_logs == 0)  # Below any floor, which then has the say.
-        return jnp.concatenate([effect, logs]), divide(1.0, root(jnp.concatenate([curvature, of_logs])))
+        of_logs = jnp.hstack(curvatures)
+        logs = jnp.log(jnp.hstack(values)) - (of_logs == 0)  # Below any floor, which then has the say.
+        return jnp.concatenate([effect.ravel(), logs]), divide(
+            1.0, root(jnp.concatenate([curvature, of_logs]))
+        )
 
     def energy(self, design: Design, unknowns: Array, gamma: Array) -> Array:
         return evaluate(design, self._at(gamma), *self._split(unknowns)).free_energy
@@ -74,15 +88,17 @@ class FixedPoint(Optimum):
     def fields(self, design: Design, unknowns: Array, gamma: Array) -> dict[str, Array]:
         model, (effect, variances) = self._at(gamma), self._split(unknowns)
         inclusion = model.inclusion(effect, variances)
-        coef, intercept = model.with_intercepts(design, inclusion * effect).restore(inclusion * effect)
+        restore = jax.vmap(Problem.restore) if model.has_targets else Problem.restore
+        coef = inclusion * effect
+        coef, intercept = restore(model.with_intercepts(design, coef), model.on_columns(coef))
         scalars = scalar_fields(model, variances, self.energy(design, unknowns, gamma))
-        return {"coef": coef, "intercept": intercept, "inclusion": inclusion} | scalars
+        return {"coef": coef, "intercept": intercept, "inclusion": inclusion.ravel()} | scalars
 
     def _at(self, gamma: Array) -> Model:
         return self.model._replace(prior=self.model.prior + gamma)
 
     def _split(self, unknowns: Array) -> tuple[Array, Variances]:
-        model, features = self.model, len(self.model.prior)
-        variances = jnp.exp(unknowns[features:])
+        model, scale = self.model, self.model.problem.scale
+        effect, variances = unknowns[: scale.size].reshape(scale.shape[::-1]), jnp.exp(unknowns[scale.size :])
         width = None if model.slab is None else model.slab.width_for(variances[1])
-        return unknowns[:features], Variances(model.noise_for(variances[0]), width)
+        return effect, Variances(model.noise_for(variances if model.has_targets else variances[0]), width)

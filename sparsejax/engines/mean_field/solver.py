@@ -16,20 +16,20 @@ from sparsejax.core.batch import Batch
 from sparsejax.core.designs.base import Design
 from sparsejax.core.device.compiling import kernel, rehearsing
 from sparsejax.core.lanes import put, select, take
-from sparsejax.core.linalg import divide, inner
-from sparsejax.core.loss import Loss, Outcome
+from sparsejax.core.loss import Loss
 from sparsejax.core.plan import Plan, plan_for
 from sparsejax.core.problem import Problem, support_limit
 from sparsejax.core.result import at_floor, finish
-from sparsejax.core.slab import make_slab
 from sparsejax.core.solver import Iterative, Resumable
-from sparsejax.core.status import Status
+from sparsejax.core.status import Status, mark_imprecise
+from sparsejax.core.switches import Sharing
 from sparsejax.engines.mean_field.grid import Grid, Lanes, solve_grid, waiting_lanes
 from sparsejax.engines.mean_field.model import Model, Variances
 from sparsejax.engines.mean_field.optimum import FixedPoint, from_result, scalar_fields
+from sparsejax.engines.mean_field.options import SlabOption, make_models, outcome_of
+from sparsejax.engines.mean_field.shared_starts import find_shared_starts, shared_start
 from sparsejax.engines.mean_field.starts import Starts, find_starts, with_masked_effects
 from sparsejax.engines.posterior.masking import SubsetSearch
-from sparsejax.losses.datafit import Likelihood
 from sparsejax.losses.working import as_least_squares
 
 RESTARTS = 2
@@ -38,17 +38,12 @@ RESTART_TOL = 0.05
 RESTART_STEPS = 48
 
 
-class SlabOption(NamedTuple):
-    variance: Any  # (P,), 0 if it is learnt.
-    learnt: Any  # (P,)
-    standardize: Any = False  # (P,)
-
-
 class Stage(NamedTuple):
     """What one stage of a path leaves for the next."""
 
     starts: Starts
     lanes: Lanes | None
+    sharing: Sharing | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,19 +64,21 @@ class MeanField(Resumable, Iterative):
     def resume(self, batch: Batch, gammas: Any, state: Stage | None) -> tuple[Any, Stage | None]:
         design, points, slab = batch.design, gammas.shape[1], self.slab(batch)
         restarts = RESTARTS if self.init is None and self.restarts else 0
-        options = (*self.options(batch), slab, gammas, self.tol, self.max_steps, self.passed_over)
+        sharing = self.sharing(batch) if state is None else state.sharing
+        options = (*self.options(batch), slab, sharing, gammas, self.tol, self.max_steps, self.passed_over)
         grid, valid, overfitting_gamma = _make_grid(
-            design, batch.problems, *_outcome(batch), *options, restarts=restarts
+            design, batch.problems, *outcome_of(batch), *options, restarts=restarts
         )
         plan = plan_for(design, grid, self.init, problems=len(gammas), points=points + restarts)
         if self.init is None:
-            state = state or Stage(self._find_starts(batch, plan, grid, overfitting_gamma), None)
+            state = state or Stage(self._find_starts(batch, plan, grid, overfitting_gamma), None, sharing)
             lanes = _from_starts(grid, state.starts, valid, overfitting_gamma, restarts)
             if state.lanes is not None:
                 lanes = _after_stage(grid, lanes, state.lanes, restarts)
         else:
-            coef, inclusion = (batch.from_init(self.init, name, points) for name in ("coef", "inclusion"))
-            noise = batch.from_init(self.init, "noise_variance", points, per_feature=False)
+            coef = batch.from_init(self.init, "coef", points, inner=batch.data.outputs)
+            inclusion = batch.from_init(self.init, "inclusion", points)
+            noise = batch.from_init(self.init, "noise_variance", points, False, batch.data.outputs)
             slab_variance = slab and batch.from_init(self.init, "slab_variance", points, per_feature=False)
             lanes = _from_init(grid.models, valid, coef, inclusion, noise, slab_variance)
         # A warm start stays on its own branch, and restarts only offer their states.
@@ -99,69 +96,27 @@ class MeanField(Resumable, Iterative):
             batch, zeros = as_least_squares(batch), np.zeros(plan.problems, batch.design.dtype)
             problems = batch.problems._replace(valid=gaussian.problem.valid)
             gaussian = gaussian._replace(problem=problems, known_noise=zeros)
-        starts = find_starts(batch.design, gaussian, gamma, grid.mass_limit, plan.mean_field.starts)
-        if self.search is None or rehearsing() or plan.screens:
+        find = find_starts if gaussian.switches is None else find_shared_starts
+        starts = find(batch.design, gaussian, gamma, grid.mass_limit, plan.mean_field.starts)
+        if self.search is None or gaussian.switches is not None or rehearsing() or plan.screens:
             return starts
         return with_masked_effects(batch, gaussian, gamma, starts, self.search)
 
     def optimum(self, batch: Batch, grid: Any) -> FixedPoint:
-        models = _make_models(batch.problems, *_outcome(batch), *self.options(batch), self.slab(batch))
-        return FixedPoint(models)
+        options = *self.options(batch), self.slab(batch), self.sharing(batch)
+        return FixedPoint(make_models(batch.problems, *outcome_of(batch), *options))
+
+    def sharing(self, batch: Batch) -> Sharing | None:
+        return None
 
     def slab(self, batch: Batch) -> SlabOption | None:
         return None
 
     def options(self, batch: Batch) -> tuple[Any, Any]:
-        """The offset (D,), and the noise variance (P,) if it is given."""
-        known = self.noise_variance is not None
-        noise = batch.per_target("noise_variance", self.noise_variance) if known else None
+        """The offset (D,), and the noise variance (P, *outputs) if it is given."""
+        read = batch.per_output if batch.data.outputs else batch.per_target
+        noise = None if self.noise_variance is None else read("noise_variance", self.noise_variance)
         return batch.data.per_feature("gamma_offset", self.gamma_offset, 0), noise
-
-
-def make_model(
-    problem: Problem, offset: Array, noise_variance: Array | None, slab: SlabOption | None
-) -> Model:
-    """The model at γ = 0. Options that are out of range make its problem invalid."""
-    valid = problem.valid & jnp.isfinite(offset).all()
-    noise = jnp.zeros_like(problem.samples)
-    if noise_variance is not None:
-        valid &= jnp.isfinite(noise_variance) & (noise_variance > 0)
-        noise = divide(jnp.sqrt(noise_variance), problem.target_scale) ** 2
-    prior = None
-    if slab is not None:
-        prior = make_slab(problem, slab.variance, slab.standardize)
-        valid &= slab.learnt | (jnp.isfinite(prior.known_width) & (prior.known_width > 0))
-        prior = prior._replace(known_width=jnp.where(valid, prior.known_width, 0))
-    offset, noise = jnp.where(valid, offset, 0), jnp.where(valid, noise, 0)
-    return Model(problem._replace(valid=valid), offset, noise, prior)
-
-
-@kernel()
-def _make_models(
-    problems: Problem,
-    loss: Loss,
-    y: Array | None,
-    offset: Array,
-    noise_variance: Array | None,
-    slab: SlabOption | None,
-) -> Model:
-    models = jax.vmap(make_model, (0, None, 0, 0))(problems, offset, noise_variance, slab)
-    return models if y is None else jax.vmap(functools.partial(_with_likelihood, loss))(models, y)
-
-
-def _outcome(batch: Batch) -> tuple[Loss, Any]:
-    return batch.data.loss, None if batch.data.loss.quadratic else batch.data.y[batch.targets]
-
-
-def _with_likelihood(loss: Loss, model: Model, y: Array) -> Model:
-    """The units are those of the first Newton step from the empty model, so least squares is a fair start."""
-    problem = model.problem
-    datafit, valid = Likelihood.of(loss, problem, Outcome(y))
-    null = datafit.linear(problem, 0.0, datafit.best_intercepts(problem, 0.0))
-    curvature = jnp.maximum(inner(datafit.curvature(null), problem.root_weight**2), 1e-6)
-    scale = jnp.where(problem.target_scale > 0, problem.target_scale / curvature, 1)
-    problem = problem._replace(valid=valid, target_scale=scale)
-    return model._replace(problem=problem, known_noise=1 / (curvature * scale**2), likelihood=datafit)
 
 
 def densest_gamma(problem: Problem) -> Array:
@@ -179,6 +134,7 @@ def _make_grid(
     offset: Array,
     noise_variance: Array | None,
     slab: SlabOption | None,
+    sharing: Sharing | None,
     gammas: Array,
     tol: float,
     max_steps: int,
@@ -190,7 +146,7 @@ def _make_grid(
     After the caller's lanes come restarts, which start from nothing at dense values of γ. Where many features
     matter they find models that the subset search misses, and the caller's lanes can adopt those.
     """
-    models = _make_models(problems, loss, y, offset, noise_variance, slab)
+    models = make_models(problems, loss, y, offset, noise_variance, slab, sharing)
     free = problems.free.sum(axis=1, dtype=design.dtype) + passed_over
     # The best of D useless features lowers the free energy by about ln D.
     overfitting_gamma = -jnp.log(1 + free)
@@ -200,10 +156,11 @@ def _make_grid(
     patience = jnp.inf if plan_for(design).has_cheap_steps else RESTART_STEPS
     enough = jnp.array([jnp.inf] * gammas.shape[1] + [patience] * restarts, jnp.float32)
     gammas = jnp.concatenate([gammas, restart_gammas], axis=1)
-    valid = models.problem.valid[:, None] & jnp.isfinite(gammas)
+    valid = models.valid[:, None] & jnp.isfinite(gammas)
 
     # With enough columns to interpolate, F has no lower bound, and a lane this dense is on its way there.
-    mass_limit = jax.vmap(support_limit, (None, 0))(design, problems)
+    limits = jax.vmap(functools.partial(support_limit, design))
+    mass_limit = jax.vmap(limits)(models.problem).min(axis=1) if models.has_targets else limits(problems)
     if slab is not None:  # With a slab, that takes both variances to be free.
         mass_limit = jnp.where(slab.learnt & (noise_variance is None), mass_limit, jnp.inf)
     grid = Grid(models, jnp.where(valid, gammas, 0), mass_limit, tols, jnp.int32(max_steps), enough)
@@ -221,6 +178,9 @@ def _from_starts(grid: Grid, starts: Starts, valid: Array, overfitting_gamma: Ar
         # The subsets were scored without the slab's price.
         net = gamma if guess.width is None else gamma - jnp.log1p(guess.width) / 2
         size = jnp.where(empty, 0, starts.best_size(jnp.minimum(net, highest)))
+        if model.switches is not None:
+            effect, rss = shared_start(model, starts, size)
+            return waiting_lanes(effect, Variances(model.noise_for(rss), None), valid)
         effect, rss = starts.effects(size, len(model.prior)), starts.log.rss[size]
         variances = model.variances_for(rss, (effect != 0).astype(effect.dtype), effect, guess)
         if model.slab is not None:
@@ -265,7 +225,9 @@ def _after_stage(grid: Grid, lanes: Lanes, earlier: Lanes, restarts: int) -> Lan
 @kernel()
 @jax.vmap
 def _from_init(model: Model, valid: Array, coef: Array, inclusion: Array, noise: Array, slab: Any) -> Lanes:
-    return waiting_lanes(*from_result(model, coef, inclusion, noise, slab), valid)
+    return waiting_lanes(
+        *jax.vmap(functools.partial(from_result, model))(coef, inclusion, noise, slab), valid
+    )
 
 
 @kernel(static=("max_size",))
@@ -283,8 +245,16 @@ def _finish(
         if model.likelihood is not None:
             intercepts = jax.vmap(lambda coef: model.with_intercepts(design, coef).target_loadings)(coef)
             problem = model.likelihood.with_intercepts(problem, intercepts)
-        status = at_floor(problem, lanes.status, lanes.variances.noise <= model.noise_floor)
-        fields = finish(problem, coef, status, max_size, inclusion, **more)
+        status, each_target, touches = lanes.status, None, lanes.variances.noise <= model.noise_floor
+        if model.switches is not None:
+            coef, inclusion = jax.vmap(model.on_columns)(coef), inclusion.reshape(len(coef), -1)
+            precise = problem.precise.all() & (model.switches.bases or problem).precise.all()
+            status = mark_imprecise(status[None], precise[None])[0]
+        if model.has_targets:
+            touches = (touches & (problem.target_scale > 0)).any(axis=1)
+            problem, each_target = take(problem, jnp.argmax(problem.target_scale)), problem
+        status = at_floor(problem, status, touches)
+        fields = finish(problem, coef, status, max_size, inclusion, each_target, **more)
         return fields | {"gammas": given, "change": lanes.change, "steps": lanes.steps}
 
     gammas, lanes = take((gammas, lanes), np.s_[:, : as_given.shape[1]])  # Without the restarts.
