@@ -17,6 +17,7 @@ SUITES = (
     "first_calls",
     "garrote",
     "garrote_accuracy",
+    "shared_switches",
     "prediction",
     "shrinkage",
     "lasso",

@@ -53,7 +53,7 @@ class Groups(NamedTuple):
     def times(self, blocks: tuple[Array, ...], vector: Array, transposed: bool = False) -> Array:
         """The product of a block-diagonal matrix with a `vector` (D,)."""
         parts = [
-            jnp.sum((block.mT if transposed else block) * part[:, None], axis=2).ravel()
+            (matmul(part[:, None], block) if transposed else matmul(block, part[..., None])).ravel()
             for block, part in zip(blocks, self.gathered(vector), strict=True)
         ]
         return jnp.concatenate(parts)[self.place]

@@ -321,6 +321,8 @@ class Plan:
         width = min(max(self.problems, cached), most) if self.is_large else cached
         if self.entries < self.device.wide_block_entries:
             width = min(width, each * self.problems)
+        if self.outputs:  # Each target is a vector of the products, so few lanes fill them.
+            width = min(width, max(most // (2 * self.outputs), 1))
         # Up to four lanes share a pass over X at little cost, but each has its own working set.
         saving = self.entries / max(self.device.working_set_saving * SMALLEST_FIELD_SET * rows, 1)
         most_lanes = 0 if self.kind == "operator" else math.inf if saving >= 4 else math.floor(saving)

@@ -1,7 +1,7 @@
 """L-BFGS on the free energy, which drives `model.evaluate` to a fixed point in few steps.
 
 The update that the equations ask of w is minus the gradient in the metric d(m w)/dw, so the quasi-Newton
-steps are taken in that metric.
+steps are taken in that metric. Where effects share a switch only its diagonal is used, which takes no more steps.
 """
 
 from typing import NamedTuple
@@ -41,10 +41,9 @@ def energy_rounding(model: Model, point: Point) -> Array:
 def begin_descent(model: Model, effect: Array, variances: Variances, gain: Array) -> Descent:
     """A descent whose first step only evaluates its start."""
     zero, one = jnp.zeros_like(effect), jnp.ones_like(gain)
-    fitted = jnp.zeros_like(model.problem.target)
-    error = jnp.ones_like(variances.noise)
+    fitted, error = jnp.zeros_like(model.problem.target), jnp.ones_like(variances.noise)
     point = Point(effect, variances, variances, variances, fitted, zero, zero, error, one, jnp.inf * one)
-    point = point if model.switches is None else point._replace(coupling=zero, size=one)
+    point = point if model.switches is None else point._replace(size=one)
     no_pairs = jnp.zeros((MEMORY, effect.size), effect.dtype)
     return Descent(point, no_pairs, no_pairs, jnp.arange(MEMORY), gain, one, point.free_energy)
 
@@ -52,7 +51,7 @@ def begin_descent(model: Model, effect: Array, variances: Variances, gain: Array
 def descend(design: Design, model: Model, descent: Descent) -> Descent:
     """Try one step. Keep it if the free energy is below its ceiling, and otherwise shorten the next."""
     old = descent.point
-    move = descent.damping * _direction(model, descent)
+    move = descent.damping * _direction(descent).reshape(old.effect.shape)
 
     def damped(value: Array, wanted: Array, slope: Array) -> Array:
         # A variance also changes m, so its update can raise the free energy while w is far from converged.
@@ -66,10 +65,10 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
 
     # Where the energy is concave, use the curvature's absolute value, so that L-BFGS still descends.
     response = jnp.where(jnp.isfinite(old.free_energy), old.update - new.update, 0)
-    slope = jnp.sum(_weighed(model, new, move) * response)
-    curvature = divide(slope, _squared_length(model, new, move))
+    slope, length = jnp.sum(new.metric * move * response), jnp.sum(new.metric * move**2)
+    curvature = divide(slope, length)
     response += jnp.maximum(jnp.abs(curvature) - curvature, 0) * move
-    gain = divide(jnp.abs(slope), _squared_length(model, new, response))
+    gain = divide(jnp.abs(slope), jnp.sum(new.metric * response**2))
     ceiling = descent.ceiling + FORGETTING * (new.free_energy - descent.ceiling)
     fell = new.free_energy <= descent.ceiling + energy_rounding(model, old)
     replaced = (fell & (descent.ages == MEMORY - 1))[:, None]
@@ -84,38 +83,20 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
     )
 
 
-def _weighed(model: Model, point: Point, vector: Array) -> Array:
-    """The metric times a vector of effects."""
-    if model.switches is None:
-        return point.metric * vector
-    return point.metric * vector + point.coupling * model.switches.pooled(point.coupling * vector)
-
-
-def _squared_length(model: Model, point: Point, vector: Array) -> Array:
-    own = jnp.sum(point.metric * vector**2)
-    return (
-        own if model.switches is None else own + jnp.sum(model.switches.total(point.coupling * vector) ** 2)
-    )
-
-
-def _direction(model: Model, descent: Descent) -> Array:
+def _direction(descent: Descent) -> Array:
     """The two-loop recursion, with inner products in the current metric.
 
     Each loop is a triangular system in the pairs' weights (Byrd, Nocedal and Schnabel, 1994).
     """
-    moves, responses, update = descent.moves, descent.responses, descent.point.update.ravel()
-
-    def weighed(vector: Array) -> Array:
-        return _weighed(model, descent.point, vector.reshape(descent.point.update.shape)).ravel()
-
-    products, ages = inner(jax.vmap(weighed)(moves), responses), descent.ages
+    moves, responses = descent.moves, descent.responses
+    metric, update = descent.point.metric.ravel(), descent.point.update.ravel()
+    products, ages = inner(metric * moves, responses), descent.ages
     inverses = divide(1.0, jnp.maximum(jnp.diagonal(products), 0))
     solver = _invert_unit_triangle(inverses[:, None] * products * (ages[:, None] > ages)) * inverses
-    shares = jnp.sum(solver * inner(moves, weighed(update)), axis=1)
+    shares = jnp.sum(solver * inner(moves, metric * update), axis=1)
     plain = descent.gain * (update - matmul(shares, responses))
-    wanted = jnp.diagonal(products) * shares - inner(responses, weighed(plain))
-    direction = plain + matmul(jnp.sum(solver * wanted[:, None], axis=0), moves)
-    return direction.reshape(descent.point.update.shape)
+    wanted = jnp.diagonal(products) * shares - inner(responses, metric * plain)
+    return plain + matmul(jnp.sum(solver * wanted[:, None], axis=0), moves)
 
 
 def _invert_unit_triangle(below: Array) -> Array:

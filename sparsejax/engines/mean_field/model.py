@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from sparsejax.core.designs.base import Design
-from sparsejax.core.linalg import divide, epsilon, inner, matmul, root
+from sparsejax.core.linalg import divide, epsilon, inner, matmul
 from sparsejax.core.problem import Problem
 from sparsejax.core.slab import Slab
 from sparsejax.core.switches import Switches
@@ -164,9 +164,7 @@ class Point(NamedTuple):
     error: Array  # The expected squared error, ‖r‖² + Σ m (1 − m + λ) w².
     mass: Array  # Σ m.
     free_energy: Array
-    # With shared switches, the metric also has a term c cᵀ for each, and Σ m over columns is not the `mass`.
-    coupling: Any = None
-    size: Any = None
+    size: Any = None  # Σ m over the columns, if the `mass` counts shared switches.
 
 
 def evaluate(design: Design, model: Model, effect: Array, variances: Variances, last: Any = None) -> Point:
@@ -206,10 +204,8 @@ def evaluate(design: Design, model: Model, effect: Array, variances: Variances, 
     )
     if model.switches is None:
         return point
-    # Each effect now moves the others' m. And each target's precision no longer cancels, since they differ.
     return point._replace(
-        metric=precision * step.inclusion,
-        coupling=precision * effect * root(step.switch_variance),
+        metric=point.metric * (precision / precision.min()),  # A precise target's effects count for more.
         mass=jnp.sum(model.switches.share * step.inclusion),
         size=jnp.sum(model.switches.novel * step.inclusion),
     )

@@ -62,13 +62,9 @@ class FixedPoint(Optimum):
         switches = point.inclusion * live
         effect, variances = from_result(model, point.coef, switches, point.noise_variance, slab_variance)
         state, samples = evaluate(design, model, effect, variances), model.problem.samples
-        if model.switches is None:
-            curvature = live * state.metric * (samples / variances.noise)
-        else:
-            is_unknown = (
-                model.problem.free if model.switches.bases is None else model.switches.bases.novel
-            ).T
-            curvature = (live * (is_unknown * (state.metric + state.coupling**2)).T).T.ravel()
+        if model.switches is not None:  # Some targets may lack a column, and its group may span it.
+            live = (live & (model.switches.bases.novel if model.switches.bases else model.problem.free)).T
+        curvature = (live * state.metric * jnp.min(samples / variances.noise)).ravel()
 
         # A variance that was given, or is at its floor, is no unknown. It then ignores a smaller value.
         learnt = model.noise_for(0.99 * variances.noise) < 0.995 * variances.noise

@@ -69,7 +69,8 @@ class MeanField(Resumable, Iterative):
         grid, valid, overfitting_gamma = _make_grid(
             design, batch.problems, *outcome_of(batch), *options, restarts=restarts
         )
-        plan = plan_for(design, grid, self.init, problems=len(gammas), points=points + restarts)
+        sizes = {"problems": len(gammas), "points": points + restarts, "outputs": sum(batch.data.outputs)}
+        plan = plan_for(design, grid, self.init, **sizes)
         if self.init is None:
             state = state or Stage(self._find_starts(batch, plan, grid, overfitting_gamma), None, sharing)
             lanes = _from_starts(grid, state.starts, valid, overfitting_gamma, restarts)
