@@ -40,6 +40,8 @@ ESTIMATORS: dict[str, tuple[Callable[[int], Any], str]] = {
     for name in names.split()
 } | {
     "GroupLasso": (lambda features: sj.GroupLasso(np.arange(features) // 5), "numbers"),
+    "Garrote, groups": (lambda d: sj.VariationalGarrote(feature_groups=np.arange(d) // 5), "numbers"),
+    "MultiTaskGarrote": (lambda _: sj.MultiTaskGarrote(), "targets"),
     "Lasso, negative binomial": (lambda _: sj.Lasso(loss="negative_binomial"), "counts"),
     "Lasso, Tweedie": (lambda _: sj.Lasso(loss=sj.Tweedie(1.5)), "counts"),
     "Lasso, quantile": (lambda _: sj.Lasso(loss=sj.Quantile(0.9)), "numbers"),

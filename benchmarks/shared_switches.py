@@ -50,7 +50,7 @@ def columns(generator: np.random.Generator, rows: int, features: int, correlatio
 def grouped(seed: int, rows: int, count: int, sizes: tuple[int, ...], correlation: float) -> Draw:
     """Eight groups have effects, which add from 15 to 120 to their χ², so that some cannot be found."""
     generator = np.random.default_rng(seed)
-    labels = np.repeat(np.arange(count), generator.choice(sizes, count))
+    labels = np.repeat(np.arange(count), np.resize(sizes, count))
     X, coef = columns(generator, rows, len(labels), correlation), np.zeros(len(labels))
     for group, gain in zip(generator.choice(count, 8, replace=False), np.geomspace(15, 120, 8), strict=True):
         own = generator.normal(size=np.sum(labels == group))
@@ -72,6 +72,14 @@ def shared(
     return Draw(X, np.where(generator.random(y.shape) < missing, np.nan, y), coef, np.arange(features))
 
 
+def oracle(draw: Draw) -> np.ndarray:
+    """Least squares on the true features."""
+    coef, X = np.zeros_like(draw.coef), np.c_[draw.X[:, draw.truth], np.ones(len(draw.X))]
+    for own, y in zip(coef, draw.y.T, strict=True):
+        own[draw.truth] = np.linalg.lstsq(X[~np.isnan(y)], y[~np.isnan(y)])[0][:-1]
+    return coef
+
+
 def seeds(settings: Settings) -> range:
     return range(settings.seeds[0], settings.seeds[0] + 4 * settings.repeats)
 
@@ -88,7 +96,11 @@ def groups(settings: Settings) -> None:
             matched = next((counts for counts in along if counts[0] >= own[0]), along[-1])
             results.append([*own, *matched, *draw.counts(lasso.support_)])
         rows.append([*shape, *np.mean(results, axis=0)])
-    fits = (f"{fit}: {kind}" for fit in ("garrote", "lasso, same power", "lasso, tuned") for kind in ("true", "false"))
+    fits = (
+        f"{fit}: {kind}"
+        for fit in ("garrote", "lasso, same power", "lasso, tuned")
+        for kind in ("true", "false")
+    )
     table("Groups found, of 8", ["N", "groups", "sizes", "correlation", *fits], rows)
 
 
@@ -107,33 +119,45 @@ def nulls(settings: Settings) -> None:
 
 def speed(settings: Settings) -> None:
     rows = []
-    for shape in [(300, 200, (5,), 0.0), (400, 300, (1, 3, 10), 0.7), (1000, 2000, (5,), 0.5), (20_000, 40, (5,), 0.5)]:
+    for shape in [
+        (300, 200, (5,), 0.0),
+        (400, 300, (1, 3, 10), 0.7),
+        (1000, 2000, (5,), 0.5),
+        (20_000, 40, (5,), 0.5),
+    ]:
         seconds = np.zeros(2)
         for draw in (grouped(seed, *shape) for seed in seeds(settings)[: settings.repeats]):
-            models = {"plain": sj.VariationalGarrote(), "groups": sj.VariationalGarrote(feature_groups=draw.labels)}
-            jobs: dict[str, Any] = {name: functools.partial(own.fit, *draw[:2]) for name, own in models.items()}
+            models = {
+                "plain": sj.VariationalGarrote(),
+                "groups": sj.VariationalGarrote(feature_groups=draw.labels),
+            }
+            jobs: dict[str, Any] = {
+                name: functools.partial(own.fit, *draw[:2]) for name, own in models.items()
+            }
             seconds += [timing.seconds / settings.repeats for timing in in_turns(jobs, 1).values()]
         rows.append([*shape, *seconds, seconds[1] / seconds[0]])
-    table("A warm, tuned fit", ["N", "groups", "sizes", "correlation", "plain, s", "groups, s", "ratio"], rows)
+    table(
+        "A warm, tuned fit", ["N", "groups", "sizes", "correlation", "plain, s", "groups, s", "ratio"], rows
+    )
 
 
 def targets(settings: Settings) -> None:
     """The multi-task lasso takes no missing cell, so it is given each target's mean there."""
     rows = []
-    for shape in [(300, 1000, 0.0, 0.0), (150, 400, 0.7, 0.0), (300, 1000, 0.0, 0.3)]:
+    for shape in [(250, 2000, 0.0, 0.0), (120, 500, 0.7, 0.0), (120, 500, 0.0, 0.3)]:
         results = []
         for draw in (shared(seed, *shape) for seed in seeds(settings)):
             X, y, present = draw.X, draw.y, ~np.isnan(draw.y)
             joint, lasso = sj.MultiTaskGarrote().fit(X, y), sj.MultiTaskLasso()
             lasso.fit(X, np.where(present, y, np.nanmean(y, axis=0)))
             apart = sj.VariationalGarrote(polygenic=False).fit(X, y[:, :4], sample_weight=present[:, :4])
-            errors = [[np.sum(abs(m.coef_ - draw.coef) ** power) for m in (joint, lasso)] for power in (1, 2)]
+            errors = [np.abs(coef - draw.coef).sum() for coef in (joint.coef_, oracle(draw), lasso.coef_)]
             alone = np.mean([draw.counts(support)[0] for support in apart.support_])
-            results.append([*draw.counts(joint.support_), *draw.counts(lasso.support_), alone, *np.ravel(errors)])
-        *counts, absolute, its_absolute, squared, its_squared = np.mean(results, axis=0)
-        rows.append([*shape, *counts, absolute / its_absolute, squared / its_squared])
+            results.append([*draw.counts(joint.support_), *draw.counts(lasso.support_), alone, *errors])
+        *counts, own, least, theirs = np.mean(results, axis=0)
+        rows.append([*shape, *counts, own / theirs, least / theirs])
     found = ["garrote: true", "false", "lasso: true", "false", "one target's fit: true"]
-    header = ["N", "D", "correlation", "missing", *found, "Σ |error| over the lasso's", "Σ error²"]
+    header = ["N", "D", "correlation", "missing", *found, "error over the lasso's", "the oracle's"]
     table(f"10 features with t = {T_STATISTIC} in each of {TARGETS} targets", header, rows)
 
 
@@ -157,6 +181,14 @@ def calibration(settings: Settings) -> None:
     for name, own in pairs.items():
         said, truth = np.hstack(own)
         bins = (np.digitize(said, BINS) == at for at in range(1, len(BINS)))
-        rows.append([name, *(f"{said[b].mean():.3f}, {truth[b].mean():.3f} ({b.sum()})" if b.any() else "" for b in bins)])
+        rows.append(
+            [
+                name,
+                *(
+                    f"{said[b].mean():.3f}, {truth[b].mean():.3f} ({b.sum()})" if b.any() else ""
+                    for b in bins
+                ),
+            ]
+        )
     header = ["switches", *(f"from {low}" for low in BINS[:-1])]
     table("The mean inclusion_, and the share that are true (of so many)", header, rows)

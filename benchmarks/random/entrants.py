@@ -43,6 +43,10 @@ ENTRANTS = {
     "Lasso, median": Entrant(lambda _: sj.Lasso(loss=sj.Quantile(0.5)), yardstick="lasso", every=10),
     "GroupLasso": Entrant(lambda p: sj.GroupLasso(np.arange(len(p.coef)) // 3), every=10),
     "MultiTaskLasso": Entrant(lambda _: sj.MultiTaskLasso(), yardstick="lasso", every=10),
+    "VariationalGarrote, groups": Entrant(
+        lambda p: sj.VariationalGarrote(feature_groups=np.arange(len(p.coef)) // 3), every=10
+    ),
+    "MultiTaskGarrote": Entrant(lambda _: sj.MultiTaskGarrote(), every=10),
     "FusedLasso": Entrant(lambda _: sj.FusedLasso(), every=10, most_entries=2e5),
     "Horseshoe": Entrant(lambda _: sj.Horseshoe(), every=10, most_entries=2e5),
     "StabilitySelection": Entrant(lambda _: sj.StabilitySelection(sj.Lasso()), every=10, most_entries=5e5),
@@ -79,7 +83,11 @@ class Verdict(NamedTuple):
 
 def judge(entrant: Entrant, problem: Problem, yardsticks: dict[str, float]) -> Verdict:
     model, start = entrant.make(problem), time.perf_counter()
-    y = np.c_[problem.y, problem.y] if isinstance(model, sj.MultiTaskLasso) else problem.y
+    y = (
+        np.c_[problem.y, problem.y]
+        if isinstance(model, sj.MultiTaskLasso | sj.MultiTaskGarrote)
+        else problem.y
+    )
     verdict = Verdict(problem.seed, (problem.columns, problem.noise), 0)
     try:
         with warnings.catch_warnings(record=True) as caught:
@@ -99,7 +107,9 @@ def judge(entrant: Entrant, problem: Problem, yardsticks: dict[str, float]) -> V
     found = _is_beside(problem.X, problem.t > FAINT, _support(model))
     sure = getattr(model, "inclusion_", 0 * problem.coef) > SURE
     counts = {"clear": clear, "missed": clear & ~found, "faint": faint, "found": faint & found}
-    counts |= {"sure": sure, "false": sure & (problem.coef == 0)}
+    groups = getattr(model, "feature_groups", None)  # A group's probability is of an effect at any member.
+    has_effect = problem.coef != 0 if groups is None else np.isin(groups, groups[problem.coef != 0])
+    counts |= {"sure": sure, "false": sure & ~has_effect}
     totals: dict[str, Any] = {name: int(mask.sum()) for name, mask in counts.items()}
     return verdict._replace(**totals)
 

@@ -22,6 +22,9 @@ from sparsejax.inference.two_classes import LogisticModels
 from sparsejax.losses.rowwise import Squared
 from sparsejax.losses.working import working_problem
 
+# Those that a fit passes over share the probability of one effect, and shared switches show many faint ones.
+# So a few with these log-odds are followed as effects of their own. Any more would begin to fit the noise.
+LEAST_ODDS, MOST_FAINT = -1.5, 3
 MOST_REFITTED = 8  # Of the switches that a fit to two classes passed over.
 
 
@@ -81,8 +84,10 @@ class Numbers:
         while len(members) and (odds := self._existence(scores)).min() < 0:
             scores = self._scores(members := _without_worse_half(members, odds))
         room = max(target.limits.largest_size for target in self.targets)
-        while (beside := self._beside(scores)).max() > 0:
-            if self.widths[members].sum() + self.widths[beside.argmax()] > room:
+        faint = 0
+        while (beside := self._beside(scores)).max() > LEAST_ODDS:
+            faint += int(beside.max() <= 0)
+            if faint > MOST_FAINT or self.widths[members].sum() + self.widths[beside.argmax()] > room:
                 break
             scores = self._scores(members := np.append(members, beside.argmax()))
 
@@ -181,7 +186,7 @@ class TwoClasses(Numbers):
         """The approximation can be far too sure, so the most probable switches are fitted."""
         members, (_, effects), odds = scores.members, scores.without(None), super()._beside(scores)
         likely = np.argsort(-odds, kind="stable")[:MOST_REFITTED]
-        likely, checked = likely[odds[likely] > -np.log(MOST_STAND_INS)], np.minimum(odds, 0)
+        likely, checked = likely[odds[likely] > -np.log(MOST_STAND_INS)], np.minimum(odds, LEAST_ODDS)
         squares = [self._deviance(members, switch) for switch in likely]
         checked[likely] = np.minimum(
             odds[likely], self._log_odds(likely, len(members), squares, effects[likely])

@@ -13,10 +13,11 @@ from scipy.special import logsumexp
 
 from sparsejax.core.batch import Batch
 from sparsejax.core.groups import Groups
-from sparsejax.core.switches import RARE, sharing_of
+from sparsejax.core.switches import sharing_of
 from sparsejax.engines.posterior.stepwise import InclusionOdds, SubsetFit, correlations, least_squares
 
 WIDTHS = 8  # Values of g, evenly spaced in its logarithm.
+LEAST_WIDTH = 2.0  # The least of them falls from N, for one effect, to this for many.
 LEAST_SHRINKAGE = 0.01  # Of the noise's correlations, so that targets which are copies can be whitened.
 
 
@@ -62,8 +63,7 @@ def directions_of(fit: SubsetFit, groups: Groups, members: np.ndarray) -> list[n
 def log_bayes_factor(squares: np.ndarray, effects: np.ndarray, samples: float) -> np.ndarray:
     """For so many `effects`, whose z scores have this sum of `squares`. With no effect it is −inf."""
     count = np.maximum(effects, 1)[..., None]
-    # The least g moves from N towards that at which k effects can just be told from noise.
-    least = np.log(samples) / count + (1 - 1 / count) * np.log(np.minimum(RARE / count**0.5, samples))
+    least = np.log(LEAST_WIDTH) + np.log(samples / LEAST_WIDTH) / count**2
     widths = np.exp(least + (np.log(samples) - least) * np.linspace(0, 1, WIDTHS))
     factors = widths / (1 + widths) * squares[..., None] / 2 - count / 2 * np.log1p(widths)
     return np.where(effects > 0, np.logaddexp.reduce(factors, axis=-1) - np.log(WIDTHS), -np.inf)

@@ -68,9 +68,24 @@ def _cases(X, y, *grid, **options):
     return sj.garrote_path(X, shares, *grid, loss="logistic", **options)
 
 
+def _labels(X):
+    return np.arange(X.shape[1]) // FEATURES * 4 + np.resize([0, 0, 1, 1, 0, 2, 3, 3], X.shape[1])
+
+
 def _grouped(X, y, *grid, **options):
-    labels = np.arange(X.shape[1]) // FEATURES * 4 + np.resize([0, 0, 1, 1, 0, 2, 3, 3], X.shape[1])
-    return sj.group_lasso_path(X, y, labels, *grid, **options)
+    return sj.group_lasso_path(X, y, _labels(X), *grid, **options)
+
+
+def _switched_by_group(X, y, *grid, **options):
+    return sj.garrote_path(X, y, *grid, feature_groups=_labels(X), **options)
+
+
+def _switched_together(X, y, *grid, **options):
+    """A second target lacks every fifth row. NaN would be a missing cell, so a bad y becomes infinite."""
+    xp, rows = jax.numpy if isinstance(y, jax.Array) else np, np.arange(len(y))
+    y = xp.where(xp.isnan(y), np.inf, y)
+    second = xp.where(rows % 5 == 2, np.nan, 3 * np.sin(rows, dtype=y.dtype) - y)
+    return sj.garrote_path(X, xp.stack([y, second], axis=1), *grid, loss="multitask", **options)
 
 
 def _offsets(given, price=3):
@@ -122,6 +137,8 @@ PATHS = {
         functools.partial(_counts, loss="negative_binomial"), lambda levels: [levels / 5]
     ),
     "quantile": _call(functools.partial(sj.lasso_path, loss=sj.Quantile(0.7)), lambda levels: [levels / 10]),
+    "group garrote": _call(_switched_by_group, lambda levels: [-levels], _offsets),
+    "multitask garrote": _call(_switched_together, lambda levels: [-levels], _offsets),
 }
 # By default one method for each of the three kernels is tested, and `make thorough` tests the rest.
 EVERY_METHOD = quick(PATHS, "lasso", "garrote", "sbr")
@@ -159,10 +176,12 @@ ESTIMATORS = {
     "gamma": sj.Lasso(0.05, loss="gamma", standardize=True, tol=1e-5),
     "quantile": sj.Lasso(0.05, loss=sj.Quantile(0.7), standardize=True, tol=1e-5),
     "debiased": sj.DebiasedLasso(alpha=0.1),
+    "group garrote": sj.VariationalGarrote(-3.0, feature_groups=[0, 0, 1, 1, 2, 2]),
+    "multitask garrote": sj.MultiTaskGarrote(-3.0),
 }
 SAMPLERS = ("sampler", "horseshoe", "shrinkage", "probit")
 CLASSIFIERS = ("logistic", "multinomial", "logistic garrote", "probit")
-OTHER_LOSSES = (*CLASSIFIERS, "poisson", "gamma", "cox", "multitask")
+OTHER_LOSSES = (*CLASSIFIERS, "poisson", "gamma", "cox", "multitask", "multitask garrote")
 EVERY_ESTIMATOR = quick(ESTIMATORS, "lasso", "garrote", "greedy", "ridge", "logistic", "susie")
 
 
@@ -171,7 +190,7 @@ def outcome(name, y):
     if name not in OTHER_LOSSES:
         return y
     y = np.nan_to_num(np.asarray(y, float)).clip(-20, 20)
-    if name == "multitask":
+    if name.startswith("multitask"):
         return np.c_[y, 1 - 2 * y]
     if name == "cox":
         return np.rec.fromarrays([np.floor(7 * y) % 5 > 0, 20 - y], names="event,time")
@@ -182,7 +201,7 @@ def outcome(name, y):
 
 def exact(name):
     """The path function, at a tolerance that leaves little but rounding."""
-    tol = 1e-9 if name in ("garrote", "spike and slab", "susie", "logistic garrote") else 1e-12
+    tol = 1e-9 if name.endswith("garrote") or name in ("spike and slab", "susie") else 1e-12
     if not jax.config.jax_enable_x64:
         tol = (
             1e-3

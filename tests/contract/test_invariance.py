@@ -32,7 +32,7 @@ def fit(name, X, y, folds=None, groups=GROUPS):
         "cv": PredefinedSplit(np.arange(ROWS) % 5 if folds is None else folds),
         **{key: getattr(ESTIMATORS[name], key, None) for key in ("method", "penalty", "loss")},
     }
-    options |= {"feature_groups": groups} if name == "group" else {}
+    options |= {"feature_groups": groups} if name.startswith("group") else {}
     return (
         clone(model)
         .set_params(**{key: value for key, value in options.items() if key in known})

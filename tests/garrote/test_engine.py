@@ -9,8 +9,8 @@ import sparsejax as sj
 from sparsejax.core.lanes import take
 from sparsejax.engines.mean_field.grid import STEPS_PER_BLOCK
 from sparsejax.engines.mean_field.model import Variances, evaluate
-from sparsejax.engines.mean_field.restricted import descend_on_working_set
 from sparsejax.engines.mean_field.options import SlabOption, make_model
+from sparsejax.engines.mean_field.restricted import descend_on_working_set
 from sparsejax.engines.mean_field.starts import find_starts
 from sparsejax.engines.preparing import prepare
 from tests.designs.kinds import convert, random_calls

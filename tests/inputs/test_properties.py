@@ -68,7 +68,8 @@ def spell(values, missing, how):
     return table.astype("Float64") if how == "nullable" else table
 
 
-@pytest.mark.parametrize("method", [name for name in ESTIMATORS if name != "cox"])
+# The multi-task garrote fits a y with missing cells, and `tests.garrote` spells those in each way.
+@pytest.mark.parametrize("method", [name for name in ESTIMATORS if name not in ("cox", "multitask garrote")])
 @given(st.sampled_from(["masked", "NaT", "NA", "None", "nullable", "polars"]), st.integers(0, ROWS - 1))
 def test_a_missing_value_is_seen_however_it_is_spelled(method, how, row):
     given = {"X": X, "y": 1.0 * (Y > 0), "sample_weight": np.ones(ROWS)}
