@@ -87,7 +87,7 @@ def test_a_path_on_fewer_rows_columns_and_points_compiles_nothing(name):
     with compilations() as seen:
         path = PATHS[name](given | {key: given[key][index] for key, index in fewer.items()})
     assert seen == []
-    assert path.coef.shape[1] == (21 if name == "signal" else 7) and np.asarray(path.converged).all()
+    assert path.coef.shape[-1] == (21 if name == "signal" else 7) and np.asarray(path.converged).all()
 
 
 @pytest.mark.parametrize("name", EVERY_ESTIMATOR)

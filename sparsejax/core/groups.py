@@ -11,9 +11,11 @@ import numpy as np
 from jax import Array, lax
 
 from sparsejax.core.designs.base import Design
+from sparsejax.core.device.buckets import pad_to, round_up
 from sparsejax.core.linalg import divide, epsilon, map_blocks, matmul, root
 from sparsejax.core.problem import Problem
 
+SMALLEST_TABLE = 32  # Entries.
 GATHERED_ENTRIES = 2**17  # Of X, at a time and for each problem, so that they stay in the cache.
 # What the columns before it leave of a column, in squared length. Below the first, in machine epsilons, it is
 # rounding error. Below the second, times ε^(2/3), scaling it up to unit length would leave too few digits.
@@ -21,7 +23,7 @@ ROUNDING_LEVEL, LEAST_LEFT = 50, 2.5
 
 
 class Groups(NamedTuple):
-    """G groups that divide D columns among them. They are numbered as the tables list them."""
+    """G groups that divide D columns among them. They are numbered as the tables list them. Some are empty."""
 
     tables: tuple[Array, ...]  # Each (groups, width) holds columns, and then D for padding.
     group: Array  # (D,) each column's.
@@ -37,10 +39,18 @@ class Groups(NamedTuple):
         for kind in np.unique(kinds):
             own, steps = kinds == kind, np.arange(sizes[kinds == kind].max())
             listed = columns.take(starts[own, None] + steps, mode="clip")
-            tables.append(np.where(steps < sizes[own, None], listed, features).astype(np.int32))
+            table = np.where(steps < sizes[own, None], listed, features).astype(np.int32)
+            # Empty groups are added, so that groupings which are nearly alike share their programs.
+            rows = round_up(len(table), 5, max(1, SMALLEST_TABLE // len(steps)))
+            tables.append(pad_to(table, (rows, len(steps)), features))
         place = np.argsort(np.concatenate([table.ravel() for table in tables]), kind="stable")[:features]
-        group = np.argsort(np.argsort(kinds, kind="stable"))[label]
+        widths = np.concatenate([np.full(len(table), table.shape[1]) for table in tables])
+        group = np.repeat(np.arange(len(widths)), widths)[place]
         return cls(tuple(tables), group.astype(np.int32), place.astype(np.int32))  # type: ignore[arg-type]
+
+    def counted(self, values: np.ndarray) -> np.ndarray:
+        """`total`, for a vector (D,) in NumPy."""
+        return np.bincount(self.group, values, sum(map(len, self.tables)))
 
     def gathered(self, values: Array) -> list[Array]:
         """From (D, ...) to (groups, width, ...) for each table, with zeros for padding."""

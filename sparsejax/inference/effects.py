@@ -185,14 +185,21 @@ class EffectFinder:
         return functools.partial(believed_falls, judged.batch.design, problem, repeats)
 
     def describe(
-        self, batch: Batch, locations: list[Location], selected: np.ndarray, only_selected: bool = False
+        self,
+        batch: Batch,
+        locations: list[Location],
+        selected: np.ndarray,
+        only_selected: bool = False,
+        has_sets: bool = True,
     ) -> Effects:
         """From where each effect may be. With `only_selected`, those far from any `selected` are not listed."""
         problem, features = batch.first, self.data.shape[1]
         absent, existence, sets = np.ones(len(problem.scale)), np.zeros(len(problem.scale)), []
         for member, probability in locations:
             absent *= 1 - probability
-            ranking = rank(batch.design, problem, probability) if probability.sum() > 0.5 else None
+            ranking = (
+                rank(batch.design, problem, probability) if has_sets and probability.sum() > 0.5 else None
+            )
             sets += [] if ranking is None else [ranking]
             if only_selected and probability[selected].sum() < 1 / MOST_STAND_INS:
                 continue

@@ -34,11 +34,11 @@ def shared_effects(
     leaders: np.ndarray | None,
     offset: np.ndarray,
     noise_is_given: bool,
-    **listed: Any,
+    only_selected: bool,
 ) -> Effects:
     """The effects of the one problem of `batch`, starting from what the fit at `point` selects.
 
-    Every column of a group has the group's probability. `listed` is as for `EffectFinder.describe`.
+    Every column of a group has the group's probability. `only_selected` is as for `EffectFinder.describe`.
     """
     data, free, features = batch.data, batch.first.free, batch.data.shape[1]
     finder = EffectFinder(data, offset, SubsetSearch())
@@ -53,13 +53,13 @@ def shared_effects(
 
     # A switch is described at its first free column.
     switches, first = np.unique(group[free], return_index=True)
-    stands_for = np.zeros(group.max() + 1, int)
+    stands_for = np.zeros(len(search.prior), int)
     stands_for[switches] = np.flatnonzero(free)[first]
     locations = [
         Location(None if switch is None else stands_for[switch], np.bincount(stands_for, shares, len(group)))
         for switch, shares in search.locations(selected)
     ]
-    effects = finder.describe(batch, locations, stands_for[selected], **listed)
+    effects = finder.describe(batch, locations, stands_for[selected], only_selected, has_sets=leaders is None)
     source = np.where(free, stands_for[group], np.arange(len(group)))[:features]
     return effects._replace(inclusion=effects.inclusion[source], existence=effects.existence[source])
 
@@ -73,7 +73,7 @@ class Numbers:
         self.batch, self.leaders, self.noise, features = batch, leaders, noise, batch.design.shape[1]
         self.groups = Groups.of(np.arange(features) if leaders is None else leaders, features)
         self.prior = log_prior(self.groups, batch.first.free, offset.astype(float))
-        self.widths = np.bincount(self.groups.group, batch.first.free)
+        self.widths = self.groups.counted(batch.first.free)
         self.targets = self._targets()
 
     def locations(self, members: np.ndarray) -> Iterator[tuple[int | None, np.ndarray]]:
@@ -110,7 +110,7 @@ class Numbers:
             each = [apart.batch(np.array([target])) for target in range(len(apart.y))]
         noises = np.broadcast_to(0 if self.noise is None else self.noise, len(each))
         return [
-            Target.of(batch, self.leaders, plain_variance(batch.first, noise))
+            Target.of(batch, self.groups, self.leaders, plain_variance(batch.first, noise))
             for batch, noise in zip(each, noises, strict=True)
         ]
 
@@ -174,13 +174,17 @@ class TwoClasses(Numbers):
 
     def _targets(self) -> list[Target]:
         self.models = LogisticModels(self.batch)
-        return [Target.of(self.batch, None, 0)]  # For its N, until there is a fit to approximate at.
+        return [
+            Target.of(self.batch, self.groups, None, 0)
+        ]  # For its N, until there is a fit to approximate at.
 
     def _scores(self, members: np.ndarray) -> Scores:
         linear = self.models.fit(self._columns(members)).linear
         working = working_problem(self.batch.data, int(self.batch.targets[0]), linear)
         judged = Judged.of_classes(working.data.batch(), working, members)
-        return Scores([Target.of(judged.batch, self.leaders, judged.noise)], self.groups, members)
+        return Scores(
+            [Target.of(judged.batch, self.groups, self.leaders, judged.noise)], self.groups, members
+        )
 
     def _beside(self, scores: Scores) -> np.ndarray:
         """The approximation can be far too sure, so the most probable switches are fitted."""

@@ -29,12 +29,13 @@ class Target(NamedTuple):
     mixing: Sequence[np.ndarray]  # As in `Bases`.
 
     @classmethod
-    def of(cls, batch: Batch, leaders: np.ndarray | None, noise: float) -> "Target":
+    def of(cls, batch: Batch, groups: Groups, leaders: np.ndarray | None, noise: float) -> "Target":
         sharing = sharing_of(batch, leaders)
         bases = sharing and sharing.switches.bases
-        mixing = (
-            [np.asarray(block)[0] for block in bases.mixing] if bases else [batch.first.free[:, None, None]]
-        )
+        if bases:
+            mixing = [np.asarray(block)[0] for block in bases.mixing]
+        else:
+            mixing = [np.append(batch.first.free, False)[table, None] for table in groups.tables]
         return cls(batch, InclusionOdds.of(batch.first, noise=noise), mixing)
 
     def fit(self, groups: Groups, members: np.ndarray) -> SubsetFit:
@@ -71,8 +72,8 @@ def log_bayes_factor(squares: np.ndarray, effects: np.ndarray, samples: float) -
 
 def log_prior(groups: Groups, free: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """(G,) the prior log-odds of a first switch: even odds of 1 to 2 in all, shared out by the offsets."""
-    counts = np.bincount(groups.group, free)
-    prior = np.where(counts > 0, np.bincount(groups.group, free * offset) / counts.clip(1), -np.inf)
+    counts = groups.counted(free)
+    prior = np.where(counts > 0, groups.counted(free * offset) / counts.clip(1), -np.inf)
     return prior - np.log(2) - logsumexp(prior) if free.any() else prior
 
 

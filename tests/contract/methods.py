@@ -81,10 +81,13 @@ def _switched_by_group(X, y, *grid, **options):
 
 
 def _switched_together(X, y, *grid, **options):
-    """A second target lacks every fifth row. NaN would be a missing cell, so a bad y becomes infinite."""
+    """NaN would be a missing cell, so a bad y becomes infinite. On the small X, a second target has gaps.
+
+    The wide X has missing calls, which a target with rows of its own would fill with means of its own.
+    """
     xp, rows = jax.numpy if isinstance(y, jax.Array) else np, np.arange(len(y))
-    y = xp.where(xp.isnan(y), np.inf, y)
-    second = xp.where(rows % 5 == 2, np.nan, 3 * np.sin(rows, dtype=y.dtype) - y)
+    y = xp.where(xp.isnan(y), np.inf, y).reshape(len(y), -1)[:, 0]
+    second = xp.where((rows % 5 == 2) & (X.shape[1] <= FEATURES), np.nan, 3 * np.sin(rows, dtype=y.dtype) - y)
     return sj.garrote_path(X, xp.stack([y, second], axis=1), *grid, loss="multitask", **options)
 
 
