@@ -110,7 +110,7 @@ def nulls(settings: Settings) -> None:
         entered = np.zeros((len(gammas), len(SIZES)))
         for generator in map(np.random.default_rng, seeds(settings)):
             X, y = columns(generator, samples, len(labels), 0.5), generator.normal(size=(samples, 50))
-            path = sj.garrote_path(X, y, gammas, feature_groups=labels)
+            path = sj.garrote_path(X, y, np.array(gammas), feature_groups=labels)
             on = np.asarray(path.support)[..., np.unique(labels, return_index=True)[1]]
             entered += on.reshape(50, len(gammas), len(SIZES), -1).mean(axis=(0, 3)) / len(seeds(settings))
         rows += [[samples, gamma, *(1000 * rates)] for gamma, rates in zip(gammas, entered, strict=True)]
@@ -145,7 +145,7 @@ def targets(settings: Settings) -> None:
     """The multi-task lasso takes no missing cell, so it is given each target's mean there."""
     rows = []
     for shape in [(250, 2000, 0.0, 0.0), (120, 500, 0.7, 0.0), (120, 500, 0.0, 0.3)]:
-        results = []
+        results: list[Any] = []
         for draw in (shared(seed, *shape) for seed in seeds(settings)):
             X, y, present = draw.X, draw.y, ~np.isnan(draw.y)
             joint, lasso = sj.MultiTaskGarrote().fit(X, y), sj.MultiTaskLasso()

@@ -158,7 +158,7 @@ class Batch:
         return value.reshape(-1)[self.targets % value.size]
 
     def per_output(self, name: str, value: Any) -> Any:
-        """An option that is a scalar or has a value for each of the targets that are fitted as one: (P, T)."""
+        """An option that is a scalar or has a value for each target that shares the fit: (P, T)."""
         value = by_name(name, value, self.data.target_names, self.data.outputs[0], "y")
         value = shaped(name, value, self.design.dtype, (), self.data.outputs)
         return value * np.ones((len(self.targets), *self.data.outputs), self.design.dtype)

@@ -3,7 +3,7 @@
 Groups of like size are the rows of one table, so a sum is a gather. A scatter is several times slower.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ ROUNDING_LEVEL, LEAST_LEFT = 50, 2.5
 
 
 class Groups(NamedTuple):
-    """G groups that divide D columns among them. They are numbered as the tables list them. Some are empty."""
+    """G groups that divide D columns among them. They go in the order of the tables, and some are empty."""
 
     tables: tuple[Array, ...]  # Each (groups, width) holds columns, and then D for padding.
     group: Array  # (D,) each column's.
@@ -48,7 +48,7 @@ class Groups(NamedTuple):
         group = np.repeat(np.arange(len(widths)), widths)[place]
         return cls(tuple(tables), group.astype(np.int32), place.astype(np.int32))  # type: ignore[arg-type]
 
-    def counted(self, values: np.ndarray) -> np.ndarray:
+    def counted(self, values: Any) -> np.ndarray:
         """`total`, for a vector (D,) in NumPy."""
         return np.bincount(self.group, values, sum(map(len, self.tables)))
 

@@ -92,8 +92,9 @@ def price_of(effects: Array, columns: Array, problem: Problem) -> Array:
     degrees = samples - jnp.count_nonzero(jnp.diagonal(problem.mixing, 0, -2, -1), axis=-1).reshape(-1, 1)
 
     def level(effects: Any, columns: Any) -> Array:
-        # Bartlett's correction: on few rows, a fit that learns its noise gains more than the χ² says.
-        inflation = jnp.mean(samples / jnp.maximum(degrees - 1 - columns / 2, samples / 4), axis=0)
+        # On few rows, a fit that learns its noise gains more than the χ² says. Bartlett's correction has 0.5
+        # here; by the F distribution, 0.6 also covers a group that is half as wide as X is long.
+        inflation = jnp.mean(samples / jnp.maximum(degrees - 1 - 0.6 * columns, samples / 4), axis=0)
         return inflation * (RARE + (effects - 1) / 2 + RARE**0.5 * (effects**0.5 - 1))
 
     return level(jnp.maximum(effects, 1), jnp.maximum(columns, 1)) - level(1, 1)

@@ -45,8 +45,7 @@ class GarroteOptions(WithSets, Iterating):
     """
 
     _tuned = "gamma"
-    _leaders = None  # A draft's, if columns share switches,
-    _backgrounds = None  # and if it looks for a background.
+    _leaders = None  # A draft's, if columns share switches.
 
     gamma: Any = None
     _: KW_ONLY
@@ -68,8 +67,8 @@ class GarroteOptions(WithSets, Iterating):
         return Garrote(self._grid, *self._limits, *prior, search=search, leaders=self._leaders)
 
     def _describe(self, point: Any, data: Data) -> dict[str, Any]:
-        is_given = self.gamma is not None
-        fitted = garrote_effects(self._solver(), data, self._backgrounds, self._search, point, is_given)
+        is_given, backgrounds = self.gamma is not None, getattr(self, "_backgrounds", None)
+        fitted = garrote_effects(self._solver(), data, backgrounds, self._search, point, is_given)
         if self._leaders is not None:
             del fitted["_sets"]
         if self.feature_groups is not None:
@@ -108,13 +107,13 @@ class WithBackground(GarroteOptions):
 
     def _jobs(self, data: Data) -> list[Job]:
         check_choice("polygenic", self.polygenic, ("auto", True, False))
-        if self._leaders is None:
-            self._backgrounds = backgrounds_of(data, self.polygenic, self._search, self.gamma_offset)
-        elif self.polygenic != "auto" and self.polygenic:
+        if self._leaders is not None and self.polygenic != "auto" and self.polygenic:
             raise ValueError(
                 "A background is told apart from single large effects, and not from a group's. Drop "
                 "polygenic or feature_groups."
             )
+        polygenic = self._leaders is None and self.polygenic
+        self._backgrounds = backgrounds_of(data, polygenic, self._search, self.gamma_offset)
         return garrote_jobs(self._solver_for(data), data, self._backgrounds)
 
 
@@ -208,8 +207,8 @@ class MultiTaskGarrote(Regressor, GarroteOptions, TunedEstimator):
         is_last = (fits.status[0, :, point + 1 : point + 2] == Status.TOO_DENSE).any()
         if is_last and 2 * self.n_samples_.min() < self.n_samples_.max():
             reporting.warn(
-                f"Target {self.n_samples_.argmin()} has only {self.n_samples_.min()} rows, and a denser model "
-                "would interpolate them. Drop that target, and the others may show more features."
+                f"Target {self.n_samples_.argmin()} has only {self.n_samples_.min()} rows, and a denser "
+                "model would interpolate them. Drop that target, and the others may show more features."
             )
         return fits, np.array([point]), chosen
 

@@ -192,7 +192,7 @@ class EffectFinder:
         only_selected: bool = False,
         has_sets: bool = True,
     ) -> Effects:
-        """From where each effect may be. With `only_selected`, those far from any `selected` are not listed."""
+        """From where each effect may be. With `only_selected`, only those near the `selected` are listed."""
         problem, features = batch.first, self.data.shape[1]
         absent, existence, sets = np.ones(len(problem.scale)), np.zeros(len(problem.scale)), []
         for member, probability in locations:

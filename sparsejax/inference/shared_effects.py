@@ -1,6 +1,6 @@
 """Probabilities for a garrote whose switches are shared, as `conditional` finds them for single features.
 
-Each switch that is on is turned off in turn, with the others held. Any switch may then take its place, or none.
+Each switch that is on is turned off in turn, with the others held. Any switch may take its place, or none.
 """
 
 import dataclasses
@@ -168,7 +168,7 @@ class Numbers:
 
 
 class TwoClasses(Numbers):
-    """Effects are placed in the quadratic approximation at the members' fit. The likelihood says if they exist."""
+    """Effects are placed by the quadratic approximation at the fit. The likelihood says if they exist."""
 
     leeway = 0.0
 

@@ -1,8 +1,8 @@
 """The posterior odds of a shared switch, given which others are on. It works in NumPy, as `stepwise` does.
 
 A switch's k effects have z scores whose squares sum to S. If each has a normal prior of variance g, in
-standard errors, the Bayes factor is (1 + g)^(−k/2) exp(g S / 2(1 + g)). For one effect g is N, as for the plain
-garrote. Many effects can be found when each is far smaller than that, so the factor is averaged over smaller g.
+standard errors, the Bayes factor is (1 + g)^(−k/2) exp(g S / 2(1 + g)). For one effect g is N, as for the
+plain garrote. Many effects can be found when each is far smaller, so the factor is averaged over smaller g.
 """
 
 from collections.abc import Sequence
@@ -70,7 +70,7 @@ def log_bayes_factor(squares: np.ndarray, effects: np.ndarray, samples: float) -
     return np.where(effects > 0, np.logaddexp.reduce(factors, axis=-1) - np.log(WIDTHS), -np.inf)
 
 
-def log_prior(groups: Groups, free: np.ndarray, offset: np.ndarray) -> np.ndarray:
+def log_prior(groups: Groups, free: Any, offset: np.ndarray) -> np.ndarray:
     """(G,) the prior log-odds of a first switch: even odds of 1 to 2 in all, shared out by the offsets."""
     counts = groups.counted(free)
     prior = np.where(counts > 0, groups.counted(free * offset) / counts.clip(1), -np.inf)
@@ -112,13 +112,16 @@ class Scores:
         return scores, ranks * (before > target.limits.least_rss)
 
 
-def _on_bases(target: Target, fit: SubsetFit, groups: Groups) -> list[tuple[np.ndarray, ...]]:
-    """For each table, its bases' products with the residual and the fit's basis, and their Gram matrices left."""
+def _on_bases(target: Target, fit: SubsetFit, groups: Groups) -> list[Any]:
+    """For each table, its bases' products with the residual and with the fit's basis, and their Gram left."""
     products = correlations(target.batch.design, target.batch.first, np.vstack([fit.residual, fit.basis]))
     products, tables = np.pad(products.T, ((0, 1), (0, 0))), []
     for table, mixing in zip(groups.tables, target.mixing, strict=True):
         own = mixing @ products[np.asarray(table)]
-        cosines, whole = own[..., 1:].astype(float), np.eye(table.shape[1]) * mixing.any(axis=2)[:, None]
+        cosines, whole = (
+            own[..., 1:].astype(float),
+            np.eye(table.shape[1]) * mixing.any(axis=2, keepdims=True),
+        )
         tables.append((own[..., 0].astype(float), own[..., 1:], whole - cosines @ cosines.swapaxes(1, 2)))
     return tables
 

@@ -14,8 +14,8 @@ Equation (1) always holds here, so the unknowns are w and σ². The other two ho
 
 is stationary, E being the right side of (3). Never dividing by m is what keeps float32 finite.
 
-Effects that share a switch (`core.switches`) change only equation (1), in which N w² / 2σ² is then summed over
-them. A group's columns are made orthonormal, and each target has its own r and σ², so that (2) and (3) stand.
+Effects that share a switch (`core.switches`) change only equation (1), in which N w² / 2σ² is summed over
+them. A group's columns are made orthonormal, and each target has its own r and σ², so (2) and (3) stand.
 """
 
 from collections.abc import Callable

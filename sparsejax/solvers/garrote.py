@@ -43,8 +43,8 @@ class GarrotePath(Path):
     Attributes:
         gammas: (L,) prior log-odds of inclusion.
         inclusion: (L, D), m. It is 1 for kept columns, and is not a calibrated probability.
-        noise_variance: (L,), in the units of y squared; for the logistic loss, one over its curvature. For the
-            multi-task loss it is (L, T), as `intercept` is, and `coef` is (L, T, D).
+        noise_variance: (L,), in the units of y squared; for the logistic loss, one over its curvature. For
+            the multi-task loss it is (L, T), as `intercept` is, and `coef` is (L, T, D).
         free_energy: (L,). It compares states at one γ, and cannot choose γ.
         change: (L,), what was compared with `tol`.
         steps: (L,) steps taken, each of two products with X.
@@ -189,7 +189,7 @@ class Garrote(MeanField):
 
 
 def _spreads(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(T, 1) the standard deviations of the targets (T, N) over the cells that they have; 1 for a constant."""
+    """(T, 1) the standard deviations of the targets (T, N) over the cells that they have; or 1."""
     present = np.isfinite(y) & (weights > 0)
     y, shares = np.where(present, y, 0), np.where(present, weights, 0)
     shares /= shares.sum(axis=1, keepdims=True).clip(1e-300)

@@ -35,7 +35,7 @@ ONLY = {
     "sparse group": ["small", "packed"],
     "logistic garrote": ["small", "packed"],
     "group garrote": ["packed"],
-    "multitask garrote": [],  # The columns of its y are one problem. `tests.garrote` gives it other kinds of X.
+    "multitask garrote": [],  # The columns of its y are one problem. `tests.garrote` has other kinds of X.
 }
 PAIRS = [
     pytest.param(pair, marks=() if pair in QUICK else pytest.mark.thorough, id=" on ".join(pair))

@@ -31,7 +31,7 @@ def price(effects, columns, samples):
     """As docs/garrote.md has it."""
 
     def level(effects, columns):
-        return np.mean(samples / (samples - 2 - columns / 2)) * (11.5 + effects / 2 + 4 * effects**0.5)
+        return np.mean(samples / (samples - 2 - 0.6 * columns)) * (11.5 + effects / 2 + 4 * effects**0.5)
 
     return level(effects, columns) - level(1, 1)
 
@@ -106,7 +106,7 @@ def test_only_the_span_of_a_group_matters():
 
 @pytest.mark.parametrize("samples", [60, 200, 10_000])
 def test_the_price_lets_no_null_group_in_more_often_than_a_null_column(samples):
-    """Exactly, from the F distribution of the gain. The equations' test shows that the fit pays this price."""
+    """From the F distribution of the gain. The test of the equations shows that a fit pays this price."""
 
     def chance(size, gain):
         degrees = samples - 1 - size

@@ -1,7 +1,7 @@
 """L-BFGS on the free energy, which drives `model.evaluate` to a fixed point in few steps.
 
 The update that the equations ask of w is minus the gradient in the metric d(m w)/dw, so the quasi-Newton
-steps are taken in that metric. Where effects share a switch only its diagonal is used, which takes no more steps.
+steps are taken in that metric. Where effects share a switch, its diagonal alone serves as well.
 """
 
 from typing import NamedTuple
