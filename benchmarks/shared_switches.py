@@ -87,7 +87,7 @@ def seeds(settings: Settings) -> range:
 def groups(settings: Settings) -> None:
     """The group lasso is read where it is tuned, and at its first penalty with as many true groups."""
     rows = []
-    for shape in [(300, 200, (5,), 0.0), (400, 300, (1, 3, 10), 0.7)]:
+    for shape in [(250, 250, (4,), 0.0), (500, 240, (1, 3, 8), 0.7)]:
         results = []
         for draw in (grouped(seed, *shape) for seed in seeds(settings)):
             own = draw.counts(sj.VariationalGarrote(feature_groups=draw.labels).fit(*draw[:2]).support_)
@@ -120,8 +120,8 @@ def nulls(settings: Settings) -> None:
 def speed(settings: Settings) -> None:
     rows = []
     for shape in [
-        (300, 200, (5,), 0.0),
-        (400, 300, (1, 3, 10), 0.7),
+        (250, 250, (4,), 0.0),
+        (500, 240, (1, 3, 8), 0.7),
         (1000, 2000, (5,), 0.5),
         (20_000, 40, (5,), 0.5),
     ]:
@@ -162,13 +162,13 @@ def targets(settings: Settings) -> None:
 
 
 def _probabilities(seed: int) -> Iterator[tuple[str, Draw, Any]]:
-    draw = grouped(seed, 300, 150, (1, 3, 6), 0.7)
+    draw = grouped(seed, 350, 120, (1, 2, 7), 0.7)
     yield "groups", draw, sj.VariationalGarrote(feature_groups=draw.labels)
-    cases = 2 * draw.X @ draw.coef + np.random.default_rng([seed, 1]).logistic(size=300) > 0
+    cases = 2 * draw.X @ draw.coef + np.random.default_rng([seed, 1]).logistic(size=350) > 0
     yield "groups, two classes", draw._replace(y=cases), sj.LogisticGarrote(feature_groups=draw.labels)
     t = np.geomspace(1, 3, 10)
-    yield "targets, 20% missing", shared(seed, 200, 300, 0.7, 0.2, count=10, t=t), sj.MultiTaskGarrote()
-    yield "targets, noise correlated 0.5", shared(seed, 200, 300, 0.7, 0, 0.5, 10, t), sj.MultiTaskGarrote()
+    yield "targets, 20% missing", shared(seed, 150, 250, 0.7, 0.2, count=10, t=t), sj.MultiTaskGarrote()
+    yield "targets, noise correlated 0.5", shared(seed, 150, 250, 0.7, 0, 0.5, 10, t), sj.MultiTaskGarrote()
 
 
 def calibration(settings: Settings) -> None:
