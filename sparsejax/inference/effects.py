@@ -83,7 +83,7 @@ class EffectFinder:
         """
         problem, features = batch.first, self.data.shape[1]
         if not problem.valid or point.status == Status.INVALID_INPUT:
-            return self._describe(batch, [], np.zeros(0, int))
+            return self.describe(batch, [], np.zeros(0, int))
         selected = np.flatnonzero((point.inclusion > 0.5) & problem.free[:features])
         sizes = np.abs(point.coef * problem.scale[:features])[selected]
         selected = candidates = selected[np.argsort(-sizes, kind="stable")]
@@ -108,7 +108,7 @@ class EffectFinder:
         locations = effects_of(
             judged.batch.design, judged.batch.first, evidence, candidates, check, judged.held
         )
-        effects = self._describe(batch, list(locations), selected, only_selected)
+        effects = self.describe(batch, list(locations), selected, only_selected)
         return effects._replace(background_share=judged.background_share)
 
     def checked(self, judged: Judged, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -184,14 +184,22 @@ class EffectFinder:
         repeats = self.data.observations(judged.batch.targets[0])
         return functools.partial(believed_falls, judged.batch.design, problem, repeats)
 
-    def _describe(
-        self, batch: Batch, locations: list[Location], selected: np.ndarray, only_selected: bool = False
+    def describe(
+        self,
+        batch: Batch,
+        locations: list[Location],
+        selected: np.ndarray,
+        only_selected: bool = False,
+        has_sets: bool = True,
     ) -> Effects:
+        """From where each effect may be. With `only_selected`, only those near the `selected` are listed."""
         problem, features = batch.first, self.data.shape[1]
         absent, existence, sets = np.ones(len(problem.scale)), np.zeros(len(problem.scale)), []
         for member, probability in locations:
             absent *= 1 - probability
-            ranking = rank(batch.design, problem, probability) if probability.sum() > 0.5 else None
+            ranking = (
+                rank(batch.design, problem, probability) if has_sets and probability.sum() > 0.5 else None
+            )
             sets += [] if ranking is None else [ranking]
             if only_selected and probability[selected].sum() < 1 / MOST_STAND_INS:
                 continue

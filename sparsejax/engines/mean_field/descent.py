@@ -1,7 +1,7 @@
 """L-BFGS on the free energy, which drives `model.evaluate` to a fixed point in few steps.
 
 The update that the equations ask of w is minus the gradient in the metric d(m w)/dw, so the quasi-Newton
-steps are taken in that metric.
+steps are taken in that metric. Where effects share a switch, its diagonal alone serves as well.
 """
 
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Descent(NamedTuple):
     """L-BFGS with non-monotone backtracking (Zhang and Hager, 2004). Each new pair replaces the oldest."""
 
     point: Point
-    moves: Array  # (MEMORY, D) changes in w.
+    moves: Array  # (MEMORY, D) changes in w, laid flat if there are several targets.
     responses: Array  # (MEMORY, D) the fall in `update` that each move caused.
     ages: Array  # (MEMORY,) from 0, for the newest pair.
     gain: Array  # The scale of the initial inverse Hessian: the step length in directions outside the pairs.
@@ -34,23 +34,24 @@ class Descent(NamedTuple):
 def energy_rounding(model: Model, point: Point) -> Array:
     """How far rounding alone may move the free energy."""
     size = model.problem.samples * (1 + jnp.sqrt(point.error) / point.variances.noise)
-    size += jnp.abs(point.free_energy)
+    size = (size.sum() if model.has_targets else size) + jnp.abs(point.free_energy)
     return 4 * epsilon(size) * size
 
 
 def begin_descent(model: Model, effect: Array, variances: Variances, gain: Array) -> Descent:
     """A descent whose first step only evaluates its start."""
     zero, one = jnp.zeros_like(effect), jnp.ones_like(gain)
-    fitted = jnp.zeros_like(model.problem.target)
-    point = Point(effect, variances, variances, variances, fitted, zero, zero, one, one, jnp.inf * one)
-    no_pairs = jnp.zeros((MEMORY, len(effect)), effect.dtype)
+    fitted, error = jnp.zeros_like(model.problem.target), jnp.ones_like(variances.noise)
+    point = Point(effect, variances, variances, variances, fitted, zero, zero, error, one, jnp.inf * one)
+    point = point if model.switches is None else point._replace(size=one)
+    no_pairs = jnp.zeros((MEMORY, effect.size), effect.dtype)
     return Descent(point, no_pairs, no_pairs, jnp.arange(MEMORY), gain, one, point.free_energy)
 
 
 def descend(design: Design, model: Model, descent: Descent) -> Descent:
     """Try one step. Keep it if the free energy is below its ceiling, and otherwise shorten the next."""
     old = descent.point
-    move = descent.damping * _direction(descent)
+    move = descent.damping * _direction(descent).reshape(old.effect.shape)
 
     def damped(value: Array, wanted: Array, slope: Array) -> Array:
         # A variance also changes m, so its update can raise the free energy while w is far from converged.
@@ -73,8 +74,8 @@ def descend(design: Design, model: Model, descent: Descent) -> Descent:
     replaced = (fell & (descent.ages == MEMORY - 1))[:, None]
     return Descent(
         point=select(fell, new, old),
-        moves=jnp.where(replaced, move, descent.moves),
-        responses=jnp.where(replaced, response, descent.responses),
+        moves=jnp.where(replaced, move.ravel(), descent.moves),
+        responses=jnp.where(replaced, response.ravel(), descent.responses),
         ages=(descent.ages + fell) % MEMORY,
         gain=jnp.where(fell & (gain > 0), jnp.clip(gain, 1e-3, 1), descent.gain),
         damping=jnp.where(fell, 1, descent.damping / 4),
@@ -87,12 +88,13 @@ def _direction(descent: Descent) -> Array:
 
     Each loop is a triangular system in the pairs' weights (Byrd, Nocedal and Schnabel, 1994).
     """
-    moves, responses, metric = descent.moves, descent.responses, descent.point.metric
+    moves, responses = descent.moves, descent.responses
+    metric, update = descent.point.metric.ravel(), descent.point.update.ravel()
     products, ages = inner(metric * moves, responses), descent.ages
     inverses = divide(1.0, jnp.maximum(jnp.diagonal(products), 0))
     solver = _invert_unit_triangle(inverses[:, None] * products * (ages[:, None] > ages)) * inverses
-    shares = jnp.sum(solver * inner(moves, metric * descent.point.update), axis=1)
-    plain = descent.gain * (descent.point.update - matmul(shares, responses))
+    shares = jnp.sum(solver * inner(moves, metric * update), axis=1)
+    plain = descent.gain * (update - matmul(shares, responses))
     wanted = jnp.diagonal(products) * shares - inner(responses, metric * plain)
     return plain + matmul(jnp.sum(solver * wanted[:, None], axis=0), moves)
 
