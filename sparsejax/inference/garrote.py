@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsejax.core.batch import Data
+from sparsejax.core.batch import Data, each_problem
 from sparsejax.core.driver import Job, for_each_target, jobs_of
 from sparsejax.core.lanes import take
 from sparsejax.core.plan import plan_for
