@@ -115,7 +115,7 @@ def passes(prefix: Path, repeats: int) -> None:
         Y = make_traits(G, 8)[0]
         rows = [counted(name, G, y) for name in ("VariationalGarrote", "SuSiE") for y in (Y[:, 0], Y)]
     with (
-        mock.patch.dict(os.environ, SPARSEJAX_TUNING="share_for_x=0.0,largest_kinship=0,kinship_entries=0"),
+        mock.patch.dict(os.environ, SPARSEJAX_TUNING="share_for_x=0.0,largest_kinship=64,kinship_entries=0"),
         mock.patch.object(Plan, "resident_columns", 5000),
     ):
         G = sj.read_plink(write_cohort(prefix, 3000, 40_000))

@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from sparsejax.solvers.spike_slab import spike_slab_path
     from sparsejax.solvers.susie import susie
 
-__version__ = "0.4.0.dev3"
+__version__ = "0.4.0.dev4"
 
 moved.answer_to_old_names()
 

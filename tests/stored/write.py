@@ -45,6 +45,8 @@ def everything():
         "huber": (sj.Lasso(0.3, loss="huber"), X, y),
         "mcp": (sj.Lasso(0.3, penalty="mcp"), X, y),
         "multitask": (sj.MultiTaskLasso(0.3), X, np.c_[y, y**2]),
+        "grouped garrote": (sj.VariationalGarrote(-2.0, feature_groups=list("aabbacdd")), X, y),
+        "multitask garrote": (sj.MultiTaskGarrote(-2.0), X, np.c_[y, np.where(y > 3, np.nan, y**2)]),
         "poisson": (sj.PoissonLasso(0.3), X, (y**2 / 20).round()),
         "cox": (sj.CoxLasso(0.1), X, np.rec.fromarrays([y > 2, y**2], names="event,time")),
         "tweedie": (sj.Lasso(0.1, loss=sj.Tweedie(1.5)), X, y**2),
