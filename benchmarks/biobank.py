@@ -15,6 +15,7 @@ import sparsejax as sj
 from benchmarks.cohort import make_traits, write_cohort
 from benchmarks.measure import Job, Settings, clock, in_new_process, in_turns, peak_megabytes, table
 from sparsejax.core.designs.placing import product
+from sparsejax.core.device.hardware import ACCELERATOR
 from sparsejax.core.plan import Plan
 
 BIOBANK, ALLOWED = (100_000, 300_000), 2e9
@@ -148,6 +149,10 @@ def plink(prefix: Path, repeats: int) -> None:
         prefix,
     ]
     jobs: Any = {"read_plink": functools.partial(sj.read_plink, prefix), "statistics": G.statistics}
+    with mock.patch.dict(os.environ, SPARSEJAX_TUNING="share_for_x=0.0"):
+        view = sj.read_plink(prefix)._calls
+    blocks = np.array_split(np.arange(len(view)), 1 + view.size // ACCELERATOR.streamed_bytes)
+    jobs["the host's part of a pass, in a GPU's blocks"] = lambda: [view[block].size for block in blocks]
     if shutil.which("plink2"):
         jobs["plink2"] = functools.partial(subprocess.check_call, command)
     table(
