@@ -13,6 +13,7 @@ import numpy as np
 
 import sparsejax as sj
 from benchmarks.cohort import make_traits, write_cohort
+from benchmarks.first_calls import watched
 from benchmarks.measure import Job, Settings, clock, in_new_process, in_turns, peak_megabytes, table
 from sparsejax.core.designs.placing import product
 from sparsejax.core.device.hardware import ACCELERATOR
@@ -45,7 +46,7 @@ def workstation(prefix: Path, repeats: int) -> None:
     with mock.patch.dict(os.environ, SPARSEJAX_TUNING=f"memory_bytes={ALLOWED}"):
         rows = in_new_process(analyse, prefix)
     title = f"{BIOBANK[0]:,} × {BIOBANK[1]:,} calls, allowed {ALLOWED / 1e9:.0f} GB, compiling included"
-    table(title, ["step", "s", "passes", "peak GB", "effects found"], rows)
+    table(title, ["step", "s", "passes", "peak GB", "effects found; the bar at each quarter"], rows)
 
 
 def analyse(prefix: Path) -> list[list[Any]]:
@@ -66,8 +67,9 @@ def analyse(prefix: Path) -> list[list[Any]]:
     Y, (causal,) = make_traits(G, 1)
     G = step("ten components", G.with_components)
     for name in METHODS[:2]:
-        model = step(name, functools.partial(getattr(sj, name)().fit, G, Y[:, 0]))
-        rows[-1][-1] = f"{model.support_[causal].sum()} of {len(causal)}"
+        model = getattr(sj, name)()
+        shares = step(name, functools.partial(watched, functools.partial(model.fit, G, Y[:, 0])))[1]
+        rows[-1][-1] = f"{model.support_[causal].sum()} of {len(causal)}; {', '.join(shares)}"
         step("its score", functools.partial(model.genetic_score, G))
     return rows
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 from unittest import mock
@@ -178,12 +179,19 @@ def _progress(settings: Settings) -> None:
         (sj.Knockoffs(sj.Lasso()), small),
     ]
     for model, data in cases:
-        with mock.patch("sparsejax.estimators.common.reporting.tqdm", _Bar):
-            *_, seconds = (clock(functools.partial(model.fit, *data)).seconds for _ in range(2))
-        times, shares = np.transpose(_Bar.history)
-        at = np.searchsorted(times, times[-1] - seconds * np.array([0.75, 0.5, 0.25])) - 1
-        rows.append([type(model).__name__, seconds, *(f"{share:.0%}" for share in shares[at.clip(0)])])
+        model.fit(*data)
+        seconds, shares = watched(functools.partial(model.fit, *data))
+        rows.append([type(model).__name__, seconds, *shares])
     table("Progress bars", ["estimator", "s", "at a quarter", "half", "three quarters"], rows)
+
+
+def watched(fit: Callable[[], Any]) -> tuple[float, list[str]]:
+    """Its seconds, and where its bar stood after each of the first three quarters of them."""
+    with mock.patch("sparsejax.estimators.common.reporting.tqdm", _Bar):
+        seconds = clock(fit).seconds
+    times, shares = np.transpose(_Bar.history)
+    at = np.searchsorted(times, times[-1] - seconds * np.array([0.75, 0.5, 0.25])) - 1
+    return seconds, [f"{share:.0%}" for share in shares[at.clip(0)]]
 
 
 class _Bar(contextlib.nullcontext[Any]):

@@ -141,16 +141,25 @@ class Batch:
         means = np.asarray(self.problems.mean) + np.asarray(self.data.origin, np.float64)
         return means[:, : self.data.shape[1]]
 
-    def require_room(self, points: int) -> None:
-        """Refuse paths that cannot fit beside X. Every solver holds its coefficients in two sets of units."""
+    def require_room(self, points: int, fewer: str | None = None) -> None:
+        """Refuse paths that cannot fit beside X. Every solver holds its coefficients in two sets of units.
+
+        If the `points` are not those of a grid, `fewer` names the option that they grow with.
+        """
         problems, features = len(self.targets), self.data.shape[1]
         points *= math.prod(self.data.outputs)
+        held = f"{problems:,} × {points:,} models (problems × points)" if fewer is None else f"the {fewer}"
+        remedy = f"Pass {f'fewer {fewer}' if fewer else 'a shorter grid'}, or fewer targets at a time."
+        remedy += (
+            " Or pass fewer columns."
+            if self.design.is_streamed
+            else " Or make X smaller: float32, sj.Genotypes, a sparse matrix, or shards on more devices."
+        )
         require_memory(
             2 * problems * points * features + held_bytes(self.design) / self.design.dtype.itemsize,
             self.design.dtype,
-            f"Holding X and {problems:,} × {points:,} models (problems × points) over {features:,} features",
-            "Pass a shorter grid or fewer targets at a time; an estimator takes targets in turns. Or make X "
-            "smaller: float32, sj.Genotypes, a sparse matrix, or shards on more devices.",
+            f"Holding {'' if self.design.is_streamed else 'X and '}{held} over {features:,} features",
+            remedy,
         )
 
     def with_columns(self, path: P) -> P:

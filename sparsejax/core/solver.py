@@ -106,7 +106,7 @@ def require_resident(data: Data) -> None:
         raise MemoryError(
             f"This method needs X on the device, and {data.shape[0]:,} × {data.shape[1]:,} values do not fit "
             f"in its {as_size(device_bytes())}. Pass fewer columns, or shard X over more devices. The lasso "
-            "family, greedy search, SuSiE, the garrotes and adaptive shrinkage take any size."
+            "family, greedy search, SuSiE, the garrotes and adaptive shrinkage can stream X."
         )
 
 

@@ -120,7 +120,7 @@ class Sampler(MonteCarlo):
         check_limit("max_size", self.max_size)
 
     def solve(self, batch: Batch, grid: Any) -> SampledPath:
-        batch.require_room(10 * self.chains)
+        batch.require_room(10 * self.chains, "chains")
         prior = self.slab_variance, self.g, self.noise_variance, self.gamma_offset
         settings = make_settings(batch, *prior, self.standardize)
         gammas = batch.per_target("gamma", 0 if self.gamma is None else self.gamma)

@@ -163,7 +163,7 @@ class ShrinkageSampler(MonteCarlo):
         if batch.design.is_genome:
             return self._of_genome(batch, offset, table)
         gram = Layout.of(batch.design, False).size
-        batch.require_room(self.chains * (KEPT_DRAWS + 6) + gram // (2 * len(batch.targets)))
+        batch.require_room(self.chains * (KEPT_DRAWS + 6) + gram // (2 * len(batch.targets)), "chains")
         if (
             y is not None
             and not is_traced((y, data.weights))

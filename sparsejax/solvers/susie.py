@@ -134,7 +134,7 @@ class Susie(Iterative):
 
     def solve_from(self, batch: Batch, start: Any) -> SusiePath:
         """From each effect's coefficients (P, effects, D), or if that is None from nothing."""
-        batch.require_room(2 * self.effects)
+        batch.require_room(2 * self.effects, "effects")
         models = self.optimum(batch, None).model
         fits = self._fits(batch.design, models, start)
         path = _finish(models.problem, fits, self.max_size)

@@ -148,7 +148,7 @@ def test_a_method_that_cannot_stream_says_so(prefix, no_room, model):
 
 
 @pytest.mark.parametrize("change", ["shrinks", "vanishes"])
-def test_a_file_that_changes_under_a_fit_is_named(tmp_path, no_room, monkeypatch, change):
+def test_a_file_that_changes_under_a_fit_is_named(tmp_path, no_room, monkeypatch, caplog, change):
     no_room()
     G, read = sj.read_plink(write_plink(tmp_path / "moving", CALLS)), PlinkCalls.read
 
@@ -160,6 +160,13 @@ def test_a_file_that_changes_under_a_fit_is_named(tmp_path, no_room, monkeypatch
     monkeypatch.setattr(PlinkCalls, "read", meddle)
     with pytest.raises(OSError, match=r"moving\.bed (is gone|has changed)"):
         sj.GreedySubset().fit(G, TRAIT)
+    assert not caplog.records
+
+
+def test_a_refusal_of_a_streamed_x_gives_a_remedy_that_applies(prefix, no_room):
+    no_room(memory_bytes=2e5)
+    with pytest.raises(MemoryError, match=r"Holding the chains .* fewer chains, .* fewer columns\.$"):
+        sj.AdaptiveShrinkage().fit(sj.read_plink(prefix), TRAIT)
 
 
 def test_ctrl_c_ends_a_pass_and_the_next_fit_is_right(prefix, no_room, monkeypatch, request):

@@ -4,8 +4,10 @@ import abc
 import contextlib
 import functools
 import itertools
+import logging
 import os
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -32,6 +34,7 @@ class Stream(abc.ABC):
         self._ahead: dict[bytes, Future[np.ndarray]] = {}
         self._owner = threading.get_ident()
         _streams[self.number] = self
+        logging.getLogger("jax._src.callback").addFilter(_is_from_elsewhere)
 
     @abc.abstractmethod
     def read(self, index: np.ndarray) -> np.ndarray:
@@ -89,6 +92,12 @@ def serve(handle: Any, index: Any, following: Any, across: bool = False) -> np.n
         _failures.setdefault(stream._owner, error)
         raise
     return rows.reshape(*index.shape, rows.shape[1])
+
+
+def _is_from_elsewhere(record: logging.LogRecord) -> bool:
+    """JAX logs what a callback raises. A stream's errors reach the caller, and so need no second telling."""
+    frames = traceback.walk_tb(record.exc_info[2] if record.exc_info else None)
+    return all(frame.f_code is not serve.__code__ for frame, _ in frames)
 
 
 def _serve_own(stream: Stream, *arguments: Any, **options: Any) -> np.ndarray:

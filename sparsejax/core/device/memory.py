@@ -82,8 +82,9 @@ def require_memory(entries: float, dtype: DTypeLike, what: str, remedy: str, hos
     """Raise if `what` is sure not to fit. `entries` is a lower bound, so nothing feasible is refused."""
     needed, limit = entries * np.dtype(dtype).itemsize, host_bytes() if host else device_bytes()
     if needed > limit:
+        bound = "just over" if as_size(needed) == as_size(limit) else "at least"
         raise MemoryError(
-            f"{what} needs at least {as_size(needed)}, and the {'machine' if host else 'device'} has "
+            f"{what} needs {bound} {as_size(needed)}, and the {'machine' if host else 'device'} has "
             f"{as_size(limit)}. {remedy}"
         )
 

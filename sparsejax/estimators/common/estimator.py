@@ -31,7 +31,8 @@ from sparsejax.tuning.selection import Selection
 from sparsejax.tuning.walk import fit_targets
 from sparsejax.tuning.weights import are_counts, relative
 
-BACKGROUND_TIME = 0.3  # The share of a fit's time that the search for a background typically takes.
+# The shares of a fit's time that typically go on the search for a background, and on judging the effects.
+BACKGROUND_TIME, JUDGING_TIME = 0.25, 0.1
 
 
 @options
@@ -80,10 +81,11 @@ class Estimator(LinearModel, abc.ABC):
         for dtype in dtypes:
             with draft._placed(dataset, dtype, type(self).__name__) as placed:
                 data, selection = asked.on_moments(placed, draft._solver())
-                fits = draft._fits(data, selection, strict=dtype != dtypes[-1])
+                with progress_span(0, solved := 1 - JUDGING_TIME * hasattr(self, "polygenic")):
+                    fits = draft._fits(data, selection, strict=dtype != dtypes[-1])
                 if fits is None:  # float32 had too few digits, so float64 is next.
                     continue
-                with progress_span(1, 1):
+                with progress_span(solved, 1):
                     fitted = precision.widen(draft._record(fits, data, selection), dataset.X, self.dtype)
             fitted |= X._attributes() if isinstance(X, Summary) else {}
             return self._store(X, described | fitted | {"_fill": fits.mean})
