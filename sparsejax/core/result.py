@@ -113,15 +113,14 @@ def finish(
     status: Array,
     max_size: int | None,
     inclusion: Array | None = None,
-    each_output: Problem | None = None,
-    /,
+    each_output: Any = None,
     **more: Array,
 ) -> dict[str, Array]:
     """The fields of one problem's result, from the plain problem's coefficients (L, *outputs, D).
 
     The support is where `coef` is not 0, or where an `inclusion` is above 1/2. A point with more than
     `max_size` features is cut down to its largest. An invalid one is all zeros, in `more` (L,) too.
-    Outputs that have rows of their own are restored by the problems in `each_output`.
+    Outputs that have rows of their own are restored by the `Problem`s in `each_output`.
     """
     chex.assert_shape(coef, (len(status), ..., len(problem.scale)))
     valid, outputs = status != Status.INVALID_INPUT, tuple(range(1, coef.ndim - 1))

@@ -121,5 +121,6 @@ def test_susie_on_a_few_columns_is_susie_on_all(tmp_path, monkeypatch, share_of_
     G = streamed(calls, monkeypatch, tmp_path / "a")
     found = sj.susie(G.with_covariates(age), Y, **options)
     assert found.converged.all() and passes(G) < 40
+    np.testing.assert_array_equal(found.support, found.inclusion > 0.5)
     for field, tolerance in {"inclusion": 2e-3, "coef": 2e-3, "elbo": 0.02, "noise_variance": 2e-3}.items():
         np.testing.assert_allclose(getattr(found, field), getattr(expected, field), atol=tolerance)
