@@ -94,6 +94,7 @@ def overhead(prefix: Path, repeats: int) -> None:
             "resident": functools.partial(model.fit, G, y),
             "streamed": functools.partial(streamed, model),
         }
+        jobs["resident"]()  # Or a long first call would be the one that is timed.
         resident, own = in_turns(jobs, repeats).values()
         rows.append([name, resident.seconds, own.seconds, own.seconds / resident.seconds, own.result])
     table(f"The plain call on {G}", ["estimator", "resident s", "streamed s", "ratio", "passes"], rows)

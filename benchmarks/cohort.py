@@ -27,7 +27,7 @@ def write_cohort(prefix: Path, samples: int, variants: int) -> Path:
             calls = _blocks(source, blocks, -(-width // 8)).view(np.uint8)[..., :width].copy()
             calls[..., -1] &= 0xFF >> 2 * (-samples % 4)
             calls.tofile(bed)
-    lines = (f"{1 + 22 * j // variants}\trs{j}\t0\t{1 + 5000 * j}\tA\tG\n" for j in range(variants))
+    lines = (f"{1 + 22 * j // variants}\trs{j}\t0\t{1 + 4000 * j}\tA\tG\n" for j in range(variants))
     prefix.with_suffix(".bim").write_text("".join(lines))
     prefix.with_suffix(".fam").write_text("".join(f"f{i} s{i} 0 0 0 -9\n" for i in range(samples)))
     return prefix

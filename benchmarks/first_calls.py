@@ -195,12 +195,15 @@ def watched(fit: Callable[[], Any]) -> tuple[float, list[str]]:
 
 
 class _Bar(contextlib.nullcontext[Any]):
-    format_dict: ClassVar[dict[str, float]] = {}
     history: ClassVar[list[tuple[float, float]]] = []
 
     def __init__(self, **options: Any) -> None:
         super().__init__(self)
         self.n, self.history[:] = 0.0, [(time.perf_counter(), 0)]
+
+    @property
+    def format_dict(self) -> dict[str, float]:
+        return {"elapsed": time.perf_counter() - self.history[0][0]}
 
     def update(self, amount: float) -> None:
         self.n += amount

@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 
 import sparsejax as sj
 from sparsejax.core.designs.placing import place
+from sparsejax.core.designs.stream import reporting_reads
+from sparsejax.core.lanes import reporting_to
 from sparsejax.genetics.plink_calls import PlinkCalls
 from tests.designs.kinds import impute, random_calls, sharding
 from tests.designs.test_operations import check_operations, with_training_means
@@ -188,6 +190,15 @@ def test_ctrl_c_ends_a_pass_and_the_next_fit_is_right(prefix, no_room, monkeypat
         sj.omp_path(G, TRAIT, 3)
     assert len(blocks) < 18
     np.testing.assert_array_equal(sj.omp_path(G, TRAIT, 3).coef, expected)
+
+
+def test_the_bar_moves_with_each_block_that_is_read(prefix, no_room):
+    no_room()
+    G, shares = sj.read_plink(prefix), []
+    design = place(G, np.float32, None)[0]
+    with reporting_to(shares.append), reporting_reads(2 * design.entries * design.entry_bytes):
+        jax.block_until_ready(design.correlate(np.ones(203, np.float32), np.zeros(700, np.float32)))
+    assert len(shares) > 3 and (np.diff(shares) > 0).all() and shares[-1] == pytest.approx(0.5, abs=0.02)
 
 
 def test_pickled_genotypes_are_whole_or_refused(tmp_path, no_room, monkeypatch):

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import contextvars
 import functools
 import itertools
 import logging
@@ -18,12 +19,16 @@ import jax
 import numpy as np
 
 from sparsejax.core.device.compiling import tracing
+from sparsejax.core.lanes import report
+
+MOST_BY_READING = 0.65  # Of a progress bar. The number of passes is a guess, so the solver has the last word.
 
 # A program knows a stream by its number, so one program serves every X of a shape.
 _streams: weakref.WeakValueDictionary[int, "Stream"] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 _reader = ThreadPoolExecutor(1, "sparsejax-reader")
 _failures: dict[int, BaseException] = {}  # By thread that was streaming: what has ended its programs.
+_watchers: dict[int, Callable[[int], None]] = {}  # Likewise: what is told of the bytes that they read.
 
 
 class Stream(abc.ABC):
@@ -91,6 +96,8 @@ def serve(handle: Any, index: Any, following: Any, across: bool = False) -> np.n
     except BaseException as error:
         _failures.setdefault(stream._owner, error)
         raise
+    if watcher := _watchers.get(stream._owner):
+        watcher(rows.nbytes)
     return rows.reshape(*index.shape, rows.shape[1])
 
 
@@ -114,10 +121,29 @@ def streaming() -> Iterator[None]:
     except KeyboardInterrupt as interrupt:
         _failures[here] = interrupt
         raise
-    except (jax.errors.JaxRuntimeError, ValueError):
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "\nKeyboardInterrupt" in str(error):  # It came while JAX's own part of a callback ran.
+            _failures.setdefault(here, KeyboardInterrupt())
         if (cause := _failures.get(here)) is None:
             raise
         raise cause from None
+
+
+@contextlib.contextmanager
+def reporting_reads(expected: float) -> Iterator[None]:
+    """Count the bytes that are streamed as progress, since a solver may not report for many passes."""
+    here, context, total = threading.get_ident(), contextvars.copy_context(), 0
+
+    def watch(count: int) -> None:
+        nonlocal total
+        total += count
+        context.copy().run(report, min(total / expected, MOST_BY_READING))
+
+    _watchers[here] = watch
+    try:
+        yield
+    finally:
+        _watchers.pop(here, None)
 
 
 class Stamp:

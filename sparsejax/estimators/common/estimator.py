@@ -13,11 +13,11 @@ import numpy as np
 from sparsejax.core.arguments import check_choice
 from sparsejax.core.batch import Data
 from sparsejax.core.designs.operator import Operator
-from sparsejax.core.designs.stream import streaming
+from sparsejax.core.designs.stream import reporting_reads, streaming
 from sparsejax.core.device.hardware import beside, in_float64
 from sparsejax.core.driver import Job
 from sparsejax.core.lanes import progress_span, take
-from sparsejax.core.solver import Solver
+from sparsejax.core.solver import MonteCarlo, Solver
 from sparsejax.data.dataset import Dataset, read_dataset
 from sparsejax.data.summary import Summary
 from sparsejax.data.tables import column_labels, records_as_frame
@@ -33,6 +33,7 @@ from sparsejax.tuning.weights import are_counts, relative
 
 # The shares of a fit's time that typically go on the search for a background, and on judging the effects.
 BACKGROUND_TIME, JUDGING_TIME = 0.25, 0.1
+USUAL_PASSES, SAMPLER_PASSES = 22, 300  # Over a streamed X.
 
 
 @options
@@ -116,7 +117,10 @@ class Estimator(LinearModel, abc.ABC):
             streaming(),
             reporting.progress_bar(label, self.progress),
         ):
-            yield self._solver().adapt(self._to_device(dataset, dtype))
+            data, solver = self._to_device(dataset, dtype), self._solver()
+            passes = SAMPLER_PASSES if isinstance(solver, MonteCarlo) else USUAL_PASSES
+            with reporting_reads(passes * data.design.entries * data.design.entry_bytes or 1):
+                yield solver.adapt(data)
 
     @functools.cached_property
     def _search(self) -> SubsetSearch:
