@@ -153,7 +153,7 @@ def eliminate(fit: SubsetFit, evidence: InclusionOdds, bonus: Any = 0.0) -> Subs
     while stays.any():
         rises = (duals @ fit.explained) ** 2 / np.where(stays, np.sum(duals**2, axis=1), 1)
         odds = evidence.log_odds(fit.members, stays.sum() - 1, rss + rises, rss) + bonus
-        worst = np.argmin(np.where(stays, odds, np.inf))
+        worst = np.argmin(odds := np.where(stays, odds, np.inf))
         if odds[worst] >= 0:
             break
         direction = duals[worst] / np.linalg.norm(duals[worst])

@@ -36,7 +36,7 @@ def draw_wide_effects(
     def of_chain(
         key: Array, weights: Array, left: Array, large: Array, component: Array, offset: Array
     ) -> tuple[Array, Array, Array]:
-        keys, own = jax.random.split(key, 3), variances[component]
+        keys, own = (*jax.random.split(key), jax.random.fold_in(key, 2)), variances[component]
         chosen = strongest(
             own * 1e3 ** jax.random.uniform(keys[0], own.shape, own.dtype), min(JOINTLY, len(own))
         )
@@ -44,14 +44,14 @@ def draw_wide_effects(
         left, large = left + matmul(large[first], columns[first]), large.at[first].set(0)
         first, component = once(
             may_move,
-            lambda: _move(keys[1], columns * weights, weights * left, first, variances, component, offset),
+            lambda: _move(keys[2], columns * weights, weights * left, first, variances, component, offset),
             (first, component),
         )
         chosen = chosen.at[:ADAPTING].set(first)
 
         # A ridge fit to data with noise added. QR keeps the digits that the normal equations would lose.
         target = jnp.append(weights * left, -divide(large[chosen], spread))
-        target += jax.random.normal(keys[2], target.shape, left.dtype)
+        target += jax.random.normal(keys[1], target.shape, left.dtype)
         table = jnp.vstack([_ridge_rows(columns[chosen] * weights, spread), target])
         factor = factorize(jnp.linalg.qr, table.T, mode="r")[: len(chosen)]
         step = spread * factorize(solve_triangular, factor[:, :-1], factor[:, -1])
